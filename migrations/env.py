@@ -1,0 +1,33 @@
+"""Alembic's entry point, for `pgcrawl migrate` and the `alembic` command alike."""
+
+from alembic import context
+from sqlalchemy import MetaData, text
+
+from models.database import connect
+from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
+
+
+def model_metadata() -> MetaData | None:
+    """Only the `alembic` command compares with the models, and importing the ORM slows the first crawl."""
+    if context.config.cmd_opts is None:
+        return None
+    from models import private_tables
+
+    return private_tables.Base.metadata
+
+
+def is_ours(name: str | None, kind: str, _parents: object) -> bool:
+    return kind != "schema" or name in (None, PRIVATE_SCHEMA)
+
+
+with connect(context.config.attributes.get("url")) as connection, connection.begin():
+    # Two commands that start at once must not both migrate.
+    connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('pgcrawl migrate'))"))
+    context.configure(
+        connection=connection,
+        target_metadata=model_metadata(),
+        version_table=VERSION_TABLE,
+        include_schemas=True,
+        include_name=is_ours,
+    )
+    context.run_migrations()

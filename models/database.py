@@ -1,0 +1,138 @@
+"""Connections, transactions, and what their errors mean."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+import psycopg
+from psycopg.types.json import set_json_loads
+from sqlalchemy import Connection, Engine, NullPool, Row, create_engine, text
+from sqlalchemy.exc import DBAPIError, PendingRollbackError
+
+from models.settings import get_settings
+
+__all__ = [
+    "DATABASE_ERRORS",
+    "AnyRow",
+    "Connection",
+    "Database",
+    "connect",
+    "describe",
+    "driver_connection",
+    "is_refusal",
+    "to_json",
+]
+
+AnyRow = Row[*tuple[Any, ...]]
+DATABASE_ERRORS = (DBAPIError, PendingRollbackError, psycopg.Error)
+_DISK_FULL = "53100"
+
+# Without keep-alives, a connection to a host that vanished would block for a quarter of an hour.
+_CONNECTION_DEFAULTS = {
+    "application_name": "pgcrawl",
+    "client_encoding": "utf8",
+    "connect_timeout": "10",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+
+# A plan is cached while the tables are still tiny, so rule out those that would not survive their growth.
+# The timeouts free the locks of a process that was suspended mid-transaction, before others' leases run out.
+_PREPARE_TRANSACTION = text("""
+    SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+           set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
+           set_config('enable_material', 'off', true), set_config('jit', 'off', true),
+           set_config('plan_cache_mode', 'force_generic_plan', true),
+           set_config('idle_in_transaction_session_timeout', :patience, true),
+           set_config('lock_timeout', :patience, true)
+""")
+
+
+@functools.cache
+def _engine(url: str) -> Engine:
+    def open_connection() -> psycopg.Connection:
+        # libpq reads the URL, so all that it supports works: sockets, several hosts, TLS options.
+        options = _CONNECTION_DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
+        connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **options), prepare_threshold=1)
+        set_json_loads(orjson.loads, connection)
+        return connection
+
+    return create_engine("postgresql+psycopg://", creator=open_connection, poolclass=NullPool, hide_parameters=True)
+
+
+def connect(url: str | None = None) -> Connection:
+    return _engine(url or get_settings().database).connect()
+
+
+def driver_connection(connection: Connection) -> psycopg.Connection:
+    """For COPY, which SQLAlchemy does not offer."""
+    driver: psycopg.Connection | None = connection.connection.driver_connection
+    assert driver is not None
+    return driver
+
+
+class Database:
+    """One thread's connection, opened again after it breaks."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._url = url
+        self._connection: Connection | None = None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        if self._connection is None:
+            self._connection = connect(self._url)
+        try:
+            with self._connection.begin():
+                yield self._connection
+        except BaseException:
+            if self._connection.invalidated or driver_connection(self._connection).closed:
+                self.close()
+            raise
+
+    @contextlib.contextmanager
+    def short_transaction(self) -> Iterator[Connection]:
+        """For the lease protocol: index lookups only, and a bound on how long locks are held or awaited."""
+        with self.transaction() as connection:
+            connection.execute(_PREPARE_TRANSACTION, {"patience": str(int(get_settings().lease_seconds * 1000 / 3))})
+            yield connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            with contextlib.suppress(*DATABASE_ERRORS):
+                self._connection.close()
+            self._connection = None
+
+
+def to_json(value: object) -> str:
+    """Rows for json_to_recordset: far cheaper than having the driver adapt one array per column."""
+    return orjson.dumps(value).decode()
+
+
+def _cause(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
+
+
+def _sqlstate(error: BaseException) -> str:
+    return getattr(_cause(error), "sqlstate", None) or ""
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the data is at fault, so that sending it again cannot help."""
+    bad_data, broken_constraint, too_large, raised_by_trigger = "22", "23", "54", "P0"
+    return _sqlstate(error)[:2] in (bad_data, broken_constraint, too_large, raised_by_trigger) or isinstance(
+        _cause(error), psycopg.DataError | orjson.JSONEncodeError
+    )
+
+
+def describe(error: BaseException) -> str:
+    """The error in one line, without the statement."""
+    cause = _cause(error)
+    if _sqlstate(error) == _DISK_FULL:
+        return "the database's disk is full; the crawl waits, and goes on by itself once space is freed"
+    lines = str(cause).strip().splitlines()
+    return " ".join(lines[0].split()) if lines else type(cause).__name__

@@ -1,0 +1,47 @@
+"""A crawl's options: the columns of `crawls` that a user sets."""
+
+import re
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+RATE_PATTERN = r"^[0-9]{1,9}(\.[0-9]{1,12})?(/[smh])?$"
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_LONGEST_INTERVAL = 365 * 86400.0  # keeps times within what Postgres can hold
+
+
+@dataclass(frozen=True, slots=True)
+class CrawlOptions:
+    scope: str = "host"
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    max_depth: int | None = None
+    max_pages: int | None = None
+    max_pages_per_domain: int | None = None
+    max_seconds_per_domain: float | None = None
+    rate_limit: str = "5/s"
+    concurrency: int = 2
+    total_rate_limit: str | None = None
+    total_concurrency: int | None = None
+    retries: int = 3
+    timeout: float = 30
+    max_bytes: int = 20_000_000
+    allow_networks: tuple[str, ...] = ()
+    user_agent: str | None = None
+
+    @classmethod
+    def from_row(cls, row: dict[str, Any]) -> Self:
+        values: list[Any] = [tuple(row[name]) if isinstance(row[name], list) else row[name] for name in OPTION_NAMES]
+        return cls(*values)
+
+
+OPTION_NAMES = tuple(field.name for field in fields(CrawlOptions))
+
+
+def is_rate(text: str) -> bool:
+    return re.fullmatch(RATE_PATTERN, text) is not None
+
+
+def request_interval(rate: str | None) -> float:
+    """Seconds between two requests at a rate in Celery's syntax, where 0 is no limit."""
+    count, _, unit = (rate or "0").partition("/")
+    return min(_SECONDS[unit] / float(count), _LONGEST_INTERVAL) if float(count) else 0.0

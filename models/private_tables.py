@@ -1,0 +1,204 @@
+"""The tables of the private schema. They may change with any release, under the public views."""
+
+import uuid
+from datetime import datetime
+
+from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, SmallInteger, func, text
+from sqlalchemy.orm import Mapped, mapped_column
+
+from models.schema import PRIVATE_SCHEMA
+from models.tables import Base, Big, Json, Name
+
+__all__ = ["Base"]
+
+_PRIVATE = {"schema": PRIVATE_SCHEMA}
+
+
+class Fetch(Base):
+    """Appended for every request. After a 304, `reuses` names the fetch whose body, items and links still hold."""
+
+    __tablename__ = "fetches"
+    __table_args__ = _PRIVATE
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+    id: Mapped[Big] = mapped_column(primary_key=True, autoincrement=True)
+    run: Mapped[int]
+    fetched_at: Mapped[datetime]
+    seconds: Mapped[float]
+    worker: Mapped[str]
+    status: Mapped[int | None] = mapped_column(SmallInteger)
+    error: Mapped[str | None]
+    request_headers: Mapped[Json | None]
+    headers: Mapped[Json | None]
+    content_type: Mapped[str | None]
+    charset: Mapped[str | None]
+    location: Mapped[str | None]
+    title: Mapped[str | None]
+    sha256: Mapped[bytes | None]
+    size: Mapped[Big | None]
+    links: Mapped[list[str] | None]
+    reuses: Mapped[Big | None]
+
+
+class Body(Base):
+    """Held in `data`, or in object storage at `location`."""
+
+    __tablename__ = "bodies"
+    __table_args__ = (CheckConstraint("data IS NOT NULL OR location IS NOT NULL", "body_is_somewhere"), _PRIVATE)
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    sha256: Mapped[bytes] = mapped_column(primary_key=True)
+    compression: Mapped[str] = mapped_column(server_default="zstd")
+    data: Mapped[bytes | None]
+    location: Mapped[str | None]
+    stored_at: Mapped[datetime] = mapped_column(server_default=func.now())
+
+
+class Item(Base):
+    __tablename__ = "items"
+    __table_args__ = _PRIVATE
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+    fetch_id: Mapped[Big] = mapped_column(primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    data: Mapped[Json] = mapped_column(nullable=False)
+
+
+class Turn(Base):
+    """The lease on a domain. `token` comes from beat and marks the leased URLs; `claim` from the worker."""
+
+    __tablename__ = "turns"
+    __table_args__ = _PRIVATE
+
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    crawl: Mapped[Name]
+    token: Mapped[uuid.UUID]
+    queue: Mapped[str]
+    pinned: Mapped[bool]
+    claim: Mapped[uuid.UUID | None]
+    worker: Mapped[str | None]
+    lanes: Mapped[int] = mapped_column(server_default="1")
+    pages: Mapped[int] = mapped_column(server_default="0")
+    dispatched_at: Mapped[datetime] = mapped_column(server_default=func.now())
+    claimed_at: Mapped[datetime | None]
+    expires_at: Mapped[datetime]
+
+
+class Backlog(Base):
+    """When a crawl next needs a turn on a domain, and what it has spent there in this run."""
+
+    __tablename__ = "backlogs"
+    __table_args__ = (Index("backlogs_due", "crawl", "due_at", postgresql_where="due_at IS NOT NULL"), _PRIVATE)
+
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    due_at: Mapped[datetime | None]
+    not_before: Mapped[datetime | None]
+    pages: Mapped[Big] = mapped_column(server_default=text("0"))
+    seconds: Mapped[float] = mapped_column(server_default=text("0"))
+
+
+class Wakeup(Base):
+    """With `due_at`, URLs became pending. Without, a limit changed on the crawl or the domain that it names."""
+
+    __tablename__ = "wakeups"
+    __table_args__ = _PRIVATE
+
+    id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
+    crawl: Mapped[Name | None]
+    domain: Mapped[Name | None]
+    due_at: Mapped[datetime | None]
+
+
+class Tally(Base):
+    """A change in the number of URLs in a state. A crawl's tallies add up to its exact counts."""
+
+    __tablename__ = "tallies"
+    __table_args__ = (PrimaryKeyConstraint("crawl", "id"), _PRIVATE)
+
+    id: Mapped[Big] = mapped_column(Identity(always=True))
+    crawl: Mapped[Name]
+    state: Mapped[str]
+    reason: Mapped[str | None]
+    urls: Mapped[Big]
+
+
+class Control(Base):
+    """The lock for a crawl's caps. A crawl started in the foreground runs only until `attended_until`."""
+
+    __tablename__ = "controls"
+    __table_args__ = _PRIVATE
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    next_ticket_at: Mapped[datetime | None]
+    attended_until: Mapped[datetime | None]
+
+
+class Root(Base):
+    __tablename__ = "roots"
+    __table_args__ = (Index("roots_unsettled", "crawl", postgresql_where="NOT settled"), _PRIVATE)
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+    port: Mapped[str]
+    prefix: Mapped[str]
+    trusted: Mapped[bool]
+    settled: Mapped[bool] = mapped_column(server_default="false")
+
+
+class Shortcut(Base):
+    __tablename__ = "shortcuts"
+    __table_args__ = _PRIVATE
+
+    id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
+    crawl: Mapped[Name]
+    domain: Mapped[Name]
+    digest: Mapped[uuid.UUID]
+    depth: Mapped[int]
+    parent: Mapped[str | None]
+
+
+class Host(Base):
+    __tablename__ = "hosts"
+    __table_args__ = _PRIVATE
+
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    last_request_at: Mapped[datetime | None]
+    blocked_until: Mapped[datetime | None]
+    down_since: Mapped[datetime | None]
+    failures: Mapped[int] = mapped_column(server_default="0")
+    crawl_delay: Mapped[float] = mapped_column(server_default=text("0"))
+    slowdown: Mapped[float] = mapped_column(server_default=text("0"))
+    usual_latency: Mapped[float] = mapped_column(server_default=text("0"))
+    recent_latency: Mapped[float] = mapped_column(server_default=text("0"))
+    probe_url: Mapped[str | None]
+
+
+class Robots(Base):
+    __tablename__ = "robots"
+    __table_args__ = _PRIVATE
+
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    origin: Mapped[Name] = mapped_column(primary_key=True)
+    status: Mapped[int] = mapped_column(SmallInteger)
+    content: Mapped[str]
+    fetched_at: Mapped[datetime] = mapped_column(server_default=func.now())
+
+
+class Worker(Base):
+    __tablename__ = "workers"
+    __table_args__ = _PRIVATE
+
+    name: Mapped[Name] = mapped_column(primary_key=True)
+    version: Mapped[str]
+    queues: Mapped[list[str] | None]
+    slots: Mapped[int]
+    max_slots: Mapped[int]
+    pressure: Mapped[str | None]
+    seen_at: Mapped[datetime]

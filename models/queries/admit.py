@@ -1,0 +1,78 @@
+"""Admitting the rows that users insert."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow, to_json
+
+_LOCK_SEEDS = text("""
+    SELECT crawl, domain, digest::text, url, method, headers::text, body FROM frontier
+    WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
+""")
+
+_CREATE_CRAWLS = text("""
+    INSERT INTO crawls (name) SELECT wanted.name FROM json_array_elements_text(:crawls) AS wanted(name)
+    WHERE NOT EXISTS (SELECT FROM crawls c WHERE c.name = wanted.name) ORDER BY 1
+    ON CONFLICT DO NOTHING
+""")
+
+_REFUSE = text("""
+    UPDATE frontier f SET state = 'skipped', reason = r.reason, detail = r.detail
+    FROM json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, reason text, detail text)
+    WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
+""")
+
+# A repeat merges into the row that is there: it can raise the priority and bring the time forward, it reopens a
+# skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a shortcut.
+_ADMIT = text("""
+    WITH taken AS (
+        DELETE FROM frontier f
+        USING json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, url text, domain text,
+                                             digest uuid, method text)
+        WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
+        RETURNING f.id, f.crawl, r.domain COLLATE "C", r.digest, r.url, r.method, f.headers, f.body, f.callback, f.meta,
+                  f.priority, f.due_at, f.found_at
+    ), merged AS (
+        INSERT INTO frontier AS f (id, crawl, domain, digest, url, seed, method, headers, body, callback, meta,
+                                   priority, due_at, found_at, admitted)
+        SELECT DISTINCT ON (crawl, domain, digest) id, crawl, domain, digest, url, url, method, headers, body, callback,
+               meta, max(priority) OVER repeats,
+               CASE WHEN bool_and(due_at IS NOT NULL AND due_at > now()) OVER repeats THEN min(due_at) OVER repeats END,
+               found_at, true
+        FROM taken WINDOW repeats AS (PARTITION BY crawl, domain, digest)
+        ORDER BY crawl, domain, digest, id
+        ON CONFLICT (crawl, domain, digest) DO UPDATE
+        SET priority = greatest(f.priority, excluded.priority),
+            callback = coalesce(f.callback, excluded.callback), meta = coalesce(f.meta, excluded.meta),
+            headers = coalesce(f.headers, excluded.headers), hops = 0,
+            state = CASE WHEN f.state = 'skipped' THEN 'pending' ELSE f.state END,
+            reason = CASE WHEN f.state <> 'skipped' THEN f.reason END,
+            detail = CASE WHEN f.state <> 'skipped' THEN f.detail END,
+            depth = CASE WHEN f.state IN ('skipped', 'pending') THEN 0 ELSE f.depth END,
+            due_at = CASE WHEN f.state = 'skipped' THEN excluded.due_at
+                          WHEN f.attempts > 0 THEN f.due_at
+                          WHEN f.due_at IS NOT NULL AND excluded.due_at IS NOT NULL THEN least(f.due_at, excluded.due_at) END
+        RETURNING crawl, domain, digest, depth
+    )
+    INSERT INTO engine.shortcuts (crawl, domain, digest, depth) SELECT crawl, domain, digest, 0 FROM merged WHERE depth > 0
+""")
+
+
+def lock_seeds(connection: Connection, limit: int) -> Sequence[AnyRow]:
+    return connection.execute(_LOCK_SEEDS, {"limit": limit}).all()
+
+
+def create_crawls(connection: Connection, names: set[str]) -> None:
+    connection.execute(_CREATE_CRAWLS, {"crawls": to_json(list(names))})
+
+
+def refuse(connection: Connection, seeds: list[dict[str, Any]]) -> None:
+    if seeds:
+        connection.execute(_REFUSE, {"seeds": to_json(seeds)})
+
+
+def admit(connection: Connection, seeds: list[dict[str, Any]]) -> None:
+    if seeds:
+        connection.execute(_ADMIT, {"seeds": to_json(seeds)})

@@ -1,0 +1,66 @@
+"""Folding the triggers' logs into what beat reads, so that it never scans the frontier."""
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow
+
+_CHORES = text("""
+    SELECT (SELECT id FROM frontier WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT 1) IS NOT NULL AS seeds,
+           EXISTS (SELECT FROM engine.shortcuts) AS shortcuts,
+           EXISTS (SELECT FROM engine.wakeups) AS wakeups,
+           EXISTS (SELECT FROM engine.turns WHERE expires_at < now()) AS expired,
+           EXISTS (SELECT FROM crawls WHERE state = 'running') AS running
+""")
+
+# Sorted as ending turns sort their locks. The backlog's own rest outlasts a wake-up.
+_FOLD_NEW_URLS = text("""
+    WITH taken AS (
+        DELETE FROM engine.wakeups WHERE id = ANY (ARRAY(
+            SELECT id FROM engine.wakeups WHERE due_at IS NOT NULL ORDER BY id LIMIT 10000 FOR UPDATE SKIP LOCKED))
+        RETURNING *
+    )
+    INSERT INTO engine.backlogs AS b (domain, crawl, due_at)
+    SELECT domain, crawl, min(due_at) FROM taken GROUP BY domain, crawl ORDER BY domain, crawl
+    ON CONFLICT (domain, crawl) DO UPDATE SET due_at = greatest(excluded.due_at, b.not_before)
+    WHERE b.due_at IS NULL OR greatest(excluded.due_at, b.not_before) < b.due_at
+""")
+
+# A rest was worked out under the old limit. The next turn works it out again from the host's last request.
+_FOLD_NEW_LIMITS = text("""
+    WITH taken AS (
+        DELETE FROM engine.wakeups WHERE id = ANY (ARRAY(
+            SELECT id FROM engine.wakeups WHERE due_at IS NULL ORDER BY id LIMIT 10000 FOR UPDATE SKIP LOCKED))
+        RETURNING *
+    ), resting AS (
+        SELECT b.domain, b.crawl FROM taken JOIN engine.backlogs b ON b.domain = taken.domain WHERE b.not_before > now()
+        UNION
+        SELECT b.domain, b.crawl FROM taken JOIN engine.backlogs b ON b.crawl = taken.crawl AND b.due_at > now()
+        WHERE b.not_before > now()
+    )
+    UPDATE engine.backlogs b SET not_before = NULL, due_at = CASE WHEN b.due_at IS NOT NULL THEN now() END
+    FROM resting WHERE (b.domain, b.crawl) = (resting.domain, resting.crawl)
+""")
+
+_FOLD_TALLIES = text("""
+    WITH taken AS (
+        DELETE FROM engine.tallies WHERE crawl IN (
+            SELECT crawl FROM engine.tallies GROUP BY crawl HAVING count(*) > count(DISTINCT (state, reason)))
+        RETURNING *
+    )
+    INSERT INTO engine.tallies (crawl, state, reason, urls)
+    SELECT crawl, state, reason, sum(urls) FROM taken GROUP BY 1, 2, 3 HAVING sum(urls) <> 0
+""")
+
+
+def chores(connection: Connection) -> AnyRow:
+    """Which of beat's steps have anything to do."""
+    return connection.execute(_CHORES).one()
+
+
+def fold_wakeups(connection: Connection) -> None:
+    connection.execute(_FOLD_NEW_URLS)
+    connection.execute(_FOLD_NEW_LIMITS)
+
+
+def fold_tallies(connection: Connection) -> None:
+    connection.execute(_FOLD_TALLIES)

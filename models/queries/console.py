@@ -1,0 +1,52 @@
+"""Running a user's own SQL."""
+
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from sqlalchemy import Connection
+
+from models.database import driver_connection
+
+_COPY = re.compile(r"\s*COPY\b.*\b(STDIN|STDOUT)\b", re.IGNORECASE | re.DOTALL)
+
+
+class Outcome(NamedTuple):
+    """Values are in Postgres's own text form."""
+
+    message: str
+    columns: list[str] | None = None
+    rows: list[list[str]] | None = None
+
+
+def run(connection: Connection, script: str, stdin: BinaryIO, stdout: BinaryIO) -> Iterator[Outcome]:
+    driver = driver_connection(connection)
+    driver.autocommit = True
+    cursor = driver.cursor()
+    if direction := _COPY.match(script):
+        with cursor.copy(script.encode()) as copy:
+            if direction[1].upper() == "STDIN":
+                while data := stdin.read(1 << 16):
+                    copy.write(data)
+            else:
+                stdout.writelines(copy)
+                return
+        yield Outcome(f"COPY {cursor.rowcount}")
+        return
+    cursor.execute(script.encode())
+    for _ in cursor.results():
+        result = cursor.pgresult
+        if cursor.description is None or result is None:
+            yield Outcome(cursor.statusmessage or "")
+        else:
+            width = range(result.nfields)
+            rows = [[(result.get_value(row, n) or b"").decode() for n in width] for row in range(result.ntuples)]
+            yield Outcome(cursor.statusmessage or "", [column.name for column in cursor.description], rows)
+
+
+def without_password(url: str) -> tuple[str, str]:
+    """The connection string and its password apart, since others can read a program's arguments."""
+    options = conninfo_to_dict(url)
+    password = options.pop("password", "")
+    return make_conninfo("", **options), str(password)

@@ -1,0 +1,156 @@
+"""What a person does to a crawl: start it, watch it, pause, resume, cancel, retry and delete it."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from sqlalchemy import Connection, text
+
+from models.database import driver_connection, to_json
+from models.options import OPTION_NAMES, CrawlOptions
+from models.queries import terms
+
+ATTENDANCE_SECONDS = 10
+_OPTIONS = ", ".join(OPTION_NAMES)
+_TABLES_BY_CRAWL = (
+    "turns",
+    "fetches",
+    "bodies",
+    "items",
+    "roots",
+    "shortcuts",
+    "backlogs",
+    "wakeups",
+    "tallies",
+    "controls",
+)
+
+
+class Start(NamedTuple):
+    run: int
+    resumed: bool
+
+
+_CREATE = text("INSERT INTO crawls (name) VALUES (:crawl) ON CONFLICT DO NOTHING")
+_LOCK = text("""
+    SELECT state, run, urls.total > 0, urls.pending > 0 FROM crawls, (
+        SELECT coalesce(sum(urls), 0) AS total, coalesce(sum(urls) FILTER (WHERE state = 'pending'), 0) AS pending
+        FROM engine.tallies WHERE crawl = :crawl
+    ) urls
+    WHERE name = :crawl FOR UPDATE OF crawls
+""")
+_CONFIGURE = text(f"""
+    UPDATE crawls SET ({_OPTIONS}) = (SELECT {_OPTIONS} FROM json_populate_record(NULL::crawls, :options)),
+                      state = 'running', detail = NULL, finished_at = NULL, run = :run,
+                      started_at = CASE WHEN :resumed THEN started_at ELSE now() END
+    WHERE name = :crawl
+""")
+
+# Links to other sites stay skipped, or each of their domains would need a turn to say so again.
+_REOPEN = text("""
+    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, due_at = NULL, attempts = 0
+    WHERE crawl = :crawl AND admitted AND state = ANY (:states) AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
+""")
+_RESET_BUDGETS = text(
+    "UPDATE engine.backlogs SET pages = 0, seconds = 0 WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)"
+)
+_FORGET_ROOTS = text("DELETE FROM engine.roots WHERE crawl = :crawl")
+_SEED_AGAIN = text("""
+    INSERT INTO frontier (crawl, url, method, body)
+    SELECT crawl, url, method, body FROM frontier WHERE crawl = :crawl AND admitted AND depth = 0 AND hops = 0
+""")
+
+_SET_ATTENDANCE = text("""
+    INSERT INTO engine.controls (crawl, attended_until) VALUES (:crawl, clock_timestamp() + make_interval(secs => :seconds))
+    ON CONFLICT (crawl) DO UPDATE SET attended_until = excluded.attended_until
+""")
+# A crawl that has finished, or that `resume` detached, stays free of the command.
+_EXTEND_ATTENDANCE = text("""
+    UPDATE engine.controls SET attended_until = clock_timestamp() + make_interval(secs => :seconds)
+    WHERE crawl = :crawl AND attended_until IS NOT NULL
+""")
+
+_SET_STATE = text("""
+    UPDATE crawls SET state = :state, detail = NULL, finished_at = CASE WHEN :state = 'cancelled' THEN now() END
+    WHERE name = :crawl
+""")
+_UNCANCEL = text("UPDATE frontier SET state = 'pending', reason = NULL WHERE crawl = :crawl AND reason = 'cancelled'")
+_RETRY = text("""
+    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, attempts = 0 WHERE crawl = :crawl AND state = 'failed'
+""")
+_HAS_LIVE_TURN = text(
+    "SELECT EXISTS (SELECT FROM engine.turns WHERE crawl = :crawl AND claim IS NOT NULL AND expires_at > now())"
+)
+_PAUSE_DOMAIN = text("""
+    INSERT INTO domains (name, paused) VALUES (:domain, :paused) ON CONFLICT (name) DO UPDATE SET paused = excluded.paused
+""")
+
+
+def stored_options(connection: Connection, name: str) -> CrawlOptions | None:
+    return terms.crawl_options(connection, {name}).get(name)
+
+
+def start(connection: Connection, name: str, options: CrawlOptions, seeds: Iterable[str], *, attended: bool) -> Start:
+    """Resumes the crawl's unfinished run, or else starts its next one."""
+    crawl = {"crawl": name}
+    connection.execute(_CREATE, crawl)
+    state, run, has_urls, has_pending = connection.execute(_LOCK, crawl).one()
+    before = stored_options(connection, name)
+    assert before is not None
+    resumed = has_urls and (state in ("running", "paused") or (state == "finished" and has_pending))
+    run += has_urls and not resumed
+    values = {"options": to_json(dataclasses.asdict(options)), "run": run, "resumed": resumed}
+    connection.execute(_CONFIGURE, crawl | values)
+    if has_urls and (not resumed or options != before):
+        states = ["skipped"] if resumed else ["skipped", "done", "failed"]
+        connection.execute(_REOPEN, crawl | {"states": states, "everywhere": options.scope == "any"})
+        if options.scope != before.scope:
+            connection.execute(_FORGET_ROOTS, crawl)
+            connection.execute(_SEED_AGAIN, crawl)
+    if not resumed:
+        connection.execute(_RESET_BUDGETS, crawl)
+    with driver_connection(connection).cursor().copy("COPY frontier (crawl, url) FROM STDIN") as copy:
+        for url in seeds:
+            copy.write_row((name, url))
+    connection.execute(_SET_ATTENDANCE, crawl | {"seconds": ATTENDANCE_SECONDS if attended else None})
+    return Start(run, resumed)
+
+
+def attend(connection: Connection, name: str, seconds: float = ATTENDANCE_SECONDS) -> None:
+    """Lets a crawl that was started in the foreground run for this much longer."""
+    connection.execute(_EXTEND_ATTENDANCE, {"crawl": name, "seconds": seconds})
+
+
+def pause(connection: Connection, name: str) -> None:
+    connection.execute(_SET_STATE, {"crawl": name, "state": "paused"})
+
+
+def cancel(connection: Connection, name: str) -> None:
+    connection.execute(_SET_STATE, {"crawl": name, "state": "cancelled"})
+
+
+def resume(connection: Connection, name: str, *, detach: bool) -> None:
+    connection.execute(_SET_STATE, {"crawl": name, "state": "running"})
+    connection.execute(_UNCANCEL, {"crawl": name})
+    if detach:
+        connection.execute(_SET_ATTENDANCE, {"crawl": name, "seconds": None})
+
+
+def retry(connection: Connection, name: str) -> int:
+    return connection.execute(_RETRY, {"crawl": name}).rowcount
+
+
+def has_live_turn(connection: Connection, name: str) -> bool:
+    return bool(connection.scalar(_HAS_LIVE_TURN, {"crawl": name}))
+
+
+def delete(connection: Connection, name: str) -> None:
+    """Turns go first, so that no worker can commit into what is being deleted."""
+    first, *others = (f"engine.{table}" for table in _TABLES_BY_CRAWL)
+    for table in (first, "frontier", *others):
+        connection.execute(text(f"DELETE FROM {table} WHERE crawl = :crawl"), {"crawl": name})
+    connection.execute(text("DELETE FROM crawls WHERE name = :crawl"), {"crawl": name})
+
+
+def pause_domain(connection: Connection, domain: str, *, paused: bool) -> None:
+    connection.execute(_PAUSE_DOMAIN, {"domain": domain, "paused": paused})

@@ -1,0 +1,85 @@
+"""Ending a run, and reopening one that got new URLs."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow
+from models.reasons import Reason
+
+_OPEN_URLS = (
+    "coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state IN ('pending', 'leased')), 0)"
+)
+_IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
+                                AND NOT EXISTS (SELECT FROM engine.shortcuts WHERE crawl = c.name)"""
+
+_NEEDING_CARE = text(f"""
+    SELECT * FROM (
+        SELECT c.name, c.state, c.scope, {_OPEN_URLS} > 0 AS has_work, {_IS_IDLE} AS is_idle,
+               c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full
+        FROM crawls c WHERE c.state <> 'paused'
+    ) c
+    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full ELSE has_work END
+""")
+
+_SKIP_PENDING = text("""
+    WITH ready AS MATERIALIZED (
+        SELECT crawl, domain, digest FROM frontier WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NULL
+        ORDER BY domain, priority DESC LIMIT 5000 FOR UPDATE SKIP LOCKED
+    ), delayed AS MATERIALIZED (
+        SELECT crawl, domain, digest FROM frontier
+        WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NOT NULL
+        ORDER BY domain, due_at LIMIT 5000 FOR UPDATE SKIP LOCKED
+    )
+    UPDATE frontier f SET state = 'skipped', reason = :reason, detail = NULL, due_at = NULL
+    FROM (TABLE ready UNION ALL TABLE delayed) p WHERE (f.crawl, f.domain, f.digest) = (p.crawl, p.domain, p.digest)
+""")
+
+# Both skip a row that a user's open transaction holds, and check again under the lock.
+_LOCK_CRAWL = text("SELECT state FROM crawls WHERE name = :crawl FOR UPDATE SKIP LOCKED")
+_FINISH = text(f"UPDATE crawls c SET state = 'finished', finished_at = now() WHERE name = :crawl AND {_IS_IDLE}")
+_REOPEN = text("UPDATE crawls SET state = 'running', finished_at = NULL WHERE name = :crawl")
+_DETACH = text("UPDATE engine.controls SET attended_until = NULL WHERE crawl = :crawl")
+
+_PAUSE_ALL = text("""
+    UPDATE crawls SET state = 'paused', detail = :detail
+    WHERE name = ANY (ARRAY(SELECT name FROM crawls WHERE state = 'running' FOR UPDATE SKIP LOCKED))
+    RETURNING name
+""")
+_RESUME_ALL = text("""
+    UPDATE crawls SET state = 'running', detail = NULL
+    WHERE name = ANY (ARRAY(SELECT name FROM crawls WHERE state = 'paused' AND detail = :detail FOR UPDATE SKIP LOCKED))
+    RETURNING name
+""")
+
+
+def crawls_needing_care(connection: Connection) -> Sequence[AnyRow]:
+    return connection.execute(_NEEDING_CARE).all()
+
+
+def skip_pending(connection: Connection, crawl: str, reason: Reason) -> None:
+    """One batch, so that a beat tick stays short."""
+    connection.execute(_SKIP_PENDING, {"crawl": crawl, "reason": reason.value})
+
+
+def finish(connection: Connection, crawl: str) -> bool:
+    values = {"crawl": crawl}
+    if connection.scalar(_LOCK_CRAWL, values) != "running" or not connection.execute(_FINISH, values).rowcount:
+        return False
+    # Seeds that arrive later must not wait for the command that watched this run.
+    connection.execute(_DETACH, values)
+    return True
+
+
+def reopen(connection: Connection, crawl: str) -> None:
+    if connection.scalar(_LOCK_CRAWL, {"crawl": crawl}) == "finished":
+        connection.execute(_REOPEN, {"crawl": crawl})
+
+
+def pause_all(connection: Connection, detail: str) -> list[str]:
+    return list(connection.scalars(_PAUSE_ALL, {"detail": detail}))
+
+
+def resume_all(connection: Connection, detail: str) -> list[str]:
+    """Resumes the crawls that were paused with this detail."""
+    return list(connection.scalars(_RESUME_ALL, {"detail": detail}))

@@ -1,0 +1,99 @@
+"""Who is running: workers, their load, and the leading beat."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow
+from models.queries.caps import IS_CAPPED
+from models.version import VERSION
+
+IS_ALIVE = "w.seen_at > now() - interval '5 seconds'"
+BEAT_LOCK = 0x70676362  # an advisory lock's key
+
+
+class Presence(NamedTuple):
+    name: str
+    queues: list[str] | None  # None: every domain that is not pinned
+    slots: int
+    max_slots: int
+    pressure: str | None
+
+
+class Demand(NamedTuple):
+    """The turns that a worker and its peers, who serve the same queues, have between them."""
+
+    queues: list[str]
+    turns: int
+    waiting: int  # not yet started
+    overdue: int  # not started although there was time to
+    fleet_max_slots: int
+
+
+_ANNOUNCE = text("""
+    INSERT INTO engine.workers (name, version, queues, slots, max_slots, pressure, seen_at)
+    VALUES (:name, :version, :queues, :slots, :max_slots, :pressure, now())
+    ON CONFLICT (name) DO UPDATE SET (version, queues, slots, max_slots, pressure, seen_at)
+        = (excluded.version, excluded.queues, excluded.slots, excluded.max_slots, excluded.pressure, excluded.seen_at)
+""")
+
+_DEMAND = text(f"""
+    SELECT coalesce(array_agg(DISTINCT queue), '{{}}'), count(*), count(*) FILTER (WHERE claim IS NULL),
+           count(*) FILTER (WHERE claim IS NULL AND dispatched_at < now() - interval '1 second'),
+           (SELECT coalesce(sum(max_slots), 0) FROM engine.workers w
+            WHERE {IS_ALIVE} AND w.queues IS NOT DISTINCT FROM CAST(:queues AS text[]))
+    FROM engine.turns WHERE coalesce(queue = ANY (CAST(:queues AS text[])), NOT pinned)
+""")
+
+_CAPACITY = text(f"""
+    SELECT served.queue, sum(w.slots) AS slots,
+           (SELECT count(*) FROM engine.turns t WHERE coalesce(t.queue = served.queue, NOT t.pinned)) AS turns
+    FROM engine.workers w LEFT JOIN unnest(w.queues) AS served(queue) ON true
+    WHERE {IS_ALIVE} GROUP BY served.queue ORDER BY served.queue
+""")
+
+_CRAWLS_WITH_DUE_DOMAINS = text(f"""
+    SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held
+    FROM engine.active_crawls c
+    WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
+""")
+
+# The timeout ends the session of a beat that froze, which frees the lock for the one that stands by.
+_LEAD = text(f"""
+    SELECT set_config('idle_session_timeout', :milliseconds, false),
+           EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {BEAT_LOCK} AND pid = pg_backend_pid())
+           OR pg_try_advisory_lock({BEAT_LOCK}) AS leads
+""")
+
+_WITHDRAW = text("DELETE FROM engine.workers WHERE name = :name")
+_FORGET_DEAD = text("DELETE FROM engine.workers WHERE seen_at < now() - interval '1 hour'")
+
+
+def announce(connection: Connection, presence: Presence) -> None:
+    connection.execute(_ANNOUNCE, presence._asdict() | {"version": VERSION})
+
+
+def withdraw(connection: Connection, name: str) -> None:
+    connection.execute(_WITHDRAW, {"name": name})
+
+
+def forget_dead_workers(connection: Connection) -> None:
+    connection.execute(_FORGET_DEAD)
+
+
+def demand(connection: Connection, queues: list[str] | None) -> Demand:
+    return Demand(*connection.execute(_DEMAND, {"queues": queues}).one())
+
+
+def capacity(connection: Connection) -> Sequence[AnyRow]:
+    """Slots and turns for each queue that `-Q` workers serve, and under None for all other workers."""
+    return connection.execute(_CAPACITY).all()
+
+
+def crawls_with_due_domains(connection: Connection) -> Sequence[AnyRow]:
+    return connection.execute(_CRAWLS_WITH_DUE_DOMAINS).all()
+
+
+def try_to_lead(connection: Connection, patience: float) -> bool:
+    return bool(connection.execute(_LEAD, {"milliseconds": str(int(patience * 1000))}).one().leads)

@@ -1,0 +1,135 @@
+"""Leasing: a domain first, then its URLs."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow, to_json
+from models.records import Lease
+
+
+class Want(NamedTuple):
+    crawl: str
+    domain: str
+    token: str
+    urls: int
+
+
+class NewTurn(NamedTuple):
+    crawl: str
+    domain: str
+    token: str
+    queue: str
+
+
+_DUE_DOMAINS = """
+    WITH due AS (
+        SELECT b.crawl, b.domain, b.due_at, c.held + row_number() OVER (PARTITION BY b.crawl ORDER BY b.due_at) AS place
+        FROM json_to_recordset(:crawls) AS c(name text, held int, room int)
+        CROSS JOIN LATERAL (
+            SELECT b.crawl, b.domain, b.due_at FROM engine.backlogs b
+            WHERE b.crawl = c.name AND b.due_at <= now() AND {served}
+              AND (SELECT 1 FROM engine.turns t WHERE t.domain = b.domain) IS NULL
+            ORDER BY b.due_at LIMIT c.room
+            FOR UPDATE OF b SKIP LOCKED
+        ) b
+    )
+    SELECT crawl, domain FROM (SELECT DISTINCT ON (domain) * FROM due ORDER BY domain, due_at) longest_waiting
+    ORDER BY place, due_at LIMIT :room
+"""
+_UNPINNED = "NOT coalesce((SELECT d.paused OR d.queue IS NOT NULL FROM domains d WHERE d.name = b.domain), false)"
+_DUE_UNPINNED = text(_DUE_DOMAINS.format(served=_UNPINNED))
+_DUE_PINNED = text(
+    _DUE_DOMAINS.format(served="b.domain IN (SELECT name FROM domains WHERE queue = :queue AND NOT paused)")
+)
+_DUE_NAMED = text(_DUE_DOMAINS.format(served=f"b.domain = substr(:queue, length('domain.') + 1) AND {_UNPINNED}"))
+
+# The primary key on the domain is what keeps two turns, of any crawls, from fetching from one site.
+_START_TURNS = text("""
+    INSERT INTO engine.turns (crawl, domain, token, queue, pinned, expires_at)
+    SELECT crawl, domain, token, queue, :pinned, clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:turns) AS r(crawl text, domain text, token uuid, queue text)
+    ORDER BY domain
+    ON CONFLICT DO NOTHING
+    RETURNING domain
+""")
+
+# Ready and delayed URLs have an index each, so that neither kind is scanned for the other.
+_RELEASE_DUE_URLS = text("""
+    WITH due AS MATERIALIZED (
+        SELECT f.* FROM json_to_recordset(:wants) AS w(crawl text, domain text)
+        CROSS JOIN LATERAL (
+            SELECT crawl, domain, digest FROM frontier
+            WHERE crawl = w.crawl AND domain = w.domain AND state = 'pending' AND admitted AND due_at <= now()
+            ORDER BY due_at LIMIT 1000
+            FOR UPDATE SKIP LOCKED
+        ) f
+    )
+    UPDATE frontier f SET due_at = NULL FROM due WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
+""")
+
+_LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
+                    f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed"""
+
+# A CTE, because a locking subquery under IN can run twice and pass its LIMIT.
+_LEASE_URLS = text(f"""
+    WITH picked AS MATERIALIZED (
+        SELECT f.*, w.token FROM json_to_recordset(:wants) AS w(crawl text, domain text, token uuid, urls int)
+        CROSS JOIN LATERAL (
+            SELECT crawl, domain, digest FROM frontier
+            WHERE crawl = w.crawl AND domain = w.domain AND state = 'pending' AND admitted AND due_at IS NULL
+            ORDER BY priority DESC, depth, id LIMIT w.urls
+            FOR UPDATE SKIP LOCKED
+        ) f
+    ), leased AS (
+        UPDATE frontier f SET state = 'leased', token = picked.token FROM picked
+        WHERE (f.crawl, f.domain, f.digest) = (picked.crawl, picked.domain, picked.digest)
+        RETURNING f.*
+    )
+    SELECT {_LEASE_COLUMNS} FROM leased f ORDER BY priority DESC, depth, id
+""")
+
+_HELD_URLS = text(f"""
+    SELECT {_LEASE_COLUMNS} FROM json_array_elements_text(:tokens) AS t(token)
+    CROSS JOIN LATERAL (SELECT * FROM frontier WHERE state = 'leased' AND token = t.token::uuid OFFSET 0) f
+    ORDER BY priority DESC, depth, id
+""")
+
+
+def lock_due_domains(
+    connection: Connection, crawls: list[dict[str, Any]], room: int, queue: str | None
+) -> Sequence[AnyRow]:
+    """Crawls that hold fewer turns go first, and within a crawl the domain that has waited longest."""
+    statement = _DUE_UNPINNED if queue is None else _DUE_NAMED if queue.startswith("domain.") else _DUE_PINNED
+    return connection.execute(statement, {"crawls": to_json(crawls), "room": room, "queue": queue}).all()
+
+
+def start_turns(connection: Connection, turns: list[NewTurn], pinned: bool, seconds: float) -> list[NewTurn]:
+    values = {"turns": to_json([turn._asdict() for turn in turns]), "pinned": pinned, "seconds": seconds}
+    started = set(connection.scalars(_START_TURNS, values))
+    return [turn for turn in turns if turn.domain in started]
+
+
+def release_due_urls(connection: Connection, backlogs: list[tuple[str, str]]) -> None:
+    if backlogs:
+        wants = [{"crawl": crawl, "domain": domain} for crawl, domain in backlogs]
+        connection.execute(_RELEASE_DUE_URLS, {"wants": to_json(wants)})
+
+
+def lease_urls(connection: Connection, wants: list[Want]) -> dict[str, list[Lease]]:
+    """The new leases, by token."""
+    rows = [want._asdict() for want in wants if want.urls > 0]
+    return _by_token(connection.execute(_LEASE_URLS, {"wants": to_json(rows)}).all() if rows else [])
+
+
+def held_urls(connection: Connection, tokens: list[str]) -> dict[str, list[Lease]]:
+    return _by_token(connection.execute(_HELD_URLS, {"tokens": to_json(tokens)}).all() if tokens else [])
+
+
+def _by_token(rows: Sequence[AnyRow]) -> dict[str, list[Lease]]:
+    leases: dict[str, list[Lease]] = defaultdict(list)
+    for row in rows:
+        leases[row[0]].append(Lease._make(row[1:]))
+    return leases

@@ -1,0 +1,50 @@
+"""Reading what turns may do now."""
+
+from sqlalchemy import Connection, text
+
+from models.database import to_json
+from models.limits import domain_limits
+from models.options import CrawlOptions, request_interval
+from models.records import Terms
+
+_TERMS = text("""
+    SELECT t.domain, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
+           coalesce(d.paused OR d.queue <> t.queue, t.pinned AND NOT starts_with(t.queue, 'domain.'))
+               OR NOT coalesce(sharing.active, false) AS halted,
+           coalesce(sharing.rival, false) AS rival
+    FROM json_array_elements_text(:domains) AS wanted(domain)
+    JOIN engine.turns t ON t.domain = wanted.domain
+    LEFT JOIN domains d ON d.name = t.domain
+    CROSS JOIN LATERAL (
+        SELECT json_agg(json_build_array(c.name, c.rate_limit, c.concurrency)) AS crawls,
+               bool_or(c.name = t.crawl) AS active,
+               bool_or(c.name <> t.crawl AND b.due_at <= now()) AS rival
+        FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
+        WHERE b.domain = t.domain AND (b.due_at IS NOT NULL OR b.crawl = t.crawl)
+    ) sharing
+""")
+
+_OPTIONS = text("""
+    SELECT c.name, to_json(c) FROM json_array_elements_text(:crawls) AS wanted(name) JOIN crawls c ON c.name = wanted.name
+""")
+
+
+def read(connection: Connection, domains: list[str]) -> dict[str, Terms]:
+    if not domains:
+        return {}
+    rows = connection.execute(_TERMS, {"domains": to_json(domains)}).all()
+    options = crawl_options(connection, {row.crawl for row in rows})
+    terms = {}
+    for row in rows:
+        if (own := options.get(row.crawl)) is None:
+            continue  # deleted since this transaction renewed the turn
+        limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
+        contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
+        interval = request_interval(limits.rate_limit)
+        terms[row.domain] = Terms(row.crawl, own, interval, limits.concurrency, row.halted, contested)
+    return terms
+
+
+def crawl_options(connection: Connection, crawls: set[str]) -> dict[str, CrawlOptions]:
+    rows = connection.execute(_OPTIONS, {"crawls": to_json(list(crawls))})
+    return {name: CrawlOptions.from_row(row) for name, row in rows}

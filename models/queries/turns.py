@@ -1,0 +1,103 @@
+"""A turn's lease: claimed, renewed, ended or reaped."""
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow, to_json
+from models.queries.caps import IS_CAPPED
+from models.records import Update
+
+# The first delivery of a message writes its own random claim, so a doubled message matches nothing.
+# No indexed column changes, so the update stays within its page.
+_RENEW = text(f"""
+    UPDATE engine.turns t
+    SET claim = r.claim, worker = :worker, claimed_at = coalesce(t.claimed_at, now()),
+        expires_at = clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid)
+    CROSS JOIN LATERAL (
+        SELECT c.run, c.max_depth, {IS_CAPPED} AS capped
+        FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
+    ) c
+    WHERE t.domain = r.domain AND t.token = r.token AND (t.claim IS NULL OR t.claim = r.claim)
+    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, c.run, c.max_depth, c.capped
+""")
+
+_HAND_BACK = text("""
+    UPDATE frontier f SET state = 'pending', token = NULL, crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int
+    FROM json_array_elements_text(:domains) AS ended(domain) JOIN engine.turns t ON t.domain = ended.domain
+    WHERE f.state = 'leased' AND f.token = t.token
+""")
+
+_LOCK_BACKLOGS = text("""
+    SELECT FROM json_array_elements_text(:domains) AS ended(domain)
+    JOIN engine.turns t ON t.domain = ended.domain
+    JOIN engine.backlogs b ON (b.domain, b.crawl) = (t.domain, t.crawl)
+    ORDER BY b.domain, b.crawl FOR UPDATE OF b
+""")
+
+# Runs after the lock, in a statement of its own: its snapshot then holds every URL whose wake-up beat has
+# folded in, and a later URL still has its wake-up ahead. A turn that never started keeps its place in line.
+_END = text("""
+    WITH ended AS (
+        DELETE FROM engine.turns t USING json_to_recordset(:turns) AS r(domain text, rest float)
+        WHERE t.domain = r.domain
+        RETURNING t.*, CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
+    )
+    UPDATE engine.backlogs b
+    SET due_at = CASE WHEN next.due_at IS NOT NULL THEN greatest(next.due_at, t.not_before) END,
+        not_before = t.not_before,
+        pages = b.pages + t.pages,
+        seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0)
+    FROM ended t CROSS JOIN LATERAL (
+        SELECT coalesce(
+            (SELECT CASE WHEN :keep_place AND t.claim IS NULL
+                         THEN (SELECT least(due_at, now()) FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl))
+                         ELSE now() END
+             FROM frontier f WHERE f.crawl = t.crawl AND f.domain = t.domain
+                AND f.state = 'pending' AND f.admitted AND f.due_at IS NULL ORDER BY priority DESC, depth, id LIMIT 1),
+            (SELECT greatest(f.due_at, now()) FROM frontier f WHERE f.crawl = t.crawl AND f.domain = t.domain
+                AND f.state = 'pending' AND f.admitted AND f.due_at IS NOT NULL ORDER BY f.due_at LIMIT 1)
+        ) AS due_at OFFSET 0
+    ) next
+    WHERE (b.domain, b.crawl) = (t.domain, t.crawl)
+""")
+
+# SKIP LOCKED leaves a turn whose worker is committing at this moment.
+_LOCK_EXPIRED = text("""
+    SELECT domain, worker FROM engine.turns WHERE expires_at < clock_timestamp()
+    ORDER BY domain LIMIT 1000 FOR UPDATE SKIP LOCKED
+""")
+
+# A dead turn could not say when it last sent a request, but it sent none after its lease ran out.
+_ASSUME_LAST_REQUEST = text("""
+    INSERT INTO engine.hosts AS h (domain, last_request_at)
+    SELECT t.domain, t.expires_at FROM json_array_elements_text(:domains) AS dead(domain)
+    JOIN engine.turns t ON t.domain = dead.domain WHERE t.claim IS NOT NULL
+    ON CONFLICT (domain) DO UPDATE SET last_request_at = greatest(h.last_request_at, excluded.last_request_at)
+""")
+
+
+def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
+    """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
+    rows = [{"domain": update.domain, "token": update.token, "claim": update.claim} for update in updates]
+    held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
+    return {turn.claim: turn for turn in held}
+
+
+def end(connection: Connection, rests: dict[str, float], *, expired: bool = False) -> None:
+    """Ends locked turns. `rests` gives, by domain, the seconds before another turn is of use."""
+    if not rests:
+        return
+    domains = {"domains": to_json(list(rests))}
+    connection.execute(_HAND_BACK, domains | {"crashed": expired})
+    connection.execute(_LOCK_BACKLOGS, domains)
+    rows = [{"domain": domain, "rest": rest} for domain, rest in rests.items()]
+    connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
+
+
+def reap(connection: Connection) -> list[AnyRow]:
+    """Ends the turns whose lease ran out, and returns each one's domain and worker."""
+    expired = list(connection.execute(_LOCK_EXPIRED))
+    if expired:
+        connection.execute(_ASSUME_LAST_REQUEST, {"domains": to_json([turn.domain for turn in expired])})
+        end(connection, {turn.domain: 0.0 for turn in expired}, expired=True)
+    return expired

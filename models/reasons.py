@@ -1,0 +1,63 @@
+"""The codes in `frontier.reason`. Users filter on them, so a code is never renamed."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    INVALID_URL = "invalid_url"
+    INVALID_REQUEST = "invalid_request"
+    URL_TOO_LONG = "url_too_long"
+    OUT_OF_SCOPE = "out_of_scope"
+    EXCLUDED = "excluded"
+    NOT_INCLUDED = "not_included"
+    MAX_DEPTH = "max_depth"
+    MAX_PAGES = "max_pages"
+    MAX_PAGES_PER_DOMAIN = "max_pages_per_domain"
+    MAX_SECONDS_PER_DOMAIN = "max_seconds_per_domain"
+    TOO_MANY_REDIRECTS = "too_many_redirects"
+    ROBOTS_DISALLOWED = "robots_disallowed"
+    ADDRESS_REFUSED = "address_refused"
+    CANCELLED = "cancelled"
+
+    ROBOTS_UNREACHABLE = "robots_unreachable"
+    DNS_ERROR = "dns_error"
+    CONNECTION_ERROR = "connection_error"
+    TLS_ERROR = "tls_error"
+    TIMEOUT = "timeout"
+    BAD_RESPONSE = "bad_response"
+    HTTP_ERROR = "http_error"
+    TOO_LARGE = "too_large"
+    HOST_DOWN = "host_down"
+    CRASHED = "crashed"
+    STORE_REFUSED = "store_refused"
+    INTERNAL_ERROR = "internal_error"
+
+
+EXPLANATIONS = {
+    Reason.INVALID_URL: "it is not an http or https URL",
+    Reason.INVALID_REQUEST: "its method or headers cannot be sent",
+    Reason.URL_TOO_LONG: "the URL is longer than servers accept",
+    Reason.OUT_OF_SCOPE: "it is outside the crawl's --scope",
+    Reason.EXCLUDED: "it matches --exclude",
+    Reason.NOT_INCLUDED: "it matches no --include",
+    Reason.MAX_DEPTH: "it is deeper than --max-depth",
+    Reason.MAX_PAGES: "the crawl reached --max-pages",
+    Reason.MAX_PAGES_PER_DOMAIN: "its domain reached --max-pages-per-domain",
+    Reason.MAX_SECONDS_PER_DOMAIN: "its domain reached --max-seconds-per-domain",
+    Reason.TOO_MANY_REDIRECTS: "too many redirects led to it",
+    Reason.ROBOTS_DISALLOWED: "robots.txt forbids it",
+    Reason.ADDRESS_REFUSED: "its address is not public; --allow-network permits one",
+    Reason.CANCELLED: "the crawl was cancelled",
+    Reason.ROBOTS_UNREACHABLE: "robots.txt gave a server error, which forbids the whole site",
+    Reason.DNS_ERROR: "its host name did not resolve",
+    Reason.CONNECTION_ERROR: "the connection was refused or broke",
+    Reason.TLS_ERROR: "TLS failed, or the certificate is not trusted",
+    Reason.TIMEOUT: "the server did not answer within --timeout",
+    Reason.BAD_RESPONSE: "the response was malformed or cut short",
+    Reason.HTTP_ERROR: "the server answered 408, 429 or 5xx",
+    Reason.TOO_LARGE: "the body is larger than --max-bytes",
+    Reason.HOST_DOWN: "its host stopped answering",
+    Reason.CRASHED: "the page crashes or hangs the parser",
+    Reason.STORE_REFUSED: "Postgres refused the result",
+    Reason.INTERNAL_ERROR: "pgcrawl raised an error on it; the worker's log has the traceback",
+}

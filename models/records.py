@@ -1,0 +1,169 @@
+"""The values that pass between a turn and the statements that serve it. Times are on `models.clock`."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from models.options import CrawlOptions
+from models.reasons import Reason
+
+
+class Lease(NamedTuple):
+    """A frontier row that a turn holds."""
+
+    digest: str
+    url: str
+    method: str = "GET"
+    headers: dict[str, str] | None = None
+    body: bytes | None = None
+    callback: str | None = None
+    meta: str | None = None  # JSON text, so that numbers keep their precision
+    priority: int = 0
+    depth: int = 0
+    hops: int = 0
+    attempts: int = 0
+    crashes: int = 0
+    seed: str | None = None
+
+
+class Root(NamedTuple):
+    """A place that a seed put in scope. `trusted` marks an operator's own seed, as against its redirect."""
+
+    domain: str
+    port: str
+    prefix: str
+    trusted: bool
+
+
+@dataclass(slots=True)
+class Link:
+    """A URL for the frontier."""
+
+    crawl: str
+    domain: str
+    digest: str
+    url: str
+    depth: int
+    seed: str | None
+    parent: str
+    reason: Reason | None = None
+    needs_root: list[str] | None = None  # out of scope unless the crawl has a root on one of these domains
+    hops: int = 0
+    priority: int = 0
+    method: str = "GET"
+    headers: dict[str, str] | None = None
+    body: str | None = None  # hex
+    callback: str | None = None
+    meta: str | None = None
+
+
+@dataclass(slots=True)
+class Fetch:
+    """One request and what came of it."""
+
+    started: float
+    seconds: float
+    request_headers: dict[str, str]
+    status: int | None = None
+    headers: dict[str, str] | None = None
+    content_type: str | None = None
+    charset: str | None = None
+    location: str | None = None
+    title: str | None = None
+    sha256: str | None = None
+    size: int | None = None
+    links: list[str] | None = None
+
+
+@dataclass(slots=True)
+class Result:
+    """What becomes of a lease."""
+
+    lease: Lease
+    state: str
+    reason: Reason | None = None
+    detail: str | None = None
+    charged: bool = False  # whether it counts as an attempt
+    retry_in: float | None = None
+    fetch: Fetch | None = None
+    compressed_body: bytes = b""
+    links: list[Link] = field(default_factory=list)
+    root: Root | None = None
+
+
+@dataclass(slots=True)
+class HostState:
+    """Pacing and breaker, which one turn passes to the next."""
+
+    last_request_at: float | None = None
+    blocked_until: float | None = None
+    down_since: float | None = None
+    failures: int = 0
+    crawl_delay: float = 0.0
+    slowdown: float = 0.0
+    usual_latency: float = 0.0
+    recent_latency: float = 0.0
+    probe_url: str | None = None
+
+
+class RobotsFile(NamedTuple):
+    origin: str
+    status: int
+    content: str
+
+
+class Terms(NamedTuple):
+    """What a turn may do. They are read again every second, so that changes by SQL take effect live."""
+
+    crawl: str
+    options: CrawlOptions
+    interval: float
+    concurrency: int
+    halted: bool  # the crawl or the domain is paused
+    contested: bool  # another crawl waits for the domain, or other domains may wait for the crawl's totals
+
+
+class Briefing(NamedTuple):
+    """What earlier turns left behind."""
+
+    host: HostState
+    robots: list[RobotsFile]
+    roots: list[Root]
+    pages: int
+    seconds: float
+
+
+@dataclass(slots=True)
+class Update:
+    """All that one turn has to say in one commit."""
+
+    domain: str
+    token: str
+    claim: str
+    root_domains: list[str] | None = None  # set in the first update, which asks for a briefing
+    reload: bool = False
+    refresh: bool = False
+    results: list[Result] = field(default_factory=list)
+    robots: list[RobotsFile] = field(default_factory=list)
+    host: HostState | None = None
+    urls_wanted: int = 0
+    lanes_wanted: int = 1
+    tickets_wanted: int = 0
+    ending: bool = False
+    rest: float = 0.0  # seconds for which another turn would be of no use
+
+
+@dataclass(slots=True)
+class Reply:
+    """The answer to an update. A turn that has lost its lease gets none."""
+
+    crawl: str
+    leases: list[Lease] = field(default_factory=list)
+    terms: Terms | None = None
+    briefing: Briefing | None = None
+    lanes: int | None = None  # its part of the crawl's total concurrency
+    tickets: list[float] = field(default_factory=list)  # times at which the crawl's total rate allows a request
+
+
+def as_dict(record: Any) -> dict[str, Any]:
+    """A shallow copy; dataclasses.asdict is deep, and slow."""
+    return {name: getattr(record, name) for name in record.__slots__}

@@ -1,0 +1,120 @@
+"""Every PGCRAWL_* variable. docs/settings.md describes them."""
+
+import functools
+import hashlib
+import os
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from models.errors import UsageError
+
+LOCAL_USER = "pgcrawl"
+_LONGEST_SOCKET_FOLDER = 75  # a socket path has at most 107 bytes
+
+
+def _default_folder(system: str, variable: str, in_home: str) -> Path:
+    # Under root, Postgres runs as another user, who cannot enter root's home.
+    if os.geteuid() == 0:
+        return Path(system) / "pgcrawl"
+    return Path(os.environ.get(variable) or Path.home() / in_home) / "pgcrawl"
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="PGCRAWL_", env_ignore_empty=True, allow_inf_nan=False)
+
+    database_url: str | None = None
+    broker_url: str | None = None
+    data_dir: Path = Field(default_factory=lambda: _default_folder("/var/lib", "XDG_DATA_HOME", ".local/share"))
+    cache_dir: Path = Field(default_factory=lambda: _default_folder("/var/cache", "XDG_CACHE_HOME", ".cache"))
+    download_servers: bool = False
+    min_free_disk_mb: int = Field(default=200, ge=0)
+
+    lease_seconds: float = Field(default=30, ge=2)
+    outage_seconds: float = Field(default=600, ge=0)
+    max_retry_after: float = Field(default=600, ge=0)
+    max_crawl_delay: float = Field(default=60, ge=0)
+    parse_seconds: float = Field(default=60, gt=0)
+    turn_rate_limit: str | None = Field(default=None, pattern=r"^[0-9]+(\.[0-9]+)?(/[smh])?$")
+    heartbeat_file: Path | None = None
+
+    memory_mb: int | None = Field(default=None, ge=128)
+    autoscale_start: int = Field(default=64, ge=1)
+    autoscale_interval: float = Field(default=0.25, ge=0.05)
+    autoscale_grow: float = Field(default=2, gt=1)
+    autoscale_shrink: float = Field(default=0.9, gt=0, lt=1)
+    autoscale_cpu_target: float = Field(default=0.95, gt=0, le=1)
+    autoscale_memory_target: float = Field(default=0.85, gt=0, le=1)
+    autoscale_backlog_target: float = Field(default=2, gt=0)
+
+    @field_validator("database_url")
+    @classmethod
+    def _is_postgres(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        scheme, separator, rest = url.partition("://")
+        if not separator or scheme.partition("+")[0] not in ("postgresql", "postgres"):
+            raise ValueError("it must look like postgresql://user:password@host/database")
+        return f"postgresql://{rest}"
+
+    @field_validator("broker_url")
+    @classmethod
+    def _is_redis(cls, url: str | None) -> str | None:
+        if url is not None and not url.startswith(("redis://", "rediss://", "redis+socket://")):
+            raise ValueError("it must look like redis://host:6379/0 or redis+socket:///path")
+        return url
+
+    @model_validator(mode="after")
+    def _absolute_folders(self) -> Self:
+        self.data_dir = self.data_dir.expanduser().resolve()
+        self.cache_dir = self.cache_dir.expanduser().resolve()
+        return self
+
+    def environment(self) -> dict[str, str]:
+        """For a process that starts in another folder, where relative paths would mean something else."""
+        return {**os.environ, "PGCRAWL_DATA_DIR": str(self.data_dir), "PGCRAWL_CACHE_DIR": str(self.cache_dir)}
+
+    @property
+    def is_local(self) -> bool:
+        return self.database_url is None
+
+    @property
+    def socket_dir(self) -> Path:
+        beside_data = self.data_dir / "run"
+        # Both servers' URLs and Postgres's socket option give these characters a meaning.
+        if len(bytes(beside_data)) <= _LONGEST_SOCKET_FOLDER and quote(str(beside_data)) == str(beside_data):
+            return beside_data
+        return Path("/tmp") / f"pgcrawl-{os.geteuid()}-{hashlib.sha256(bytes(self.data_dir)).hexdigest()[:12]}"
+
+    @property
+    def postgres_socket_dir(self) -> Path:
+        return self.socket_dir / "postgres"
+
+    @property
+    def broker_socket(self) -> Path:
+        return self.socket_dir / "private" / "broker.sock"
+
+    @property
+    def database(self) -> str:
+        return self.database_url or f"postgresql://{LOCAL_USER}@/postgres?host={self.postgres_socket_dir}&port=5432"
+
+    @property
+    def broker(self) -> str:
+        if self.is_local:
+            return f"redis+socket://{self.broker_socket}"
+        if self.broker_url is None:
+            raise UsageError("PGCRAWL_DATABASE_URL is set, so set PGCRAWL_BROKER_URL too, like redis://host:6379/0")
+        return self.broker_url
+
+
+@functools.cache
+def get_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        first = error.errors()[0]
+        complaint = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise UsageError(f"PGCRAWL_{str(first['loc'][0]).upper()} is wrong: {complaint}") from None
