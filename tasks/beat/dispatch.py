@@ -1,0 +1,100 @@
+"""Leases due domains and their first URLs, and publishes one message for each on the domain's queue."""
+
+import uuid
+from typing import Any
+
+from kombu.exceptions import OperationalError
+
+from models import clock
+from models.database import Connection, Database
+from models.queries import caps, fleet, lease, turns
+from models.settings import get_settings
+from tasks import names
+
+_MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
+_MOST_PER_TICK = 256
+_UNCLAIMED_SECONDS = 5.0
+_FIRST_URLS = 2
+
+
+class Dispatcher:
+    def __init__(self, app: Any, database: Database) -> None:
+        self._app, self._database = app, database
+        self._own_queues: dict[str, float] = {}  # when each domain last used its own queue
+        self._broker = app.connection_for_write()
+        self.broker_errors = (OperationalError, *self._broker.connection_errors, *self._broker.channel_errors)
+
+    def dispatch(self) -> None:
+        with self._database.short_transaction() as connection:
+            crawls = fleet.crawls_with_due_domains(connection)
+            capacity = fleet.capacity(connection) if crawls else []
+        for served in capacity:
+            # A few more than can start, so that a free slot finds a message and a full pool sees that work waits.
+            room = min(served.slots + max(2, served.slots // 4) - served.turns, _MOST_PER_TICK)
+            if room > 0:
+                with self._database.short_transaction() as connection:
+                    started = self._lease(connection, crawls, room, served.queue)
+                self._publish(started)
+
+    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[lease.NewTurn]:
+        allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped})
+        shares = [
+            {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.held, room)} for c in crawls
+        ]
+        due = lease.lock_due_domains(connection, shares, room, queue)
+        if not due:
+            return []
+        self._retire_idle_queues()
+        wanted = [
+            lease.NewTurn(crawl, domain, str(uuid.uuid4()), queue or self._queue_for(domain)) for crawl, domain in due
+        ]
+        seconds = min(_UNCLAIMED_SECONDS, get_settings().lease_seconds)
+        started = lease.start_turns(connection, wanted, queue is not None, seconds)
+        lease.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in started])
+        wants = [lease.Want(t.crawl, t.domain, t.token, 1 if t.crawl in allowances else _FIRST_URLS) for t in started]
+        leased = lease.lease_urls(connection, wants)
+        # A wake-up can outlive its URLs. Ending the turn here corrects the backlog without a message.
+        turns.end(connection, {turn.domain: 0.0 for turn in started if not leased[turn.token]})
+        return [turn for turn in started if leased[turn.token]]
+
+    def _retire_idle_queues(self) -> None:
+        oldest = clock.now() - names.QUEUE_IDLE_SECONDS
+        self._own_queues = {domain: used_at for domain, used_at in self._own_queues.items() if used_at > oldest}
+
+    def _queue_for(self, domain: str) -> str:
+        if domain not in self._own_queues and len(self._own_queues) >= _MOST_DOMAIN_QUEUES:
+            return names.shared_queue(domain)
+        self._own_queues[domain] = clock.now()
+        return names.DOMAIN_QUEUE_PREFIX + domain
+
+    def _publish(self, started: list[lease.NewTurn]) -> None:
+        """After the commit, so that no message outruns its turn. A turn whose message is lost expires unclaimed."""
+        if not started:
+            return
+        try:
+            self._broker.ensure_connection(max_retries=0)
+            producer = self._app.amqp.Producer(self._broker, auto_declare=False)
+            for turn in started:
+                self._app.send_task(
+                    names.TURN_TASK,
+                    (turn.domain, turn.token),
+                    argsrepr=turn.domain,
+                    queue=names.queue(turn.queue),
+                    producer=producer,
+                    declare=[],
+                    retry=False,
+                    ignore_result=True,
+                )
+        except self.broker_errors:
+            self._broker.collect()
+            self._broker = self._app.connection_for_write()
+            raise
+
+
+def _room_within(allowance: caps.Allowance | None, held: int, room: int) -> int:
+    if allowance is None:
+        return room
+    tickets = allowance.tickets_left()
+    # Turns that are running will ask for tickets too.
+    limits = (room, allowance.pages, allowance.lanes, None if tickets is None else tickets - held)
+    return max(0, min(limit for limit in limits if limit is not None))

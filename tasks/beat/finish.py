@@ -1,0 +1,38 @@
+"""Moves crawls between running, paused and finished."""
+
+import logging
+import shutil
+
+from models.database import Connection
+from models.queries import finish, roots
+from models.reasons import Reason
+from models.settings import get_settings
+
+logger = logging.getLogger(__name__)
+
+DISK_FULL = "the data folder's disk is nearly full; the crawl goes on by itself once space is freed"
+
+
+def review_crawls(connection: Connection) -> None:
+    for crawl in finish.crawls_needing_care(connection):
+        if crawl.state == "cancelled":
+            finish.skip_pending(connection, crawl.name, Reason.CANCELLED)
+        elif crawl.state == "finished":
+            finish.reopen(connection, crawl.name)
+        elif not crawl.is_idle:
+            finish.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
+        elif not roots.settle(connection, crawl.name, crawl.scope) and finish.finish(connection, crawl.name):
+            logger.info("The crawl %s has finished", crawl.name)
+
+
+def watch_disk(connection: Connection) -> None:
+    """Postgres shuts down when it cannot write its log, so the local stack stops short of that."""
+    settings = get_settings()
+    if not settings.is_local:
+        return
+    free_mb = shutil.disk_usage(settings.data_dir).free / 10**6
+    if free_mb < settings.min_free_disk_mb:
+        for name in finish.pause_all(connection, DISK_FULL):
+            logger.warning("The crawl %s is paused: %s", name, DISK_FULL)
+    elif free_mb >= settings.min_free_disk_mb * 1.25:
+        finish.resume_all(connection, DISK_FULL)

@@ -1,0 +1,100 @@
+"""Beat's loop. It works in its own process, so busy workers cannot starve it."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from celery.beat import Scheduler
+
+from models import clock
+from models.database import DATABASE_ERRORS, Connection, Database
+from models.queries import backlogs, fleet, turns
+from models.settings import get_settings
+from tasks.beat import admit, depth, finish
+from tasks.beat.dispatch import Dispatcher
+from tasks.heartbeat import touch_heartbeat
+from tasks.outage import OutageLog
+from tasks.startup import exit_unless_database_is_ready
+
+logger = logging.getLogger(__name__)
+
+_BUSY_TICK = 0.05
+_IDLE_TICK = 0.2
+_STANDBY_TICK = 0.5
+_REVIEW_SECONDS = 0.2
+_TIDY_SECONDS = 2.0
+
+
+class FrontierScheduler(Scheduler):
+    """Ticks while it holds the advisory lock, and otherwise stands by. Every step is safe under two beats, too."""
+
+    def __init__(self, *args: Any, lazy: bool = False, **kwargs: Any) -> None:
+        exit_unless_database_is_ready()
+        super().__init__(*args, lazy=lazy, **kwargs)
+        self._database = Database()
+        self._dispatcher = Dispatcher(self.app, self._database)
+        self._outages: dict[str, OutageLog] = {}
+        self._reviewed_at = self._tidied_at = 0.0
+
+    def setup_schedule(self) -> None:
+        """There are no periodic tasks: they would pile up or starve behind turns."""
+
+    def tick(self, *_: Any, **__: Any) -> float:
+        touch_heartbeat()
+        chores = self._step("Reading the database", self._lead)
+        if chores is None:
+            return _STANDBY_TICK
+        now = clock.now()
+        if chores.seeds:
+            self._step("Admitting seeds", admit.admit_seeds)
+        if chores.shortcuts:
+            self._step("Following shorter paths", depth.follow_shortcuts)
+        if chores.expired:
+            self._step("Reaping", _reap)
+        if chores.wakeups or chores.seeds or chores.shortcuts:
+            self._step("Folding wake-ups", backlogs.fold_wakeups)
+        if chores.running or chores.wakeups or chores.seeds:
+            self._attempt("Dispatching", self._dispatcher.dispatch)
+        if now - self._reviewed_at >= _REVIEW_SECONDS:
+            self._reviewed_at = now
+            self._step("Finishing runs", finish.review_crawls)
+        if now - self._tidied_at >= _TIDY_SECONDS:
+            self._tidied_at = now
+            self._step("Tidying", _tidy)
+        return _BUSY_TICK if any(chores) else _IDLE_TICK
+
+    def _lead(self, connection: Connection) -> Any:
+        return backlogs.chores(connection) if fleet.try_to_lead(connection, get_settings().lease_seconds) else None
+
+    def _step(self, activity: str, step: Callable[[Connection], Any]) -> Any:
+        def in_transaction() -> Any:
+            with self._database.short_transaction() as connection:
+                return step(connection)
+
+        return self._attempt(activity, in_transaction)
+
+    def _attempt(self, activity: str, action: Callable[[], Any]) -> Any:
+        """Celery's loop catches nothing, and one step's failure must not stop the others."""
+        outage = self._outages.setdefault(activity, OutageLog(logger, activity))
+        try:
+            outcome = action()
+        except Exception as error:
+            outage.failed(error, unexpected=not isinstance(error, DATABASE_ERRORS + self._dispatcher.broker_errors))
+            return None
+        outage.succeeded()
+        return outcome
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def _reap(connection: Connection) -> None:
+    for turn in turns.reap(connection):
+        if turn.worker:
+            logger.warning("The lease of %s on %s ran out, so its URLs are due again", turn.worker, turn.domain)
+
+
+def _tidy(connection: Connection) -> None:
+    backlogs.fold_tallies(connection)
+    fleet.forget_dead_workers(connection)
+    finish.watch_disk(connection)

@@ -1,0 +1,1 @@
+"""From the bytes of a body to its text, title and links."""

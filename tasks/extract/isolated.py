@@ -1,0 +1,30 @@
+"""Reads a document in a process of its own, for a URL that was in hand when workers died."""
+
+import json
+import subprocess
+import sys
+
+from tasks.extract import document
+
+
+class ParserCrashed(Exception):
+    pass
+
+
+def read_document_isolated(body: bytes, charset: str, seconds: float) -> document.Document:
+    # -P keeps the current folder, which may hold another `tasks`, off the path.
+    command = [sys.executable, "-P", "-m", __name__, charset]
+    try:
+        done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise ParserCrashed(f"the parser did not finish within {seconds:g} s") from None
+    if done.returncode < 0:
+        raise ParserCrashed(f"the parser died of signal {-done.returncode}")
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ParserCrashed(f"the parser exited with status {done.returncode}: {last_words[:300]}")
+    return document.Document(*json.loads(done.stdout))
+
+
+if __name__ == "__main__":
+    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1]), sys.stdout)

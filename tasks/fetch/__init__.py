@@ -1,0 +1,1 @@
+"""HTTP, as a requests transport adapter with an address guard, a deadline and a size limit."""

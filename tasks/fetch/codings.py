@@ -1,0 +1,77 @@
+"""Content codings, undone piece by piece so that a small body cannot inflate without bound."""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+import brotli
+
+from models.compression import zstd
+from tasks.fetch.errors import BadResponse
+
+ACCEPT_ENCODING = "gzip, deflate, br, zstd"
+_PIECE = 64 * 1024
+_MAX_CODINGS = 5
+_CUT_SHORT = "the compressed body was cut short"
+
+
+def _inflate(data: bytes, window: int) -> Iterator[bytes]:
+    stream = zlib.decompressobj(window)
+    offset = 0
+    while not stream.eof:
+        feed = stream.unconsumed_tail or data[offset : (offset := offset + _PIECE)]
+        piece = stream.decompress(feed, _PIECE)
+        if not piece and not feed:
+            raise BadResponse(_CUT_SHORT)
+        yield piece
+        # Members of a gzip file follow one another. Anything else after the end is ignored, as browsers do.
+        if stream.eof and window > zlib.MAX_WBITS:
+            offset = min(offset, len(data)) - len(stream.unused_data)
+            if data.startswith(b"\x1f\x8b", offset):
+                stream = zlib.decompressobj(window)
+
+
+def _gzip(data: bytes) -> Iterator[bytes]:
+    return _inflate(data, 16 + zlib.MAX_WBITS)
+
+
+def _deflate(data: bytes) -> Iterator[bytes]:
+    has_zlib_header = data[0] & 0x0F == 8 and int.from_bytes(data[:2]) % 31 == 0
+    return _inflate(data, zlib.MAX_WBITS if has_zlib_header else -zlib.MAX_WBITS)
+
+
+def _brotli(data: bytes) -> Iterator[bytes]:
+    stream = brotli.Decompressor()
+    yield stream.process(data, output_buffer_limit=_PIECE)
+    while not stream.is_finished():
+        piece = stream.process(b"", output_buffer_limit=_PIECE)
+        if not piece and not stream.is_finished():
+            raise BadResponse(_CUT_SHORT)
+        yield piece
+
+
+def _zstd(data: bytes) -> Iterator[bytes]:
+    while data:
+        # RFC 9659 limits the window, and with it the decoder's memory, to 8 MB.
+        stream = zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: 23})
+        yield stream.decompress(data, _PIECE)
+        while not stream.eof:
+            if stream.needs_input:
+                raise BadResponse(_CUT_SHORT)
+            yield stream.decompress(b"", _PIECE)
+        data = stream.unused_data
+
+
+_DECODERS = {"gzip": _gzip, "x-gzip": _gzip, "deflate": _deflate, "br": _brotli, "zstd": _zstd}
+
+
+def decode(body: bytes, content_encoding: str, collect: Callable[[Iterator[bytes]], bytes]) -> bytes:
+    """`collect` joins one coding's output, and raises once it is too large. Unknown codings are left as they are."""
+    names = [name for part in content_encoding.lower().split(",") if (name := part.strip()) in _DECODERS]
+    if len(names) > _MAX_CODINGS:
+        raise BadResponse("the body has too many content codings")
+    for name in reversed(names):
+        try:
+            body = collect(_DECODERS[name](body)) if body else body
+        except (zlib.error, brotli.error, zstd.ZstdError) as error:
+            raise BadResponse(f"the body is not valid {name}: {error}") from None
+    return body

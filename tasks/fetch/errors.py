@@ -1,0 +1,35 @@
+"""The adapter's own errors, within requests' hierarchy, and the reason code for each."""
+
+from requests import exceptions
+
+from models.reasons import Reason
+
+
+class AddressRefused(exceptions.RequestException):
+    """The guard refused every address of the host, so nothing was sent."""
+
+
+class NameNotResolved(exceptions.ConnectionError):
+    pass
+
+
+class BadResponse(exceptions.RequestException):
+    pass
+
+
+class TooLarge(exceptions.RequestException):
+    pass
+
+
+_REASONS = (
+    (AddressRefused, Reason.ADDRESS_REFUSED),
+    (NameNotResolved, Reason.DNS_ERROR),
+    (TooLarge, Reason.TOO_LARGE),
+    (exceptions.Timeout, Reason.TIMEOUT),
+    (exceptions.SSLError, Reason.TLS_ERROR),
+    (exceptions.ConnectionError, Reason.CONNECTION_ERROR),
+)
+
+
+def reason_for(error: exceptions.RequestException) -> Reason:
+    return next((reason for kind, reason in _REASONS if isinstance(error, kind)), Reason.BAD_RESPONSE)

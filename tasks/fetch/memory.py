@@ -1,0 +1,50 @@
+"""Bounds the bytes of the bodies that one worker holds at once."""
+
+import threading
+
+from models import clock
+
+_FREE_BYTES = 128 * 1024  # most pages fit in this, and never touch the lock
+
+
+class ByteBudget:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self.changed = threading.Condition()
+        # One body may go on past the limit. Otherwise bodies that are each half read would wait for each other.
+        self.overdrawn_by: Hold | None = None
+
+
+class Hold:
+    """One request's share of the budget."""
+
+    def __init__(self, budget: ByteBudget) -> None:
+        self._budget = budget
+        self._free = _FREE_BYTES
+        self._taken = 0
+        self.waited = 0.0
+
+    def take(self, size: int) -> None:
+        if size <= self._free:
+            self._free -= size
+            return
+        budget, began = self._budget, clock.now()
+        with budget.changed:
+            budget.changed.wait_for(lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self))
+            if budget.used + size > budget.limit:
+                budget.overdrawn_by = self
+            budget.used += size
+        self._taken += size
+        self.waited += clock.now() - began
+
+    def release(self) -> None:
+        if not self._taken:
+            return
+        budget = self._budget
+        with budget.changed:
+            budget.used -= self._taken
+            if budget.overdrawn_by is self:
+                budget.overdrawn_by = None
+            budget.changed.notify_all()
+        self._taken = 0

@@ -1,0 +1,19 @@
+"""The names that beat and workers agree on."""
+
+import zlib
+
+from kombu import Exchange, Queue
+
+TURN_TASK = "tasks.crawl_domain"
+DOMAIN_QUEUE_PREFIX = "domain."
+SHARED_QUEUES = tuple(f"shared.{n}" for n in range(4))
+QUEUE_IDLE_SECONDS = 10.0  # after this long without a turn, a domain's own queue is retired
+
+
+def shared_queue(domain: str) -> str:
+    return SHARED_QUEUES[zlib.crc32(domain.encode()) % len(SHARED_QUEUES)]
+
+
+def queue(name: str) -> Queue:
+    """On the nameless exchange, which needs no binding: nothing to declare, and nothing lost with the broker's memory."""
+    return Queue(name, Exchange(""), routing_key=name, no_declare=True)

@@ -1,0 +1,99 @@
+"""Whether a URL belongs to a crawl."""
+
+import functools
+import re
+from collections.abc import Iterable
+
+from models.options import CrawlOptions
+from models.reasons import Reason
+from models.records import Root
+from tasks.policy.urls import MAX_URL_LENGTH, Url, literal_address
+
+MAX_HOPS = 20
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+
+
+def root_of(seed: Url, scope: str, *, trusted: bool) -> Root:
+    """Under `prefix`, a last segment with a dot is taken for a file, and one without for a folder."""
+    folder, _, last = seed.path.rpartition("/")
+    prefix = f"{folder}/{last}/" if last and "." not in last else f"{folder}/"
+    return Root(seed.domain, seed.port, prefix if scope == "prefix" else "/", trusted)
+
+
+def covering_domains(domain: str, scope: str) -> list[str]:
+    """The domains on which a root can put this one in scope."""
+    if scope != "subdomains" or literal_address(domain):
+        return [domain]
+    labels = domain.split(".")
+    parents = [".".join(labels[n:]) for n in range(len(labels))]
+    return parents + [f"www.{parent}" for parent in parents]
+
+
+def relevant_domains(domain: str) -> list[str]:
+    """The domains whose roots a turn on this one needs, for its scope and its address guard."""
+    aliases = LOOPBACK_NAMES if domain in LOOPBACK_NAMES else ()
+    return list({*covering_domains(domain, "subdomains"), *aliases})
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(globs: tuple[str, ...]) -> tuple[tuple[bool, re.Pattern[str]], ...]:
+    def pattern(glob: str) -> re.Pattern[str]:
+        first, *rest = map(re.escape, glob.split("*"))
+        # Atomic groups keep a glob with many stars from backtracking on a long URL.
+        middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
+        return re.compile(first + middle + (f".*{rest[-1]}" if rest else ""))
+
+    return tuple((glob.startswith("/"), pattern(glob)) for glob in globs)
+
+
+def matches(globs: tuple[str, ...], url: Url) -> bool:
+    """`*` is the only wildcard. A glob that starts with a slash is for the path and query, any other for the whole URL."""
+    return any(pattern.fullmatch(url.target if on_path else url.href) for on_path, pattern in _compile(globs))
+
+
+class Scope:
+    """The roots that bear on one domain."""
+
+    def __init__(self, domain: str, roots: Iterable[Root]) -> None:
+        self._domain = domain
+        self._parents = set(covering_domains(domain, "subdomains"))
+        self._prefixes: set[tuple[str, str]] = set()
+        self._own_ports: set[str] = set()
+        self._family_ports: set[str] = set()
+        for root in roots:
+            self.add(root)
+
+    def add(self, root: Root) -> None:
+        if root.domain == self._domain:
+            self._prefixes.add((root.port, root.prefix))
+            self._own_ports.add(root.port)
+        if root.domain in self._parents:
+            self._family_ports.add(root.port)
+
+    def _covers(self, url: Url, scope: str) -> bool:
+        if scope == "host":
+            return url.port in self._own_ports
+        if scope == "subdomains":
+            return url.port in self._family_ports
+        if scope == "prefix":
+            path = url.path + "/"
+            return any((url.port, path[: slash.end()]) in self._prefixes for slash in re.finditer("/", path))
+        return True
+
+    def refusal(self, url: Url, depth: int, hops: int, options: CrawlOptions) -> Reason | None:
+        """Why the URL is not to be fetched. One on another domain is not judged against roots here."""
+        if len(url.href) > MAX_URL_LENGTH:
+            return Reason.URL_TOO_LONG
+        if depth == hops == 0:
+            return None
+        if hops > MAX_HOPS:
+            return Reason.TOO_MANY_REDIRECTS
+        if depth > 0 and url.domain == self._domain and not self._covers(url, options.scope):
+            return Reason.OUT_OF_SCOPE
+        if options.exclude and matches(options.exclude, url):
+            return Reason.EXCLUDED
+        if depth > 0 and options.include and not matches(options.include, url):
+            return Reason.NOT_INCLUDED
+        if options.max_depth is not None and depth > options.max_depth:
+            return Reason.MAX_DEPTH
+        return None

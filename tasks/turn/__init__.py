@@ -1,0 +1,1 @@
+"""The Celery task, and one URL's way through it."""

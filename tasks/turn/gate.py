@@ -1,0 +1,134 @@
+"""Lets a turn's requests out no faster, and no more at once, than the domain and the crawl allow."""
+
+import dataclasses
+import math
+import threading
+from collections.abc import Callable
+
+from models import clock
+from models.options import request_interval
+from models.records import HostState, Reply, Terms
+from tasks.policy import breaker, pacing
+
+LONGEST_WAIT = 2.0  # a turn gives up its slot rather than wait longer for its next request
+_ASK_AHEAD = 0.05  # how long before the domain is ready a ticket is asked for
+_TICKET_GRACE = 0.25  # a ticket that is used late would bunch up with others, so it lapses
+
+
+class TurnOver(Exception):
+    """No more requests in this turn. The URLs that it holds go back to the frontier."""
+
+
+class Gate:
+    def __init__(self, host: HostState, terms: Terms, ask_writer: Callable[[], None]) -> None:
+        self.host, self.terms = host, terms
+        self.changed = threading.Condition()
+        self.valid_until = 0.0
+        self.closing = False  # only a chain of requests that is under way may go on
+        self.closed = False
+        self.requests = 0
+        self._ask_writer = ask_writer
+        self._saved = dataclasses.replace(host)
+        self._in_flight = self._waiting = 0
+        self._granted_lanes: int | None = 1
+        self._tickets: list[float] = []
+        self._wants_ticket = self._asked_for_ticket = False
+
+    @property
+    def concurrency(self) -> int:
+        caps = (self.terms.concurrency, self._granted_lanes, self.terms.options.total_concurrency)
+        return min(cap for cap in caps if cap is not None)
+
+    @property
+    def gap(self) -> float:
+        return pacing.gap(self.host, self.terms.interval)
+
+    def enter(self, *, patient: bool = False, probe: bool = False) -> bool:
+        """Waits until a request may start; `leave` must follow. Returns False instead when the breaker is open."""
+        with self.changed:
+            self._waiting += 1
+            try:
+                while True:
+                    now = clock.now()
+                    if self.closed or now >= self.valid_until or (self.closing and not patient):
+                        raise TurnOver
+                    if breaker.is_open(self.host) and not probe:
+                        return False
+                    wait = pacing.next_request_at(self.host, self.terms.interval) - now
+                    if wait > LONGEST_WAIT and not patient:
+                        raise TurnOver
+                    if self._in_flight >= self.concurrency:
+                        wait = math.inf
+                    elif wait <= _ASK_AHEAD:
+                        wait = max(wait, self._wait_for_ticket(now))
+                    elif self.terms.options.total_rate_limit:
+                        wait -= _ASK_AHEAD
+                    if wait <= 0:
+                        del self._tickets[:1]
+                        pacing.note_request(self.host, self.terms.interval, now)
+                        self._in_flight += 1
+                        self.requests += 1
+                        return True
+                    self.changed.wait(min(wait, 1.0))
+            finally:
+                self._waiting -= 1
+
+    def leave(self) -> None:
+        with self.changed:
+            self._in_flight -= 1
+            if self._waiting:
+                self.changed.notify_all()
+
+    def _wait_for_ticket(self, now: float) -> float:
+        if not request_interval(self.terms.options.total_rate_limit):
+            return 0.0
+        self._tickets = [ticket for ticket in self._tickets if ticket > now - _TICKET_GRACE]
+        if self._tickets:
+            return self._tickets[0] - now
+        if not self._wants_ticket:
+            self._wants_ticket = True
+            self._ask_writer()
+        return math.inf
+
+    def close(self, *, at_once: bool) -> None:
+        with self.changed:
+            self.closing = True
+            self.closed |= at_once
+            self.changed.notify_all()
+
+    def tickets_wanted(self) -> int:
+        with self.changed:
+            self._asked_for_ticket = self._wants_ticket
+            if not self._wants_ticket:
+                return 0
+            # A paced domain could use only one before the others lapsed.
+            return 1 if self.gap > _ASK_AHEAD else max(1, min(self._waiting, self.concurrency - self._in_flight))
+
+    def unsaved_host(self) -> HostState | None:
+        with self.changed:
+            if self.host == self._saved:
+                return None
+            self._saved = dataclasses.replace(self.host)
+            return self._saved
+
+    def apply(self, reply: Reply, valid_until: float) -> None:
+        with self.changed:
+            self.valid_until = valid_until
+            news = self._asked_for_ticket or reply.lanes != self._granted_lanes or reply.terms not in (None, self.terms)
+            self.terms = reply.terms or self.terms
+            self._granted_lanes = reply.lanes
+            self._tickets += reply.tickets
+            if self._asked_for_ticket:
+                self._wants_ticket = self._asked_for_ticket = False
+                if not reply.tickets and request_interval(self.terms.options.total_rate_limit):
+                    # A patient request asks again when its wait times out.
+                    news = not self.closing
+                    self.closing = True
+            if news:
+                self.changed.notify_all()
+
+    def rest(self) -> float:
+        """Seconds before the next turn should start: a little ahead of its first request."""
+        # A turn that got no request in comes back sooner, so that two crawls take turns on a slow domain.
+        lead = LONGEST_WAIT / 2 if self.requests else LONGEST_WAIT * 0.8
+        return pacing.next_request_at(self.host, self.terms.interval) - clock.now() - lead

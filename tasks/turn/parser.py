@@ -1,0 +1,34 @@
+"""Runs the HTML parser for a turn, and knows when it has hung."""
+
+import contextlib
+import threading
+
+from models import clock
+from models.settings import get_settings
+from tasks.extract import document
+from tasks.extract.isolated import read_document_isolated
+
+_LARGE_PAGE = 512 * 1024
+# A tree takes many times its page's size, so a worker builds one large tree at a time.
+_large_page_lock = threading.Lock()
+
+
+class Parser:
+    def __init__(self) -> None:
+        self._started: dict[int, float] = {}
+
+    def read(self, body: bytes, charset: str, *, isolated: bool) -> document.Document:
+        seconds = get_settings().parse_seconds
+        with contextlib.ExitStack() as stack:
+            # The timeout keeps a parser that has hung from stopping every other large page.
+            if len(body) > _LARGE_PAGE and _large_page_lock.acquire(timeout=seconds):
+                stack.callback(_large_page_lock.release)
+            if isolated:
+                return read_document_isolated(body, charset, seconds)
+            self._started[threading.get_ident()] = clock.now()
+            stack.callback(self._started.pop, threading.get_ident())
+            return document.read_document(body, charset)
+
+    def is_stuck(self) -> bool:
+        oldest = min(self._started.copy().values(), default=None)
+        return oldest is not None and clock.now() - oldest > get_settings().parse_seconds

@@ -1,0 +1,72 @@
+"""Gets each origin's robots.txt once, for all of a turn's lanes."""
+
+import threading
+from collections.abc import Callable
+
+from models import clock
+from models.reasons import Reason
+from models.records import RobotsFile
+from models.settings import get_settings
+from tasks.policy.robots import MAX_ROBOTS_BYTES, MAX_ROBOTS_HOPS, Rules, parse_rules, robots_text
+from tasks.policy.urls import Url
+from tasks.turn.client import Client, Exchange, prepare
+from tasks.turn.gate import Gate
+from tasks.turn.redirects import redirect_target
+
+_KEEP_SECONDS = 3600.0
+_KEEP_FAILURE_SECONDS = 0.9  # just under the shortest back-off, so that a retry asks again
+
+
+class Robots:
+    def __init__(
+        self, gate: Gate, client: Client, stored: list[RobotsFile], save: Callable[[RobotsFile], None]
+    ) -> None:
+        self._gate, self._client, self._save = gate, client, save
+        self._lock = threading.Lock()
+        self._known: dict[str, tuple[Rules | Exchange, float]] = {}
+        for file in stored:
+            self._remember(file)
+
+    def rules_for(self, url: Url) -> Rules | Exchange:
+        """The rules, or the failed exchange that stands in their way."""
+        origin = url.origin
+        with self._lock:
+            if origin not in self._known or self._known[origin][1] < clock.now():
+                outcome = self._fetch(url)
+                if isinstance(outcome, RobotsFile):
+                    self._remember(outcome)
+                    self._save(outcome)
+                else:
+                    self._known[origin] = (outcome, clock.now() + _KEEP_FAILURE_SECONDS)
+            return self._known[origin][0]
+
+    def _remember(self, file: RobotsFile) -> None:
+        self._known[file.origin] = (parse_rules(file.content), clock.now() + _KEEP_SECONDS)
+        longest = max(rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
+        with self._gate.changed:
+            self._gate.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
+
+    def _fetch(self, page: Url) -> RobotsFile | Exchange:
+        url = Url(page.origin + "/robots.txt", page.scheme, page.host, page.port, "/robots.txt")
+        for hops in range(MAX_ROBOTS_HOPS + 1):
+            # A later turn would start the chain again, so on a slow domain it would never end.
+            request = prepare(url.href, self._gate.terms.options)
+            exchange = self._client.send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0)
+            response = exchange.response
+            if response is None:
+                is_about_the_host = hops == 0 and exchange.reason is not Reason.BAD_RESPONSE
+                reason = exchange.reason if is_about_the_host else Reason.ROBOTS_UNREACHABLE
+                detail = exchange.detail if reason is Reason.ADDRESS_REFUSED else f"robots.txt: {exchange.detail}"
+                return exchange._replace(reason=reason, detail=detail)
+            if response.status_code == 429 or response.status_code >= 500:
+                return exchange._replace(
+                    reason=Reason.ROBOTS_UNREACHABLE, detail=f"robots.txt: HTTP {response.status_code}"
+                )
+            target = redirect_target(url, response)
+            if target is None:
+                break
+            url = target
+        assert response is not None
+        return RobotsFile(
+            page.origin, response.status_code, robots_text(response.content) if response.status_code < 300 else ""
+        )

@@ -1,0 +1,175 @@
+"""A turn: the sole, leased right to fetch from one domain, exercised by one thread for each request at once."""
+
+import logging
+import threading
+import uuid
+from collections import Counter
+from typing import Protocol
+
+from models import clock
+from models.reasons import Reason
+from models.records import Lease, Reply, Result, RobotsFile, Update
+from tasks.fetch.memory import ByteBudget, Hold
+from tasks.policy.scope import relevant_domains
+from tasks.turn.gate import Gate, TurnOver
+from tasks.turn.ledger import Ledger
+from tasks.turn.visit import Visitor
+
+logger = logging.getLogger(__name__)
+
+_FIRST_URLS = 8
+
+
+class Writer(Protocol):
+    """What a turn needs of its worker. The writer answers through `Turn.collect` and `Turn.apply`."""
+
+    def ask(self, turn: "Turn", *, urgent: bool) -> None: ...
+    def make_room(self, size: int) -> None: ...
+
+
+class Turn:
+    def __init__(self, domain: str, token: str, writer: Writer, memory: ByteBudget) -> None:
+        self.domain, self.token, self.claim = domain, token, str(uuid.uuid4())
+        self.thread = threading.get_native_id()
+        self.began = clock.now()
+        self.outcomes: Counter[str] = Counter()
+        self.gate: Gate | None = None
+        self.visitor: Visitor | None = None
+        self._writer, self._memory = writer, memory
+        self._ledger = Ledger()
+        self._robots: list[RobotsFile] = []
+        self._lanes = 1
+        self._lanes_changed = threading.Condition()
+        self._answered, self._over = threading.Event(), threading.Event()
+        self._first_reply: Reply | None = None
+        self._ending = self._stopping = False
+
+    def run(self) -> None:
+        self._writer.ask(self, urgent=True)
+        self._answered.wait()
+        try:
+            if self._first_reply and self._first_reply.briefing and self.gate:
+                # Parsing a stored robots.txt can take long, so it is done here and not by the writer.
+                self.visitor = Visitor(self.domain, self.gate, self._first_reply.briefing, self._robots.append)
+                self._first_reply = None
+                self._lane(self.visitor)
+                with self._lanes_changed:
+                    self._lanes_changed.wait_for(lambda: self._lanes == 0)
+        finally:
+            if self.visitor:
+                self.visitor.client.close()
+            self._ending = True
+            if not self._over.is_set():
+                self._writer.ask(self, urgent=True)
+                self._over.wait()
+
+    def _lane(self, visitor: Visitor) -> None:
+        try:
+            while not self._stopping and (lease := self._ledger.take()):
+                self._add_lane(visitor)
+                self._visit(visitor, lease)
+        except TurnOver:
+            self.stop()
+        finally:
+            with self._lanes_changed:
+                self._lanes -= 1
+                self._lanes_changed.notify_all()
+
+    def _visit(self, visitor: Visitor, lease: Lease) -> None:
+        hold = Hold(self._memory)
+        try:
+            try:
+                result = visitor.visit(lease, hold)
+            except TurnOver:
+                raise
+            except Exception as error:
+                logger.exception("Visiting %s failed", lease.url)
+                result = Result(lease, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
+            self._writer.make_room(len(result.compressed_body))
+        finally:
+            hold.release()
+        self._ledger.report(result)
+        self._writer.ask(self, urgent=self._ledger.ready < self._lanes)
+
+    def _add_lane(self, visitor: Visitor) -> None:
+        assert self.gate is not None
+        if self._lanes >= self.gate.concurrency or self._ledger.unserved <= 0:
+            return
+        with self._lanes_changed:
+            if 0 < self._lanes < self.gate.concurrency:
+                try:
+                    threading.Thread(
+                        target=self._lane, args=(visitor,), name=f"lane {self.domain}", daemon=True
+                    ).start()
+                except RuntimeError:
+                    return  # the process is at its limit of threads; the lanes that it has go on
+                self._lanes += 1
+
+    def stop(self, *, at_once: bool = False, abort: bool = False) -> None:
+        """Starts no further URL. `at_once` also ends a chain of robots.txt redirects, `abort` the requests in flight."""
+        self._stopping = True
+        self._ledger.close()
+        if self.gate:
+            self.gate.close(at_once=at_once or abort)
+        if abort and self.visitor:
+            self.visitor.client.close()
+
+    @property
+    def has_progressed(self) -> bool:
+        return bool(self.outcomes or (self.gate and self.gate.requests))
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping or self._ending
+
+    def collect(self, *, refresh: bool) -> Update:
+        """Called by the writer: everything that is ready to commit."""
+        update = Update(self.domain, self.token, self.claim)
+        if self.gate is None and not self._ending:
+            update.root_domains, update.urls_wanted = relevant_domains(self.domain), _FIRST_URLS
+            update.refresh = update.reload = True
+            return update
+        # Read first: once it is set, no lane adds a result.
+        update.ending = self._ending
+        if self.gate is not None:
+            wanted = self.gate.terms.concurrency
+            update.results, update.urls_wanted = self._ledger.collect(wanted, self.gate.gap)
+            update.lanes_wanted = min(wanted, self._ledger.held + sum(len(r.links) for r in update.results))
+            update.tickets_wanted, update.refresh = self.gate.tickets_wanted(), refresh
+            update.robots = [self._robots.pop(0) for _ in range(len(self._robots))]
+            update.host = self.gate.unsaved_host() if refresh or update.ending else None
+            update.rest = self.gate.rest() if update.ending else 0.0
+        return update
+
+    def apply(self, update: Update, reply: Reply | None, valid_until: float) -> None:
+        """Called by the writer once the update is committed."""
+        if reply is not None:
+            self.outcomes.update(result.state for result in update.results)
+        if reply is None or update.ending:
+            self.abandon()
+            return
+        if self.gate is None:
+            if reply.briefing is None or reply.terms is None:
+                self._answered.set()
+                return
+            self._first_reply = reply
+            self.gate = Gate(reply.briefing.host, reply.terms, lambda: self._writer.ask(self, urgent=True))
+        if self.visitor:
+            self.visitor.links.remember([link for result in update.results for link in result.links])
+            if reply.terms and reply.terms.options != self.gate.terms.options:
+                self.visitor.client.configure(reply.terms.options)
+        self.gate.apply(reply, valid_until)
+        if self.gate.terms.halted:
+            self.stop(at_once=True)
+        self._ledger.settle(update.results, reply.leases)
+        self._answered.set()
+
+    def abandon(self) -> None:
+        """Lets go without another word to Postgres: the turn has ended, or its lease is lost or left to run out."""
+        self.stop(abort=True)
+        self._over.set()
+        self._answered.set()
+
+    @property
+    def is_over(self) -> bool:
+        return self._over.is_set()

@@ -1,0 +1,168 @@
+"""What one worker process keeps for its turns: the writer, the watchdog, and its view of the fleet."""
+
+import contextlib
+import logging
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from models import clock
+from models.database import DATABASE_ERRORS, Database
+from models.queries import fleet
+from models.settings import get_settings
+from tasks.fetch.memory import ByteBudget
+from tasks.heartbeat import touch_heartbeat
+from tasks.outage import OutageLog
+from tasks.turn.turn import Turn
+from tasks.worker import sharing
+from tasks.worker.controller import Controller
+from tasks.worker.load import Load, LoadMeter, memory_within_reach
+from tasks.worker.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.1
+_WATCH_SECONDS = 0.25
+_ANNOUNCE_SECONDS = 1.0
+_SHUTDOWN_GRACE = 2.0  # for requests in flight
+_MOST_BYTES_IN_FLIGHT = 128 * 10**6
+
+
+class WorkerRuntime:
+    def __init__(self, worker: Any, queues: list[str] | None) -> None:
+        settings = get_settings()
+        self.queues = queues
+        self.consuming = False
+        self.demand = fleet.Demand([], 0, 0, 0, 0)
+        self.load = Load(0.0, 0.0, 0.0)
+        self.controller = Controller(settings)
+        self._worker = worker
+        # Celery's node name repeats when several workers start on one machine without -n.
+        self._name = f"{worker.hostname or socket.gethostname()}/{os.getpid()}"
+        bytes_in_flight = min(memory_within_reach(settings.memory_mb) // 16, _MOST_BYTES_IN_FLIGHT)
+        self._memory = ByteBudget(bytes_in_flight)
+        self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2)
+        self._meter = LoadMeter(settings.memory_mb)
+        self._winding_down_since: float | None = None
+        self._stuck = False
+        self._withdrawn = threading.Event()
+
+    @property
+    def slots(self) -> int:
+        return int(self._worker.pool.num_processes)
+
+    @property
+    def max_slots(self) -> int:
+        autoscaler = getattr(self._worker, "autoscaler", None)
+        return int(autoscaler.max_concurrency) if autoscaler else self.slots
+
+    def take_turn(self, domain: str, token: str) -> dict[str, int]:
+        turn = Turn(domain, token, self._writer, self._memory)
+        if self._winding_down_since is not None:
+            turn.stop(at_once=True)
+        self._writer.join(turn)
+        try:
+            turn.run()
+        finally:
+            self._writer.leave(turn)
+        return dict(turn.outcomes)
+
+    def abort_turn(self, thread: int) -> None:
+        for turn in self._writer.turns():
+            if turn.thread == thread:
+                turn.stop(abort=True)
+
+    def wants_turn(self) -> bool:
+        if self._winding_down_since is not None or self.load.backlog_seconds > get_settings().autoscale_backlog_target:
+            return False
+        # When turns are overdue, the other workers are evidently not taking their share.
+        share = self.slots if self.demand.overdue else max(1, sharing.fair_share(self.demand, self.max_slots))
+        return bool(self._worker.pool.occupied < min(self.slots, share))
+
+    def start(self) -> None:
+        for name, loop in (("writer", self._writer.run), ("watchdog", self._watch), ("presence", self._report)):
+            threading.Thread(target=_vital, args=(loop,), name=name, daemon=True).start()
+
+    def wind_down(self) -> None:
+        """Safe in a signal handler: the watchdog does the stopping."""
+        if self._winding_down_since is None:
+            self._winding_down_since = clock.now()
+
+    def stop(self) -> None:
+        self.wind_down()
+        self._withdrawn.wait(2)
+
+    def _watch(self) -> None:
+        """Touches no database, so it goes on when Postgres is slow."""
+        while True:
+            now, turns = clock.now(), self._writer.turns()
+            self.load = Load(self._meter.cpu(), self._meter.memory(), self._writer.backlog_seconds)
+            for turn in turns:
+                self._check(turn, now)
+            for turn in sharing.turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
+                turn.stop()
+            if not self._stuck:
+                touch_heartbeat()
+            time.sleep(_WATCH_SECONDS)
+
+    def _check(self, turn: Turn, now: float) -> None:
+        if turn.visitor and turn.visitor.parser.is_stuck() and not turn.is_over:
+            # A thread cannot be killed. Beat counts the crash when it reaps, and a supervisor restarts this worker.
+            logger.error("The parser hangs on a page of %s, so the turn's lease is left to run out", turn.domain)
+            self._stuck = True
+            turn.abandon()
+            self._writer.leave(turn)
+        elif turn.gate and 0 < turn.gate.valid_until < now:
+            turn.stop(abort=True)
+        elif self._winding_down_since is not None:
+            turn.stop(at_once=True, abort=now - self._winding_down_since > _SHUTDOWN_GRACE)
+
+    def _report(self) -> None:
+        database, outage = Database(), OutageLog(logger, "Reporting to the database")
+        announced: fleet.Presence | None = None
+        announced_at = 0.0
+        while self._winding_down_since is None:
+            presence = fleet.Presence(
+                self._name, self.queues, self.slots, self.max_slots, self.controller.pressure(self.load)
+            )
+            try:
+                with database.transaction() as connection:
+                    if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):
+                        fleet.announce(connection, presence)
+                        announced, announced_at = presence, clock.now()
+                    self.demand = fleet.demand(connection, self.queues)
+                outage.succeeded()
+            except DATABASE_ERRORS as error:
+                outage.failed(error)
+                time.sleep(0.5)
+            time.sleep(_POLL_SECONDS)
+        with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
+            fleet.withdraw(connection, self._name)
+        database.close()
+        self._withdrawn.set()
+
+
+def _vital(loop: Callable[[], None]) -> None:
+    """A worker without one of these threads would hold turns and do nothing, so it dies with it."""
+    try:
+        loop()
+    except BaseException:
+        logger.critical("A vital thread failed, so the worker exits", exc_info=True)
+        os._exit(1)
+
+
+_installed: list[WorkerRuntime] = []
+
+
+def install(worker: Any, queues: list[str] | None) -> WorkerRuntime:
+    _installed[:] = [WorkerRuntime(worker, queues)]
+    return _installed[0]
+
+
+def current_runtime() -> WorkerRuntime:
+    if not _installed:
+        raise RuntimeError("turns run only in `celery -A tasks worker`")
+    return _installed[0]

@@ -1,0 +1,84 @@
+"""Hooks pgcrawl into a Celery worker's start and stop."""
+
+import resource
+from typing import Any
+
+from celery import bootsteps, signals
+
+from models import clock
+from tasks import names
+from tasks.startup import exit_unless_database_is_ready
+from tasks.worker import runtime
+
+_SYNC_SECONDS = 0.05
+_OPEN_FILES = 65536
+
+
+class Runtime(bootsteps.StartStopStep):
+    """Starts the threads that serve the turns. They stop last, once the pool has let its turns end."""
+
+    requires = ("celery.worker.components:Pool",)
+
+    def create(self, worker: Any) -> None:
+        exit_unless_database_is_ready()
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        chosen = worker.app.amqp.queues._consume_from
+        self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))
+        signals.worker_shutting_down.connect(self._on_signal, weak=False)
+
+    def _on_signal(self, **_: Any) -> None:
+        self._runtime.wind_down()
+
+    def start(self, worker: Any) -> None:
+        self._runtime.start()
+
+    def close(self, worker: Any) -> None:
+        self._runtime.wind_down()
+
+    def stop(self, worker: Any) -> None:
+        self._runtime.stop()
+
+    terminate = stop
+
+
+class Subscriptions(bootsteps.StartStopStep):
+    """Follows the domain queues that beat uses, and takes a message only when its turn can start."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def __init__(self, consumer: Any, **kwargs: Any) -> None:
+        super().__init__(consumer, **kwargs)
+        self._timer: Any = None
+        self._used_at: dict[str, float] = {}
+
+    def start(self, consumer: Any) -> None:
+        worker, channel = runtime.current_runtime(), consumer.task_consumer.channel
+        # A read that is under way has to finish, or the message that it popped would be stranded.
+        channel.qos.can_consume = lambda: bool(channel._in_poll) or worker.wants_turn()
+        self._used_at = {}
+        self._timer = consumer.timer.call_repeatedly(_SYNC_SECONDS, self._sync, (consumer.task_consumer,))
+        worker.consuming = True
+
+    def _sync(self, task_consumer: Any) -> None:
+        worker, now = runtime.current_runtime(), clock.now()
+        if worker.queues is not None:
+            return
+        in_use = [name for name in worker.demand.queues if name.startswith(names.DOMAIN_QUEUE_PREFIX)]
+        if new := [name for name in in_use if name not in self._used_at]:
+            for name in new:
+                task_consumer.add_queue(names.queue(name))
+            task_consumer.consume()
+        self._used_at.update(dict.fromkeys(in_use, now))
+        for name in [name for name, used_at in self._used_at.items() if now - used_at > names.QUEUE_IDLE_SECONDS]:
+            del self._used_at[name]
+            task_consumer.cancel_by_queue(name)
+
+    def stop(self, consumer: Any) -> None:
+        runtime.current_runtime().consuming = False
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    shutdown = stop

@@ -1,0 +1,150 @@
+"""The thread that commits for all of a worker's turns, in groups, and renews their leases as it does."""
+
+import dataclasses
+import logging
+import math
+import random
+import threading
+import time
+
+from models import clock
+from models.database import DATABASE_ERRORS, Database, describe, is_refusal
+from models.queries.commit import commit
+from models.reasons import Reason
+from models.records import Reply, Result, Update
+from tasks.outage import OutageLog
+from tasks.turn.turn import Turn
+
+logger = logging.getLogger(__name__)
+
+_LINGER = 0.05  # a commit has a fixed cost, so results wait this long for company while no lane is idle
+_URGENT_LINGER_PER_TURN = 0.001
+_LONGEST_URGENT_LINGER = 0.02
+_LEASE_MARGIN = 0.9  # a turn counts on this much of its lease
+_LONGEST_RETRY_PAUSE = 1.0
+
+Batch = list[tuple[Turn, Update]]
+
+
+class Writer:
+    def __init__(self, worker: str, lease_seconds: float, max_backlog_bytes: int) -> None:
+        self._worker, self._lease_seconds, self._max_backlog_bytes = worker, lease_seconds, max_backlog_bytes
+        self._refresh_every = min(1.0, lease_seconds / 4)
+        self._database = Database()
+        self._outage = OutageLog(logger, "Committing")
+        self._asked = threading.Condition()
+        self._room = threading.Condition()
+        self._turns: set[Turn] = set()
+        self._waiting: set[Turn] = set()
+        self._commit_at = math.inf
+        self._refresh_at = 0.0
+        self._backlog_bytes = 0
+        self._committing_since: float | None = None
+
+    def turns(self) -> list[Turn]:
+        with self._asked:
+            return list(self._turns)
+
+    def join(self, turn: Turn) -> None:
+        with self._asked:
+            self._turns.add(turn)
+
+    def leave(self, turn: Turn) -> None:
+        with self._asked:
+            self._turns.discard(turn)
+
+    def ask(self, turn: Turn, *, urgent: bool) -> None:
+        """Has the turn included in the next commit. It is urgent when a lane has nothing to do until then."""
+        with self._asked:
+            self._waiting.add(turn)
+            shortest = min(_URGENT_LINGER_PER_TURN * (len(self._turns) - 1), _LONGEST_URGENT_LINGER)
+            deadline = clock.now() + (shortest if urgent else _LINGER)
+            if deadline < self._commit_at:
+                self._commit_at = deadline
+                self._asked.notify()
+
+    def make_room(self, size: int) -> None:
+        """Backpressure: holds a lane while too many bytes await their commit."""
+        with self._room:
+            self._room.wait_for(lambda: self._backlog_bytes <= self._max_backlog_bytes)
+            self._backlog_bytes += size
+
+    @property
+    def backlog_seconds(self) -> float:
+        since = self._committing_since
+        return 0.0 if since is None else clock.now() - since
+
+    def run(self) -> None:
+        while True:
+            batch = self._next_batch()
+            size = sum(len(result.compressed_body) for _, update in batch for result in update.results)
+            self._committing_since = clock.now()
+            self._deliver([(turn, update) for turn, update in batch if not turn.is_over])
+            self._committing_since = None
+            del batch
+            with self._room:
+                self._backlog_bytes -= size
+                self._room.notify_all()
+
+    def _next_batch(self) -> Batch:
+        with self._asked:
+            while (wait := min(self._commit_at, self._refresh_at) - clock.now()) > 0:
+                self._asked.wait(wait)
+            refresh = clock.now() >= self._refresh_at
+            if refresh:
+                self._refresh_at = clock.now() + self._refresh_every
+            turns = self._turns | self._waiting if refresh else self._waiting
+            self._waiting, self._commit_at = set(), math.inf
+        return [(turn, turn.collect(refresh=refresh)) for turn in turns]
+
+    def _deliver(self, batch: Batch) -> None:
+        """Commits the batch. If Postgres refuses it, halves it until the result at fault stands alone."""
+        if not batch:
+            return
+        try:
+            replies, valid_until = self._commit([update for _, update in batch])
+        except Exception as error:
+            if len(batch) == 1:
+                self._deliver_singly(*batch[0], error)
+            else:
+                self._deliver(batch[: len(batch) // 2])
+                self._deliver(batch[len(batch) // 2 :])
+            return
+        for turn, update in batch:
+            turn.apply(update, replies.get(update.claim), valid_until)
+
+    def _deliver_singly(self, turn: Turn, update: Update, error: Exception) -> None:
+        results = update.results
+        if len(results) > 1:
+            # Only the second half tops up or ends the turn.
+            first = Update(update.domain, update.token, update.claim, results=results[: len(results) // 2])
+            self._deliver([(turn, first)])
+            self._deliver([(turn, dataclasses.replace(update, results=results[len(results) // 2 :]))])
+        elif results and results[0].reason is not Reason.STORE_REFUSED:
+            logger.warning("Postgres refused the result for %s: %s", results[0].lease.url, describe(error))
+            failure = Result(results[0].lease, "failed", Reason.STORE_REFUSED, describe(error)[:500], charged=True)
+            self._deliver([(turn, dataclasses.replace(update, results=[failure]))])
+        else:
+            logger.error("The turn on %s cannot commit, so its lease is left to run out", turn.domain, exc_info=error)
+            turn.abandon()
+
+    def _commit(self, updates: list[Update]) -> tuple[dict[str, Reply], float]:
+        """Tries until Postgres accepts or refuses the updates."""
+        pause = 0.02
+        while True:
+            began = clock.now()
+            try:
+                with self._database.short_transaction() as connection:
+                    replies = commit(connection, self._worker, self._lease_seconds, updates)
+            except DATABASE_ERRORS as error:
+                if is_refusal(error):
+                    raise
+                self._outage.failed(error)
+                # It may have been committed after all, with leases that we never heard of.
+                for update in updates:
+                    update.reload = True
+                time.sleep(pause * random.uniform(1, 2))
+                pause = min(2 * pause, _LONGEST_RETRY_PAUSE / 2)
+            else:
+                self._outage.succeeded()
+                return replies, began + self._lease_seconds * _LEASE_MARGIN
