@@ -1,0 +1,3 @@
+from pgcrawl.cli.main import main
+
+main()

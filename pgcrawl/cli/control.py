@@ -1,0 +1,127 @@
+"""`pause`, `resume`, `cancel`, `retry` and `delete`."""
+
+import contextlib
+import shlex
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from models.errors import UsageError
+from pgcrawl.cli import flags
+from pgcrawl.cli.session import open_session
+from pgcrawl.cli.terminal import count, say
+
+if TYPE_CHECKING:
+    from models.database import Connection
+
+OptionalName = Annotated[str | None, Argument(metavar="[NAME]", help="The crawl, as `pgcrawl status` lists it.")]
+Domain = Annotated[str | None, Option(metavar="HOST", help="A domain, in every crawl, instead of a crawl.")]
+_DELETE_PATIENCE = 10.0
+
+
+@contextlib.contextmanager
+def _crawl(name: str) -> Iterator[tuple["Connection", Any]]:
+    with open_session() as session, session.database.transaction() as connection:
+        from pgcrawl.status import find_crawl
+
+        yield connection, find_crawl(connection, name)
+
+
+def _set_domain(name: str | None, host: str | None, *, paused: bool) -> None:
+    from tasks.policy.urls import normalise
+
+    if (name is None) == (host is None):
+        raise UsageError("give either a crawl's name or --domain HOST")
+    if not (url := normalise(f"{host}") or normalise(f"http://{host}/")):
+        raise UsageError(f"--domain {host!r} is not a host name: write it like example.com")
+    with open_session() as session, session.database.transaction() as connection:
+        from models.queries import crawls
+
+        crawls.pause_domain(connection, url.domain, paused=paused)
+    say(f"{'Paused' if paused else 'Resumed'} the domain {url.domain}")
+
+
+def _go_on(connection: "Connection", crawl: Any) -> None:
+    from models.queries import crawls, report
+
+    has_workers = bool(report.workers(connection))
+    # A command that is watching the crawl keeps it, so that its Ctrl-C still stops it.
+    crawls.resume(connection, crawl.name, detach=not crawl.attended)
+    if not has_workers:
+        say(f"No worker is running. Go on with: pgcrawl crawl --name {shlex.quote(crawl.name)}")
+
+
+def pause(name: OptionalName = None, domain: Domain = None) -> None:
+    """Stop sending requests for a crawl, or to a domain, until `resume`."""
+    if name is None or domain is not None:
+        _set_domain(name, domain, paused=True)
+        return
+    with _crawl(name) as (connection, crawl):
+        from models.queries import crawls
+
+        if crawl.state == "cancelled":
+            raise UsageError(f"{name} is cancelled, so there is nothing to pause")
+        crawls.pause(connection, name)
+    say(f"Paused {name}")
+
+
+def resume(name: OptionalName = None, domain: Domain = None) -> None:
+    """Let a paused, interrupted or cancelled crawl, or a paused domain, go on."""
+    if name is None or domain is not None:
+        _set_domain(name, domain, paused=False)
+        return
+    with _crawl(name) as (connection, crawl):
+        if crawl.state == "finished":
+            say(f"{name} has finished. Start its next run with: pgcrawl crawl --name {shlex.quote(name)}")
+            return
+        _go_on(connection, crawl)
+    say(f"Resumed {name}")
+
+
+def cancel(name: flags.CrawlName) -> None:
+    """End a crawl's run. Its results stay, and the URLs that are left are skipped."""
+    with _crawl(name) as (connection, crawl):
+        from models.queries import crawls, finish
+        from models.reasons import Reason
+
+        if crawl.state == "finished":
+            say(f"{name} has already finished")
+            return
+        crawls.cancel(connection, name)
+        finish.skip_pending(connection, name, Reason.CANCELLED)  # beat skips the rest
+    say(f"Cancelled {name}")
+
+
+def retry(name: flags.CrawlName) -> None:
+    """Give a crawl's failed URLs their attempts back."""
+    with _crawl(name) as (connection, crawl):
+        from models.queries import crawls
+
+        if crawl.state == "cancelled":
+            raise UsageError(f"{name} is cancelled: run `pgcrawl resume {shlex.quote(name)}` first")
+        retried = crawls.retry(connection, name)
+        if retried and crawl.state != "paused":
+            _go_on(connection, crawl)
+    say(f"{count(retried, 'failed URL')} of {name} will be tried again")
+
+
+def delete(name: flags.CrawlName) -> None:
+    """Remove a crawl and all that it stored, for good."""
+    with open_session() as session:
+        from models.queries import crawls
+        from pgcrawl.status import find_crawl
+
+        with session.database.transaction() as connection:
+            find_crawl(connection, name)
+            crawls.cancel(connection, name)
+        # A turn that ends in order passes the site's pacing on to other crawls.
+        deadline = time.monotonic() + _DELETE_PATIENCE
+        while True:
+            with session.database.transaction() as connection:
+                if not crawls.has_live_turn(connection, name) or time.monotonic() > deadline:
+                    crawls.delete(connection, name)
+                    break
+            time.sleep(0.1)
+    say(f"Deleted {name}")

@@ -1,0 +1,108 @@
+"""`status`, `why`, `export` and `sql`. None of them starts a worker."""
+
+import shutil
+import signal
+import subprocess
+import sys
+from typing import Annotated
+
+from typer import Argument, Option
+
+from models.errors import PgcrawlError, UsageError
+from pgcrawl.cli import flags
+from pgcrawl.cli.session import open_session
+from pgcrawl.cli.terminal import count, say, show, show_table
+
+
+def status(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: every crawl.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False,
+) -> None:
+    """Show crawls, their domains' limits, the workers, and what holds a crawl back."""
+    with open_session() as session, session.database.transaction() as connection:
+        from pgcrawl.status import snapshot
+
+        found = snapshot(connection, name)
+    if as_json:
+        import orjson
+
+        print(orjson.dumps(found, option=orjson.OPT_INDENT_2).decode())
+    else:
+        from pgcrawl.cli.reports import show_status
+
+        show_status(found)
+
+
+def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -> int:
+    """Say whether a URL was fetched and, if not, why."""
+    from tasks.policy.urls import normalise, request_digest
+
+    known = normalise(url)
+    with open_session() as session, session.database.transaction() as connection:
+        from models.queries import report
+        from pgcrawl.cli.reports import show_url
+
+        if known:
+            rows = report.url_rows(connection, known.domain, request_digest("GET", known.href), [url, known.href])
+        else:
+            rows = report.url_rows(connection, "", None, [url])
+        states = {crawl.name: crawl.state for crawl in report.crawls(connection)}
+    if not rows and not known:
+        raise UsageError(f"{url!r} is not an http or https URL: write it like https://example.com/")
+    if not rows:
+        show(f"{known.href if known else url} is in no crawl: it is not a seed, and no fetched page links to it")
+        return 1
+    for row in rows:
+        show_url(row, states.get(row.crawl))
+    return 0
+
+
+def export(
+    name: flags.CrawlName, output: flags.Output = None, format_name: flags.Format = None, fields: flags.Fields = None
+) -> None:
+    """Write a record for each URL that is done or has failed. Without -o, to standard output."""
+    from pgcrawl.export.destination import Destination
+
+    destination = Destination(output or "-", format_name, fields)
+    with open_session() as session:
+        from pgcrawl.export.records import records
+        from pgcrawl.status import find_crawl
+
+        with session.database.transaction() as connection:
+            find_crawl(connection, name)
+        written = destination.write(records(session.database, name, destination.fields))
+    say(f"Wrote {count(written, 'record')} to {destination.name}")
+
+
+def sql(
+    command: Annotated[str | None, Option("--command", "-c", metavar="STATEMENT", help="Run this and exit.")] = None,
+) -> int:
+    """Run SQL on the crawler's database: from -c, from standard input, or in psql."""
+    with open_session() as session:
+        if command is None and sys.stdin.isatty():
+            return _psql()
+        from models.queries import console
+
+        script = sys.stdin.read() if command is None else command
+        with session.database.transaction() as connection:
+            for outcome in console.run(connection, script, sys.stdin.buffer, sys.stdout.buffer):
+                if outcome.columns is None or outcome.rows is None:
+                    show(outcome.message)
+                else:
+                    show_table(outcome.columns, outcome.rows)
+    return 0
+
+
+def _psql() -> int:
+    from models.queries.console import without_password
+    from models.settings import get_settings
+    from pgcrawl.stack.servers import postgres_folder
+
+    settings = get_settings()
+    program = shutil.which("psql", path=postgres_folder(settings)) if settings.is_local else None
+    if not (program := program or shutil.which("psql")):
+        raise PgcrawlError("psql is not installed: install it, or pass a statement with -c")
+    address, password = without_password(settings.database)
+    environment = settings.environment() | ({"PGPASSWORD": password} if password else {})
+    signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for psql's query
+    return subprocess.call([program, address], env=environment)

@@ -1,0 +1,94 @@
+"""`up`, `down`, `migrate` and `worker`."""
+
+import contextlib
+import re
+import signal
+import tempfile
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from models.errors import UsageError
+from pgcrawl.cli.session import open_session
+from pgcrawl.cli.terminal import count, say
+from pgcrawl.stack.protocol import Request
+
+
+def _require_local() -> None:
+    from models.settings import get_settings
+
+    if not get_settings().is_local:
+        raise UsageError("PGCRAWL_DATABASE_URL is set, so there is no local stack: unset it, or use `pgcrawl worker`")
+
+
+def up() -> None:
+    """Start the local stack, and keep it running until `down`."""
+    from models.settings import get_settings
+
+    _require_local()
+    settings = get_settings()
+    with open_session(Request.KEEP):
+        say(f"The local stack is up in {settings.data_dir}. Stop it with `pgcrawl down`.")
+    print(f"database: {settings.database}\nbroker:   {settings.broker}")
+
+
+def down() -> None:
+    """Stop the local stack. Its data stays."""
+    from models.settings import get_settings
+    from pgcrawl.stack.client import LocalStack
+
+    _require_local()
+    stack = LocalStack(get_settings())
+    was_running = stack.connect()
+    stack.leave(Request.DOWN)
+    say("The local stack is down." if was_running else "The local stack is not running.")
+
+
+def migrate() -> None:
+    """Create or upgrade the database's schema."""
+    from models import schema
+    from models.settings import get_settings
+
+    if get_settings().is_local:
+        with open_session():
+            say(f"The schema is at version {schema.REVISION}. The local stack migrates whenever it starts.")
+    else:
+        say(f"The schema is {'now' if schema.migrate() else 'already'} at version {schema.REVISION}.")
+
+
+def worker(
+    processes: Annotated[int | None, Option(metavar="N", min=1, max=1024, help="Default: one for each core.")] = None,
+    autoscale: Annotated[str | None, Option(metavar="MAX,MIN", help="Turns at once in each. Default: 256,8.")] = None,
+    queues: Annotated[str | None, Option("--queues", "-Q", metavar="A,B", help="Serve only these queues.")] = None,
+) -> None:
+    """Run a Celery worker on each core, and restart any that dies or freezes."""
+    from models.settings import get_settings
+    from pgcrawl.stack import celery_processes
+    from pgcrawl.stack.children import stop_all
+    from tasks.worker.load import usable_cores
+
+    autoscale = autoscale or celery_processes.DEFAULT_AUTOSCALE
+    bounds = re.fullmatch(r"([0-9]{1,6}),([0-9]{1,6})", autoscale)
+    if not bounds or int(bounds[1]) < max(1, int(bounds[2])):
+        raise UsageError(f"--autoscale {autoscale!r} is wrong: write it like 256,8, with the larger number first")
+    _ = get_settings().broker  # a missing one is reported here, and not by every worker
+    flags = [f"--autoscale={autoscale}", *([f"--queues={queues}"] if queues else [])]
+    with open_session(Request.CRAWLERS) as session, tempfile.TemporaryDirectory(prefix="pgcrawl-") as heartbeats:
+        celery_processes.preload()
+        children = celery_processes.workers(processes or usable_cores(), flags, Path(heartbeats), None)
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                for child in children:
+                    child.start()
+                say(f"Running {count(len(children), 'worker')}. Stop with Ctrl-C.")
+                while True:
+                    time.sleep(0.25)
+                    if session.stack:
+                        session.stack.check()
+                    for child in children:
+                        child.supervise()
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            stop_all(children, celery_processes.STOP_SECONDS)

@@ -1,0 +1,66 @@
+"""Live progress: a bar on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Self
+
+from pgcrawl.cli.terminal import harmless, say
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_LOG_SECONDS = 5.0
+_RATE_SECONDS = 5.0
+
+
+def _terminal_bar() -> "rich.progress.Progress":
+    from rich import console, progress
+
+    columns = (
+        progress.SpinnerColumn(),
+        progress.BarColumn(12),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    return progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+class Progress:
+    def __init__(self) -> None:
+        self._bar = _terminal_bar() if sys.stderr.isatty() else None
+        self._history: deque[tuple[float, int]] = deque()
+        self._counts = "starting"
+        self._logged_at = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._bar:
+            self._bar.add_task(self._counts, total=None)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def _rate(self, done: int) -> float:
+        now = time.monotonic()
+        self._history.append((now, done))
+        while now - self._history[0][0] > _RATE_SECONDS:
+            self._history.popleft()
+        then, done_then = self._history[0]
+        return (done - done_then) / (now - then) if now > then else 0.0
+
+    def update(self, urls: dict[str, int] | None, note: str | None) -> None:
+        if urls is not None:
+            over, left = urls["done"] + urls["failed"], urls["pending"] + urls["leased"]
+            self._counts = (
+                f"{urls['done']:,} done, {left:,} to go, {urls['failed']:,} failed, {urls['skipped']:,} skipped"
+            )
+            self._counts += "" if note else f", {self._rate(urls['done']):,.1f} pages/s"
+            if self._bar:
+                self._bar.update(self._bar.task_ids[0], completed=over, total=over + max(left, 1))
+        if self._bar:
+            self._bar.update(self._bar.task_ids[0], description=harmless("\n".join(filter(None, (self._counts, note)))))
+        elif time.monotonic() - self._logged_at > _LOG_SECONDS:
+            self._logged_at = time.monotonic()
+            say("; ".join(filter(None, (self._counts, note))))

@@ -1,0 +1,74 @@
+"""The text that `status` and `why` print."""
+
+from typing import Any
+
+from models.reasons import EXPLANATIONS
+from pgcrawl.cli.terminal import by_reason, count, show, show_table
+
+
+def show_status(snapshot: dict[str, Any]) -> None:
+    for crawl in snapshot["crawls"]:
+        _show_crawl(crawl)
+        show()
+    if not snapshot["crawls"]:
+        show("No crawls yet. Start one with `pgcrawl crawl URL`.\n")
+    show(f"Beat is {'running' if snapshot['beat'] else 'not running'}; {count(len(snapshot['workers']), 'worker')}")
+    rows = [
+        (w["name"], w["turns"], w["slots"], w["max_slots"], ",".join(w["queues"] or ["all"]), w["pressure"] or "")
+        for w in snapshot["workers"]
+    ]
+    if rows:
+        show_table(("worker", "turns", "slots", "max", "queues", "short of"), rows, "  ")
+
+
+def _show_crawl(crawl: dict[str, Any]) -> None:
+    show(
+        f"{crawl['name']}: {crawl['state']}, run {crawl['run']}" + (f" ({crawl['detail']})" if crawl["detail"] else "")
+    )
+    show("  " + ", ".join(f"{number:,} {state}" for state, number in crawl["urls"].items()))
+    for state, reasons in crawl["reasons"].items():
+        if reasons:
+            show(f"  {'to be retried' if state == 'pending' else state}: {by_reason(reasons)}")
+    if crawl["state"] == "interrupted":
+        show(f"  go on with: pgcrawl crawl --name {crawl['name']}")
+    if crawl["bottleneck"]:
+        show(f"  held back: {crawl['bottleneck']['explanation']}")
+    rows = [
+        (
+            domain["name"],
+            f"{domain['rate_limit'] if domain['rate_limit'] != '0' else 'none'} ({domain['rate_source']})",
+            f"{domain['concurrency']} ({domain['concurrency_source']})",
+            domain["activity"],
+        )
+        for domain in crawl["domains"]
+    ]
+    if rows:
+        show_table(("domain", "rate limit", "at once", "now"), rows, "  ")
+
+
+def show_url(row: Any, crawl_state: str | None) -> None:
+    show(f"{row.url} in {row.crawl}: {row.state}")
+    if row.reason:
+        meaning = f": {EXPLANATIONS[row.reason]}" if row.reason in EXPLANATIONS else ""
+        show(f"  {row.reason}{meaning}" + (f" ({row.detail})" if row.detail else ""))
+    if row.state == "pending":
+        show(f"  {_waiting_for(row, crawl_state)}")
+    elif row.state == "leased":
+        show(f"  held by {row.worker or 'a turn that is about to start'}")
+    show(f"  found on {row.parent}, at depth {row.depth}" if row.parent else "  a seed")
+    if row.crashes:
+        show(f"  {count(row.crashes, 'worker')} died or froze while holding it")
+    for fetch in row.fetches:
+        outcome = f"HTTP {fetch['status']}" if fetch["status"] else fetch["error"]
+        target = f" to {fetch['location']}" if fetch["location"] else ""
+        show(f"  {fetch['fetched_at'][:19].replace('T', ' ')}  run {fetch['run']}  {outcome}{target}")
+
+
+def _waiting_for(row: Any, crawl_state: str | None) -> str:
+    if not row.domain:
+        return "beat has yet to admit it"
+    if crawl_state in ("paused", "interrupted", "cancelled"):
+        return f"the crawl is {crawl_state}"
+    if row.domain_paused:
+        return f"the domain {row.domain} is paused"
+    return f"due at {row.due_at:%Y-%m-%d %H:%M:%S %Z}" if row.due_at else "it waits for its domain's next turn"

@@ -1,0 +1,1 @@
+"""Writing a crawl's results to a file."""

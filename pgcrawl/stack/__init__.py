@@ -1,0 +1,1 @@
+"""The local stack: Postgres, the broker, beat and workers, under one supervisor."""

@@ -1,0 +1,126 @@
+"""A crawl's state as plain values, and what holds it back."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from models.database import Connection
+from models.errors import UsageError
+from models.limits import domain_limits
+from models.options import request_interval
+from models.queries import report
+
+STATES = ("pending", "leased", "done", "failed", "skipped")
+_DOMAINS_SHOWN = 10
+_ANOTHER_WORKER_HELPS = ("workers", "no_worker")
+
+
+class Bottleneck(NamedTuple):
+    code: str
+    explanation: str
+
+
+def find_crawl(connection: Connection, name: str) -> Any:
+    found = report.crawls(connection, name)
+    if not found:
+        raise UsageError(f"there is no crawl named {name!r}: `pgcrawl status` lists them")
+    return found[0]
+
+
+def url_counts(crawl: Any) -> dict[str, int]:
+    return {state: sum(urls for own, _, urls in crawl.tallies if own == state) for state in STATES}
+
+
+def reason_counts(crawl: Any, state: str) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for own, reason, urls in crawl.tallies:
+        if own == state and reason:
+            counts[reason] += urls
+    return dict(counts.most_common())
+
+
+def _domain(row: Any) -> dict[str, Any]:
+    limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
+    rate, source = limits.rate_limit, limits.rate_source
+    for gap, cause in ((row.crawl_delay, "Crawl-delay"), (row.slowdown, "slowed by errors or latency")):
+        if gap > request_interval(rate):
+            rate, source = f"{1 / gap:.3f}".rstrip("0").rstrip(".") + "/s", cause
+    breaker = "closed" if row.down_for is None else "open"
+    if row.paused:
+        activity = "paused"
+    elif breaker == "open":
+        activity = f"not answering for {row.down_for:.0f} s"
+    elif (row.blocked_for or 0) > 0:
+        activity = f"asking us to wait {row.blocked_for:.0f} s more"
+    elif row.worker:
+        activity = "fetching" if row.turn_crawl == row.crawl else f"busy with {row.turn_crawl}"
+    else:
+        activity = f"due in {row.due_in:.0f} s" if row.due_in > 0 else "waiting for a turn"
+    return {
+        "name": row.domain,
+        **limits._replace(rate_limit=rate, rate_source=source)._asdict(),
+        "breaker": breaker,
+        "queue": row.queue,
+        "activity": activity,
+    }
+
+
+def bottleneck(
+    connection: Connection, crawl: Any, workers: Sequence[Any], domains: list[dict[str, Any]]
+) -> Bottleneck | None:
+    if crawl.state != "running":
+        return None
+    if not workers:
+        return Bottleneck("no_worker", "no worker is running; start one with `pgcrawl up` or `pgcrawl worker`")
+    if not report.beat_leads(connection):
+        return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
+    pressures = {worker.pressure for worker in workers if worker.turns}
+    if "database" in pressures:
+        return Bottleneck("database", "the database commits too slowly; another worker would not help")
+    if report.at_total_cap(connection, crawl.name):
+        return Bottleneck("total_limits", "the crawl's total limits; another worker would not help")
+    served = {queue for worker in workers for queue in worker.queues or [None]}
+    for domain in domains:
+        if domain["activity"] == "waiting for a turn" and not served & {domain["queue"], f"domain.{domain['name']}"}:
+            flag = f"with -Q {domain['queue']}" if domain["queue"] else "without -Q"
+            return Bottleneck("no_worker", f"no worker serves {domain['name']}; start one {flag}")
+    if report.waits_for_worker(connection, crawl.name):
+        if not any(worker.turns for worker in workers):
+            return Bottleneck("broker", "domains are due but reach no worker; check the broker")
+        short_of = " or ".join(sorted(pressures - {None})) or "slots"
+        return Bottleneck("workers", f"the workers are out of {short_of}; another worker would help")
+    if "cpu" in pressures and len(domains) > len(workers):
+        return Bottleneck("workers", "the workers are out of cpu; another worker, on another machine, would help")
+    if len(domains) == 1 and domains[0]["activity"] not in ("fetching", "waiting for a turn"):
+        return Bottleneck("sites", f"{domains[0]['name']} is {domains[0]['activity']}")
+    return Bottleneck("sites", "the sites' limits and response times; another worker would not help")
+
+
+def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -> dict[str, Any]:
+    domains = [_domain(row) for row in report.domains(connection, crawl.name, _DOMAINS_SHOWN)]
+    domains = domains if crawl.state not in ("finished", "cancelled") else []
+    held_by = bottleneck(connection, crawl, workers, domains)
+    return {
+        "name": crawl.name,
+        "state": crawl.state,
+        "detail": crawl.detail,
+        "run": crawl.run,
+        "started_at": crawl.started_at,
+        "finished_at": crawl.finished_at,
+        "urls": url_counts(crawl),
+        "reasons": {state: reason_counts(crawl, state) for state in ("pending", "failed", "skipped")},
+        "bottleneck": held_by and held_by._asdict() | {"another_worker_helps": held_by.code in _ANOTHER_WORKER_HELPS},
+        "domains": domains,
+    }
+
+
+def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
+    """What `status --json` prints."""
+    crawls = [find_crawl(connection, name)] if name is not None else report.crawls(connection)
+    workers = report.workers(connection)
+    used = [crawl for crawl in crawls if name is not None or crawl.name != "default" or crawl.tallies]
+    return {
+        "crawls": [describe_crawl(connection, crawl, workers) for crawl in used],
+        "workers": [worker._asdict() for worker in workers],
+        "beat": report.beat_leads(connection),
+    }
