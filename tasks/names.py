@@ -15,5 +15,5 @@ def shared_queue(domain: str) -> str:
 
 
 def queue(name: str) -> Queue:
-    """On the nameless exchange, which needs no binding: nothing to declare, and nothing lost with the broker's memory."""
+    """On the nameless exchange, which needs no binding: nothing to declare again when the broker restarts."""
     return Queue(name, Exchange(""), routing_key=name, no_declare=True)

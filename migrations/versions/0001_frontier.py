@@ -9,7 +9,8 @@ RATE = r"'^[0-9]{1,9}(\.[0-9]{1,12})?(/[smh])?$'"
 
 PUBLIC_TABLES = rf"""
 CREATE TABLE crawls (
-    name text COLLATE "C" PRIMARY KEY CONSTRAINT crawl_name_has_1_to_100_characters CHECK (length(name) BETWEEN 1 AND 100),
+    name text COLLATE "C" PRIMARY KEY
+        CONSTRAINT crawl_name_has_1_to_100_characters CHECK (length(name) BETWEEN 1 AND 100),
     state text NOT NULL DEFAULT 'running'
         CONSTRAINT crawl_state_is_known CHECK (state IN ('running', 'paused', 'cancelled', 'finished')),
     detail text,
@@ -255,7 +256,8 @@ CREATE FUNCTION engine.log_frontier_change() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF TG_OP = 'TRUNCATE' THEN
-        DELETE FROM engine.tallies;
+        INSERT INTO engine.tallies (crawl, state, reason, urls)
+        SELECT crawl, state, reason, -sum(urls) FROM engine.tallies GROUP BY 1, 2, 3;
     ELSIF TG_OP = 'INSERT' THEN
         INSERT INTO engine.tallies (crawl, state, reason, urls)
         SELECT crawl, state, reason, count(*) FROM new_rows GROUP BY 1, 2, 3;
@@ -310,7 +312,8 @@ WHERE c.state IN ('running', 'finished') AND coalesce(k.attended_until > now(), 
 CREATE VIEW engine.current_fetches AS
 SELECT f.crawl, f.domain, f.digest, f.url, f.method, f.depth, f.seed, f.parent,
        x.run, x.fetched_at, x.seconds, x.request_headers,
-       c.id AS content_id, c.status, c.headers, c.content_type, c.charset, c.location, c.title, c.sha256, c.size, c.links
+       c.id AS content_id, c.status, c.headers, c.content_type, c.charset, c.location, c.title,
+       c.sha256, c.size, c.links
 FROM frontier f
 JOIN engine.fetches x ON (x.crawl, x.domain, x.digest, x.id) = (f.crawl, f.domain, f.digest, f.fetch_id)
 JOIN engine.fetches c ON (c.crawl, c.domain, c.digest, c.id) = (x.crawl, x.domain, x.digest, coalesce(x.reuses, x.id));

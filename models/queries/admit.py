@@ -53,10 +53,12 @@ _ADMIT = text("""
             depth = CASE WHEN f.state IN ('skipped', 'pending') THEN 0 ELSE f.depth END,
             due_at = CASE WHEN f.state = 'skipped' THEN excluded.due_at
                           WHEN f.attempts > 0 THEN f.due_at
-                          WHEN f.due_at IS NOT NULL AND excluded.due_at IS NOT NULL THEN least(f.due_at, excluded.due_at) END
+                          WHEN f.due_at IS NOT NULL AND excluded.due_at IS NOT NULL
+                              THEN least(f.due_at, excluded.due_at) END
         RETURNING crawl, domain, digest, depth
     )
-    INSERT INTO engine.shortcuts (crawl, domain, digest, depth) SELECT crawl, domain, digest, 0 FROM merged WHERE depth > 0
+    INSERT INTO engine.shortcuts (crawl, domain, digest, depth)
+    SELECT crawl, domain, digest, 0 FROM merged WHERE depth > 0
 """)
 
 

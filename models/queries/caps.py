@@ -15,7 +15,8 @@ IS_CAPPED = "(c.max_pages IS NOT NULL OR c.total_concurrency IS NOT NULL OR c.to
 
 # The lock is on a private row, so that a user's open transaction on `crawls` blocks nothing.
 _LOCK = text("""
-    INSERT INTO engine.controls AS k (crawl) SELECT value FROM json_array_elements_text(:crawls) ORDER BY value COLLATE "C"
+    INSERT INTO engine.controls AS k (crawl)
+    SELECT value FROM json_array_elements_text(:crawls) ORDER BY value COLLATE "C"
     ON CONFLICT (crawl) DO UPDATE SET crawl = k.crawl WHERE false
 """)
 

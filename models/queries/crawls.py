@@ -12,18 +12,8 @@ from models.queries import terms
 
 ATTENDANCE_SECONDS = 10
 _OPTIONS = ", ".join(OPTION_NAMES)
-_TABLES_BY_CRAWL = (
-    "turns",
-    "fetches",
-    "bodies",
-    "items",
-    "roots",
-    "shortcuts",
-    "backlogs",
-    "wakeups",
-    "tallies",
-    "controls",
-)
+# Not the tallies: the trigger counts them down to nothing, and deleting them would race with beat's folding.
+_TABLES_BY_CRAWL = ("turns", "fetches", "bodies", "items", "roots", "shortcuts", "backlogs", "wakeups", "controls")
 
 
 class Start(NamedTuple):
@@ -49,7 +39,8 @@ _CONFIGURE = text(f"""
 # Links to other sites stay skipped, or each of their domains would need a turn to say so again.
 _REOPEN = text("""
     UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, due_at = NULL, attempts = 0
-    WHERE crawl = :crawl AND admitted AND state = ANY (:states) AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
+    WHERE crawl = :crawl AND admitted AND state = ANY (:states)
+      AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
 """)
 _RESET_BUDGETS = text(
     "UPDATE engine.backlogs SET pages = 0, seconds = 0 WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)"
@@ -61,7 +52,8 @@ _SEED_AGAIN = text("""
 """)
 
 _SET_ATTENDANCE = text("""
-    INSERT INTO engine.controls (crawl, attended_until) VALUES (:crawl, clock_timestamp() + make_interval(secs => :seconds))
+    INSERT INTO engine.controls (crawl, attended_until)
+    VALUES (:crawl, clock_timestamp() + make_interval(secs => :seconds))
     ON CONFLICT (crawl) DO UPDATE SET attended_until = excluded.attended_until
 """)
 # A crawl that has finished, or that `resume` detached, stays free of the command.
@@ -76,13 +68,15 @@ _SET_STATE = text("""
 """)
 _UNCANCEL = text("UPDATE frontier SET state = 'pending', reason = NULL WHERE crawl = :crawl AND reason = 'cancelled'")
 _RETRY = text("""
-    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, attempts = 0 WHERE crawl = :crawl AND state = 'failed'
+    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, attempts = 0
+    WHERE crawl = :crawl AND state = 'failed'
 """)
-_HAS_LIVE_TURN = text(
-    "SELECT EXISTS (SELECT FROM engine.turns WHERE crawl = :crawl AND claim IS NOT NULL AND expires_at > now())"
-)
+_HAS_LIVE_TURN = text("""
+    SELECT EXISTS (SELECT FROM engine.turns WHERE crawl = :crawl AND claim IS NOT NULL AND expires_at > now())
+""")
 _PAUSE_DOMAIN = text("""
-    INSERT INTO domains (name, paused) VALUES (:domain, :paused) ON CONFLICT (name) DO UPDATE SET paused = excluded.paused
+    INSERT INTO domains (name, paused) VALUES (:domain, :paused)
+    ON CONFLICT (name) DO UPDATE SET paused = excluded.paused
 """)
 
 

@@ -24,7 +24,8 @@ _NEEDING_CARE = text(f"""
 
 _SKIP_PENDING = text("""
     WITH ready AS MATERIALIZED (
-        SELECT crawl, domain, digest FROM frontier WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NULL
+        SELECT crawl, domain, digest FROM frontier
+        WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NULL
         ORDER BY domain, priority DESC LIMIT 5000 FOR UPDATE SKIP LOCKED
     ), delayed AS MATERIALIZED (
         SELECT crawl, domain, digest FROM frontier

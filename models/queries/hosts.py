@@ -1,6 +1,7 @@
 """What one turn passes to the next: pacing, breaker and robots.txt.
 
-Times cross as seconds from now, so that workers' clocks need not agree. Delay on the way makes them later, never earlier.
+Times cross as seconds from now, so that workers' clocks need not agree.
+Delay on the way makes them later, never earlier.
 """
 
 from typing import Any
@@ -17,13 +18,15 @@ _SAVE_HOSTS = text("""
     INSERT INTO engine.hosts (domain, last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown,
                               usual_latency, recent_latency, probe_url)
     SELECT domain, clock_timestamp() + make_interval(secs => last_request_at),
-           clock_timestamp() + make_interval(secs => blocked_until), clock_timestamp() + make_interval(secs => down_since),
+           clock_timestamp() + make_interval(secs => blocked_until),
+           clock_timestamp() + make_interval(secs => down_since),
            failures, crawl_delay, slowdown, usual_latency, recent_latency, probe_url
     FROM json_to_recordset(:hosts) AS r(
         domain text, last_request_at float, blocked_until float, down_since float, failures int, crawl_delay float,
         slowdown float, usual_latency float, recent_latency float, probe_url text)
     ON CONFLICT (domain) DO UPDATE
-    SET (last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown, usual_latency, recent_latency, probe_url)
+    SET (last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown, usual_latency,
+         recent_latency, probe_url)
       = (excluded.last_request_at, excluded.blocked_until, excluded.down_since, excluded.failures, excluded.crawl_delay,
          excluded.slowdown, excluded.usual_latency, excluded.recent_latency, excluded.probe_url)
 """)

@@ -67,7 +67,8 @@ _RELEASE_DUE_URLS = text("""
             FOR UPDATE SKIP LOCKED
         ) f
     )
-    UPDATE frontier f SET due_at = NULL FROM due WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
+    UPDATE frontier f SET due_at = NULL FROM due
+    WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
 """)
 
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,

@@ -70,7 +70,8 @@ _URL = text("""
                 SELECT id, run, fetched_at, status, error, location FROM engine.fetches
                 WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest) ORDER BY id DESC LIMIT 10) x) AS fetches
     FROM (
-        SELECT f.* FROM crawls c JOIN frontier f ON f.crawl = c.name AND f.domain = :domain AND f.digest = CAST(:digest AS uuid)
+        SELECT f.* FROM crawls c JOIN frontier f
+            ON f.crawl = c.name AND f.domain = :domain AND f.digest = CAST(:digest AS uuid)
         UNION ALL
         SELECT f.* FROM crawls c JOIN frontier f ON f.crawl = c.name AND f.domain = '' AND f.url = ANY (:spellings)
     ) f

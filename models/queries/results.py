@@ -59,9 +59,11 @@ _STORE = text("""
         RETURNING r.*
     ), fetched AS (
         INSERT INTO engine.fetches (crawl, domain, digest, id, run, fetched_at, seconds, worker, status, error,
-                                    request_headers, headers, content_type, charset, location, title, sha256, size, links)
+                                    request_headers, headers, content_type, charset, location, title,
+                                    sha256, size, links)
         SELECT crawl, domain, digest, id, run, clock_timestamp() - make_interval(secs => age), seconds, :worker, status,
-               reason, request_headers, headers, content_type, charset, location, title, decode(sha256, 'hex'), size, links
+               reason, request_headers, headers, content_type, charset, location, title,
+               decode(sha256, 'hex'), size, links
         FROM marked WHERE id IS NOT NULL
     ), bodies AS (
         INSERT INTO engine.bodies (crawl, domain, sha256, data)

@@ -10,7 +10,8 @@ from models.database import AnyRow
 _APPLY = text("""
     WITH taken AS MATERIALIZED (
         SELECT s.* FROM engine.shortcuts s CROSS JOIN LATERAL (
-            SELECT state FROM frontier WHERE (crawl, domain, digest) = (s.crawl, s.domain, s.digest) FOR UPDATE SKIP LOCKED
+            SELECT state FROM frontier WHERE (crawl, domain, digest) = (s.crawl, s.domain, s.digest)
+            FOR UPDATE SKIP LOCKED
         ) f
         WHERE f.state <> 'leased' ORDER BY s.id LIMIT 500
     ), orphaned AS MATERIALIZED (
@@ -21,7 +22,8 @@ _APPLY = text("""
     ), lowered AS (
         UPDATE frontier f
         SET depth = s.depth, parent = s.parent,
-            state = CASE WHEN f.reason = 'max_depth' THEN 'pending' ELSE f.state END, reason = nullif(f.reason, 'max_depth')
+            state = CASE WHEN f.reason = 'max_depth' THEN 'pending' ELSE f.state END,
+            reason = nullif(f.reason, 'max_depth')
         FROM (SELECT DISTINCT ON (crawl, domain, digest) * FROM taken ORDER BY crawl, domain, digest, depth) s
         WHERE (f.crawl, f.domain, f.digest) = (s.crawl, s.domain, s.digest) AND s.depth < f.depth
         RETURNING f.crawl, f.domain, f.digest, f.url, f.depth, f.state

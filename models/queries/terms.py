@@ -25,7 +25,8 @@ _TERMS = text("""
 """)
 
 _OPTIONS = text("""
-    SELECT c.name, to_json(c) FROM json_array_elements_text(:crawls) AS wanted(name) JOIN crawls c ON c.name = wanted.name
+    SELECT c.name, to_json(c) FROM json_array_elements_text(:crawls) AS wanted(name)
+    JOIN crawls c ON c.name = wanted.name
 """)
 
 

@@ -50,7 +50,8 @@ _END = text("""
     FROM ended t CROSS JOIN LATERAL (
         SELECT coalesce(
             (SELECT CASE WHEN :keep_place AND t.claim IS NULL
-                         THEN (SELECT least(due_at, now()) FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl))
+                         THEN (SELECT least(due_at, now()) FROM engine.backlogs
+                               WHERE (domain, crawl) = (t.domain, t.crawl))
                          ELSE now() END
              FROM frontier f WHERE f.crawl = t.crawl AND f.domain = t.domain
                 AND f.state = 'pending' AND f.admitted AND f.due_at IS NULL ORDER BY priority DESC, depth, id LIMIT 1),

@@ -74,7 +74,7 @@ class Postgres:
         os.execve(command[0], command, {name: value for name, value in os.environ.items() if not name.startswith("PG")})
 
     def create(self) -> Child | None:
-        """Starts initdb, unless the cluster exists. It works in another folder, so an interruption leaves no half of one."""
+        """Starts initdb, unless the cluster exists. It works aside, so an interruption leaves no half of one."""
         if self._data.exists():
             return None
         unfinished = self._data.with_suffix(".new")

@@ -22,7 +22,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 class Guard:
     def __init__(self, networks: Iterable[str] = (), seed_domains: Iterable[str] = ()) -> None:
-        """`seed_domains` are those of the operator's own seeds: a literal address or localhost among them is allowed."""
+        """`seed_domains` are the operator's own: a literal address or localhost among them is allowed."""
         allowed = list(networks)
         for domain in seed_domains:
             if domain == "localhost":

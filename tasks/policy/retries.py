@@ -30,7 +30,7 @@ def _date(text: str | None) -> datetime | None:
 
 
 def retry_after(value: str | None, server_date: str | None, now: datetime) -> float | None:
-    """The seconds that a Retry-After header asks for. A date is set against the server's own clock, which may be wrong."""
+    """The seconds that Retry-After asks for. A date is set against the server's own clock, which may be wrong."""
     value = (value or "").strip().strip('"')
     reference = _date(server_date) or now
     if number := _SECONDS.fullmatch(value):

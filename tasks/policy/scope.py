@@ -47,7 +47,7 @@ def _compile(globs: tuple[str, ...]) -> tuple[tuple[bool, re.Pattern[str]], ...]
 
 
 def matches(globs: tuple[str, ...], url: Url) -> bool:
-    """`*` is the only wildcard. A glob that starts with a slash is for the path and query, any other for the whole URL."""
+    """`*` is the only wildcard. A glob that starts with / is for the path and query, any other for the whole URL."""
     return any(pattern.fullmatch(url.target if on_path else url.href) for on_path, pattern in _compile(globs))
 
 

@@ -64,7 +64,7 @@ def normalise(text: str) -> Url | None:
 
 
 class Resolver:
-    """Resolves one page's links. Most repeat from page to page, so each is cached under as little of the base as it needs."""
+    """Resolves one page's links. Most repeat, so each is cached under as little of the base as it needs."""
 
     def __init__(self, base: Url) -> None:
         self._base = base

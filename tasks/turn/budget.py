@@ -22,7 +22,7 @@ class DomainBudget:
         return None
 
     def reserve(self, options: CrawlOptions) -> Reason | None:
-        """Waits while the last pages are in flight, since they may yet fail. Unless it refuses, `settle` must follow."""
+        """Waits while the last pages are in flight, as they may yet fail. Unless it refuses, `settle` must follow."""
         most = options.max_pages_per_domain
         with self._changed:
             self._changed.wait_for(lambda: most is None or not self._reserved or self._pages + self._reserved < most)

@@ -8,5 +8,5 @@ from tasks.worker.runtime import current_runtime
 
 @shared_task(name=TURN_TASK, ignore_result=True)  # type: ignore[untyped-decorator]
 def crawl_domain(domain: str, token: str) -> dict[str, int]:
-    """Takes one turn on a domain, and returns how many URLs went to each state. A stale or doubled message does nothing."""
+    """Takes a turn on a domain, and counts its URLs by new state. A stale or doubled message does nothing."""
     return current_runtime().take_turn(domain, token)

@@ -106,7 +106,7 @@ class Turn:
                 self._lanes += 1
 
     def stop(self, *, at_once: bool = False, abort: bool = False) -> None:
-        """Starts no further URL. `at_once` also ends a chain of robots.txt redirects, `abort` the requests in flight."""
+        """Starts no further URL. `at_once` also ends robots.txt's redirects, and `abort` the requests in flight."""
         self._stopping = True
         self._ledger.close()
         if self.gate:
