@@ -15,19 +15,21 @@ from models.settings import get_settings
 
 __all__ = [
     "DATABASE_ERRORS",
+    "DISK_FULL",
     "AnyRow",
     "Connection",
     "Database",
     "connect",
     "describe",
     "driver_connection",
+    "is_disk_full",
     "is_refusal",
     "to_json",
 ]
 
 AnyRow = Row[*tuple[Any, ...]]
 DATABASE_ERRORS = (DBAPIError, PendingRollbackError, psycopg.Error)
-_DISK_FULL = "53100"
+DISK_FULL = "the database's disk is full; the crawl waits, and goes on by itself once space is freed"
 
 # Without keep-alives, a connection to a host that vanished would block for a quarter of an hour.
 _CONNECTION_DEFAULTS = {
@@ -129,10 +131,14 @@ def is_refusal(error: BaseException) -> bool:
     )
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return _sqlstate(error) == "53100"
+
+
 def describe(error: BaseException) -> str:
     """The error in one line, without the statement."""
     cause = _cause(error)
-    if _sqlstate(error) == _DISK_FULL:
-        return "the database's disk is full; the crawl waits, and goes on by itself once space is freed"
+    if is_disk_full(error):
+        return DISK_FULL
     lines = str(cause).strip().splitlines()
     return " ".join(lines[0].split()) if lines else type(cause).__name__

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from models.database import Connection
+from models.database import DISK_FULL, Connection
 from models.errors import UsageError
 from models.limits import domain_limits
 from models.options import request_interval
@@ -75,7 +75,10 @@ def bottleneck(
     if not report.beat_leads(connection):
         return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
     pressures = {worker.pressure for worker in workers if worker.turns}
-    if "database" in pressures:
+    # A worker that cannot commit cannot claim a turn either.
+    if any(worker.pressure == "disk" for worker in workers):
+        return Bottleneck("disk", DISK_FULL)
+    if any(worker.pressure == "database" for worker in workers):
         return Bottleneck("database", "the database commits too slowly; another worker would not help")
     if report.at_total_cap(connection, crawl.name):
         return Bottleneck("total_limits", "the crawl's total limits; another worker would not help")

@@ -53,15 +53,16 @@ def postgres_folder(settings: Settings) -> Path:
         if major is not None and (major == needed if needed else major >= _OLDEST_POSTGRES):
             return folder
     major = needed or _DOWNLOADED_POSTGRES
-    return _downloaded(settings, f"postgresql-{major}", f"postgresql {major}.*") / "bin"
+    return downloaded(settings, f"postgresql-{major}", f"postgresql {major}.*") / "bin"
 
 
 def broker_program(settings: Settings) -> Path:
     installed = None if settings.download_servers else shutil.which("valkey-server") or shutil.which("redis-server")
-    return Path(installed) if installed else _downloaded(settings, "valkey", "valkey-server") / "bin" / "valkey-server"
+    return Path(installed) if installed else downloaded(settings, "valkey", "valkey-server") / "bin" / "valkey-server"
 
 
-def _downloaded(settings: Settings, name: str, spec: str) -> Path:
+def downloaded(settings: Settings, name: str, spec: str) -> Path:
+    """The prefix in which a conda-forge package is installed."""
     prefix = settings.cache_dir / name
     marker = prefix / ".complete"  # written last, because a failed install leaves half of one
     if marker.exists():

@@ -1,9 +1,8 @@
-"""Leases due domains and their first URLs, and publishes one message for each on the domain's queue."""
+"""Leases due domains and their first URLs, as many as the workers can start."""
 
 import uuid
+from collections.abc import Callable
 from typing import Any
-
-from kombu.exceptions import OperationalError
 
 from models import clock
 from models.database import Connection, Database
@@ -18,11 +17,9 @@ _FIRST_URLS = 2
 
 
 class Dispatcher:
-    def __init__(self, app: Any, database: Database) -> None:
-        self._app, self._database = app, database
+    def __init__(self, database: Database, publish: Callable[[list[lease.NewTurn]], None]) -> None:
+        self._database, self._publish = database, publish
         self._own_queues: dict[str, float] = {}  # when each domain last used its own queue
-        self._broker = app.connection_for_write()
-        self.broker_errors = (OperationalError, *self._broker.connection_errors, *self._broker.channel_errors)
 
     def dispatch(self) -> None:
         with self._database.short_transaction() as connection:
@@ -34,7 +31,8 @@ class Dispatcher:
             if room > 0:
                 with self._database.short_transaction() as connection:
                     started = self._lease(connection, crawls, room, served.queue)
-                self._publish(started)
+                if started:
+                    self._publish(started)  # after the commit, so that no message outruns its turn
 
     def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[lease.NewTurn]:
         allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped})
@@ -66,29 +64,6 @@ class Dispatcher:
             return names.shared_queue(domain)
         self._own_queues[domain] = clock.now()
         return names.DOMAIN_QUEUE_PREFIX + domain
-
-    def _publish(self, started: list[lease.NewTurn]) -> None:
-        """After the commit, so that no message outruns its turn. A turn whose message is lost expires unclaimed."""
-        if not started:
-            return
-        try:
-            self._broker.ensure_connection(max_retries=0)
-            producer = self._app.amqp.Producer(self._broker, auto_declare=False)
-            for turn in started:
-                self._app.send_task(
-                    names.TURN_TASK,
-                    (turn.domain, turn.token),
-                    argsrepr=turn.domain,
-                    queue=names.queue(turn.queue),
-                    producer=producer,
-                    declare=[],
-                    retry=False,
-                    ignore_result=True,
-                )
-        except self.broker_errors:
-            self._broker.collect()
-            self._broker = self._app.connection_for_write()
-            raise
 
 
 def _room_within(allowance: caps.Allowance | None, held: int, room: int) -> int:

@@ -11,6 +11,7 @@ from models.settings import get_settings
 logger = logging.getLogger(__name__)
 
 DISK_FULL = "the data folder's disk is nearly full; the crawl goes on by itself once space is freed"
+_SPARE_MB = 50  # so that a crawl does not pause again the moment that it goes on
 
 
 def review_crawls(connection: Connection) -> None:
@@ -34,5 +35,5 @@ def watch_disk(connection: Connection) -> None:
     if free_mb < settings.min_free_disk_mb:
         for name in finish.pause_all(connection, DISK_FULL):
             logger.warning("The crawl %s is paused: %s", name, DISK_FULL)
-    elif free_mb >= settings.min_free_disk_mb * 1.25:
+    elif free_mb >= settings.min_free_disk_mb + _SPARE_MB:
         finish.resume_all(connection, DISK_FULL)

@@ -12,6 +12,7 @@ from models.queries import backlogs, fleet, turns
 from models.settings import get_settings
 from tasks.beat import admit, depth, finish
 from tasks.beat.dispatch import Dispatcher
+from tasks.beat.publish import Publisher
 from tasks.heartbeat import touch_heartbeat
 from tasks.outage import OutageLog
 from tasks.startup import exit_unless_database_is_ready
@@ -31,8 +32,11 @@ class FrontierScheduler(Scheduler):
     def __init__(self, *args: Any, lazy: bool = False, **kwargs: Any) -> None:
         exit_unless_database_is_ready()
         super().__init__(*args, lazy=lazy, **kwargs)
+        # It is never closed: Celery calls `close` in a signal handler, which would deadlock on a running statement.
         self._database = Database()
-        self._dispatcher = Dispatcher(self.app, self._database)
+        publisher = Publisher(self.app)
+        self._dispatcher = Dispatcher(self._database, publisher.publish)
+        self._expected_errors = DATABASE_ERRORS + publisher.errors
         self._outages: dict[str, OutageLog] = {}
         self._reviewed_at = self._tidied_at = 0.0
 
@@ -79,13 +83,10 @@ class FrontierScheduler(Scheduler):
         try:
             outcome = action()
         except Exception as error:
-            outage.failed(error, unexpected=not isinstance(error, DATABASE_ERRORS + self._dispatcher.broker_errors))
+            outage.failed(error, unexpected=not isinstance(error, self._expected_errors))
             return None
         outage.succeeded()
         return outcome
-
-    def close(self) -> None:
-        self._database.close()
 
 
 def _reap(connection: Connection) -> None:

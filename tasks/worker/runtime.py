@@ -125,9 +125,8 @@ class WorkerRuntime:
         announced: fleet.Presence | None = None
         announced_at = 0.0
         while self._winding_down_since is None:
-            presence = fleet.Presence(
-                self._name, self.queues, self.slots, self.max_slots, self.controller.pressure(self.load)
-            )
+            pressure = "disk" if self._writer.disk_is_full else self.controller.pressure(self.load)
+            presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, pressure)
             try:
                 with database.transaction() as connection:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):

@@ -8,7 +8,7 @@ import threading
 import time
 
 from models import clock
-from models.database import DATABASE_ERRORS, Database, describe, is_refusal
+from models.database import DATABASE_ERRORS, Database, describe, is_disk_full, is_refusal
 from models.queries.commit import commit
 from models.reasons import Reason
 from models.records import Reply, Result, Update
@@ -40,6 +40,7 @@ class Writer:
         self._refresh_at = 0.0
         self._backlog_bytes = 0
         self._committing_since: float | None = None
+        self.disk_is_full = False
 
     def turns(self) -> list[Turn]:
         with self._asked:
@@ -140,6 +141,7 @@ class Writer:
                 if is_refusal(error):
                     raise
                 self._outage.failed(error)
+                self.disk_is_full = is_disk_full(error)
                 # It may have been committed after all, with leases that we never heard of.
                 for update in updates:
                     update.reload = True
@@ -147,4 +149,5 @@ class Writer:
                 pause = min(2 * pause, _LONGEST_RETRY_PAUSE / 2)
             else:
                 self._outage.succeeded()
+                self.disk_is_full = False
                 return replies, began + self._lease_seconds * _LEASE_MARGIN

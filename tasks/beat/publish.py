@@ -1,0 +1,36 @@
+"""Sends one message for each new turn, on its domain's queue."""
+
+from typing import Any
+
+from kombu.exceptions import OperationalError
+
+from models.queries.lease import NewTurn
+from tasks import names
+
+
+class Publisher:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._broker = app.connection_for_write()
+        self.errors = (OperationalError, *self._broker.connection_errors, *self._broker.channel_errors)
+
+    def publish(self, started: list[NewTurn]) -> None:
+        """A turn whose message is lost expires unclaimed, so nothing is retried here."""
+        try:
+            self._broker.ensure_connection(max_retries=0)
+            producer = self._app.amqp.Producer(self._broker, auto_declare=False)
+            for turn in started:
+                self._app.send_task(
+                    names.TURN_TASK,
+                    (turn.domain, turn.token),
+                    argsrepr=turn.domain,
+                    queue=names.queue(turn.queue),
+                    producer=producer,
+                    declare=[],
+                    retry=False,
+                    ignore_result=True,
+                )
+        except self.errors:
+            self._broker.collect()
+            self._broker = self._app.connection_for_write()
+            raise
