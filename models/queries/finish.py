@@ -15,7 +15,9 @@ _IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE c
 
 _NEEDING_CARE = text(f"""
     SELECT * FROM (
-        SELECT c.name, c.state, c.scope, {_OPEN_URLS} > 0 AS has_work, {_IS_IDLE} AS is_idle,
+        SELECT c.name, c.state, c.scope, {_IS_IDLE} AS is_idle,
+               {_OPEN_URLS} > 0 OR (c.state = 'finished' AND EXISTS (
+                   SELECT FROM engine.roots WHERE crawl = c.name AND NOT settled)) AS has_work,
                c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full
         FROM crawls c WHERE c.state <> 'paused'
     ) c

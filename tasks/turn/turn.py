@@ -162,6 +162,8 @@ class Turn:
         if self.gate.terms.halted:
             self.stop(at_once=True)
         self._ledger.settle(update.results, reply.leases)
+        if self.visitor:
+            self._add_lane(self.visitor)  # every lane may be waiting for a slow page
         self._answered.set()
 
     def abandon(self) -> None:

@@ -1,0 +1,103 @@
+"""A broker, beat and workers on one database, started as an operator starts them."""
+
+import itertools
+import json
+
+import psycopg
+
+from models.settings import Settings
+from pgcrawl.stack import servers
+from tests.support import postgres
+from tests.support.processes import PROGRAMS, Processes, clean_environment
+from tests.support.waiting import until
+
+_NUMBERS = itertools.count()
+
+
+class Crawl:
+    def __init__(self, cluster, name):
+        self.cluster, self.name = cluster, name
+
+    def rows(self, source="frontier"):
+        return {row.url: row for row in self.cluster.sql(f"SELECT * FROM {source} WHERE crawl = %s", self.name)}
+
+    def outcomes(self):
+        """Each URL's reason, or else its state."""
+        return {url: row.reason or row.state for url, row in self.rows().items()}
+
+    def count(self, state):
+        return self.cluster.value("SELECT count(*) FROM frontier WHERE crawl = %s AND state = %s", self.name, state)
+
+    @property
+    def state(self):
+        return self.cluster.value("SELECT state FROM crawls WHERE name = %s", self.name)
+
+    @property
+    def turns(self):
+        return self.cluster.value("SELECT count(*) FROM engine.turns WHERE crawl = %s", self.name)
+
+    def finish(self, seconds=90):
+        is_over = """SELECT state = 'finished' AND NOT EXISTS (
+                         SELECT FROM frontier WHERE crawl = name AND state IN ('pending', 'leased'))
+                     FROM crawls WHERE name = %s"""
+        until(lambda: self.cluster.value(is_over, self.name), seconds)
+        return self
+
+    def status(self):
+        return json.loads(self.cluster.pgcrawl("status", self.name, "--json").stdout)["crawls"][0]
+
+    def held_back_by(self):
+        return (self.status()["bottleneck"] or {}).get("code")
+
+
+class Cluster(Processes):
+    def __init__(self, folder, database, **settings):
+        self.database, self.broker_socket = database, folder / "broker.sock"
+        self.broker_url = f"redis+socket://{self.broker_socket}"
+        super().__init__(folder, clean_environment(database_url=database, broker_url=self.broker_url, **settings))
+
+    def start_broker(self):
+        self.broker_socket.unlink(missing_ok=True)
+        flags = ["--port", 0, "--unixsocket", self.broker_socket, "--save", ""]
+        self.broker = self.spawn(servers.broker_program(Settings()), *flags)
+        until(self.broker_socket.exists)
+
+    def celery(self, *arguments, **options):
+        return self.spawn(PROGRAMS / "celery", "-A", "tasks", *arguments, **options)
+
+    def start_beat(self, **options):
+        return self.celery("beat", **options)
+
+    def start_worker(self, *flags, **options):
+        flags = flags or ["--autoscale=32,8"]
+        return self.celery("worker", "--without-mingle", "-n", f"w{next(_NUMBERS)}@test", *flags, **options)
+
+    def start(self, workers=2):
+        self.start_broker()
+        self.beat, self.workers = self.start_beat(), [self.start_worker() for _ in range(workers)]
+        until(lambda: self.value("SELECT count(*) FROM engine.workers") == workers)
+        return self
+
+    def sql(self, statement, *values):
+        return postgres.sql(self.database, statement, *values)
+
+    def value(self, statement, *values):
+        rows = self.sql(statement, *values)
+        return rows[0][0] if rows else None
+
+    def turns_of(self, worker):
+        return self.value("SELECT count(*) FROM engine.turns WHERE worker LIKE %s", f"%/{worker.pid}")
+
+    def fetches_by(self, worker):
+        return self.value("SELECT count(*) FROM engine.fetches WHERE worker LIKE %s", f"%/{worker.pid}")
+
+    def crawl(self, *seeds, **options):
+        """Seeds a new crawl by SQL. It has no rate limit unless one is given."""
+        columns = {"name": f"crawl{next(_NUMBERS)}", "rate_limit": "0"} | options
+        with psycopg.connect(self.database) as connection:
+            places = ", ".join(["%s"] * len(columns))
+            connection.execute(f"INSERT INTO crawls ({', '.join(columns)}) VALUES ({places})", list(columns.values()))
+            connection.execute(
+                "INSERT INTO frontier (crawl, url) SELECT %s, unnest(%s::text[])", (columns["name"], list(seeds))
+            )
+        return Crawl(self, columns["name"])

@@ -1,0 +1,63 @@
+"""A real Postgres server, found or fetched as the local stack does it."""
+
+import itertools
+import os
+import signal
+
+import psycopg
+from psycopg.rows import namedtuple_row
+
+from models import schema
+from models.settings import Settings
+from pgcrawl.stack import servers
+from tests.support.processes import UNPRIVILEGED, Processes, clean_environment
+from tests.support.waiting import until
+
+
+def sql(url, statement, *values):
+    with psycopg.connect(url, autocommit=True, row_factory=namedtuple_row) as connection:
+        cursor = connection.execute(statement, values or None)
+        return cursor.fetchall() if cursor.description is not None else None
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.sockets = folder / "postgres"
+        self.sockets.mkdir()
+        self.sockets.chmod(0o777)
+        self._programs = servers.postgres_folder(Settings(data_dir=folder))
+        self._processes = Processes(folder, clean_environment())
+        self._numbers = itertools.count()
+        flags = ["-U", "pgcrawl", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync", "-D", self.sockets / "data"]
+        assert self._processes.spawn(self._programs / "initdb", *flags, **UNPRIVILEGED).wait() == 0
+        self.start()
+        schema.migrate(self.create_database("template0", "migrated"))
+
+    def url(self, database):
+        return f"postgresql://pgcrawl@/{database}?host={self.sockets}&port=5432"
+
+    def start(self):
+        # The tests crash the server and not the machine, so what reached the kernel is safe.
+        flags = ["-D", self.sockets / "data", "-k", self.sockets, "-h", "", "--fsync=off"]
+        self._server = self._processes.spawn(self._programs / "postgres", *flags, **UNPRIVILEGED)
+        until(self._answers)
+
+    def _answers(self):
+        try:
+            return sql(self.url("postgres"), "SELECT 1")
+        except psycopg.OperationalError:
+            return False
+
+    def crash(self):
+        """Without a checkpoint, so the next start has to recover."""
+        os.kill(self._server.pid, signal.SIGQUIT)
+        self._server.wait()
+
+    def create_database(self, template="migrated", name=None):
+        name = name or f"test{next(self._numbers)}"
+        sql(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
+        return self.url(name)
+
+    def close(self):
+        self.crash()
+        self._processes.close()

@@ -1,0 +1,82 @@
+"""Processes that a test starts, and that end with it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PROGRAMS = Path(sys.executable).parent
+CHECKOUT = Path(__file__).parents[2]
+UNPRIVILEGED = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
+
+
+def clean_environment(**settings):
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "CELERY", "FLOWER"))}
+    return inherited | {f"PGCRAWL_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+@contextlib.contextmanager
+def open_folder():
+    """Unlike tmp_path, its name is short enough for sockets, and Postgres's user can enter it."""
+    with tempfile.TemporaryDirectory(prefix="pgc-", dir="/tmp", ignore_cleanup_errors=True) as name:
+        Path(name).chmod(0o755)
+        yield Path(name)
+
+
+def kill(process):
+    """With every process in its group."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+class Processes:
+    def __init__(self, folder, environment):
+        self.folder, self.environment = folder, environment
+        self.options = {}
+        self.programs = PROGRAMS
+        self._started = []
+
+    def spawn(self, *command, environment=None, **options):
+        log = self.folder / f"{len(self._started)}-{Path(command[0]).name}.log"
+        with log.open("w") as sink:
+            process = subprocess.Popen(
+                list(map(str, command)),
+                env=self.environment | (environment or {}),
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                start_new_session=True,
+                **self.options | options,
+            )
+        process.log = log
+        self._started.append(process)
+        return process
+
+    def start_pgcrawl(self, *arguments, **options):
+        return self.spawn(self.programs / "pgcrawl", *arguments, **options)
+
+    def pgcrawl(self, *arguments, status=0, stdin="", environment=None):
+        done = subprocess.run(
+            [self.programs / "pgcrawl", *map(str, arguments)],
+            env=self.environment | (environment or {}),
+            cwd=self.folder,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=150,
+            **self.options,
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def close(self):
+        for process in reversed(self._started):
+            kill(process)
+            print(f"--- {' '.join(process.args)}\n{process.log.read_text(errors='replace')[-3000:]}")
