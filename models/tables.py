@@ -21,9 +21,9 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from models.options import RATE_PATTERN
 
-Name = Annotated[str, "compared byte by byte"]
-Big = Annotated[int, "64 bits"]
-Json = Annotated[Any, "jsonb"]
+Name = Annotated[str, Text(collation="C")]
+Big = Annotated[int, BigInteger]
+Json = Annotated[Any, JSONB]
 
 
 class Base(DeclarativeBase):

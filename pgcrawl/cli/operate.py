@@ -67,6 +67,7 @@ def worker(
     from models.settings import get_settings
     from pgcrawl.stack import celery_processes
     from pgcrawl.stack.children import stop_all
+    from tasks.heartbeat import touch_heartbeat
     from tasks.worker.load import usable_cores
 
     autoscale = autoscale or celery_processes.DEFAULT_AUTOSCALE
@@ -85,6 +86,7 @@ def worker(
                 say(f"Running {count(len(children), 'worker')}. Stop with Ctrl-C.")
                 while True:
                     time.sleep(0.25)
+                    touch_heartbeat()
                     if session.stack:
                         session.stack.check()
                     for child in children:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,11 @@ def open_folder():
         yield Path(name)
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 def kill(process):
     """With every process in its group."""
     if process.returncode is None:
@@ -47,12 +53,11 @@ class Processes:
             process = subprocess.Popen(
                 list(map(str, command)),
                 env=self.environment | (environment or {}),
-                cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=sink,
                 stderr=sink,
                 start_new_session=True,
-                **self.options | options,
+                **{"cwd": self.folder} | self.options | options,
             )
         process.log = log
         self._started.append(process)

@@ -1,0 +1,75 @@
+"""The sites that the crawlers race on."""
+
+import functools
+import mimetypes
+import random
+import string
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.sites import NOT_FOUND, page_number, robots, site
+from tests.support.web import Reply, Request, Site
+
+MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
+
+
+class Workload(NamedTuple):
+    site: Callable[[], Site]
+    hosts: int
+    concurrency: int
+    rate: int = 0
+
+
+@functools.cache
+def article(number: int) -> str:
+    """About 28 kB that compress as prose does."""
+    chance = random.Random(number)
+    words = ["".join(chance.choices(string.ascii_lowercase, k=chance.randint(2, 9))) for _ in range(500)]
+    return "".join(f"<section><p>{' '.join(chance.choices(words, k=50))} <b>end</b></p></section>" for _ in range(80))
+
+
+def _generated(size: int, latency: float, targets: Callable[[int], list[int]]) -> Site:
+    @functools.cache
+    def html(number: int) -> str:
+        links = "".join(f'<li><a href="/{target or ""}">Page {target}</a>' for target in targets(number))
+        return f"<ul>{links}</ul>{article(number % 200)}"
+
+    def answer(request: Request) -> Reply:
+        number = page_number(request, size)
+        if number is None:
+            return NOT_FOUND
+        # The title makes each body unique, so that none is stored for free.
+        return Reply(f"<!doctype html><title>{request.host} {number}</title>{html(number)}", delay=latency)
+
+    for number in range(size):
+        html(number)
+    return site({"/robots.txt": robots("User-agent: *\nDisallow: /admin/")}, answer)
+
+
+def _linked(size: int, latency: float) -> Site:
+    def targets(number: int) -> list[int]:
+        menu, children = range(min(size, 25)), range(10 * number + 1, min(10 * number + 11, size))
+        return [*menu, *children, *random.Random(number).choices(range(size), k=30)]
+
+    return _generated(size, latency, targets)
+
+
+def _manual() -> Site:
+    if not MANUAL.is_dir():
+        sys.exit("this workload needs Debian's postgresql-doc-15")
+    files = {
+        f"/{file.name}": Reply(file.read_bytes(), headers={"Content-Type": mimetypes.types_map[file.suffix]})
+        for file in MANUAL.iterdir()
+    }
+    return site(files | {"/": files["/index.html"]})
+
+
+WORKLOADS = {
+    "wide": Workload(lambda: _linked(100, 0.05), hosts=50, concurrency=4),
+    "manual": Workload(_manual, hosts=1, concurrency=8),
+    "broad": Workload(lambda: _linked(2, 0.1), hosts=2000, concurrency=1),
+    "chain": Workload(lambda: _generated(200, 0, lambda number: [min(number + 1, 199)]), hosts=1, concurrency=4),
+    "polite": Workload(lambda: _linked(20, 0.1), hosts=300, concurrency=1, rate=1),
+}

@@ -1,0 +1,64 @@
+import pytest
+
+URL = "http://127.0.0.1/"  # never asked for: each of these commands stops before anything starts
+
+
+def one_line(done):
+    [line] = done.stderr.splitlines()
+    assert line.startswith("pgcrawl: ")
+    return line
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["crawl"], "give a URL"),
+        (["crawl", "site.test"], "like https://site.test"),
+        (["crawl", "http://me:secret@127.0.0.1/"], "remove it"),
+        (["crawl", "--seeds", "missing.txt"], "No such file"),
+        (["crawl", URL, "--rate-limit", "fast"], "like 5/s"),
+        (["crawl", URL, "--rate-limit", "1/s", "--delay", "1"], "only one"),
+        (["crawl", URL, "--concurrency", "0"], "--concurrency"),
+        (["crawl", URL, "--timeout", "nan"], "more than 0"),
+        (["crawl", URL, "--scope", "world"], "choose from"),
+        (["crawl", URL, "--exclude", "blog"], "'*blog*'"),
+        (["crawl", URL, "--allow-network", "lan"], "10.0.0.0/8"),
+        (["crawl", URL, "--max-page", "5"], "--max-pages"),
+        (["crawl", URL, "-o", "pages.doc"], ".jsonl or .csv"),
+        (["crawl", URL, "-o", "missing/pages.csv"], "not a folder"),
+        (["crawl", URL, "-o", "-", "--fields", "colour"], "choose from"),
+        (["worker", "--autoscale", "1,8"], "larger number first"),
+    ],
+)
+def test_wrong_usage_gets_one_line_and_starts_nothing(laptop, arguments, advice):
+    assert advice in one_line(laptop.pgcrawl(*arguments, status=2))
+    assert not laptop.data.exists()
+
+
+@pytest.mark.parametrize("name", ["PGCRAWL_LEASE_SECONDS", "PGCRAWL_DATABASE_URL", "PGCRAWL_BROKER_URL"])
+def test_a_wrong_setting_is_named(laptop, name):
+    assert name in one_line(laptop.pgcrawl("status", status=2, environment={name: "wrong"}))
+
+
+def test_an_unreachable_database_is_reported_without_its_password(cluster):
+    environment = {"PGCRAWL_DATABASE_URL": f"postgresql://me:secret@/db?host={cluster.folder}"}
+    line = one_line(cluster.pgcrawl("status", status=1, environment=environment))
+    assert "check PGCRAWL_DATABASE_URL" in line
+    assert "secret" not in line
+
+
+def test_a_database_that_lacks_the_schema_says_to_migrate(cluster, postgres):
+    cluster.environment["PGCRAWL_DATABASE_URL"] = postgres.create_database("template0")
+    assert "pgcrawl migrate" in one_line(cluster.pgcrawl("status", status=1))
+    for process in (cluster.start_beat(), cluster.start_worker()):
+        assert process.wait() == 1
+        assert "pgcrawl migrate" in process.log.read_text()
+        assert "Traceback" not in process.log.read_text()
+    assert "now at" in cluster.pgcrawl("migrate").stderr
+    assert "already at" in cluster.pgcrawl("migrate").stderr
+    assert "No crawls yet" in cluster.pgcrawl("status").stdout
+
+
+def test_an_unknown_crawl_and_wrong_sql_get_one_line(cluster):
+    assert "no crawl named" in one_line(cluster.pgcrawl("export", "missing", status=2))
+    assert "syntax error" in one_line(cluster.pgcrawl("sql", "-c", "SELEKT", status=1))

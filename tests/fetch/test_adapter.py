@@ -1,0 +1,145 @@
+import gzip
+import itertools
+import ssl
+import zlib
+
+import brotli
+import pytest
+import requests
+import trustme
+
+from models.compression import compress
+from models.options import CrawlOptions
+from tasks.fetch.adapter import CrawlAdapter
+from tasks.fetch.errors import reason_for
+from tasks.fetch.guard import Guard
+from tasks.turn.client import prepare
+from tests.support.waiting import until
+from tests.support.web import Reply
+
+BODY = b"some words " * 20_000
+OK = b"HTTP/1.1 200 OK\r\n"
+
+
+@pytest.fixture
+def adapter():
+    own = CrawlAdapter(Guard(["127.0.0.0/8"]), max_bytes=10**6)
+    yield own
+    own.close()
+
+
+@pytest.fixture
+def stock():
+    with requests.Session() as session:
+        session.trust_env = False
+        yield session
+
+
+def get(adapter, url, **options):
+    return adapter.send(prepare(url, CrawlOptions()), **options)
+
+
+def failure(adapter, url, **options):
+    with pytest.raises(requests.RequestException) as caught:
+        get(adapter, url, **options)
+    return reason_for(caught.value)
+
+
+def test_it_serves_a_requests_session(adapter, stock, serve):
+    web = serve(lambda request: Reply(request.body))
+    stock.mount("http://", adapter)
+    assert stock.post(web.url(), json={"a": 1}).json() == {"a": 1}
+
+
+def test_a_url_is_sent_as_written_where_requests_rewrites_it(adapter, stock, serve):
+    web, path = serve(lambda _: Reply()), "/%7E?a=%26&b=5%"
+    get(adapter, web.url(path))
+    stock.get(web.url(path))
+    assert web.paths[0] == path != web.paths[1]
+
+
+def test_half_a_gzip_stream_is_an_error_where_requests_returns_a_part(adapter, stock, serve):
+    web = serve(lambda _: Reply(gzip.compress(BODY)[:300], headers={"Content-Encoding": "gzip"}))
+    assert failure(adapter, web.url()) == "bad_response"
+    assert len(stock.get(web.url()).content) < len(BODY)
+
+
+@pytest.mark.parametrize(
+    "wire",
+    [
+        b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n" + OK + b"X-Last: 1\r\nContent-Length: 5\r\n\r\nhello",
+        OK + b"Odd Name: 1\r\nno colon\r\nX-Last: 1\r\n\r\nhello",
+        b"HTTP/1.0 200\nX-Last: 1\n\nhello",
+        OK + b"X-Last: 1\r\nTransfer-Encoding: chunked\r\n\r\n2;x=y\r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: 1\r\n\r\n",
+    ],
+)
+@pytest.mark.parametrize("size", [7, 1000])
+def test_odd_responses_are_read_as_browsers_read_them(adapter, serve, wire, size):
+    pieces = [piece for start in range(0, len(wire), size) for piece in (wire[start : start + size], 0.001)]
+    response = get(adapter, serve(lambda _: Reply(wire=pieces)).url())
+    assert (response.status_code, response.headers["x-last"], response.content) == (200, "1", b"hello")
+
+
+CODINGS = {
+    "gzip": gzip.compress,
+    "deflate": zlib.compress,
+    "DEFLATE": lambda body: zlib.compress(body, wbits=-15),
+    "br": lambda body: brotli.compress(body, quality=1),
+    "zstd": compress,
+    "x-gzip": lambda body: gzip.compress(body[:10]) + gzip.compress(body[10:]),
+    "gzip, br": lambda body: brotli.compress(gzip.compress(body), quality=1),
+}
+
+
+@pytest.mark.parametrize("coding", CODINGS)
+def test_content_codings_are_undone_within_the_size_limit(adapter, serve, coding):
+    packed = CODINGS[coding](BODY)
+    bodies = {"/whole": packed, "/cut": packed[:-9], "/bomb": CODINGS[coding](bytes(10**7))}
+    web = serve(lambda request: Reply(bodies[request.path], headers={"Content-Encoding": coding}))
+    assert get(adapter, web.url("/whole")).content == BODY
+    assert failure(adapter, web.url("/cut")) == "bad_response"
+    assert failure(adapter, web.url("/bomb")) == "too_large"
+
+
+@pytest.mark.parametrize(
+    ("start", "again", "reason"),
+    [
+        (OK + b"\r\n", [b"x", 0.05], "timeout"),
+        (OK, [b"A: b\r\n", 0.05], "timeout"),
+        (OK + b"\r\n", [bytes(200_000), 0.0], "too_large"),
+        (OK, [b"A: " + b"b" * 50_000 + b"\r\n", 0.0], "bad_response"),
+        (OK + b"Content-Length: 10\r\n\r\nshort", [], "bad_response"),
+    ],
+    ids=["dripping body", "dripping headers", "endless body", "endless headers", "short body"],
+)
+def test_a_response_is_bounded_in_time_and_size(adapter, serve, start, again, reason):
+    web = serve(lambda _: Reply(wire=itertools.chain([start], itertools.cycle(again))))
+    assert failure(adapter, web.url(), timeout=0.5 if reason == "timeout" else 30) == reason
+
+
+def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(adapter, serve):
+    web = serve(lambda _: Reply("hello"))
+    get(adapter, web.url())
+    get(adapter, web.url())
+    web.go_down()
+    until(lambda: not web.transports)
+    web.come_up()
+    assert get(adapter, web.url()).text == "hello"
+    first, second, third = (request.connection for request in web.requests)
+    assert first == second != third
+
+
+def test_tls_is_verified(adapter, serve, tmp_path):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    web = serve(lambda _: Reply("hello"), 2, tls=context)
+    authority.issue_cert(web.hosts[0]).configure_cert(context)
+    authority.cert_pem.write_to_path(bundle := str(tmp_path / "authority.pem"))
+    assert failure(adapter, web.url()) == "tls_error"
+    assert failure(adapter, web.url("/", 1), verify=bundle) == "tls_error"
+    assert get(adapter, web.url(), verify=bundle).text == "hello"
+
+
+def test_the_guard_refuses_before_a_connection_is_made(serve):
+    web = serve(lambda _: Reply())
+    assert failure(CrawlAdapter(Guard(), 1000), web.url()) == "address_refused"
+    assert web.requests == []

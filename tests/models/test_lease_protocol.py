@@ -1,0 +1,184 @@
+"""Drives the real lease statements through random interleavings of beat, workers and users."""
+
+import uuid
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hypothesis import HealthCheck, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from sqlalchemy import text
+
+from models import clock
+from models.database import Database
+from models.queries import backlogs, fleet, turns
+from models.queries.commit import commit
+from models.records import Fetch, Link, Result, Update
+from tasks.beat import admit, finish
+from tasks.beat.dispatch import Dispatcher
+from tasks.policy.urls import request_digest
+
+DOMAINS = ["a.test", "b.test", "c.test"]
+CAP = 6
+PAGES = st.tuples(st.sampled_from(DOMAINS), st.integers(0, 4))
+ANY = st.integers(0, 1000)
+TABLES = ["frontier", *(f"engine.{name}" for name in ("turns", "backlogs", "wakeups", "tallies", "fetches"))]
+
+
+def href(page):
+    return "http://{}/{}".format(*page)
+
+
+@dataclass
+class Holder:
+    """A worker's belief that it has a turn. It may be wrong."""
+
+    crawl: str
+    domain: str
+    token: str
+    claim: str = field(default_factory=lambda: str(uuid.uuid4()))
+    leases: dict = field(default_factory=dict)
+
+
+class Frontier(RuleBasedStateMachine):
+    def __init__(self, database):
+        super().__init__()
+        self.database = database
+        self.messages, self.holders = [], []
+        self.expected, self.stored = set(), Counter()
+        self.dispatcher = Dispatcher(database, self.messages.extend)
+        for table in TABLES:
+            self.sql(f"DELETE FROM {table}")
+
+    def sql(self, statement, **values):
+        with self.database.transaction() as connection:
+            result = connection.execute(text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def step(self, function, *arguments):
+        with self.database.short_transaction() as connection:
+            return function(connection, *arguments)
+
+    def send(self, holder, **fields):
+        update = Update(holder.domain, holder.token, holder.claim, urls_wanted=2, **fields)
+        reply = self.step(commit, "worker", 3600, [update]).get(holder.claim)
+        if reply:
+            holder.leases |= {lease.url: lease for lease in reply.leases}
+        return reply
+
+    @rule(crawl=st.sampled_from(["free", "capped"]), page=PAGES)
+    def insert_seed(self, crawl, page):
+        self.sql("INSERT INTO frontier (crawl, url) VALUES (:crawl, :url)", crawl=crawl, url=href(page))
+        self.expected.add((crawl, href(page)))
+
+    @rule()
+    def fold(self):
+        self.step(backlogs.fold_wakeups)
+        self.step(backlogs.fold_tallies)
+
+    @rule()
+    def tick(self):
+        self.step(fleet.announce, fleet.Presence("worker", None, 8, 8, None))
+        for step in (admit.admit_seeds, backlogs.fold_wakeups, finish.review_crawls):
+            self.step(step)
+        self.dispatcher.dispatch()
+        self.sql("UPDATE engine.turns SET expires_at = now() + '1 hour'")  # only `expire` ends a lease
+
+    @precondition(lambda self: self.messages)
+    @rule(which=ANY, doubled=st.booleans())
+    def deliver(self, which, doubled):
+        message = self.messages[which % len(self.messages)]
+        if not doubled:
+            self.messages.remove(message)
+        holder = Holder(message.crawl, message.domain, message.token)
+        if self.send(holder, reload=True):
+            assert holder.token not in [other.token for other in self.holders]
+            self.holders.append(holder)
+
+    @precondition(lambda self: self.holders)
+    @rule(which=ANY, links=st.lists(PAGES, max_size=3), fails=st.booleans(), repeated=st.booleans())
+    def report(self, which, links, fails, repeated):
+        holder = self.holders[which % len(self.holders)]
+        if not holder.leases:
+            self.send(holder)
+            return
+        lease = holder.leases.pop(min(holder.leases))
+        found = [Link(holder.crawl, to[0], request_digest("GET", href(to)), href(to), 1, None, "") for to in links]
+        result = Result(lease, "done", fetch=Fetch(clock.now(), 0, {}, 200), links=found)
+        if fails:
+            result = Result(lease, "pending", charged=True, retry_in=0)
+        if self.send(holder, results=[result]) and not fails:
+            self.stored[holder.crawl, lease.url] += 1
+            self.expected |= {(holder.crawl, link.url) for link in found}
+        if repeated:
+            self.send(holder, results=[result], reload=True)
+
+    @precondition(lambda self: self.holders)
+    @rule(which=ANY)
+    def end(self, which):
+        holder = self.holders[which % len(self.holders)]
+        self.send(holder, ending=True)
+
+    @rule(domain=st.sampled_from(DOMAINS))
+    def expire(self, domain):
+        self.sql("UPDATE engine.turns SET expires_at = now() - interval '1 s' WHERE domain = :domain", domain=domain)
+        self.step(turns.reap)
+
+    @invariant()
+    def each_result_is_stored_once(self):
+        rows = self.sql("SELECT crawl, url FROM engine.fetches JOIN frontier USING (crawl, domain, digest)")
+        assert Counter(map(tuple, rows)) == self.stored
+        assert set(self.stored.values()) <= {1}
+        assert sum(crawl == "capped" for crawl, _ in self.stored) <= CAP
+
+    @invariant()
+    def each_leased_url_has_its_turn(self):
+        assert not self.sql("""
+            SELECT 1 FROM frontier f LEFT JOIN engine.turns t USING (crawl, domain, token)
+            WHERE (f.state = 'leased') <> (t.token IS NOT NULL)""")
+
+    @invariant()
+    def the_tallies_are_exact(self):
+        counted = self.sql("SELECT crawl, state, count(*) FROM frontier GROUP BY 1, 2")
+        tallied = self.sql("SELECT crawl, state, sum(urls) FROM engine.tallies GROUP BY 1, 2 HAVING sum(urls) <> 0")
+        assert set(counted) == set(tallied)
+
+    def teardown(self):
+        """Whatever has happened, every worker now dies, and healthy ones finish the crawl."""
+        for domain in DOMAINS:
+            self.expire(domain)
+        for _ in range(40):
+            self.messages.clear()
+            self.holders.clear()
+            self.tick()
+            while self.messages:
+                self.deliver(0, doubled=False)
+            for number, holder in enumerate(self.holders):
+                while holder.leases:
+                    self.report(number, [], fails=False, repeated=False)
+                self.end(number)
+            if not self.sql("SELECT 1 FROM frontier WHERE state IN ('pending', 'leased')"):
+                break
+        rows = self.sql("SELECT crawl, url, coalesce(reason, state) AS outcome FROM frontier")
+        assert {(row.crawl, row.url) for row in rows} == self.expected
+        assert {row.outcome for row in rows if row.crawl == "free"} <= {"done"}
+        capped = [row.outcome for row in rows if row.crawl == "capped"]
+        assert sorted(capped) == (["done"] * CAP + ["max_pages"] * 15)[: len(capped)]
+        self.each_result_is_stored_once()
+
+
+def test_nothing_is_lost_or_stored_twice_in_any_interleaving(database):
+    connection = Database(database)
+    with connection.transaction() as transaction:
+        transaction.execute(text(f"INSERT INTO crawls (name, max_pages) VALUES ('free', NULL), ('capped', {CAP})"))
+    run_state_machine_as_test(
+        seed(20261225)(lambda: Frontier(connection)),
+        settings=settings(
+            max_examples=60,
+            stateful_step_count=60,
+            deadline=None,
+            database=None,
+            suppress_health_check=list(HealthCheck),
+        ),
+    )
+    connection.close()

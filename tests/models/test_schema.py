@@ -1,0 +1,60 @@
+import psycopg
+import pytest
+from alembic.script import ScriptDirectory
+
+from models import schema
+from models.database import connect
+from models.options import CrawlOptions
+from models.private_tables import Base
+from models.queries import crawls
+from tests.support.postgres import sql
+from tests.support.processes import CHECKOUT, PROGRAMS
+
+OURS = "relnamespace::regnamespace::text IN ('public', 'engine') AND relname <> 'pgcrawl_version'"
+DESCRIPTIONS = {
+    "columns": f"""
+        SELECT relname, attname, format_type(atttypid, atttypmod), attnotnull, attidentity, attcollation,
+               pg_get_expr(adbin, adrelid)
+        FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE relkind = 'r' AND {OURS}""",
+    "constraints": f"""
+        SELECT relname, conname, pg_get_constraintdef(k.oid) FROM pg_class c JOIN pg_constraint k ON conrelid = c.oid
+        WHERE {OURS}""",
+    "indexes": f"SELECT pg_get_indexdef(indexrelid) FROM pg_class c JOIN pg_index ON indrelid = c.oid WHERE {OURS}",
+}
+
+
+def test_the_migrations_equal_the_models(postgres, database):
+    from_models = postgres.create_database("template0")
+    sql(from_models, "CREATE SCHEMA engine")
+    with connect(from_models) as connection, connection.begin():
+        Base.metadata.create_all(connection)
+    for description in DESCRIPTIONS.values():
+        assert set(sql(database, description)) == set(sql(from_models, description)) != set()
+
+
+def test_the_alembic_command_finds_nothing_to_change(cluster):
+    check = cluster.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "check")
+    assert check.wait() == 0
+
+
+def test_the_revision_constant_is_the_newest_migration():
+    assert int(ScriptDirectory(schema.migrations_folder()).get_current_head()) == schema.REVISION
+
+
+def test_the_defaults_in_sql_are_those_of_the_command_line(database):
+    with connect(database) as connection:
+        assert crawls.stored_options(connection, "default") == CrawlOptions()
+
+
+@pytest.mark.parametrize(
+    "values", ["'a.test', 'fast'", "'a.test', '5/d'", "'a.test', '-1/s'", "'A.test', '1/s'", "'a.test:80', '1/s'"]
+)
+def test_a_limit_that_could_not_take_effect_is_refused(database, values):
+    with pytest.raises(psycopg.errors.CheckViolation):
+        sql(database, f"INSERT INTO domains (name, rate_limit) VALUES ({values})")
+
+
+def test_truncating_the_frontier_counts_it_down(database):
+    sql(database, "INSERT INTO frontier (url) VALUES ('a'), ('b'); TRUNCATE frontier")
+    assert sql(database, "SELECT sum(urls) FROM engine.tallies") == [(0,)]

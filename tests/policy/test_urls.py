@@ -1,0 +1,46 @@
+import ada_url
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tasks.policy.urls import Resolver, normalise, request_digest, split
+
+
+@pytest.mark.parametrize(
+    ("text", "href"),
+    [
+        ("HTTP://Example.COM:80", "http://example.com/"),
+        ("https://example.com/a/../b#top", "https://example.com/b"),
+        ("https://bücher.example/ä?q=ö", "https://xn--bcher-kva.example/%C3%A4?q=%C3%B6"),
+        ("http://example.com/%7E?a=%26&b=5%", "http://example.com/%7E?a=%26&b=5%"),
+        ("http://user:secret@example.com/", "http://example.com/"),
+        ("http://0x7f.1/", "http://127.0.0.1/"),
+    ],
+)
+def test_spellings_are_normalised(text, href):
+    assert normalise(text).href == href
+
+
+@pytest.mark.parametrize("text", ["", "example.com", "/a", "ftp://example.com/", "http://", "http://a b/", "http://./"])
+def test_other_text_is_no_url(text):
+    assert normalise(text) is None
+
+
+def test_the_digest_is_frozen():
+    """Each is the start of what sha256sum prints for the method, a space, the URL, a line feed and the body."""
+    assert request_digest("GET", "https://example.com/") == "1708bbc68af6eee292f547689724e973"
+    assert request_digest("POST", "https://example.com/form", b"a=1") == "3b2f8fbba69fabc664056b428cf6221e"
+
+
+PIECES = st.sampled_from(["/", "\\", ".", "..", "?", "#", ":", " ", "\t", "a", "http:", "https:", "b.test", "%2e", "é"])
+
+
+@settings(max_examples=2000, derandomize=True, deadline=None, database=None)
+@given(st.lists(PIECES, max_size=6).map("".join))
+def test_the_cache_changes_no_links_meaning(reference):
+    base = "http://a.test/folder/page?query"
+    try:
+        expected = split(ada_url.join_url(base, reference))
+    except ValueError:
+        expected = None
+    assert Resolver(normalise(base)).resolve(reference) == expected

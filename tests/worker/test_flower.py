@@ -1,0 +1,38 @@
+import threading
+
+import psutil
+import requests
+
+from tests.support.processes import free_port
+from tests.support.sites import in_turn, page, site
+from tests.support.waiting import until
+from tests.support.web import Reply
+
+
+def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve):
+    port, browser = free_port(), requests.Session()
+    browser.auth, browser.trust_env = ("operator", "secret"), False
+
+    def api(method, path, **fields):
+        response = browser.request(method, f"http://127.0.0.1:{port}/api/{path}", params=fields, timeout=30)
+        response.raise_for_status()
+        return response.json()
+
+    cluster.start(workers=0).start_worker("--autoscale=20,4", "--task-events")
+    flower = cluster.celery("flower", f"--port={port}", "--basic-auth=operator:secret")
+    [listener] = until(lambda: [c for c in psutil.Process(flower.pid).net_connections() if c.status == "LISTEN"])
+    assert listener.laddr.ip == "127.0.0.1"
+    [(name, worker)] = until(lambda: api("GET", "workers", refresh=1)).items()
+    assert (worker["stats"]["autoscaler"]["max"], worker["stats"]["pool"]["threads"]) == (20, 0)
+    until(lambda: api("GET", "workers", status=1).get(name))
+
+    api("POST", f"worker/pool/autoscale/{name}", min=1, max=3)
+    until(lambda: cluster.sql("SELECT slots <= 3, max_slots FROM engine.workers") == [(True, 3)])
+
+    web = serve(site({"/": in_turn(Reply(until=threading.Event()), page())}))
+    crawl = cluster.crawl(web.url(), timeout=600)
+    [(task_id, task)] = until(lambda: web.pages and api("GET", "tasks", state="STARTED")).items()
+    assert (task["name"], task["args"]) == ("tasks.crawl_domain", web.hosts[0])
+    api("POST", f"task/revoke/{task_id}", terminate="true")
+    assert crawl.finish().rows()[web.url()].attempts == 1
+    assert web.paths == ["/", "/"]

@@ -1,0 +1,85 @@
+import psycopg
+import pytest
+
+from tests.support.sites import most_at_once, on_host, page, site, tree
+from tests.support.waiting import until
+
+
+@pytest.mark.parametrize("flags", [["--autoscale=4,1"], ["--autoscale=4,0"], []], ids=str)
+def test_the_plain_celery_commands_crawl(cluster, serve, flags):
+    web = serve(tree(5), 3)
+    cluster.start(workers=0).celery("worker", *flags)
+    assert cluster.crawl(*web.homes).finish().count("done") == 15
+
+
+def test_the_pool_grows_to_its_bound_while_work_waits_and_shrinks_after(cluster, serve):
+    def slots():
+        return cluster.value("SELECT slots FROM engine.workers")
+
+    web = serve(tree(10_000, delay=0.5), 30)
+    settings = {"START": "2", "CPU_TARGET": "1", "SHRINK": "0.5"}
+    environment = {f"PGCRAWL_AUTOSCALE_{name}": value for name, value in settings.items()}
+    cluster.start(workers=0).start_worker("--autoscale=12,2", environment=environment)
+    assert until(slots) == 2
+    crawl = cluster.crawl(*web.homes, concurrency=1)
+    until(lambda: slots() == 12 and len(web.pages) > 50)
+    assert most_at_once(web.requests) == 12
+    until(lambda: crawl.held_back_by() == "workers")
+    assert crawl.status()["bottleneck"]["another_worker_helps"]
+    cluster.pgcrawl("cancel", crawl.name)
+    until(lambda: slots() == 2)
+
+
+def test_a_worker_over_its_memory_target_shrinks_and_still_crawls(cluster, serve):
+    web = serve(tree(10_000, delay=0.2), 8)
+    settings = {"PGCRAWL_MEMORY_MB": "128", "PGCRAWL_AUTOSCALE_MEMORY_TARGET": "0.2", "PGCRAWL_AUTOSCALE_SHRINK": "0.5"}
+    cluster.start(workers=0).start_worker("--autoscale=8,2", environment=settings)
+    cluster.crawl(*web.homes)
+    until(lambda: cluster.sql("SELECT slots, pressure FROM engine.workers") == [(2, "memory")])
+    seen = len(web.pages)
+    until(lambda: len(web.pages) > seen + 20)
+
+
+def test_when_postgres_is_slow_fetching_stops_and_status_says_why(cluster, serve):
+    web = serve(site({"/": page(*(f"/{n}" for n in range(2000)))}, lambda _: page(delay=0.01)))
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "60"
+    crawl = cluster.start(workers=1).crawl(web.url(), concurrency=4)
+    until(lambda: len(web.pages) > 50)
+    with psycopg.connect(cluster.database) as blocker:
+        blocker.execute("LOCK engine.bodies IN EXCLUSIVE MODE")
+        until(lambda: crawl.held_back_by() == "database")
+        assert len(web.pages) - crawl.count("done") < 600
+        assert len(web.pages) < 2000
+    assert crawl.finish().count("done") == len(web.pages) == 2001
+
+
+def test_a_pinned_domain_is_served_only_by_its_queues_workers(cluster, serve):
+    web = serve(tree(5), 2)
+    cluster.sql("INSERT INTO domains (name, queue) VALUES (%s, 'special')", web.hosts[0])
+    crawl = cluster.start(workers=1).crawl(*web.homes)
+    until(lambda: crawl.count("done") == 5)
+    assert on_host(web.requests, web.hosts[0]) == []
+    assert "-Q special" in crawl.status()["bottleneck"]["explanation"]
+    special = cluster.start_worker("-Q", "special")
+    crawl.finish()
+    assert cluster.fetches_by(special) == cluster.fetches_by(cluster.workers[0]) == 5
+
+
+def test_more_domains_than_queues_share_some(cluster, serve):
+    web = serve(tree(1), 300)
+    cluster.sql("""
+        CREATE TABLE used (queue text);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+            AS 'BEGIN INSERT INTO used VALUES (NEW.queue); RETURN NULL; END';
+        CREATE TRIGGER note AFTER INSERT ON engine.turns FOR EACH ROW EXECUTE FUNCTION note()""")
+    assert cluster.start().crawl(*web.homes).finish().count("done") == 300
+    kinds = dict(cluster.sql("SELECT split_part(queue, '.', 1) AS kind, count(DISTINCT queue) FROM used GROUP BY 1"))
+    assert kinds["shared"] == 4
+    assert 100 <= kinds["domain"] < 300
+
+
+def test_a_file_named_models_in_the_current_folder_is_named_as_the_problem(cluster):
+    (cluster.folder / "models.py").touch()
+    worker = cluster.start_worker()
+    assert worker.wait() != 0
+    assert worker.log.read_text().strip().endswith("run celery from another folder")
