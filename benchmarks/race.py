@@ -27,7 +27,7 @@ def run_scrapy(folder: Path, seeds: list[str], workload: Workload) -> None:
         (folder / f"seeds{n}").write_text("\n".join(seeds[n::processes]))
         command = [sys.executable, "-m", "scrapy", "runspider", str(Path(__file__).with_name("rival.py"))]
         command += ["-a", f"seeds=seeds{n}", "-s", f"CONCURRENT_REQUESTS_PER_DOMAIN={workload.concurrency}"]
-        rivals.append(subprocess.Popen([*command, "-o", f"pages{n}.jsonl"], cwd=folder, text=True))
+        rivals.append(subprocess.Popen([*command, "-L", "ERROR", "-o", f"pages{n}.jsonl"], cwd=folder, text=True))
     for rival in rivals:
         finish(rival)
 

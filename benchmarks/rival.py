@@ -15,7 +15,6 @@ class Rival(scrapy.Spider):
         "CONCURRENT_REQUESTS": 256,
         "COOKIES_ENABLED": False,
         "DOWNLOAD_DELAY": 0,
-        "LOG_LEVEL": "ERROR",
         "REMOTE_CONTROL_ENABLED": False,
         "ROBOTSTXT_OBEY": True,
         "TELNETCONSOLE_ENABLED": False,

@@ -3,7 +3,7 @@
 import uuid
 from datetime import datetime
 
-from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, SmallInteger, func, text
+from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, PrimaryKeyConstraint, SmallInteger, func, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from models.schema import PRIVATE_SCHEMA
@@ -18,12 +18,12 @@ class Fetch(Base):
     """Appended for every request. After a 304, `reuses` names the fetch whose body, items and links still hold."""
 
     __tablename__ = "fetches"
-    __table_args__ = _PRIVATE
+    __table_args__ = (PrimaryKeyConstraint("crawl", "domain", "digest", "id"), _PRIVATE)
 
-    crawl: Mapped[Name] = mapped_column(primary_key=True)
-    domain: Mapped[Name] = mapped_column(primary_key=True)
-    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
-    id: Mapped[Big] = mapped_column(primary_key=True, autoincrement=True)
+    crawl: Mapped[Name]
+    domain: Mapped[Name]
+    digest: Mapped[uuid.UUID]
+    id: Mapped[Big] = mapped_column(autoincrement=True)
     run: Mapped[int]
     fetched_at: Mapped[datetime]
     seconds: Mapped[float]

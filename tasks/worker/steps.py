@@ -1,6 +1,5 @@
 """Hooks pgcrawl into a Celery worker's start and stop."""
 
-import resource
 from typing import Any
 
 from celery import bootsteps, signals
@@ -8,10 +7,9 @@ from celery import bootsteps, signals
 from models import clock
 from tasks import names
 from tasks.startup import exit_unless_database_is_ready
-from tasks.worker import runtime
+from tasks.worker import process, runtime
 
 _SYNC_SECONDS = 0.05
-_OPEN_FILES = 65536
 
 
 class Runtime(bootsteps.StartStopStep):
@@ -21,9 +19,8 @@ class Runtime(bootsteps.StartStopStep):
 
     def create(self, worker: Any) -> None:
         exit_unless_database_is_ready()
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+        process.raise_open_file_limit()
+        process.tune_allocator()
         chosen = worker.app.amqp.queues._consume_from
         self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))
         signals.worker_shutting_down.connect(self._on_signal, weak=False)
