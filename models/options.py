@@ -1,7 +1,7 @@
 """A crawl's options: the columns of `crawls` that a user sets."""
 
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 RATE_PATTERN = r"^[0-9]{1,9}(\.[0-9]{1,12})?(/[smh])?$"
@@ -27,6 +27,12 @@ class CrawlOptions:
     max_bytes: int = 20_000_000
     allow_networks: tuple[str, ...] = ()
     user_agent: str | None = None
+    headers: tuple[str, ...] = field(default=(), repr=False)  # each as `Name: value`
+    proxies: tuple[str, ...] = field(default=(), repr=False)
+    sitemaps: bool = False
+    ignore_params: tuple[str, ...] = ()
+    ignore_robots: bool = False
+    allow_traps: bool = False
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
@@ -34,7 +40,7 @@ class CrawlOptions:
         return cls(*values)
 
 
-OPTION_NAMES = tuple(field.name for field in fields(CrawlOptions))
+OPTION_NAMES = tuple(option.name for option in fields(CrawlOptions))
 
 
 def is_rate(text: str) -> bool:

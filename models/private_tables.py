@@ -3,7 +3,7 @@
 import uuid
 from datetime import datetime
 
-from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, PrimaryKeyConstraint, SmallInteger, func, text
+from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, SmallInteger, func, text
 from sqlalchemy.orm import Mapped, mapped_column
 
 from models.schema import PRIVATE_SCHEMA
@@ -82,6 +82,7 @@ class Turn(Base):
     pinned: Mapped[bool]
     claim: Mapped[uuid.UUID | None]
     worker: Mapped[str | None]
+    suspect: Mapped[uuid.UUID | None]
     lanes: Mapped[int] = mapped_column(server_default="1")
     pages: Mapped[int] = mapped_column(server_default="0")
     dispatched_at: Mapped[datetime] = mapped_column(server_default=func.now())
@@ -101,6 +102,7 @@ class Backlog(Base):
     not_before: Mapped[datetime | None]
     pages: Mapped[Big] = mapped_column(server_default=text("0"))
     seconds: Mapped[float] = mapped_column(server_default=text("0"))
+    traps: Mapped[bytes | None]
 
 
 class Wakeup(Base):
@@ -141,7 +143,7 @@ class Control(Base):
 
 class Root(Base):
     __tablename__ = "roots"
-    __table_args__ = (Index("roots_unsettled", "crawl", postgresql_where="NOT settled"), _PRIVATE)
+    __table_args__ = (Index("roots_to_review", "crawl", "reviews_left", postgresql_where="reviews_left > 0"), _PRIVATE)
 
     crawl: Mapped[Name] = mapped_column(primary_key=True)
     domain: Mapped[Name] = mapped_column(primary_key=True)
@@ -149,11 +151,14 @@ class Root(Base):
     port: Mapped[str]
     prefix: Mapped[str]
     trusted: Mapped[bool]
-    settled: Mapped[bool] = mapped_column(server_default="false")
+    secure: Mapped[bool]
+    reviews_left: Mapped[int]
 
 
-class Shortcut(Base):
-    __tablename__ = "shortcuts"
+class Sighting(Base):
+    """A known URL was seen again: at `depth`, by a link that may be `followed`, or as a redirect's target."""
+
+    __tablename__ = "sightings"
     __table_args__ = _PRIVATE
 
     id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
@@ -162,6 +167,36 @@ class Shortcut(Base):
     digest: Mapped[uuid.UUID]
     depth: Mapped[int]
     parent: Mapped[str | None]
+    followed: Mapped[bool] = mapped_column(server_default="false")
+    redirected_to: Mapped[str | None]
+
+
+class Cookie(Base):
+    __tablename__ = "cookies"
+    __table_args__ = _PRIVATE
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+    host_only: Mapped[bool]
+    path: Mapped[str]
+    name: Mapped[str]
+    value: Mapped[str]
+    secure: Mapped[bool]
+    expires: Mapped[float | None]
+    changed_at: Mapped[datetime]
+
+
+class Login(Base):
+    """The user and password of a seed's URL."""
+
+    __tablename__ = "logins"
+    __table_args__ = _PRIVATE
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    origin: Mapped[Name] = mapped_column(primary_key=True)
+    header: Mapped[str]
 
 
 class Host(Base):

@@ -16,6 +16,9 @@ class Reason(StrEnum):
     MAX_SECONDS_PER_DOMAIN = "max_seconds_per_domain"
     TOO_MANY_REDIRECTS = "too_many_redirects"
     ROBOTS_DISALLOWED = "robots_disallowed"
+    NOFOLLOW = "nofollow"
+    TRAP = "trap"
+    NO_HTTPS = "no_https"
     ADDRESS_REFUSED = "address_refused"
     CANCELLED = "cancelled"
 
@@ -26,6 +29,9 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     BAD_RESPONSE = "bad_response"
     HTTP_ERROR = "http_error"
+    REDIRECT_LOOP = "redirect_loop"
+    BLOCKED = "blocked"
+    PROXY_ERROR = "proxy_error"
     TOO_LARGE = "too_large"
     HOST_DOWN = "host_down"
     CRASHED = "crashed"
@@ -46,6 +52,9 @@ EXPLANATIONS = {
     Reason.MAX_SECONDS_PER_DOMAIN: "its domain reached --max-seconds-per-domain",
     Reason.TOO_MANY_REDIRECTS: "too many redirects led to it",
     Reason.ROBOTS_DISALLOWED: "robots.txt forbids it",
+    Reason.NOFOLLOW: "only pages that say nofollow link to it",
+    Reason.TRAP: "it looks like part of an endless space of URLs; --allow-traps fetches it",
+    Reason.NO_HTTPS: "the seed had no scheme and https did not answer, so http was tried",
     Reason.ADDRESS_REFUSED: "its address is not public; --allow-network permits one",
     Reason.CANCELLED: "the crawl was cancelled",
     Reason.ROBOTS_UNREACHABLE: "robots.txt gave a server error, which forbids the whole site",
@@ -55,6 +64,9 @@ EXPLANATIONS = {
     Reason.TIMEOUT: "the server did not answer within --timeout",
     Reason.BAD_RESPONSE: "the response was malformed or cut short",
     Reason.HTTP_ERROR: "the server answered 408, 429 or 5xx",
+    Reason.REDIRECT_LOOP: "its redirects lead back to it",
+    Reason.BLOCKED: "a bot wall answered instead of the site",
+    Reason.PROXY_ERROR: "the proxy failed or refused",
     Reason.TOO_LARGE: "the body is larger than --max-bytes",
     Reason.HOST_DOWN: "its host stopped answering",
     Reason.CRASHED: "the page crashes or hangs the parser",

@@ -1,10 +1,16 @@
 """The values that pass between a turn and the statements that serve it. Times are on `models.clock`."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from models.options import CrawlOptions
 from models.reasons import Reason
+
+
+class Kind(StrEnum):
+    SITEMAP = "sitemap"  # named by robots.txt or an index; it is not a seed, although it has no depth
+    BARE = "bare"  # a seed that was written without a scheme
 
 
 class Lease(NamedTuple):
@@ -23,6 +29,9 @@ class Lease(NamedTuple):
     attempts: int = 0
     crashes: int = 0
     seed: str | None = None
+    parent: str | None = None
+    kind: str | None = None
+    trials: int = 0  # crashes while it was its worker's one suspect
 
 
 class Root(NamedTuple):
@@ -32,6 +41,29 @@ class Root(NamedTuple):
     port: str
     prefix: str
     trusted: bool
+    secure: bool
+
+    @property
+    def origin(self) -> str:
+        return f"{'https' if self.secure else 'http'}://{self.domain}{':' if self.port else ''}{self.port}"
+
+
+class Cookie(NamedTuple):
+    domain: str
+    host_only: bool
+    path: str
+    name: str
+    value: str
+    secure: bool
+    expires: float | None  # Unix time; None lasts as long as the crawl
+
+    def __repr__(self) -> str:
+        return f"<a cookie for {self.domain}>"
+
+
+class Access(NamedTuple):
+    cookies: list[Cookie]
+    logins: dict[str, str]  # the Authorization header for each origin
 
 
 @dataclass(slots=True)
@@ -54,6 +86,8 @@ class Link:
     body: str | None = None  # hex
     callback: str | None = None
     meta: str | None = None
+    kind: str | None = None
+    redirected: bool = False
 
 
 @dataclass(slots=True)
@@ -82,7 +116,7 @@ class Result:
     state: str
     reason: Reason | None = None
     detail: str | None = None
-    charged: bool = False  # whether it counts as an attempt
+    charged: bool = False  # whether it counts as a failed attempt
     retry_in: float | None = None
     fetch: Fetch | None = None
     compressed_body: bytes = b""
@@ -130,6 +164,7 @@ class Briefing(NamedTuple):
     roots: list[Root]
     pages: int
     seconds: float
+    traps: bytes | None
 
 
 @dataclass(slots=True)
@@ -143,13 +178,21 @@ class Update:
     reload: bool = False
     refresh: bool = False
     results: list[Result] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)  # of pages that have too many for one commit
+    suspect: str | None = None  # the digest of the URL to blame if the worker dies now
+    serial: int = 0
     robots: list[RobotsFile] = field(default_factory=list)
+    cookies: list[Cookie] = field(default_factory=list)
+    traps: bytes | None = None
     host: HostState | None = None
     urls_wanted: int = 0
     lanes_wanted: int = 1
     tickets_wanted: int = 0
     ending: bool = False
     rest: float = 0.0  # seconds for which another turn would be of no use
+
+    def all_links(self) -> list[Link]:
+        return self.links + [link for result in self.results for link in result.links]
 
 
 @dataclass(slots=True)
@@ -160,8 +203,14 @@ class Reply:
     leases: list[Lease] = field(default_factory=list)
     terms: Terms | None = None
     briefing: Briefing | None = None
+    access: Access | None = None
     lanes: int | None = None  # its part of the crawl's total concurrency
     tickets: list[float] = field(default_factory=list)  # times at which the crawl's total rate allows a request
+
+
+def weight(links: list[Link], body: bytes = b"") -> int:
+    """What something that awaits its commit costs, in bytes. A link is small, but slow to store."""
+    return len(body) + 2000 * len(links)
 
 
 def as_dict(record: Any) -> dict[str, Any]:

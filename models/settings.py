@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, FilePath, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from models.errors import UsageError
@@ -40,6 +40,7 @@ class Settings(BaseSettings):
     parse_seconds: float = Field(default=60, gt=0)
     turn_rate_limit: str | None = Field(default=None, pattern=r"^[0-9]+(\.[0-9]+)?(/[smh])?$")
     heartbeat_file: Path | None = None
+    ca_bundle: FilePath | None = None
 
     memory_mb: int | None = Field(default=None, ge=128)
     autoscale_start: int = Field(default=64, ge=1)
@@ -67,6 +68,13 @@ class Settings(BaseSettings):
             raise ValueError("it must look like redis://host:6379/0 or redis+socket:///path")
         return url
 
+    @field_validator("ca_bundle")
+    @classmethod
+    def _holds_certificates(cls, file: Path | None) -> Path | None:
+        if file is not None and b"-----BEGIN CERTIFICATE-----" not in file.read_bytes():
+            raise ValueError("it must hold certificates in PEM form")
+        return file and file.resolve()
+
     @model_validator(mode="after")
     def _absolute_folders(self) -> Self:
         self.data_dir = self.data_dir.expanduser().resolve()
@@ -75,7 +83,8 @@ class Settings(BaseSettings):
 
     def environment(self) -> dict[str, str]:
         """For a process that starts in another folder, where relative paths would mean something else."""
-        return {**os.environ, "PGCRAWL_DATA_DIR": str(self.data_dir), "PGCRAWL_CACHE_DIR": str(self.cache_dir)}
+        paths = {"DATA_DIR": self.data_dir, "CACHE_DIR": self.cache_dir, "CA_BUNDLE": self.ca_bundle}
+        return {**os.environ, **{f"PGCRAWL_{name}": str(path) for name, path in paths.items() if path}}
 
     @property
     def is_local(self) -> bool:

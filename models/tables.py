@@ -20,6 +20,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, CIDR, JSONB
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from models.options import RATE_PATTERN
+from models.queries.roots import URL_TARGET
 
 Name = Annotated[str, Text(collation="C")]
 Big = Annotated[int, BigInteger]
@@ -63,8 +64,16 @@ class Crawl(Base):
         CheckConstraint("max_bytes BETWEEN 1 AND 500000000", "max_bytes_is_up_to_500_million"),
         CheckConstraint("user_agent ~ '^[ -~]+$'", "user_agent_is_printable_ascii"),
         CheckConstraint(
-            "array_position(include || exclude, NULL) IS NULL AND array_position(allow_networks, NULL) IS NULL",
+            "array_position(include || exclude || headers || proxies || ignore_params, NULL) IS NULL "
+            "AND array_position(allow_networks, NULL) IS NULL",
             "lists_hold_no_null",
+        ),
+        CheckConstraint(
+            r"array_to_string(headers, chr(10)) ~ '^([A-Za-z0-9_-]+:[ -~]*(\n|$))*$'",
+            "headers_are_like_name_colon_value",
+        ),
+        CheckConstraint(
+            "array_to_string(proxies, ' ') ~ '^((http|socks5h?)://[!-~]+( |$))*$'", "proxies_are_http_or_socks5_urls"
         ),
     )
 
@@ -88,6 +97,12 @@ class Crawl(Base):
     max_bytes: Mapped[Big] = mapped_column(server_default=text("20000000"))
     allow_networks: Mapped[list[str]] = mapped_column(ARRAY(CIDR), server_default="{}")
     user_agent: Mapped[str | None]
+    headers: Mapped[list[str]] = mapped_column(server_default="{}")
+    proxies: Mapped[list[str]] = mapped_column(server_default="{}")
+    sitemaps: Mapped[bool] = mapped_column(server_default="false")
+    ignore_params: Mapped[list[str]] = mapped_column(server_default="{}")
+    ignore_robots: Mapped[bool] = mapped_column(server_default="false")
+    allow_traps: Mapped[bool] = mapped_column(server_default="false")
     started_at: Mapped[datetime] = mapped_column(server_default=func.now())
     finished_at: Mapped[datetime | None]
 
@@ -133,7 +148,13 @@ class FrontierUrl(Base):
             postgresql_where="state = 'pending' AND admitted AND due_at IS NOT NULL",
         ),
         Index("frontier_leased", "token", postgresql_where="state = 'leased'"),
-        Index("frontier_out_of_scope", "crawl", text("reverse(domain)"), postgresql_where="reason = 'out_of_scope'"),
+        Index(
+            "frontier_out_of_scope",
+            "crawl",
+            text("reverse(domain)"),
+            text(URL_TARGET),
+            postgresql_where="reason = 'out_of_scope'",
+        ),
     )
 
     url: Mapped[str]
@@ -156,6 +177,8 @@ class FrontierUrl(Base):
     hops: Mapped[int] = mapped_column(server_default="0")
     attempts: Mapped[int] = mapped_column(server_default="0")
     crashes: Mapped[int] = mapped_column(server_default="0")
+    trials: Mapped[int] = mapped_column(server_default="0")
+    kind: Mapped[str | None]
     seed: Mapped[str | None]
     parent: Mapped[str | None]
     token: Mapped[uuid.UUID | None]

@@ -1,8 +1,13 @@
 import contextlib
+import ssl
 
 import pytest
+import trustme
 
+from tasks.fetch.adapter import CrawlAdapter
+from tasks.fetch.guard import Guard
 from tests.support.cluster import Cluster
+from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
 from tests.support.processes import open_folder
@@ -34,9 +39,11 @@ def cluster(folder, database):
 
 
 @pytest.fixture(scope="module")
-def running_cluster(postgres):
+def running_cluster(postgres, authority):
     with open_folder() as path:
-        shared = Cluster(path, postgres.create_database(), outage_seconds=12, max_retry_after=4)
+        shared = Cluster(
+            path, postgres.create_database(), outage_seconds=8, max_retry_after=4, ca_bundle=authority.file
+        )
         with contextlib.closing(shared):
             yield shared.start()
 
@@ -59,3 +66,36 @@ def laptop(folder):
 def serve():
     with contextlib.ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(Web(*arguments, **options))
+
+
+@pytest.fixture(scope="session")
+def authority(tmp_path_factory):
+    """A private certificate authority, which the fleet trusts."""
+    own = trustme.CA()
+    own.file = str(tmp_path_factory.mktemp("tls") / "authority.pem")
+    own.cert_pem.write_to_path(own.file)
+    return own
+
+
+@pytest.fixture
+def serve_tls(serve, authority):
+    """Only the first host has a certificate of its own."""
+
+    def start(site, hosts=1):
+        web = serve(site, hosts, tls=(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)))
+        authority.issue_cert(web.hosts[0]).configure_cert(context)
+        return web, authority.file
+
+    return start
+
+
+@pytest.fixture
+def adapter():
+    with contextlib.closing(CrawlAdapter(Guard(["127.0.0.0/8"]), max_bytes=10**6)) as own:
+        yield own
+
+
+@pytest.fixture
+def proxies():
+    with contextlib.closing(ForwardProxy()) as first, contextlib.closing(ForwardProxy()) as second:
+        yield first, second

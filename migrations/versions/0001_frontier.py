@@ -33,10 +33,19 @@ CREATE TABLE crawls (
         CONSTRAINT max_bytes_is_up_to_500_million CHECK (max_bytes BETWEEN 1 AND 500000000),
     allow_networks cidr[] NOT NULL DEFAULT '{{}}',
     user_agent text CONSTRAINT user_agent_is_printable_ascii CHECK (user_agent ~ '^[ -~]+$'),
+    headers text[] NOT NULL DEFAULT '{{}}' CONSTRAINT headers_are_like_name_colon_value
+        CHECK (array_to_string(headers, chr(10)) ~ '^([A-Za-z0-9_-]+:[ -~]*(\n|$))*$'),
+    proxies text[] NOT NULL DEFAULT '{{}}' CONSTRAINT proxies_are_http_or_socks5_urls
+        CHECK (array_to_string(proxies, ' ') ~ '^((http|socks5h?)://[!-~]+( |$))*$'),
+    sitemaps boolean NOT NULL DEFAULT false,
+    ignore_params text[] NOT NULL DEFAULT '{{}}',
+    ignore_robots boolean NOT NULL DEFAULT false,
+    allow_traps boolean NOT NULL DEFAULT false,
     started_at timestamptz NOT NULL DEFAULT now(),
     finished_at timestamptz,
     CONSTRAINT lists_hold_no_null CHECK (
-        array_position(include || exclude, NULL) IS NULL AND array_position(allow_networks, NULL) IS NULL)
+        array_position(include || exclude || headers || proxies || ignore_params, NULL) IS NULL
+        AND array_position(allow_networks, NULL) IS NULL)
 );
 INSERT INTO crawls (name, state) VALUES ('default', 'finished');
 
@@ -74,6 +83,8 @@ CREATE TABLE frontier (
     hops integer NOT NULL DEFAULT 0,
     attempts integer NOT NULL DEFAULT 0,
     crashes integer NOT NULL DEFAULT 0,
+    trials integer NOT NULL DEFAULT 0,
+    kind text,
     seed text,
     parent text,
     token uuid,
@@ -87,7 +98,9 @@ CREATE INDEX frontier_ready ON frontier (crawl, domain, priority DESC, depth, id
 CREATE INDEX frontier_delayed ON frontier (crawl, domain, due_at)
     WHERE state = 'pending' AND admitted AND due_at IS NOT NULL;
 CREATE INDEX frontier_leased ON frontier (token) WHERE state = 'leased';
-CREATE INDEX frontier_out_of_scope ON frontier (crawl, reverse(domain)) WHERE reason = 'out_of_scope';
+CREATE INDEX frontier_out_of_scope ON frontier
+    (crawl, reverse(domain), (substr(url, strpos(substr(url, 9), '/') + 8, 100)) COLLATE "C")
+    WHERE reason = 'out_of_scope';
 """
 
 STORAGE_TABLES = """
@@ -156,6 +169,7 @@ CREATE TABLE engine.turns (
     pinned boolean NOT NULL,
     claim uuid,
     worker text,
+    suspect uuid,
     lanes integer NOT NULL DEFAULT 1,
     pages integer NOT NULL DEFAULT 0,
     dispatched_at timestamptz NOT NULL DEFAULT now(),
@@ -170,6 +184,7 @@ CREATE TABLE engine.backlogs (
     not_before timestamptz,
     pages bigint NOT NULL DEFAULT 0,
     seconds float NOT NULL DEFAULT 0,
+    traps bytea,
     PRIMARY KEY (domain, crawl)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02);
 CREATE INDEX backlogs_due ON engine.backlogs (crawl, due_at) WHERE due_at IS NOT NULL;
@@ -203,19 +218,44 @@ CREATE TABLE engine.roots (
     port text NOT NULL,
     prefix text NOT NULL,
     trusted boolean NOT NULL,
-    settled boolean NOT NULL DEFAULT false,
+    secure boolean NOT NULL,
+    reviews_left integer NOT NULL,
     PRIMARY KEY (crawl, domain, digest)
 );
-CREATE INDEX roots_unsettled ON engine.roots (crawl) WHERE NOT settled;
+CREATE INDEX roots_to_review ON engine.roots (crawl, reviews_left) WHERE reviews_left > 0;
 
-CREATE TABLE engine.shortcuts (
+CREATE TABLE engine.sightings (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     crawl text COLLATE "C" NOT NULL,
     domain text COLLATE "C" NOT NULL,
     digest uuid NOT NULL,
     depth integer NOT NULL,
-    parent text
+    parent text,
+    followed boolean NOT NULL DEFAULT false,
+    redirected_to text
 ) WITH ({CHURN});
+
+CREATE TABLE engine.cookies (
+    crawl text COLLATE "C" NOT NULL,
+    domain text COLLATE "C" NOT NULL,
+    digest uuid NOT NULL,
+    host_only boolean NOT NULL,
+    path text NOT NULL,
+    name text NOT NULL,
+    value text NOT NULL,
+    secure boolean NOT NULL,
+    expires float,
+    changed_at timestamptz NOT NULL,
+    PRIMARY KEY (crawl, domain, digest)
+) WITH (fillfactor = 70);
+
+CREATE TABLE engine.logins (
+    crawl text COLLATE "C" NOT NULL,
+    domain text COLLATE "C" NOT NULL,
+    origin text COLLATE "C" NOT NULL,
+    header text NOT NULL,
+    PRIMARY KEY (crawl, domain, origin)
+);
 
 CREATE TABLE engine.hosts (
     domain text COLLATE "C" PRIMARY KEY,

@@ -25,28 +25,28 @@ _REFUSE = text("""
 """)
 
 # A repeat merges into the row that is there: it can raise the priority and bring the time forward, it reopens a
-# skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a shortcut.
+# skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a sighting.
 _ADMIT = text("""
     WITH taken AS (
         DELETE FROM frontier f
         USING json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, url text, domain text,
-                                             digest uuid, method text)
+                                             digest uuid, method text, kind text)
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
         RETURNING f.id, f.crawl, r.domain COLLATE "C", r.digest, r.url, r.method, f.headers, f.body, f.callback, f.meta,
-                  f.priority, f.due_at, f.found_at
+                  f.priority, f.due_at, f.found_at, r.kind
     ), merged AS (
         INSERT INTO frontier AS f (id, crawl, domain, digest, url, seed, method, headers, body, callback, meta,
-                                   priority, due_at, found_at, admitted)
+                                   priority, due_at, found_at, kind, admitted)
         SELECT DISTINCT ON (crawl, domain, digest) id, crawl, domain, digest, url, url, method, headers, body, callback,
                meta, max(priority) OVER repeats,
                CASE WHEN bool_and(due_at IS NOT NULL AND due_at > now()) OVER repeats THEN min(due_at) OVER repeats END,
-               found_at, true
+               found_at, kind, true
         FROM taken WINDOW repeats AS (PARTITION BY crawl, domain, digest)
         ORDER BY crawl, domain, digest, id
         ON CONFLICT (crawl, domain, digest) DO UPDATE
         SET priority = greatest(f.priority, excluded.priority),
             callback = coalesce(f.callback, excluded.callback), meta = coalesce(f.meta, excluded.meta),
-            headers = coalesce(f.headers, excluded.headers), hops = 0,
+            headers = coalesce(f.headers, excluded.headers), hops = 0, kind = excluded.kind,
             state = CASE WHEN f.state = 'skipped' THEN 'pending' ELSE f.state END,
             reason = CASE WHEN f.state <> 'skipped' THEN f.reason END,
             detail = CASE WHEN f.state <> 'skipped' THEN f.detail END,
@@ -57,9 +57,30 @@ _ADMIT = text("""
                               THEN least(f.due_at, excluded.due_at) END
         RETURNING crawl, domain, digest, depth
     )
-    INSERT INTO engine.shortcuts (crawl, domain, digest, depth)
+    INSERT INTO engine.sightings (crawl, domain, digest, depth)
     SELECT crawl, domain, digest, 0 FROM merged WHERE depth > 0
 """)
+
+# A known URL that this seed would change goes to beat, to be merged like any other. Ids follow the order of the list.
+_LOAD = text("""
+    WITH given AS MATERIALIZED (
+        SELECT r.*, nextval('frontier_id_seq') AS id,
+               (SELECT f.depth > 0 OR f.hops > 0 OR f.state = 'skipped' AND f.reason IS DISTINCT FROM 'no_https'
+                FROM frontier f WHERE (f.crawl, f.domain, f.digest) = (:crawl, r.domain, r.digest)) AS needs_merge
+        FROM json_to_recordset(:seeds) AS r(url text, domain text, digest uuid, kind text)
+    ), to_merge AS (
+        INSERT INTO frontier (id, crawl, url) SELECT id, :crawl, url FROM given WHERE needs_merge
+    )
+    INSERT INTO frontier (id, crawl, domain, digest, url, seed, kind, admitted)
+    SELECT id, :crawl, domain, digest, url, url, kind, true FROM given WHERE needs_merge IS NULL
+    ORDER BY domain COLLATE "C", digest, id
+    ON CONFLICT DO NOTHING
+""")
+
+
+def load(connection: Connection, crawl: str, seeds: list[dict[str, Any]]) -> None:
+    if seeds:
+        connection.execute(_LOAD, {"crawl": crawl, "seeds": to_json(seeds)})
 
 
 def lock_seeds(connection: Connection, limit: int) -> Sequence[AnyRow]:

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection
 
 from models.database import AnyRow
-from models.queries import caps, hosts, lease, results, roots, terms, turns
+from models.queries import access, caps, hosts, lease, results, roots, terms, turns
 from models.records import Reply, Update
 
 
@@ -19,14 +19,18 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     # Links go before done-marks: the other way round, two pages that link to each other deadlock.
     finished = [(held[update.claim], result) for update in updates for result in update.results]
     roots.add(connection, [(turn.crawl, result.root) for turn, result in finished if result.root])
-    results.add_links(connection, finished)
+    links = [link for update in updates for link in update.all_links()]
+    results.add_links(connection, links, {turn.crawl for turn in held.values() if turn.max_depth is not None})
     results.store(connection, worker, finished)
     hosts.save(connection, updates)
+    access.save_cookies(connection, [(held[u.claim].crawl, cookie) for u in updates for cookie in u.cookies])
 
     going_on = [update for update in updates if not update.ending]
     _brief(connection, going_on, replies)
     _top_up(connection, going_on, held, replies)
-    turns.end(connection, {update.domain: update.rest for update in updates if update.ending})
+    _share_access(connection, going_on, replies)
+    ending = [update for update in updates if update.ending]
+    turns.end(connection, {u.domain: u.rest for u in ending}, {u.domain: u.traps for u in ending if u.traps})
     return replies
 
 
@@ -41,6 +45,18 @@ def _brief(connection: Connection, updates: list[Update], replies: dict[str, Rep
         reply.leases += reloaded[update.token]
     running = [update for update in refreshed if update.root_domains is None]
     lease.release_due_urls(connection, [(replies[update.claim].crawl, update.domain) for update in running])
+
+
+def _share_access(connection: Connection, updates: list[Update], replies: dict[str, Reply]) -> None:
+    """After the top-up, so that a seed's login or a redirect's cookie never arrives later than its URL."""
+    asking = [
+        update
+        for update in updates
+        if update.refresh or any(held.hops or not held.depth for held in replies[update.claim].leases)
+    ]
+    found = access.read(connection, [(replies[u.claim].crawl, u.domain, u.root_domains is not None) for u in asking])
+    for update in asking:
+        replies[update.claim].access = found[update.domain]
 
 
 def _top_up(connection: Connection, updates: list[Update], held: dict[str, AnyRow], replies: dict[str, Reply]) -> None:

@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sqlalchemy import Connection
 
 from models.database import driver_connection
+from models.errors import UsageError
 
-_COPY = re.compile(r"\s*COPY\b.*\b(STDIN|STDOUT)\b", re.IGNORECASE | re.DOTALL)
+_COPY = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+COPY\b.*\b(STDIN|STDOUT)\b", re.IGNORECASE | re.DOTALL)
 
 
 class Outcome(NamedTuple):
@@ -34,7 +36,13 @@ def run(connection: Connection, script: str, stdin: BinaryIO, stdout: BinaryIO) 
                 return
         yield Outcome(f"COPY {cursor.rowcount}")
         return
-    cursor.execute(script.encode())
+    try:
+        cursor.execute(script.encode())
+    except psycopg.ProgrammingError:
+        if driver.info.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
+            raise
+        connection.invalidate()  # it is in the middle of the COPY
+        raise UsageError("COPY with STDIN or STDOUT must be the only statement") from None
     for _ in cursor.results():
         result = cursor.pgresult
         if cursor.description is None or result is None:

@@ -1,19 +1,30 @@
 """What a person does to a crawl: start it, watch it, pause, resume, cancel, retry and delete it."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from models.database import driver_connection, to_json
+from models.database import to_json
 from models.options import OPTION_NAMES, CrawlOptions
 from models.queries import terms
 
 ATTENDANCE_SECONDS = 10
 _OPTIONS = ", ".join(OPTION_NAMES)
 # Not the tallies: the trigger counts them down to nothing, and deleting them would race with beat's folding.
-_TABLES_BY_CRAWL = ("turns", "fetches", "bodies", "items", "roots", "shortcuts", "backlogs", "wakeups", "controls")
+_TABLES_BY_CRAWL = (
+    "turns",
+    "fetches",
+    "bodies",
+    "items",
+    "roots",
+    "sightings",
+    "cookies",
+    "logins",
+    "backlogs",
+    "wakeups",
+    "controls",
+)
 
 
 class Start(NamedTuple):
@@ -37,16 +48,23 @@ _CONFIGURE = text(f"""
 """)
 
 # Links to other sites stay skipped, or each of their domains would need a turn to say so again.
+# So do nofollow links, because only the page that has them can tell.
 _REOPEN = text("""
-    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, due_at = NULL, attempts = 0
+    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, due_at = NULL, attempts = 0, trials = 0
     WHERE crawl = :crawl AND admitted AND state = ANY (:states)
       AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
+      AND (:ignore_robots OR reason IS DISTINCT FROM 'nofollow')
 """)
-_RESET_BUDGETS = text(
-    "UPDATE engine.backlogs SET pages = 0, seconds = 0 WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)"
-)
+_RESET_BUDGETS = text("""
+    UPDATE engine.backlogs SET pages = 0, seconds = 0, traps = NULL WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)
+""")
 _FORGET_ROOTS = text("DELETE FROM engine.roots WHERE crawl = :crawl")
 _SEED_AGAIN = text("""
+    WITH redirects AS (
+        INSERT INTO engine.sightings (crawl, domain, digest, depth)
+        SELECT crawl, domain, digest, 0 FROM frontier WHERE crawl = :crawl AND depth = 0 AND state = 'done'
+            AND kind IS DISTINCT FROM 'sitemap'
+    )
     INSERT INTO frontier (crawl, url, method, body)
     SELECT crawl, url, method, body FROM frontier WHERE crawl = :crawl AND admitted AND depth = 0 AND hops = 0
 """)
@@ -66,9 +84,10 @@ _SET_STATE = text("""
     UPDATE crawls SET state = :state, detail = NULL, finished_at = CASE WHEN :state = 'cancelled' THEN now() END
     WHERE name = :crawl
 """)
+_UNFINISH = text("UPDATE crawls SET state = 'running', finished_at = NULL WHERE name = :crawl AND state = 'finished'")
 _UNCANCEL = text("UPDATE frontier SET state = 'pending', reason = NULL WHERE crawl = :crawl AND reason = 'cancelled'")
 _RETRY = text("""
-    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, attempts = 0
+    UPDATE frontier SET state = 'pending', reason = NULL, detail = NULL, attempts = 0, trials = 0
     WHERE crawl = :crawl AND state = 'failed'
 """)
 _HAS_LIVE_TURN = text("""
@@ -84,8 +103,8 @@ def stored_options(connection: Connection, name: str) -> CrawlOptions | None:
     return terms.crawl_options(connection, {name}).get(name)
 
 
-def start(connection: Connection, name: str, options: CrawlOptions, seeds: Iterable[str], *, attended: bool) -> Start:
-    """Resumes the crawl's unfinished run, or else starts its next one."""
+def start(connection: Connection, name: str, options: CrawlOptions) -> Start:
+    """Resumes the crawl's unfinished run, or else starts its next one. It stands still until `release`."""
     crawl = {"crawl": name}
     connection.execute(_CREATE, crawl)
     state, run, has_urls, has_pending = connection.execute(_LOCK, crawl).one()
@@ -97,17 +116,21 @@ def start(connection: Connection, name: str, options: CrawlOptions, seeds: Itera
     connection.execute(_CONFIGURE, crawl | values)
     if has_urls and (not resumed or options != before):
         states = ["skipped"] if resumed else ["skipped", "done", "failed"]
-        connection.execute(_REOPEN, crawl | {"states": states, "everywhere": options.scope == "any"})
+        reach = {"everywhere": options.scope == "any", "ignore_robots": options.ignore_robots}
+        connection.execute(_REOPEN, crawl | {"states": states} | reach)
         if options.scope != before.scope:
             connection.execute(_FORGET_ROOTS, crawl)
             connection.execute(_SEED_AGAIN, crawl)
     if not resumed:
         connection.execute(_RESET_BUDGETS, crawl)
-    with driver_connection(connection).cursor().copy("COPY frontier (crawl, url) FROM STDIN") as copy:
-        for url in seeds:
-            copy.write_row((name, url))
-    connection.execute(_SET_ATTENDANCE, crawl | {"seconds": ATTENDANCE_SECONDS if attended else None})
+    connection.execute(_SET_ATTENDANCE, crawl | {"seconds": 0})
     return Start(run, resumed)
+
+
+def release(connection: Connection, name: str, *, attended: bool) -> None:
+    """Once the seeds are in. Beat may have found nothing to do meanwhile, and called the run finished."""
+    connection.execute(_UNFINISH, {"crawl": name})
+    connection.execute(_SET_ATTENDANCE, {"crawl": name, "seconds": ATTENDANCE_SECONDS if attended else None})
 
 
 def attend(connection: Connection, name: str, seconds: float = ATTENDANCE_SECONDS) -> None:

@@ -11,17 +11,19 @@ _OPEN_URLS = (
     "coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state IN ('pending', 'leased')), 0)"
 )
 _IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
-                                AND NOT EXISTS (SELECT FROM engine.shortcuts WHERE crawl = c.name)"""
+                                AND NOT EXISTS (SELECT FROM engine.sightings WHERE crawl = c.name)"""
 
 _NEEDING_CARE = text(f"""
     SELECT * FROM (
         SELECT c.name, c.state, c.scope, {_IS_IDLE} AS is_idle,
-               {_OPEN_URLS} > 0 OR (c.state = 'finished' AND EXISTS (
-                   SELECT FROM engine.roots WHERE crawl = c.name AND NOT settled)) AS has_work,
+               {_OPEN_URLS} > 0 AS has_work,
+               coalesce((SELECT max(reviews_left) FROM engine.roots WHERE crawl = c.name AND reviews_left > 0), 0)
+                   AS reviews_left,
                c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full
         FROM crawls c WHERE c.state <> 'paused'
     ) c
-    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full ELSE has_work END
+    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1
+                       WHEN 'finished' THEN has_work OR reviews_left > 0 ELSE has_work END
 """)
 
 _SKIP_PENDING = text("""
@@ -40,7 +42,9 @@ _SKIP_PENDING = text("""
 
 # Both skip a row that a user's open transaction holds, and check again under the lock.
 _LOCK_CRAWL = text("SELECT state FROM crawls WHERE name = :crawl FOR UPDATE SKIP LOCKED")
-_FINISH = text(f"UPDATE crawls c SET state = 'finished', finished_at = now() WHERE name = :crawl AND {_IS_IDLE}")
+_FINISH = text(f"""
+    UPDATE crawls c SET state = 'finished', finished_at = now() WHERE name = :crawl AND {_IS_IDLE}
+""")
 _REOPEN = text("UPDATE crawls SET state = 'running', finished_at = NULL WHERE name = :crawl")
 _DETACH = text("UPDATE engine.controls SET attended_until = NULL WHERE crawl = :crawl")
 

@@ -54,7 +54,8 @@ _CAPACITY = text(f"""
 """)
 
 _CRAWLS_WITH_DUE_DOMAINS = text(f"""
-    SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held
+    SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held,
+           (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name AND claim IS NULL) AS unclaimed
     FROM engine.active_crawls c
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)

@@ -72,7 +72,7 @@ _RELEASE_DUE_URLS = text("""
 """)
 
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
-                    f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed"""
+                    f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials"""
 
 # A CTE, because a locking subquery under IN can run twice and pass its LIMIT.
 _LEASE_URLS = text(f"""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, text
 
-from models.database import AnyRow
+from models.database import AnyRow, to_json
 from models.queries.fleet import BEAT_LOCK, IS_ALIVE
 
 _CRAWLS = text("""
@@ -70,10 +70,11 @@ _URL = text("""
                 SELECT id, run, fetched_at, status, error, location FROM engine.fetches
                 WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest) ORDER BY id DESC LIMIT 10) x) AS fetches
     FROM (
-        SELECT f.* FROM crawls c JOIN frontier f
-            ON f.crawl = c.name AND f.domain = :domain AND f.digest = CAST(:digest AS uuid)
+        SELECT f.* FROM json_each_text(:digests) AS c(name, digest) JOIN frontier f
+            ON f.crawl = c.name AND f.domain = :domain AND f.digest = c.digest::uuid
         UNION ALL
-        SELECT f.* FROM crawls c JOIN frontier f ON f.crawl = c.name AND f.domain = '' AND f.url = ANY (:spellings)
+        SELECT f.* FROM crawls c JOIN frontier f
+            ON f.crawl = c.name AND f.domain = :by_text AND f.url = ANY (:spellings)
     ) f
     ORDER BY f.crawl
 """)
@@ -104,6 +105,11 @@ def at_total_cap(connection: Connection, crawl: str) -> bool:
     return bool(connection.scalar(_AT_TOTAL_CAP, {"crawl": crawl}))
 
 
-def url_rows(connection: Connection, domain: str, digest: str | None, spellings: list[str]) -> Sequence[AnyRow]:
-    """A URL's row in every crawl. Seeds that were not admitted are found by their spelling."""
-    return connection.execute(_URL, {"domain": domain, "digest": digest, "spellings": spellings}).all()
+def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:
+    """A URL's row in every crawl, by its digest there. Seeds that were not admitted are found by their spelling.
+
+    So are requests with another method or a body, but only as a last resort, since that reads all the domain's rows.
+    """
+    values = {"domain": domain, "digests": to_json(digests), "spellings": spellings}
+    found = connection.execute(_URL, values | {"by_text": ""}).all()
+    return found or connection.execute(_URL, values | {"by_text": domain}).all()

@@ -1,40 +1,57 @@
 """Storing what a turn found: new links, done-marks, fetches and bodies."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import AnyRow, to_json
+from models.reasons import Reason
 from models.records import Link, Result, as_dict
 
 Finished = list[tuple[AnyRow, Result]]  # each result with its turn's row
 
 # Sorted by key, so that overlapping batches cannot deadlock. Known URLs are left out beforehand, because a
 # conflict burns an id and waits for whoever is updating the row. Ids follow the order of the page.
+# What a link changes about a known URL is only logged: changing it would lock rows of other turns, out of order.
+# A URL that another commit inserts at this very moment could be in any state, so it is logged too.
 _ADD_LINKS = text("""
-    WITH new AS MATERIALIZED (
+    WITH given AS MATERIALIZED (
+        SELECT l.*, f.depth AS known_depth, f.reason AS known_reason
+        FROM json_to_recordset(:links) AS l(
+            crawl text, domain text, digest uuid, url text, depth int, seed text, parent text, reason text,
+            needs_root text[], hops int, priority int, method text, headers jsonb, body text, callback text, meta text,
+            kind text, redirected boolean)
+        LEFT JOIN LATERAL (
+            SELECT depth, reason FROM frontier WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) OFFSET 0
+        ) f ON true
+    ), new AS MATERIALIZED (
         SELECT l.*, nextval('frontier_id_seq') AS id,
                CASE WHEN l.needs_root IS NOT NULL AND (
                         SELECT 1 FROM unnest(l.needs_root) AS wanted(domain)
                         JOIN engine.roots r ON r.crawl = l.crawl AND r.domain = wanted.domain LIMIT 1) IS NULL
                     THEN 'out_of_scope' ELSE l.reason END AS verdict
-        FROM json_to_recordset(:links) AS l(
-            crawl text, domain text, digest uuid, url text, depth int, seed text, parent text, reason text,
-            needs_root text[], hops int, priority int, method text, headers jsonb, body text, callback text, meta text)
-        WHERE (SELECT 1 FROM frontier f WHERE (f.crawl, f.domain, f.digest) = (l.crawl, l.domain, l.digest)) IS NULL
+        FROM given l WHERE known_depth IS NULL
+    ), inserted AS (
+        INSERT INTO frontier (id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
+                              body, callback, meta, kind, admitted, state, reason)
+        SELECT id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
+               decode(body, 'hex'), callback, meta::jsonb, kind, true,
+               CASE WHEN verdict IS NULL THEN 'pending' ELSE 'skipped' END, verdict
+        FROM new ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
+        ON CONFLICT DO NOTHING
+        RETURNING id
     )
-    INSERT INTO frontier (id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers, body,
-                          callback, meta, admitted, state, reason)
-    SELECT id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers, decode(body, 'hex'),
-           callback, meta::jsonb, true, CASE WHEN verdict IS NULL THEN 'pending' ELSE 'skipped' END, verdict
-    FROM new ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
-    ON CONFLICT DO NOTHING
-""")
-
-# Only logged here: lowering the depth would lock rows of other turns, out of order.
-_LOG_SHORTCUTS = text("""
-    INSERT INTO engine.shortcuts (crawl, domain, digest, depth, parent)
-    SELECT * FROM json_to_recordset(:links) AS l(crawl text, domain text, digest uuid, depth int, parent text)
-    WHERE l.depth < (SELECT depth FROM frontier f WHERE (f.crawl, f.domain, f.digest) = (l.crawl, l.domain, l.digest))
+    INSERT INTO engine.sightings (crawl, domain, digest, depth, parent, followed, redirected_to)
+    SELECT crawl, domain, digest, depth, parent, true, CASE WHEN redirected THEN url END FROM (
+        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM given
+        WHERE known_depth IS NOT NULL
+          AND (redirected OR known_reason = 'nofollow' OR (depth < known_depth AND crawl = ANY (:depth_capped)))
+        UNION ALL
+        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM new
+        WHERE id NOT IN (TABLE inserted)
+    ) seen
+    WHERE reason IS DISTINCT FROM 'nofollow' AND kind IS NULL
 """)
 
 # Everything is written from what the UPDATE returned, so a result whose lease has moved on leaves no trace.
@@ -50,9 +67,10 @@ _STORE = text("""
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
-            attempts = f.attempts + r.charged::int, due_at = now() + make_interval(secs => r.retry_in),
+            attempts = CASE WHEN r.state = 'done' THEN 0 ELSE f.attempts + r.charged::int END,
+            due_at = now() + make_interval(secs => r.retry_in),
             fetch_id = CASE WHEN r.state = 'done' THEN r.id
-                            WHEN r.state = 'failed' AND r.status IS NOT NULL THEN coalesce(f.fetch_id, r.id)
+                            WHEN r.state = 'failed' AND r.sha256 IS NOT NULL THEN coalesce(f.fetch_id, r.id)
                             ELSE f.fetch_id END
         FROM reported r
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest) AND f.token = r.token
@@ -77,22 +95,18 @@ _STORE = text("""
 """)
 
 
-def add_links(connection: Connection, finished: Finished) -> None:
-    shallowest: dict[tuple[str, str], Link] = {}
-    for _, result in finished:
-        for link in result.links:
-            known = shallowest.get((link.crawl, link.digest))
-            if known is None or link.depth < known.depth:
-                shallowest[link.crawl, link.digest] = link
-    if shallowest:
-        connection.execute(_ADD_LINKS, {"links": to_json(list(shallowest.values()))})
-    depth_capped = {turn.crawl for turn, _ in finished if turn.max_depth is not None}
-    log_shortcuts(connection, [link for link in shallowest.values() if link.crawl in depth_capped])
+def _rank(link: Link) -> tuple[bool, int]:
+    return link.reason is Reason.NOFOLLOW, link.depth
 
 
-def log_shortcuts(connection: Connection, links: list[Link]) -> None:
-    if links:
-        connection.execute(_LOG_SHORTCUTS, {"links": to_json(links)})
+def add_links(connection: Connection, links: Iterable[Link], depth_capped: set[str]) -> None:
+    best: dict[tuple[str, str], Link] = {}
+    for link in links:
+        if (known := best.setdefault((link.crawl, link.digest), link)) is not link:
+            best[link.crawl, link.digest] = kept = min(known, link, key=_rank)
+            kept.redirected = known.redirected or link.redirected
+    if best:
+        connection.execute(_ADD_LINKS, {"links": to_json(list(best.values())), "depth_capped": list(depth_capped)})
 
 
 def store(connection: Connection, worker: str, finished: Finished) -> None:

@@ -5,48 +5,62 @@ from sqlalchemy import Connection, text
 from models.database import to_json
 from models.records import Root
 
-# A prefix can pass the size of an index entry, so the key holds a digest.
+# A prefix can pass the size of an index entry, so the key holds a digest. A crawl that has skipped nothing, and has
+# no turn that could be about to, needs no review.
 _ADD = text("""
-    INSERT INTO engine.roots (crawl, domain, digest, port, prefix, trusted)
-    SELECT crawl, domain, encode(substr(sha256(convert_to(concat(port, prefix, trusted), 'UTF8')), 1, 16), 'hex')::uuid,
-           port, prefix, trusted
-    FROM json_to_recordset(:roots) AS r(crawl text, domain text, port text, prefix text, trusted boolean)
+    WITH busy AS MATERIALIZED (
+        SELECT name FROM json_array_elements_text(:crawls) AS c(name)
+        WHERE EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
+           OR EXISTS (SELECT FROM engine.tallies WHERE crawl = c.name AND reason = 'out_of_scope')
+    )
+    INSERT INTO engine.roots (crawl, domain, digest, port, prefix, trusted, secure, reviews_left)
+    SELECT crawl, domain,
+           encode(substr(sha256(convert_to(concat(port, prefix, trusted, secure), 'UTF8')), 1, 16), 'hex')::uuid,
+           port, prefix, trusted, secure, CASE WHEN crawl IN (TABLE busy) THEN 2 ELSE 0 END
+    FROM json_to_recordset(:roots) AS r(
+        crawl text, domain text, port text, prefix text, trusted boolean, secure boolean)
     ORDER BY 1, 2, 3
     ON CONFLICT DO NOTHING
 """)
 
-# A link may have been skipped before the root that covers it arrived. This reopens each one that a new root
-# might cover, and its turn judges it. It runs while the crawl is idle, so no commit can slip past it.
-_SETTLE = text("""
+URL_TARGET = """(substr(url, strpos(substr(url, 9), '/') + 8, 100) COLLATE "C")"""  # as frontier_out_of_scope has it
+
+# A link may have been skipped before the root that covers it arrived. This reopens each one that a new root might
+# cover, and its turn judges it. A commit can slip past the first review, so the last is made when the crawl is idle.
+_REVIEW = text(f"""
     WITH fresh AS MATERIALIZED (
-        SELECT crawl, domain, digest FROM engine.roots WHERE crawl = :crawl AND NOT settled
-        LIMIT 5000 FOR UPDATE SKIP LOCKED
-    ), settled AS (
-        UPDATE engine.roots r SET settled = true FROM fresh
+        SELECT crawl, domain, digest FROM engine.roots
+        WHERE crawl = :crawl AND reviews_left > 0 AND reviews_left > :leave
+        LIMIT 2000 FOR UPDATE SKIP LOCKED
+    ), reviewed AS (
+        UPDATE engine.roots r SET reviews_left = :leave FROM fresh
         WHERE (r.crawl, r.domain, r.digest) = (fresh.crawl, fresh.domain, fresh.digest)
-        RETURNING r.*, reverse(regexp_replace(r.domain, '^www[.]', '')) AS tail
+        RETURNING r.*, reverse(regexp_replace(r.domain, '^www[.]', '')) AS tail,
+                  left(rtrim(r.prefix, '/'), 100) AS start
     ), covered AS MATERIALIZED (
-        SELECT DISTINCT f.crawl, f.domain, f.digest FROM settled r CROSS JOIN LATERAL (
-            SELECT crawl, domain, digest, url FROM frontier
-            WHERE crawl = r.crawl AND reason = 'out_of_scope' AND reverse(domain) BETWEEN r.tail AND r.tail || '/'
-            OFFSET 0
+        SELECT f.* FROM reviewed r CROSS JOIN LATERAL (
+            SELECT crawl, domain, digest FROM frontier
+            WHERE crawl = r.crawl AND reason = 'out_of_scope' AND reverse(domain) = reverse(r.domain)
+              AND {URL_TARGET} BETWEEN r.start AND r.start || '@'
+              AND substr({URL_TARGET}, length(r.start) + 1, 1) IN ('', '/', '?') OFFSET 0
         ) f
-        WHERE CASE WHEN :scope = 'subdomains' THEN starts_with(reverse(f.domain) || '.', r.tail || '.')
-                   ELSE f.domain = r.domain AND strpos(f.url, rtrim(r.prefix, '/')) > 0 END
-    ), reopened AS (
-        UPDATE frontier f SET state = 'pending', reason = NULL FROM covered
-        WHERE (f.crawl, f.domain, f.digest) = (covered.crawl, covered.domain, covered.digest)
+        UNION
+        SELECT f.* FROM reviewed r CROSS JOIN LATERAL (
+            SELECT crawl, domain, digest FROM frontier
+            WHERE crawl = r.crawl AND reason = 'out_of_scope' AND reverse(domain) BETWEEN r.tail AND r.tail || '/'
+              AND starts_with(reverse(domain) || '.', r.tail || '.') AND :scope = 'subdomains' OFFSET 0
+        ) f
     )
-    SELECT count(*) FROM fresh
+    UPDATE frontier f SET state = 'pending', reason = NULL FROM covered
+    WHERE (f.crawl, f.domain, f.digest) = (covered.crawl, covered.domain, covered.digest)
 """)
 
 
 def add(connection: Connection, roots: list[tuple[str, Root]]) -> None:
     if roots:
         rows = [root._asdict() | {"crawl": crawl} for crawl, root in set(roots)]
-        connection.execute(_ADD, {"roots": to_json(rows)})
+        connection.execute(_ADD, {"roots": to_json(rows), "crawls": to_json(list({crawl for crawl, _ in roots}))})
 
 
-def settle(connection: Connection, crawl: str, scope: str) -> bool:
-    """Returns whether any root was new."""
-    return bool(connection.scalar(_SETTLE, {"crawl": crawl, "scope": scope}))
+def review(connection: Connection, crawl: str, scope: str, *, last: bool) -> None:
+    connection.execute(_REVIEW, {"crawl": crawl, "scope": scope, "leave": 0 if last else 1})

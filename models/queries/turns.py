@@ -10,9 +10,9 @@ from models.records import Update
 # No indexed column changes, so the update stays within its page.
 _RENEW = text(f"""
     UPDATE engine.turns t
-    SET claim = r.claim, worker = :worker, claimed_at = coalesce(t.claimed_at, now()),
+    SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
         expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid)
     CROSS JOIN LATERAL (
         SELECT c.run, c.max_depth, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
@@ -22,7 +22,9 @@ _RENEW = text(f"""
 """)
 
 _HAND_BACK = text("""
-    UPDATE frontier f SET state = 'pending', token = NULL, crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int
+    UPDATE frontier f SET state = 'pending', token = NULL,
+        crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int,
+        trials = f.trials + (:crashed AND f.digest IS NOT DISTINCT FROM t.suspect)::int
     FROM json_array_elements_text(:domains) AS ended(domain) JOIN engine.turns t ON t.domain = ended.domain
     WHERE f.state = 'leased' AND f.token = t.token
 """)
@@ -38,15 +40,17 @@ _LOCK_BACKLOGS = text("""
 # folded in, and a later URL still has its wake-up ahead. A turn that never started keeps its place in line.
 _END = text("""
     WITH ended AS (
-        DELETE FROM engine.turns t USING json_to_recordset(:turns) AS r(domain text, rest float)
+        DELETE FROM engine.turns t USING json_to_recordset(:turns) AS r(domain text, rest float, traps text)
         WHERE t.domain = r.domain
-        RETURNING t.*, CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
+        RETURNING t.*, r.rest, decode(r.traps, 'hex') AS traps,
+                  CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
     )
     UPDATE engine.backlogs b
     SET due_at = CASE WHEN next.due_at IS NOT NULL THEN greatest(next.due_at, t.not_before) END,
         not_before = t.not_before,
         pages = b.pages + t.pages,
-        seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0)
+        seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0) + greatest(t.rest, 0),
+        traps = coalesce(t.traps, b.traps)
     FROM ended t CROSS JOIN LATERAL (
         SELECT coalesce(
             (SELECT CASE WHEN :keep_place AND t.claim IS NULL
@@ -79,19 +83,22 @@ _ASSUME_LAST_REQUEST = text("""
 
 def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
     """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
-    rows = [{"domain": update.domain, "token": update.token, "claim": update.claim} for update in updates]
+    rows = [{"domain": u.domain, "token": u.token, "claim": u.claim, "suspect": u.suspect} for u in updates]
     held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
     return {turn.claim: turn for turn in held}
 
 
-def end(connection: Connection, rests: dict[str, float], *, expired: bool = False) -> None:
+def end(
+    connection: Connection, rests: dict[str, float], traps: dict[str, bytes] | None = None, *, expired: bool = False
+) -> None:
     """Ends locked turns. `rests` gives, by domain, the seconds before another turn is of use."""
     if not rests:
         return
     domains = {"domains": to_json(list(rests))}
     connection.execute(_HAND_BACK, domains | {"crashed": expired})
     connection.execute(_LOCK_BACKLOGS, domains)
-    rows = [{"domain": domain, "rest": rest} for domain, rest in rests.items()]
+    saved = {domain: state.hex() for domain, state in (traps or {}).items()}
+    rows = [{"domain": domain, "rest": rest, "traps": saved.get(domain)} for domain, rest in rests.items()]
     connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
 
 

@@ -1,13 +1,18 @@
 """Flags that several commands share, and the checks on a crawl's flags."""
 
+import getpass
 import ipaddress
 import math
+import re
+import sys
 from typing import Annotated, Any
 
 import typer
 
 from models.errors import UsageError
 from models.options import is_rate
+from tasks.policy.requests import complaint
+from tasks.policy.seeds import basic_authorization
 
 SCOPES = ("prefix", "host", "subdomains", "any")
 
@@ -27,6 +32,42 @@ Fields = Annotated[
 def check_name(name: str | None) -> None:
     if name is not None and not (0 < len(name) <= 100 and name.isprintable()):
         raise UsageError("--name must have 1 to 100 printable characters")
+
+
+def check_encoding(name: str | None) -> None:
+    try:
+        b"text".decode(name or "ascii", "replace")
+    except (LookupError, UnicodeError):
+        raise UsageError(f"--seeds-encoding {name!r} is unknown: write it like utf-8, cp1252 or shift_jis") from None
+
+
+def header_lines(headers: list[str], auth: str | None) -> list[str]:
+    """No message repeats a value, since it may be a secret."""
+    for line in headers:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+:[ -~]*", line):
+            raise UsageError("--header must be one line of ASCII text, like 'Accept-Language: de'")
+        if problem := complaint("GET", {line.partition(":")[0]: ""}):
+            raise UsageError(f"--header is wrong: {problem}")
+    if auth is None:
+        return headers
+    if ":" not in auth:
+        if not sys.stdin.isatty():
+            raise UsageError("--auth has no password, and there is no terminal to ask on: write it like user:password")
+        auth += ":" + getpass.getpass(f"Password for {auth}: ")
+    return [*headers, f"Authorization: {basic_authorization(auth.encode())}"]
+
+
+def proxies(given: list[str]) -> list[str]:
+    urls = [url if "://" in url else f"http://{url}" for url in given]
+    for url in urls:
+        from tasks.fetch.errors import ProxyFailed
+        from tasks.fetch.proxy import parse_proxy
+
+        try:
+            parse_proxy(url)
+        except ProxyFailed as error:
+            raise UsageError(f"--proxy is wrong: {error}") from None
+    return urls
 
 
 def _check_rate(flag: str, rate: str | None) -> None:

@@ -3,55 +3,69 @@
 import contextlib
 import shlex
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
-from models.queries import crawls, report
+from models.queries import access, crawls, report
 from models.reasons import EXPLANATIONS, Reason
+from models.records import Cookie
 from pgcrawl import status
-from pgcrawl.cli.progress import Progress
+from pgcrawl.cli.progress import Progress, phase
 from pgcrawl.cli.session import Session
 from pgcrawl.cli.terminal import by_reason, count, say
 from pgcrawl.export.destination import Destination
 from pgcrawl.export.records import records
+from pgcrawl.seeds.spool import Seeds
 from pgcrawl.stack.protocol import Request
+from tasks.beat.admit import load_seeds
 
 _POLL_SECONDS = 0.25
 _DIAGNOSE_SECONDS = 3.0  # without a finished URL, before the progress line says why
 
 
-def _start(session: Session, name: str, options: CrawlOptions, seeds: Iterable[str], *, attended: bool) -> None:
+class Job(NamedTuple):
+    name: str
+    options: CrawlOptions
+    seeds: Seeds
+    cookies: Sequence[Cookie] = ()
+
+
+def _start(session: Session, job: Job, *, attended: bool) -> None:
+    """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
+    name, options, batches = job.name, job.options, job.seeds.batches()
+    first = next(batches, [])
     with session.database.transaction() as connection:
-        start = crawls.start(connection, name, options, seeds, attended=attended)
+        start = crawls.start(connection, name, options)
+        access.save_cookies(connection, [(name, cookie) for cookie in job.cookies])
+        load_seeds(connection, name, options, first)
+    with phase(f"Loading {count(job.seeds.count, 'seed')}") as advance:
+        for number, batch in enumerate(batches, 2):
+            with session.database.short_transaction() as connection:
+                load_seeds(connection, name, options, batch)
+            advance(min(1, number * len(first) / job.seeds.count))
+    with session.database.transaction() as connection:
+        crawls.release(connection, name, attended=attended)
     say(f"{'Resuming' if start.resumed else 'Crawling'} {name}, run {start.run}")
 
 
-def detach(session: Session, name: str, options: CrawlOptions, seeds: Iterable[str]) -> int:
-    _start(session, name, options, seeds, attended=False)
+def detach(session: Session, job: Job) -> int:
+    _start(session, job, attended=False)
     if session.stack:
         session.stack.ask(Request.KEEP)
         session.stack.wait()
         say("The local stack keeps running until `pgcrawl down`.")
-    say(f"Follow it with: pgcrawl status {shlex.quote(name)}")
+    say(f"Follow it with: pgcrawl status {shlex.quote(job.name)}")
     return 0
 
 
-def run(
-    session: Session,
-    name: str,
-    options: CrawlOptions,
-    seeds: Iterable[str],
-    destination: Destination | None,
-    *,
-    strict: bool,
-) -> int:
+def run(session: Session, job: Job, destination: Destination | None, *, strict: bool) -> int:
     """Returns the exit status."""
-    began = time.monotonic()
+    name, began = job.name, time.monotonic()
     try:
-        _start(session, name, options, seeds, attended=True)
+        _start(session, job, attended=True)
         with Progress() as progress:
             crawl = _watch(session, name, progress)
     except KeyboardInterrupt:

@@ -35,18 +35,21 @@ def status(
 
 def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -> int:
     """Say whether a URL was fetched and, if not, why."""
-    from tasks.policy.urls import normalise, request_digest
+    from tasks.policy.identity import digest_of
+    from tasks.policy.seeds import read_seed
 
-    known = normalise(url)
+    known = seed.url if (seed := read_seed(url)) else None
     with open_session() as session, session.database.transaction() as connection:
-        from models.queries import report
+        from models.queries import report, terms
         from pgcrawl.cli.reports import show_url
 
-        if known:
-            rows = report.url_rows(connection, known.domain, request_digest("GET", known.href), [url, known.href])
-        else:
-            rows = report.url_rows(connection, "", None, [url])
         states = {crawl.name: crawl.state for crawl in report.crawls(connection)}
+        if known:
+            options = terms.crawl_options(connection, set(states))
+            digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
+            rows = report.url_rows(connection, known.domain, digests, [url, known.href])
+        else:
+            rows = report.url_rows(connection, "", {}, [url])
     if not rows and not known:
         raise UsageError(f"{url!r} is not an http or https URL: write it like https://example.com/")
     if not rows:
@@ -83,7 +86,10 @@ def sql(
             return _psql()
         from models.queries import console
 
-        script = sys.stdin.read() if command is None else command
+        try:
+            script = sys.stdin.buffer.read().decode("utf-8-sig") if command is None else command
+        except UnicodeDecodeError:
+            raise UsageError("the SQL is not UTF-8 text: save it as UTF-8") from None
         with session.database.transaction() as connection:
             for outcome in console.run(connection, script, sys.stdin.buffer, sys.stdout.buffer):
                 if outcome.columns is None or outcome.rows is None:

@@ -1,8 +1,10 @@
 """Live progress: a bar on a terminal, and a line now and then in a log."""
 
+import contextlib
 import sys
 import time
 from collections import deque
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
 from pgcrawl.cli.terminal import harmless, say
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
 
 _LOG_SECONDS = 5.0
 _RATE_SECONDS = 5.0
+_QUIET_SECONDS = 0.3
 
 
 def _terminal_bar() -> "rich.progress.Progress":
@@ -23,6 +26,28 @@ def _terminal_bar() -> "rich.progress.Progress":
         progress.TextColumn("{task.description}", markup=False),
     )
     return progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
+
+
+@contextlib.contextmanager
+def phase(activity: str) -> Iterator[Callable[[float], None]]:
+    """Yields a function that takes the share that is done. A phase that is soon over shows nothing."""
+    shown_at = time.monotonic()
+    bars: list[rich.progress.Progress] = []
+
+    def advance(share: float) -> None:
+        nonlocal shown_at
+        waited = time.monotonic() - shown_at
+        if sys.stderr.isatty() and not bars and waited > _QUIET_SECONDS:
+            bars.append(cleanup.enter_context(_terminal_bar()))
+            bars[0].add_task(activity, total=1)
+        if bars:
+            bars[0].update(bars[0].task_ids[0], completed=share, description=f"{activity}: {share:.0%}")
+        elif waited > _LOG_SECONDS:
+            shown_at = time.monotonic()
+            say(f"{activity}: {share:.0%}")
+
+    with contextlib.ExitStack() as cleanup:
+        yield advance
 
 
 class Progress:

@@ -16,7 +16,7 @@ class Destination:
     def __init__(self, output: str, format_name: str | None, fields: str | None) -> None:
         self.fields = parse_fields(fields)
         self.name = "standard output" if output == "-" else output
-        self._path = None if output == "-" else Path(output).expanduser()
+        self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
         chosen = format_name or (EXTENSIONS.get(self._path.suffix.lower()) if self._path else "jsonl")
         if chosen not in WRITERS:
             problem = f"there is no format {format_name!r}" if format_name else f"cannot tell the format of {output}"
@@ -29,16 +29,18 @@ class Destination:
     def write(self, records: Records) -> int:
         """Returns the number of records."""
         self._count = 0
-        if self._path is None:
-            self._write(sys.stdout.buffer, self.fields, self._counted(records))
-            sys.stdout.buffer.flush()
-            return self._count
         try:
-            if _is_stream(self._path):
+            if self._path is None:
+                # Not sys.stdout, which would try again at exit to write what has failed here.
+                with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+                    self._write(stream, self.fields, self._counted(records))
+            elif _is_stream(self._path):
                 with self._path.open("wb") as stream:
                     self._write(stream, self.fields, self._counted(records))
             else:
                 self._replace(self._path.resolve(), records)
+        except BrokenPipeError:
+            raise
         except OSError as error:
             advice = "the results are still in the database; mend that and run `pgcrawl export`"
             raise PgcrawlError(f"cannot write {self.name} ({error.strerror}): {advice}") from None

@@ -1,38 +1,67 @@
-"""Passes the rows that users insert through the URL normaliser."""
+"""Passes seeds through the URL normaliser: the rows that users insert, and the lists that commands load."""
 
 import json
+from typing import Any
 
 from models.database import Connection
 from models.options import CrawlOptions
-from models.queries import admit, roots, terms
+from models.queries import access, admit, roots, terms
 from models.reasons import Reason
+from models.records import Kind
+from tasks.policy.identity import digest_of
 from tasks.policy.requests import complaint
 from tasks.policy.scope import root_of
-from tasks.policy.urls import normalise, request_digest
+from tasks.policy.seeds import Seed, read_seed
 
 _BATCH = 2000
 
 
 def admit_seeds(connection: Connection) -> None:
-    seeds = admit.lock_seeds(connection, _BATCH)
-    crawls = {seed.crawl for seed in seeds}
+    rows = admit.lock_seeds(connection, _BATCH)
+    crawls = {row.crawl for row in rows}
     admit.create_crawls(connection, crawls)
-    options = terms.crawl_options(connection, crawls)
-    accepted, refused, new_roots = [], [], []
-    for seed in seeds:
-        key = {"crawl": seed.crawl, "old_domain": seed.domain, "old_digest": seed.digest}
-        url, method = normalise(seed.url), seed.method.upper()
-        if url is None:
+    options = dict.fromkeys(crawls, CrawlOptions()) | terms.crawl_options(connection, crawls)
+    accepted, refused, seeds = [], [], []
+    for row in rows:
+        key = {"crawl": row.crawl, "old_domain": row.domain, "old_digest": row.digest}
+        seed, method = read_seed(row.url), row.method.upper()
+        if seed is None:
             refused.append(key | {"reason": Reason.INVALID_URL, "detail": "it must be like https://example.com/"})
-        elif detail := complaint(seed.method, _headers(seed.headers)):
+        elif detail := complaint(row.method, _headers(row.headers)):
             refused.append(key | {"reason": Reason.INVALID_REQUEST, "detail": detail})
         else:
-            digest = request_digest(method, url.href, seed.body)
-            accepted.append(key | {"url": url.href, "domain": url.domain, "digest": digest, "method": method})
-            new_roots.append((seed.crawl, root_of(url, options.get(seed.crawl, CrawlOptions()).scope, trusted=True)))
-    roots.add(connection, new_roots)
+            accepted.append(key | _columns(seed, options[row.crawl], method, row.body) | {"method": method})
+            seeds.append((row.crawl, seed))
+    _add_sites(connection, seeds, options)
     admit.refuse(connection, refused)
     admit.admit(connection, accepted)
+
+
+def load_seeds(connection: Connection, crawl: str, options: CrawlOptions, seeds: list[Seed]) -> None:
+    """Admits a command's seeds at once, which spares beat a million rows."""
+    _add_sites(connection, [(crawl, seed) for seed in seeds], {crawl: options})
+    admit.load(connection, crawl, [_columns(seed, options) for seed in seeds])
+
+
+def _columns(seed: Seed, options: CrawlOptions, method: str = "GET", body: bytes | None = None) -> dict[str, Any]:
+    url, kind = seed.url, Kind.BARE if seed.is_bare else None
+    return {
+        "url": url.href,
+        "domain": url.domain,
+        "kind": kind,
+        "digest": digest_of(url, options.ignore_params, method, body),
+    }
+
+
+def _add_sites(connection: Connection, seeds: list[tuple[str, Seed]], options: dict[str, CrawlOptions]) -> None:
+    new_roots = [(crawl, root_of(seed.url, options[crawl].scope, trusted=True)) for crawl, seed in seeds]
+    roots.add(connection, new_roots)
+    logins = {
+        (crawl, root.domain, root.origin): seed.authorization
+        for (crawl, root), (_, seed) in zip(new_roots, seeds, strict=True)
+        if seed.authorization
+    }
+    access.save_logins(connection, logins)
 
 
 def _headers(text: str | None) -> object:

@@ -37,7 +37,8 @@ class Dispatcher:
     def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[lease.NewTurn]:
         allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped})
         shares = [
-            {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.held, room)} for c in crawls
+            {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.unclaimed, room)}
+            for c in crawls
         ]
         due = lease.lock_due_domains(connection, shares, room, queue)
         if not due:
@@ -66,10 +67,10 @@ class Dispatcher:
         return names.DOMAIN_QUEUE_PREFIX + domain
 
 
-def _room_within(allowance: caps.Allowance | None, held: int, room: int) -> int:
+def _room_within(allowance: caps.Allowance | None, unclaimed: int, room: int) -> int:
     if allowance is None:
         return room
     tickets = allowance.tickets_left()
-    # Turns that are running will ask for tickets too.
-    limits = (room, allowance.pages, allowance.lanes, None if tickets is None else tickets - held)
+    # Turns that are about to start will ask for tickets too.
+    limits = (room, allowance.pages, allowance.lanes, None if tickets is None else tickets - unclaimed)
     return max(0, min(limit for limit in limits if limit is not None))

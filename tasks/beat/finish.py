@@ -20,9 +20,11 @@ def review_crawls(connection: Connection) -> None:
             finish.skip_pending(connection, crawl.name, Reason.CANCELLED)
         elif crawl.state == "finished":
             finish.reopen(connection, crawl.name)
-        elif not crawl.is_idle:
+        elif crawl.is_full and not crawl.is_idle:
             finish.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
-        elif not roots.settle(connection, crawl.name, crawl.scope) and finish.finish(connection, crawl.name):
+        elif crawl.reviews_left:
+            roots.review(connection, crawl.name, crawl.scope, last=crawl.is_idle)
+        elif finish.finish(connection, crawl.name):
             logger.info("The crawl %s has finished", crawl.name)
 
 

@@ -10,7 +10,7 @@ from models import clock
 from models.database import DATABASE_ERRORS, Connection, Database
 from models.queries import backlogs, fleet, turns
 from models.settings import get_settings
-from tasks.beat import admit, depth, finish
+from tasks.beat import admit, finish, sightings
 from tasks.beat.dispatch import Dispatcher
 from tasks.beat.publish import Publisher
 from tasks.heartbeat import touch_heartbeat
@@ -51,11 +51,11 @@ class FrontierScheduler(Scheduler):
         now = clock.now()
         if chores.seeds:
             self._step("Admitting seeds", admit.admit_seeds)
-        if chores.shortcuts:
-            self._step("Following shorter paths", depth.follow_shortcuts)
+        if chores.sightings:
+            self._step("Following sightings", sightings.follow_sightings)
         if chores.expired:
             self._step("Reaping", _reap)
-        if chores.wakeups or chores.seeds or chores.shortcuts:
+        if chores.wakeups or chores.seeds or chores.sightings:
             self._step("Folding wake-ups", backlogs.fold_wakeups)
         if chores.running or chores.wakeups or chores.seeds:
             self._attempt("Dispatching", self._dispatcher.dispatch)

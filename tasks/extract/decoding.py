@@ -1,51 +1,141 @@
-"""A body's text: its charset comes from a BOM, else the header, else a meta tag, else a guess."""
+"""A body's type and text, by the WHATWG standards: the charset comes from a BOM, the header, a meta tag, or a guess."""
 
 import codecs
+import functools
 import re
+from typing import NamedTuple
 
+import chardetng_py
 import webencodings
+from selectolax.lexbor import LexborHTMLParser
 
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be"))
-_CHARSET = r"""charset\s*=\s*["']?\s*([-\w:.]+)"""
-_IN_HEADER = re.compile(_CHARSET, re.IGNORECASE)
-_IN_META = re.compile(rf"<!--.*?-->|<meta[\s/][^>]*?{_CHARSET}".encode(), re.IGNORECASE | re.DOTALL)
-_PRESCAN_BYTES = 4096
+_HEADER_VALUES = re.compile(r'(?:"[^"]*"?|[^,"])+')
+_ESSENCE = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+/[\w!#$%&'*+.^`|~-]+)\s*(?:;|$)", re.ASCII)
+_PARAMETER = re.compile(r';\s*([^;=]*)=?("[^"]*"?|[^;]*)')
+_UNKNOWN_TYPES = ("unknown/unknown", "application/unknown", "*/*")
+_IN_CONTENT = re.compile(r"""charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;]*))?""", re.IGNORECASE | re.ASCII)
+_IN_XML = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([^"'>]*)["']""")
 _HTML_START = re.compile(
-    rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype html|html|head|body|title|script|div|h1|p|a|!--)[\s>]", re.I
+    r"\s*<(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title|b|body|br|p|!--)[\s>]", re.IGNORECASE
 )
+# Most pages declare their charset at once, but a browser obeys a later tag too.
+_META_WINDOWS = (1024, 256 * 1024)
+_GUESS_BYTES = 16 * 1024
+_NOT_ASCII = re.compile(rb"[\x80-\xff\x1b]")
+_SUPERSETS = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
 
 
-def media_type(content_type: str | None) -> str | None:
-    return re.split("[;,]", content_type or "", maxsplit=1)[0].strip().lower() or None
+class ContentType(NamedTuple):
+    essence: str | None
+    charset: str | None
 
 
-def is_html(kind: str | None, body: bytes) -> bool:
-    return kind in ("text/html", "application/xhtml+xml") if kind else _HTML_START.match(body) is not None
+@functools.lru_cache(maxsize=64)
+def _parse_content_type(header: str) -> ContentType:
+    found = ContentType(None, None)
+    for value in _HEADER_VALUES.findall(header):
+        if (match := _ESSENCE.match(value)) and (essence := match[1].lower()) not in _UNKNOWN_TYPES:
+            labels = [label.strip('"') for name, label in _PARAMETER.findall(value) if name.lower() == "charset"]
+            found = ContentType(essence, labels[0] if labels else found.charset if essence == found.essence else None)
+    return found
 
 
-def _known(label: str) -> str | None:
-    encoding = webencodings.lookup(label)
+def content_type(header: str | None) -> ContentType:
+    """Of several values, the last valid one counts."""
+    return _parse_content_type((header or "")[:1000])
+
+
+def is_html(essence: str | None, body: bytes) -> bool:
+    if essence:
+        return essence in ("text/html", "application/xhtml+xml")
+    return _HTML_START.match(decode(body[:1024], "windows-1252")) is not None
+
+
+def known_charset(label: str | None) -> str | None:
+    """The WHATWG name for a label."""
+    encoding = webencodings.lookup(label) if label and label.isascii() else None
     return None if encoding is None else str(encoding.name)
 
 
-def sniff_charset(body: bytes, content_type: str | None) -> str:
-    """The WHATWG name of the encoding."""
-    for bom, name in _BOMS:
-        if body.startswith(bom):
-            return name
-    if (stated := _IN_HEADER.search(content_type or "")) and (in_header := _known(stated[1])):
-        return in_header
-    for meta in _IN_META.finditer(body, 0, _PRESCAN_BYTES):
-        if meta[1] and (in_meta := _known(meta[1].decode())):
-            # A tag that could be read as ASCII is not in UTF-16.
-            return "utf-8" if in_meta.startswith("utf-16") else in_meta
-    try:
-        body.decode("utf-8")
-    except UnicodeDecodeError:
+def bom_charset(body: bytes) -> str | None:
+    return next((name for bom, name in _BOMS if body.startswith(bom)), None)
+
+
+def _readable_as_ascii(label: str | None) -> str | None:
+    name = known_charset(label)
+    return {"utf-16le": "utf-8", "utf-16be": "utf-8", "x-user-defined": "windows-1252"}.get(name or "", name)
+
+
+def xml_charset(body: bytes) -> str | None:
+    declaration = _IN_XML.match(body, 0, 1024)
+    return _readable_as_ascii(declaration[1].decode("latin-1")) if declaration else None
+
+
+def _meta_charset(body: bytes) -> str | None:
+    for size in _META_WINDOWS:
+        if b"charset" in (window := body[:size]).lower():
+            for meta in LexborHTMLParser(window.decode("latin-1")).tags("meta"):
+                attributes = meta.attributes
+                name = _readable_as_ascii(attributes.get("charset"))
+                if name is None and (attributes.get("http-equiv") or "").lower() == "content-type":
+                    stated = _IN_CONTENT.search(attributes.get("content") or "")
+                    name = _readable_as_ascii(stated[1] or stated[2] or stated[3]) if stated else None
+                if name:
+                    return name
+        if len(body) <= size:
+            break
+    return None
+
+
+def guess_charset(body: bytes) -> str:
+    """UTF-8 if it can be, and otherwise what Firefox's detector makes of it."""
+    if not (first := _NOT_ASCII.search(body)):
         return "windows-1252"
-    return "utf-8"
+    if not body.isascii():
+        try:
+            codecs.getincrementaldecoder("utf-8")().decode(body)
+        except UnicodeDecodeError:
+            pass
+        else:
+            # A last byte that may begin a character proves nothing by itself.
+            if first.start() < len(body) - 1:
+                return "utf-8"
+    detector, start = chardetng_py.EncodingDetector(), max(0, first.start() - 100)
+    detector.feed(body[start : start + _GUESS_BYTES], last=len(body) <= start + _GUESS_BYTES)
+    guess = detector.guess(tld=None, allow_utf8=False)
+    return known_charset(guess) or {"cp874": "windows-874"}.get(guess, "windows-1252")
+
+
+def sniff_charset(body: bytes, header: str | None) -> str:
+    essence, label = content_type(header)
+    if stated := bom_charset(body) or known_charset(label):
+        return stated
+    if essence == "application/xhtml+xml":
+        return xml_charset(body) or "utf-8"
+    return _meta_charset(body) or xml_charset(body) or guess_charset(body)
+
+
+def codec(charset: str) -> codecs.CodecInfo:
+    """Python's codec for what browsers mean by a WHATWG name."""
+    return codecs.lookup(_SUPERSETS[charset]) if charset in _SUPERSETS else webencodings.lookup(charset).codec_info
+
+
+def _control_character(error: UnicodeError) -> tuple[str, int]:
+    """Browsers read a gap in a Windows code page as the control character of that number."""
+    assert isinstance(error, UnicodeDecodeError)
+    byte = error.object[error.start]
+    return chr(byte) if byte < 0xA0 else "\ufffd", error.start + 1
+
+
+codecs.register_error("pgcrawl.control", _control_character)
 
 
 def decode(body: bytes, charset: str) -> str:
-    # Browsers read gbk as its superset.
-    return str(webencodings.decode(body, "gb18030" if charset == "gbk" else charset, errors="replace")[0])
+    for bom, name in _BOMS:
+        if body.startswith(bom):
+            body, charset = body[len(bom) :], name
+            break
+    if charset == "replacement":
+        return "\ufffd" if body else ""
+    return codec(charset).decode(body, "pgcrawl.control" if charset.startswith("windows-") else "replace")[0]

@@ -2,32 +2,81 @@
 
 from typing import NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from tasks.extract.decoding import decode
+from tasks.extract.decoding import decode, sniff_charset
+from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
-_LINKS = "a[href], area[href], frame[src], iframe[src]"
 _MAX_TITLE = 1000
+_NAVIGATING_RELATIONS = frozenset({"next", "prev", "previous"})
+_INVISIBLE = ["script", "style", "template", "noscript"]
 
 
 class Document(NamedTuple):
+    charset: str
     title: str | None
     base: str | None
     references: list[str]  # as written, each once, in the page's order
+    refreshes: list[tuple[str, bool]]  # each meta tag's content, and whether it is only for browsers without scripts
+    nofollow: bool
+    content: list[str]  # on request: the pieces of visible text, and the images
 
 
-def read_document(body: bytes, charset: str) -> Document:
+def read_document(body: bytes, content_type: str | None, with_content: bool = False) -> Document:
+    charset = sniff_charset(body, content_type)
     tree = LexborHTMLParser(decode(body, charset))
-    title, base = tree.css_first("title"), tree.css_first("base[href]")
-    references = [node.attrs.get("src" if node.tag in ("frame", "iframe") else "href") for node in tree.css(_LINKS)]
-    return Document(
-        " ".join(title.text().split())[:_MAX_TITLE].replace("\0", "") if title is not None else None,
-        base.attrs.get("href") if base is not None else None,
-        list(dict.fromkeys(reference or "" for reference in references)),
-    )
+    title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
+    base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
+    refreshes, nofollow = [], False
+    for meta in tree.tags("meta"):
+        attributes = meta.attributes
+        if (attributes.get("http-equiv") or "").lower() == "refresh":
+            refreshes.append((attributes.get("content") or "", _is_within(meta, "noscript")))
+        elif (attributes.get("name") or "").strip().lower() in ("robots", PRODUCT_TOKEN):
+            nofollow |= forbids_following(attributes.get("content") or "")
+    references = list(dict.fromkeys(_references(tree, nested=False)))
+    if title is not None:
+        title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
+    return Document(charset, title, base, references, refreshes, nofollow, _content(tree) if with_content else [])
+
+
+def _is_within(node: LexborNode, tag: str) -> bool:
+    for _ in range(20):  # a page may nest without end
+        if node.parent is None:
+            return False
+        node = node.parent
+        if node.tag == tag:
+            return True
+    return False
+
+
+def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
+    """Everything that a person can navigate by, without filling in a form."""
+    found: list[str] = []
+    for node in tree.css("a, area, frame, iframe, link"):
+        tag, attributes = node.tag, node.attrs
+        if tag in ("a", "area"):
+            reference = attributes.get("href") or attributes.get("xlink:href")
+        elif tag == "link":
+            relations = (attributes.get("rel") or "").lower().split()
+            reference = attributes.get("href") if _NAVIGATING_RELATIONS.intersection(relations) else None
+        elif (inline := attributes.get("srcdoc")) and not nested:
+            found += _references(LexborHTMLParser(inline), nested=True)
+            continue
+        else:
+            reference = attributes.get("src")
+        if reference:
+            found.append(reference)
+    return found
+
+
+def _content(tree: LexborHTMLParser) -> list[str]:
+    images = [image.attrs.get("src") or "" for image in tree.tags("img")]
+    tree.strip_tags(_INVISIBLE)
+    return images + (tree.root.text(separator="\0", strip=True).split("\0") if tree.root is not None else [])
 
 
 def visible_text(html: str) -> str:
     tree = LexborHTMLParser(html)
-    tree.strip_tags(["script", "style", "template", "noscript"])
+    tree.strip_tags(_INVISIBLE)
     return " ".join(tree.body.text(separator=" ").split()) if tree.body is not None else ""

@@ -11,9 +11,11 @@ class ParserCrashed(Exception):
     pass
 
 
-def read_document_isolated(body: bytes, charset: str, seconds: float) -> document.Document:
+def read_document_isolated(
+    body: bytes, content_type: str | None, with_content: bool, seconds: float
+) -> document.Document:
     # -P keeps the current folder, which may hold another `tasks`, off the path.
-    command = [sys.executable, "-P", "-m", __name__, charset]
+    command = [sys.executable, "-P", "-m", __name__, content_type or "", "content" if with_content else ""]
     try:
         done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -27,4 +29,4 @@ def read_document_isolated(body: bytes, charset: str, seconds: float) -> documen
 
 
 if __name__ == "__main__":
-    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1]), sys.stdout)
+    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1], bool(sys.argv[2])), sys.stdout)

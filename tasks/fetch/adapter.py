@@ -1,8 +1,10 @@
 """The transport adapter. Unlike requests' own, it sends a URL as written and bounds a response in time and size."""
 
+import itertools
+import random
 import ssl
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -12,53 +14,34 @@ from requests.structures import CaseInsensitiveDict
 
 from models import clock
 from tasks.fetch import codings, http1
+from tasks.fetch.allowance import Allowance, Larger
 from tasks.fetch.connection import Connection
-from tasks.fetch.errors import TooLarge
+from tasks.fetch.dial import Route, dial
+from tasks.fetch.errors import BadResponse, ProxyFailed
 from tasks.fetch.guard import Guard
 from tasks.fetch.memory import Hold
+from tasks.fetch.proxy import Proxy, parse_proxy
 from tasks.policy import urls
 
 CONNECT_SECONDS = 10.0
+REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _MAX_IDLE_SECONDS = 4.0  # just under Apache's default keep-alive
+_PROXIES_TRIED = 3
+_REDIRECT_BODY_SECONDS, _REDIRECT_BODY_BYTES = 1.0, 64 * 1024
 
-
-class _Allowance:
-    """The time and bytes that one response may take."""
-
-    def __init__(self, seconds: float, max_bytes: int, truncate: bool, hold: Hold | None) -> None:
-        self.max_bytes, self.truncate, self.truncated = max_bytes, truncate, False
-        self._seconds, self._hold = seconds, hold
-        self.restart()
-
-    def restart(self) -> None:
-        self._deadline = clock.now() + self._seconds
-
-    def time_left(self) -> float:
-        # Waiting for our own memory is not the server's slowness.
-        return self._deadline + (self._hold.waited if self._hold else 0.0) - clock.now()
-
-    def collect(self, pieces: Iterator[bytes]) -> bytes:
-        kept, size = [], 0
-        for piece in pieces:
-            kept.append(piece)
-            if (size := size + len(piece)) > self.max_bytes:
-                if not self.truncate:
-                    raise TooLarge(f"the body has more than {self.max_bytes} bytes")
-                self.truncated = True
-                break
-            if self._hold:
-                self._hold.take(len(piece))
-        return b"".join(kept)
+_Peer = tuple[str, Proxy | None]
 
 
 class CrawlAdapter(BaseAdapter):
     """Keeps its connections alive until it is closed. Several threads may send at once."""
 
-    def __init__(self, guard: Guard, max_bytes: int) -> None:
+    def __init__(self, guard: Guard, max_bytes: int, proxies: tuple[str, ...] = ()) -> None:
+        """Requests go through `proxies` in rotation."""
         super().__init__()
-        self.guard, self.max_bytes = guard, max_bytes
+        self.guard, self.max_bytes, self.proxies = guard, max_bytes, proxies
+        self._rotation = itertools.count(random.getrandbits(16))  # a turn may be over after one request
         self._lock = threading.Lock()
-        self._idle: list[tuple[str, Connection]] = []
+        self._idle: list[tuple[_Peer, Connection]] = []
         self._busy: set[Connection] = set()
         self._closed = False
 
@@ -73,26 +56,21 @@ class CrawlAdapter(BaseAdapter):
         *,
         hold: Hold | None = None,
         truncate_at: int | None = None,
+        larger: Larger | None = None,
     ) -> Response:
         """`timeout` is the seconds for the whole response, counted from when the connection is open."""
         url = urls.split(request.url or "")
         if url is None:
             raise exceptions.InvalidURL(f"not a normalised http or https URL: {request.url!r}")
         if stream or cert or proxies or verify is False:
-            raise ValueError("this adapter has no streaming, client certificates, proxies or unverified TLS")
+            raise ValueError(
+                "this adapter has no streaming, client certificates, per-request proxies or unverified TLS"
+            )
         seconds = float(timeout or 30)
-        allowance = _Allowance(seconds, truncate_at or self.max_bytes, truncate_at is not None, hold)
-        connection, reusable = self._check_out(url.origin), False
+        allowance = Allowance(seconds, truncate_at or self.max_bytes, hold, truncate=bool(truncate_at), larger=larger)
+        route = Route(self.guard, min(CONNECT_SECONDS, seconds), verify if isinstance(verify, str) else None)
         try:
-            bundle = verify if isinstance(verify, str) else None
-            head, latency = self._exchange(connection, request, url, allowance, min(CONNECT_SECONDS, seconds), bundle)
-            length = http1.body_length(request.method or "GET", head)
-            if length is not None and length > allowance.max_bytes and not allowance.truncate:
-                raise TooLarge(f"the body has {length} bytes, more than {allowance.max_bytes}")
-            body = allowance.collect(http1.read_body(connection, head, length))
-            is_delimited = (length is not None or http1.is_chunked(head)) and not allowance.truncated
-            # Some servers send a body after HEAD, which the next response would begin with.
-            reusable = head.keep_alive and is_delimited and not connection.has_unread and request.method != "HEAD"
+            return self._send_by_any_proxy(request, url, allowance, route)
         except exceptions.RequestException:
             raise
         except TimeoutError as error:
@@ -101,35 +79,59 @@ class CrawlAdapter(BaseAdapter):
             raise exceptions.SSLError(str(error), request=request) from error
         except OSError as error:
             raise exceptions.ConnectionError(error.strerror or str(error), request=request) from error
+
+    def _send_by_any_proxy(
+        self, request: PreparedRequest, url: urls.Url, allowance: Allowance, route: Route
+    ) -> Response:
+        """A proxy that fails has not reached the site, so the next one is tried at once."""
+        if not (proxies := self.proxies):
+            return self._send(request, url, allowance, route)
+        first = next(self._rotation)
+        for attempt in range(min(len(proxies), _PROXIES_TRIED)):
+            try:
+                proxy = parse_proxy(proxies[(first + attempt) % len(proxies)])
+                return self._send(request, url, allowance, route._replace(proxy=proxy))
+            except ProxyFailed as error:
+                failure = error
+        raise failure
+
+    def _send(self, request: PreparedRequest, url: urls.Url, allowance: Allowance, route: Route) -> Response:
+        peer = (url.origin, route.proxy)
+        connection, reusable = self._check_out(peer), False
+        try:
+            head, latency = self._exchange(connection, request, url, allowance, route)
+            if head.status == 407 and route.proxy:
+                raise ProxyFailed(f"{route.proxy} answered HTTP 407")
+            if head.status == 206 and "range" not in request.headers and not http1.is_whole_range(head):
+                raise BadResponse("the server sent only a part of the body")
+            if head.status in REDIRECT_STATUSES and "location" in head.headers:
+                body, reusable = _read_redirect(connection, request, head)
+            else:
+                body, reusable = _read_body(connection, request, head, allowance)
         finally:
-            self._check_in(url.origin, connection, reusable)
-        body = codings.decode(body, head.headers.get("content-encoding", ""), allowance.collect)
+            self._check_in(peer, connection, reusable)
         return _response(request, head, body, latency)
 
     def _exchange(
-        self,
-        connection: Connection,
-        request: PreparedRequest,
-        url: urls.Url,
-        allowance: _Allowance,
-        connect_seconds: float,
-        bundle: str | None,
+        self, connection: Connection, request: PreparedRequest, url: urls.Url, allowance: Allowance, route: Route
     ) -> tuple[http1.Head, float]:
         method, body = request.method or "GET", request.body or b""
         if not isinstance(body, str | bytes):
             raise ValueError("this adapter sends only bodies that are bytes or text")
         headers = {name: str(value) for name, value in request.headers.items()}
-        message = http1.request_bytes(method, url, headers, body.encode() if isinstance(body, str) else body)
+        to_proxy = route.proxy is not None and route.proxy.forwards(url)
+        if route.proxy and to_proxy:
+            headers |= route.proxy.headers
+        body = body.encode() if isinstance(body, str) else body
+        message = http1.request_bytes(method, url, headers, body, to_proxy=to_proxy)
         connection.time_left = allowance.time_left
         if method not in ("GET", "HEAD"):
             connection.close()  # it could not be sent again if a kept connection proved dead
         while True:
             reused = connection.is_open
             if not reused:
-                try:
-                    connection.open(url, self.guard, connect_seconds, bundle)
-                except TimeoutError as error:
-                    raise exceptions.ConnectTimeout(f"no connection within {connect_seconds:g} s") from error
+                allowance.restart()
+                dial(connection, url, route)
             allowance.restart()
             sent_at = clock.now()
             try:
@@ -141,24 +143,24 @@ class CrawlAdapter(BaseAdapter):
                     raise
                 connection.close()
 
-    def _check_out(self, origin: str) -> Connection:
+    def _check_out(self, peer: _Peer) -> Connection:
         with self._lock:
             if self._closed:
                 raise exceptions.ConnectionError("the adapter is closed")
             oldest = clock.now() - _MAX_IDLE_SECONDS
             while self._idle and self._idle[0][1].idle_since < oldest:
                 self._idle.pop(0)[1].close()
-            index = next((n for n in reversed(range(len(self._idle))) if self._idle[n][0] == origin), None)
+            index = next((n for n in reversed(range(len(self._idle))) if self._idle[n][0] == peer), None)
             connection = Connection() if index is None else self._idle.pop(index)[1]
             self._busy.add(connection)
             return connection
 
-    def _check_in(self, origin: str, connection: Connection, reusable: bool) -> None:
+    def _check_in(self, peer: _Peer, connection: Connection, reusable: bool) -> None:
         with self._lock:
             self._busy.discard(connection)
             if reusable and not self._closed:
                 connection.rest()
-                self._idle.append((origin, connection))
+                self._idle.append((peer, connection))
                 return
         connection.close()
 
@@ -171,6 +173,29 @@ class CrawlAdapter(BaseAdapter):
                 connection.abort()
         for _, connection in idle:
             connection.close()
+
+
+def _read_body(
+    connection: Connection, request: PreparedRequest, head: http1.Head, allowance: Allowance
+) -> tuple[bytes, bool]:
+    """The body, and whether the connection can be used again."""
+    length = http1.body_length(request.method or "GET", head)
+    allowance.check_length(length)
+    body = allowance.download(http1.read_body(connection, head, length))
+    is_delimited = (length is not None or http1.is_chunked(head)) and not allowance.truncated
+    # Some servers send a body after HEAD, which the next response would begin with.
+    reusable = head.keep_alive and is_delimited and not connection.has_unread and request.method != "HEAD"
+    return codings.decode(body, head.headers.get("content-encoding", ""), allowance.collect), reusable
+
+
+def _read_redirect(connection: Connection, request: PreparedRequest, head: http1.Head) -> tuple[bytes, bool]:
+    """A browser follows a redirect without reading its body, so one that is slow, large or broken is left out."""
+    allowance = Allowance(_REDIRECT_BODY_SECONDS, _REDIRECT_BODY_BYTES)
+    connection.time_left = allowance.time_left
+    try:
+        return _read_body(connection, request, head, allowance)
+    except OSError:
+        return b"", False
 
 
 def _response(request: PreparedRequest, head: http1.Head, body: bytes, latency: float) -> Response:

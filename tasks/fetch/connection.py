@@ -1,35 +1,20 @@
-"""One socket to a server: guarded when it is opened, and read against a deadline."""
+"""One socket to a server, read against a deadline."""
 
 import contextlib
-import functools
-import os
 import socket
 import ssl
 from collections.abc import Callable
-from pathlib import Path
-
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
+from typing import Any
 
 from models import clock
-from tasks.fetch.errors import AddressRefused, BadResponse, NameNotResolved
-from tasks.fetch.guard import Guard
-from tasks.policy.urls import Url
+from tasks.fetch.errors import BadResponse
 
 _READ_SIZE = 64 * 1024
 _MAX_LINE = 128 * 1024
-_ADDRESSES_TRIED = 3
 
 
 class ClosedEarly(ConnectionError):
     """The server closed the connection where more was due."""
-
-
-@functools.cache
-def _tls_context(bundle: str) -> ssl.SSLContext:
-    is_folder = Path(bundle).is_dir()
-    context = ssl.create_default_context(cafile=None if is_folder else bundle, capath=bundle if is_folder else None)
-    context.set_alpn_protocols(["http/1.1"])
-    return context
 
 
 class Connection:
@@ -49,37 +34,29 @@ class Connection:
     def has_unread(self) -> bool:
         return bool(self._buffer)
 
-    def open(self, url: Url, guard: Guard, timeout: float, bundle: str | None) -> None:
-        """Connects to the very addresses that the guard saw, so a second DNS answer cannot slip past it."""
-        host, port = url.host.strip("[]"), int(url.port or (443 if url.scheme == "https" else 80))
-        try:
-            found = socket.getaddrinfo(host.encode(), port, type=socket.SOCK_STREAM)
-        except OSError as error:
-            raise NameNotResolved(f"{host}: {error.strerror}") from error
-        allowed = [entry for entry in found if guard.allows(str(entry[4][0]))][:_ADDRESSES_TRIED]
-        if not allowed:
-            raise AddressRefused(f"{found[0][4][0]} is not a public address")
-        for entry in allowed:
+    def connect(self, addresses: list[Any], timeout: float) -> None:
+        """To the first of getaddrinfo's entries that answers."""
+        for entry in addresses:
             try:
                 self._socket = socket.socket(entry[0], socket.SOCK_STREAM)
                 self._socket.settimeout(timeout)
                 self._check_not_aborted()
                 self._socket.connect(entry[4])
-                break
+                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                return
             except OSError:
                 self.close()
-                if entry is allowed[-1]:
+                if entry is addresses[-1]:
                     raise
+
+    def start_tls(self, context: ssl.SSLContext, host: str) -> None:
         assert self._socket is not None
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if url.scheme == "https":
-            context = _tls_context(bundle or os.environ.get("REQUESTS_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH)
-            try:
-                tls = context.wrap_socket(self._socket, server_hostname=host.rstrip("."), do_handshake_on_connect=False)
-            except ValueError as error:
-                raise ssl.SSLError(str(error)) from error
-            self._socket = tls
-            tls.do_handshake()
+        try:
+            self._socket = tls = context.wrap_socket(self._socket, server_hostname=host, do_handshake_on_connect=False)
+        except ValueError as error:
+            raise ssl.SSLError(str(error)) from error
+        self._buffer = b""  # what came before the handshake must not pass for the server's answer
+        tls.do_handshake()
 
     def _check_not_aborted(self) -> None:
         if self._aborted:

@@ -13,6 +13,10 @@ class NameNotResolved(exceptions.ConnectionError):
     pass
 
 
+class ProxyFailed(exceptions.ProxyError):
+    """The proxy is at fault, and not the site."""
+
+
 class BadResponse(exceptions.RequestException):
     pass
 
@@ -24,6 +28,7 @@ class TooLarge(exceptions.RequestException):
 _REASONS = (
     (AddressRefused, Reason.ADDRESS_REFUSED),
     (NameNotResolved, Reason.DNS_ERROR),
+    (ProxyFailed, Reason.PROXY_ERROR),
     (TooLarge, Reason.TOO_LARGE),
     (exceptions.Timeout, Reason.TIMEOUT),
     (exceptions.SSLError, Reason.TLS_ERROR),

@@ -1,5 +1,6 @@
 """HTTP/1.1 messages (RFC 9112), read as leniently as a browser reads them."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from tasks.policy.urls import Url
 _STATUS_LINE = re.compile(rb"\s*HTTP/(\d(?:\.\d)?)\s+([1-9]\d\d)(?!\d)\s*(.*)", re.IGNORECASE | re.DOTALL)
 _CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,15})\s*(?:;.*)?", re.DOTALL)
 _MAX_HEAD_BYTES = 512 * 1024
-_FIRST_WINS = frozenset({"location", "retry-after", "date"})
+_FIRST_WINS = frozenset({"location", "retry-after", "date", "refresh"})
+_ONE_TO_A_LINE = frozenset({"set-cookie", "x-robots-tag"})  # commas mean something else in these
 
 
 class Head(NamedTuple):
@@ -21,14 +23,15 @@ class Head(NamedTuple):
     keep_alive: bool
 
 
-def request_bytes(method: str, url: Url, headers: Mapping[str, str], body: bytes) -> bytes:
-    lines = [f"{method} {url.target} HTTP/1.1", f"Host: {url.origin.partition('://')[2]}"]
+def request_bytes(method: str, url: Url, headers: Mapping[str, str], body: bytes, *, to_proxy: bool) -> bytes:
+    lines = [f"{method} {url.href if to_proxy else url.target} HTTP/1.1", f"Host: {url.origin.partition('://')[2]}"]
     lines += [f"{name}: {value}" for name, value in headers.items() if name.lower() != "content-length"]
     if body or method in ("POST", "PUT", "PATCH"):
         lines.append(f"Content-Length: {len(body)}")
     if any("\r" in line or "\n" in line for line in lines):
         raise ValueError("a request header holds a line break")
-    return "\r\n".join([*lines, "", ""]).encode("latin-1") + body
+    # An encoding error would quote the headers, secrets and all.
+    return "\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + body
 
 
 def read_head(connection: Connection) -> Head:
@@ -52,7 +55,7 @@ def read_head(connection: Connection) -> Head:
 def _read_headers(connection: Connection) -> dict[str, str]:
     headers: dict[str, str] = {}
     name, size = "", 0
-    while line := connection.read_line().decode("latin-1").replace("\0", " "):
+    while line := connection.read_line().decode("latin-1").replace("\0", " ").replace("\r", " "):
         if (size := size + len(line)) > _MAX_HEAD_BYTES:
             raise BadResponse("the headers are too large")
         if line[0] in " \t":
@@ -66,13 +69,17 @@ def _read_headers(connection: Connection) -> dict[str, str]:
         if name not in headers:
             headers[name] = value
         elif name not in _FIRST_WINS:
-            # Cookies hold commas of their own.
-            headers[name] += ("\n" if name == "set-cookie" else ", ") + value
+            headers[name] += ("\n" if name in _ONE_TO_A_LINE else ", ") + value
     return headers
 
 
 def is_chunked(head: Head) -> bool:
     return "chunked" in head.headers.get("transfer-encoding", "").lower()
+
+
+def is_whole_range(head: Head) -> bool:
+    span = re.fullmatch(r"bytes 0-([0-9]{1,18})/([0-9]{1,18})", head.headers.get("content-range", ""))
+    return span is not None and int(span[1]) + 1 == int(span[2])
 
 
 def body_length(method: str, head: Head) -> int | None:
@@ -91,7 +98,7 @@ def body_length(method: str, head: Head) -> int | None:
 def read_body(connection: Connection, head: Head, length: int | None) -> Iterator[bytes]:
     try:
         if length is not None:
-            yield from _read_exactly(connection, length)
+            yield from read_exactly(connection, length)
         elif is_chunked(head):
             yield from _read_chunks(connection)
         else:
@@ -100,7 +107,7 @@ def read_body(connection: Connection, head: Head, length: int | None) -> Iterato
         raise BadResponse("the body was cut short") from None
 
 
-def _read_exactly(connection: Connection, length: int) -> Iterator[bytes]:
+def read_exactly(connection: Connection, length: int) -> Iterator[bytes]:
     while length:
         data = connection.read(length)
         if not data:
@@ -115,8 +122,9 @@ def _read_chunks(connection: Connection) -> Iterator[bytes]:
         if match is None:
             raise BadResponse("a chunk has no size")
         if not (size := int(match[1], 16)):
-            _read_headers(connection)
+            with contextlib.suppress(ClosedEarly):  # the body is whole, whatever follows
+                _read_headers(connection)
             return
-        yield from _read_exactly(connection, size)
+        yield from read_exactly(connection, size)
         if connection.read_line():
             raise BadResponse("a chunk is longer than its size")

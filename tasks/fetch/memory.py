@@ -2,9 +2,7 @@
 
 import threading
 
-from models import clock
-
-_FREE_BYTES = 128 * 1024  # most pages fit in this, and never touch the lock
+FREE_BYTES = 128 * 1024  # most pages fit in this, and never touch the lock
 
 
 class ByteBudget:
@@ -12,7 +10,7 @@ class ByteBudget:
         self.limit = limit
         self.used = 0
         self.changed = threading.Condition()
-        # One body may go on past the limit. Otherwise bodies that are each half read would wait for each other.
+        # One body may go on past the limit. Otherwise two that each hold a part would wait for each other.
         self.overdrawn_by: Hold | None = None
 
 
@@ -21,22 +19,20 @@ class Hold:
 
     def __init__(self, budget: ByteBudget) -> None:
         self._budget = budget
-        self._free = _FREE_BYTES
+        self._free = FREE_BYTES
         self._taken = 0
-        self.waited = 0.0
 
     def take(self, size: int) -> None:
         if size <= self._free:
             self._free -= size
             return
-        budget, began = self._budget, clock.now()
+        budget = self._budget
         with budget.changed:
             budget.changed.wait_for(lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self))
             if budget.used + size > budget.limit:
                 budget.overdrawn_by = self
             budget.used += size
         self._taken += size
-        self.waited += clock.now() - began
 
     def release(self) -> None:
         if not self._taken:

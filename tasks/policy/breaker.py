@@ -1,14 +1,13 @@
 """A circuit breaker for each host.
 
-While it is open, the only request is one probe for a URL that worked before. That tells a host that is down from
-a few pages that always fail, and it spends no URL's retries. A host that never answered has no such URL, so its
-breaker stays closed and a mistyped seed fails within seconds.
+While it is open, one probe goes out at a time, and costs no URL an attempt. Probes alternate between a URL that
+worked before, which tells a few pages that always fail from a host that is down, and a request that is waiting. An
+origin that never answered does not open it, so a mistyped seed fails within seconds.
 """
 
 from models.records import HostState
 from tasks.policy.pacing import block
 
-OUTAGE_STATUSES = frozenset({502, 503, 504, 520, 521, 522, 523, 524})
 _FAILURES_TO_OPEN = 3
 _LONGEST_COOL_OFF = 30.0
 
@@ -21,16 +20,30 @@ def is_given_up(host: HostState, now: float, outage_seconds: float) -> bool:
     return host.down_since is not None and now - host.down_since >= outage_seconds
 
 
+def has_answered(host: HostState, origin: str) -> bool:
+    return host.probe_url is not None and host.probe_url.startswith(origin + "/")
+
+
+def known_probe(host: HostState, origin: str) -> str | None:
+    """The URL that worked before, when it is its turn."""
+    return host.probe_url if has_answered(host, origin) and host.failures % 2 == _FAILURES_TO_OPEN % 2 else None
+
+
+def forget_old_outage(host: HostState, now: float, outage_seconds: float) -> None:
+    """Nobody has looked for so long that the outage may have ended and another begun."""
+    if is_open(host) and now - max(host.last_request_at or 0, host.blocked_until or 0) > max(outage_seconds, 60):
+        host.failures, host.down_since, host.probe_url = 0, None, None
+
+
 def note_success(host: HostState, probe_url: str | None) -> None:
     host.failures, host.down_since = 0, None
     host.probe_url = probe_url or host.probe_url
 
 
-def note_failure(host: HostState, now: float) -> None:
+def note_failure(host: HostState, now: float, *, at_once: bool = False) -> None:
     host.failures += 1
-    if host.failures < _FAILURES_TO_OPEN or host.probe_url is None:
-        return
-    if host.down_since is None:
+    if host.down_since is None and (at_once or host.failures >= _FAILURES_TO_OPEN):
         host.down_since = now
-    # Waiting half as long as the outage has lasted backs off, however many requests failed at once.
-    block(host, now + min(max(1.0, (now - host.down_since) / 2), _LONGEST_COOL_OFF))
+    if host.down_since is not None:
+        # Waiting half as long as the outage has lasted backs off, however many requests failed at once.
+        block(host, now + min(max(1.0, (now - host.down_since) / 2), _LONGEST_COOL_OFF))

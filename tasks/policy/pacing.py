@@ -27,9 +27,15 @@ def block(host: HostState, until: float) -> None:
 
 
 def note_strain(host: HostState, interval: float, *, told: bool) -> None:
-    """Halves the rate. A 429 tells us to; a 503 or a timeout only suggests it, and may be one page's fault."""
+    """Halves the rate. A 429 tells us to; a server error or a timeout only suggests it, and may be one page's fault."""
     slowest = _SLOWEST_WHEN_TOLD if told else _SLOWEST_WHEN_GUESSED
     host.slowdown = max(host.slowdown, min(2 * max(host.slowdown, interval, 0.05), slowest))
+
+
+def forget_guessed_strain(host: HostState) -> None:
+    """For when the errors have turned out to be the fault of a few pages."""
+    if host.slowdown <= _SLOWEST_WHEN_GUESSED:
+        host.slowdown = 0.0
 
 
 def note_answer(host: HostState, latency: float) -> None:

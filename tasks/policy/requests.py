@@ -1,11 +1,19 @@
 """What a user's own method and headers must look like to be sent."""
 
+import functools
 import re
+from typing import NamedTuple
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
 _FRAMING = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
 _SECRET = re.compile(r"auth|cookie|token|secret|key|password|session|signature", re.IGNORECASE)
+_HARMLESS = re.compile(r"accept(-.*)?|user-agent|from|referer|dnt|cache-control|pragma|content-type|sec-.*", re.I)
+
+
+class CrawlHeaders(NamedTuple):
+    public: dict[str, str]
+    private: dict[str, str]  # any header that is not known to be harmless may be a credential
 
 
 def complaint(method: str, headers: object) -> str | None:
@@ -21,6 +29,25 @@ def complaint(method: str, headers: object) -> str | None:
         if not isinstance(value, str) or not _VALUE.fullmatch(value):
             return f"the header {name[:100]!r} must have one line of Latin-1 text as its value"
     return None
+
+
+def harmless(headers: dict[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if _HARMLESS.fullmatch(name)}
+
+
+@functools.lru_cache(maxsize=64)
+def crawl_headers(lines: tuple[str, ...]) -> CrawlHeaders:
+    pairs = (line.partition(":") for line in lines)
+    headers = {name: value.strip() for name, _, value in pairs if not complaint("GET", {name: value})}
+    public = harmless(headers)
+    return CrawlHeaders(public, {name: value for name, value in headers.items() if name not in public})
+
+
+def without_cookie_values(headers: dict[str, str]) -> dict[str, str]:
+    """A response's headers, fit to be stored and exported."""
+    if "set-cookie" not in headers:
+        return headers
+    return headers | {"set-cookie": re.sub(r"(?m)^([^;=\n]*=)?[^;\n]*", r"\1...", headers["set-cookie"])}
 
 
 def without_secrets(headers: dict[str, str]) -> dict[str, str]:

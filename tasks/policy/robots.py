@@ -27,12 +27,30 @@ def _exact_agent(line: re.Match[str]) -> str:
     return f"User-agent: {name if name in ('*', PRODUCT_TOKEN) else 'another'}"
 
 
+def forbids_following(directives: str) -> bool:
+    """For a meta tag's content, or X-Robots-Tag headers with one to a line. `agent:` governs the rest of its line."""
+    for line in directives.lower().split("\n"):
+        is_for_us = True
+        for directive in line.split(","):
+            agent, colon, rest = (part.strip() for part in directive.partition(":"))
+            if colon and re.fullmatch("[a-z_*-]+", agent) and not agent.startswith(("max-", "unavailable_after")):
+                is_for_us, directive = agent in (PRODUCT_TOKEN, "*"), rest
+            if is_for_us and {"nofollow", "none"} & set(re.split(r"[\s;]+", directive)) and ":" not in directive:
+                return True
+    return False
+
+
 class Rules:
     def __init__(self, content: str) -> None:
         self._parsed = Protego.parse(_AGENT_LINE.sub(_exact_agent, re.sub("\r\n?", "\n", content))) if content else None
 
     def allows(self, url: Url) -> bool:
         return self._parsed is None or self._parsed.can_fetch(url.href, PRODUCT_TOKEN)
+
+    @property
+    def sitemaps(self) -> list[str]:
+        """As written, so perhaps relative."""
+        return list(self._parsed.sitemaps) if self._parsed else []
 
     @property
     def crawl_delay(self) -> float:

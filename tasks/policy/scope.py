@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from models.options import CrawlOptions
 from models.reasons import Reason
 from models.records import Root
+from tasks.policy.domains import with_parents
 from tasks.policy.urls import MAX_URL_LENGTH, Url, literal_address
 
 MAX_HOPS = 20
@@ -17,15 +18,14 @@ def root_of(seed: Url, scope: str, *, trusted: bool) -> Root:
     """Under `prefix`, a last segment with a dot is taken for a file, and one without for a folder."""
     folder, _, last = seed.path.rpartition("/")
     prefix = f"{folder}/{last}/" if last and "." not in last else f"{folder}/"
-    return Root(seed.domain, seed.port, prefix if scope == "prefix" else "/", trusted)
+    return Root(seed.domain, seed.port, prefix if scope == "prefix" else "/", trusted, seed.scheme == "https")
 
 
 def covering_domains(domain: str, scope: str) -> list[str]:
     """The domains on which a root can put this one in scope."""
     if scope != "subdomains" or literal_address(domain):
         return [domain]
-    labels = domain.split(".")
-    parents = [".".join(labels[n:]) for n in range(len(labels))]
+    parents = with_parents(domain)
     return parents + [f"www.{parent}" for parent in parents]
 
 

@@ -1,5 +1,6 @@
 """The one URL normaliser, and a request's identity."""
 
+import codecs
 import functools
 import hashlib
 import ipaddress
@@ -33,6 +34,10 @@ class Url(NamedTuple):
         return self.href[: -len(self.target)]
 
     @property
+    def port_number(self) -> int:
+        return int(self.port or (443 if self.scheme == "https" else 80))
+
+    @property
     def path(self) -> str:
         return self.target.partition("?")[0]
 
@@ -63,16 +68,34 @@ def normalise(text: str) -> Url | None:
     return _join("about:blank", text)
 
 
+def _character_reference(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    return "".join(f"%26%23{ord(character)}%3B" for character in error.object[error.start : error.end]), error.end
+
+
+codecs.register_error("pgcrawl.reference", _character_reference)
+
+
+def _encode_query(reference: str, encoding: str) -> str:
+    before, _, query = reference.partition("?")
+    encoded = re.sub("[\t\n\r]", "", query).encode(encoding, "pgcrawl.reference")
+    # The URL parser escapes the ASCII bytes that need it, but would take a # for the start of a fragment.
+    return f"{before}?" + "".join(chr(byte) if byte < 0x80 and byte != 0x23 else f"%{byte:02X}" for byte in encoded)
+
+
 class Resolver:
     """Resolves one page's links. Most repeat, so each is cached under as little of the base as it needs."""
 
-    def __init__(self, base: Url) -> None:
-        self._base = base
+    def __init__(self, base: Url, encoding: str = "utf-8") -> None:
+        """`encoding` is Python's name for the page's, in which a browser sends a link's query."""
+        self._base, self._encoding = base, "utf-8" if encoding.startswith("utf") else encoding
         self._root = base.origin + "/"
         self._folder = base.origin + base.path[: base.path.rindex("/") + 1]
 
     def resolve(self, reference: str) -> Url | None:
         reference, has_fragment, _ = reference.partition("#")
+        if self._encoding != "utf-8" and not reference.isascii() and "?" in reference:
+            reference = _encode_query(reference, self._encoding)
         if has_fragment and reference[-1:] <= " ":
             # Without the fragment, a space at the end would be trimmed instead of escaped.
             return _join(self._base.href, reference + "#") if reference else self._base

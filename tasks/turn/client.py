@@ -2,7 +2,7 @@
 
 import threading
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from requests import PreparedRequest, RequestException, Response
 from requests.structures import CaseInsensitiveDict
@@ -13,20 +13,26 @@ from models.reasons import Reason
 from models.records import Root
 from models.settings import get_settings
 from models.version import VERSION
+from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.codings import ACCEPT_ENCODING
+from tasks.fetch.credentials import Credentials
 from tasks.fetch.errors import reason_for
 from tasks.fetch.guard import Guard
-from tasks.fetch.memory import Hold
-from tasks.policy import breaker, pacing, retries
+from tasks.policy import breaker, pacing, retries, urls
+from tasks.policy.requests import crawl_headers
 from tasks.policy.robots import PRODUCT_TOKEN
 from tasks.turn.gate import Gate, TurnOver
 
 _HOST_FAILURES = (Reason.DNS_ERROR, Reason.CONNECTION_ERROR, Reason.TIMEOUT)
+_NOT_THE_HOST = (Reason.PROXY_ERROR, Reason.ADDRESS_REFUSED)
 
 
 class HostDown(Exception):
     """The host's breaker has been open for longer than PGCRAWL_OUTAGE_SECONDS."""
+
+    def __init__(self, reason: Reason) -> None:
+        self.reason = reason
 
 
 class Exchange(NamedTuple):
@@ -55,6 +61,8 @@ def prepare(
             "Accept-Encoding": ACCEPT_ENCODING,
         }
     )
+    if options.headers:
+        request.headers.update(crawl_headers(options.headers).public)
     if headers:
         request.headers.update(headers)
     return request
@@ -62,82 +70,130 @@ def prepare(
 
 class Client:
     def __init__(self, gate: Gate, roots: list[Root]) -> None:
+        self.credentials = Credentials()
         self._gate = gate
-        self._seed_domains = {root.domain for root in roots if root.trusted}
+        self._seed_domains: set[str] = set()
         self._adapter = CrawlAdapter(Guard(), 0)
         self._probing = threading.Lock()
-        self._given_up = self._aborted = False
+        self._given_up: Reason | None = None
+        self._aborted = False
         self.configure(gate.terms.options)
+        for root in roots:
+            self.add_root(root)
+        breaker.forget_old_outage(gate.host, clock.now(), get_settings().outage_seconds)
 
     def configure(self, options: CrawlOptions) -> None:
         self._adapter.guard = Guard(options.allow_networks, self._seed_domains)
-        self._adapter.max_bytes = options.max_bytes
+        self._adapter.max_bytes, self._adapter.proxies = options.max_bytes, options.proxies
+
+    def add_root(self, root: Root) -> None:
+        if root.trusted:
+            self.credentials.trust(root.origin)
+            if root.domain not in self._seed_domains:
+                self._seed_domains = self._seed_domains | {root.domain}
+                self.configure(self._gate.terms.options)
 
     def send(
-        self,
-        request: PreparedRequest,
-        *,
-        hold: Hold | None = None,
-        truncate_at: int | None = None,
-        patient: bool = False,
+        self, request: PreparedRequest, *, patient: bool = False, for_robots: bool = False, **limits: Any
     ) -> Exchange:
+        """`limits` go to the adapter."""
         while not self._gate.enter(patient=patient):
-            self._probe()
-        return self._send(request, hold, truncate_at)
+            with self._probing:
+                if exchange := self._probe(request, for_robots, limits):
+                    return exchange
+        return self._send(request, for_robots, limits)
 
-    def _probe(self) -> None:
-        gate = self._gate
-        with self._probing:
-            if self._given_up:
-                raise HostDown
-            if not breaker.is_open(gate.host) or gate.host.probe_url is None:
-                return
-            gate.enter(probe=True)
-            self._send(prepare(gate.host.probe_url, gate.terms.options, "HEAD"), None, None)
-            self._given_up = breaker.is_given_up(gate.host, clock.now(), get_settings().outage_seconds)
+    def _probe(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange | None:
+        """Returns the exchange if the request itself served as the probe."""
+        gate, patience = self._gate, get_settings().outage_seconds
+        if self._given_up:
+            raise HostDown(self._given_up)
+        if not breaker.is_open(gate.host):
+            return None
+        gate.enter(probe=True)
+        known = breaker.known_probe(gate.host, _url_of(request).origin)
+        # A page that works says nothing of robots.txt, and a host is given up only after a real request.
+        if known and not for_robots and not breaker.is_given_up(gate.host, clock.now(), patience):
+            self._send(prepare(known, gate.terms.options, "HEAD"), False, {})
+            if not breaker.is_open(gate.host):
+                pacing.forget_guessed_strain(gate.host)
+            return None
+        exchange = self._send(request, for_robots, limits)
+        if exchange.during_outage and breaker.is_given_up(gate.host, clock.now(), patience):
+            is_robots_alone = for_robots and exchange.response is not None
+            self._given_up = Reason.ROBOTS_UNREACHABLE if is_robots_alone else Reason.HOST_DOWN
+            raise HostDown(self._given_up)
+        return exchange
 
-    def _send(self, request: PreparedRequest, hold: Hold | None, truncate_at: int | None) -> Exchange:
+    def _send(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange:
         """Runs inside the gate, and leaves it."""
-        gate, started = self._gate, clock.now()
+        gate, started, url = self._gate, clock.now(), _url_of(request)
+        options, private_ca = gate.terms.options, get_settings().ca_bundle
         try:
             try:
-                timeout = gate.terms.options.timeout
-                response = self._adapter.send(request, timeout=timeout, hold=hold, truncate_at=truncate_at)
+                self.credentials.sign(request, url, options.headers)
+                verify = str(private_ca) if private_ca else True
+                response = self._adapter.send(request, timeout=options.timeout, verify=verify, **limits)
             except RequestException as error:
                 if self._aborted:
                     raise TurnOver from None
                 exchange = Exchange(started, clock.now() - started, None, reason_for(error), str(error)[:500])
             else:
-                exchange = Exchange(started, clock.now() - started, response)
-                if retries.is_retryable(response.status_code):
-                    exchange = exchange._replace(reason=Reason.HTTP_ERROR, detail=f"HTTP {response.status_code}")
+                exchange = Exchange(started, clock.now() - started, response, *_fault_in(response))
+                if cookies := response.headers.get("set-cookie"):
+                    self.credentials.jar.receive(url, cookies)
             with gate.changed:
-                return self._observe(request, exchange)
+                self._pace(exchange)
+                return self._tell_breaker(request, url, exchange, for_robots and options.retries > 0)
         finally:
             gate.leave()
 
-    def _observe(self, request: PreparedRequest, exchange: Exchange) -> Exchange:
-        host, response, now = self._gate.host, exchange.response, clock.now()
-        status = response.status_code if response is not None else None
-        if status in (429, 503) or exchange.reason is Reason.TIMEOUT:
+    def _pace(self, exchange: Exchange) -> None:
+        host, response = self._gate.host, exchange.response
+        status = response.status_code if response is not None else 0
+        is_second_error = exchange.reason is Reason.HTTP_ERROR and host.failures > 0
+        if status in (429, 503) or exchange.reason is Reason.TIMEOUT or is_second_error:
             pacing.note_strain(host, self._gate.terms.interval, told=status == 429)
-        if response is not None and status in (429, 503):
-            asked = retries.retry_after(
-                response.headers.get("retry-after"), response.headers.get("date"), datetime.now(UTC)
-            )
-            if asked:
-                pacing.block(host, now + min(asked, get_settings().max_retry_after))
-        if exchange.reason in _HOST_FAILURES or status in breaker.OUTAGE_STATUSES:
-            was_open = breaker.is_open(host)
-            breaker.note_failure(host, now)
-            return exchange._replace(during_outage=was_open)
-        is_good = response is not None and exchange.reason is None
-        breaker.note_success(host, request.url if is_good and request.method == "GET" else None)
-        if response is not None and is_good:
+        if response is None:
+            return
+        if status in (429, 503):
+            headers = response.headers
+            if asked := retries.retry_after(headers.get("retry-after"), headers.get("date"), datetime.now(UTC)):
+                pacing.block(host, clock.now() + min(asked, get_settings().max_retry_after))
+        if exchange.reason is None:
             pacing.note_answer(host, response.elapsed.total_seconds())
+
+    def _tell_breaker(self, request: PreparedRequest, url: urls.Url, exchange: Exchange, holds_site: bool) -> Exchange:
+        """`holds_site`: an error status for this request keeps every URL back, so it is an outage at once."""
+        host, response = self._gate.host, exchange.response
+        is_error = exchange.reason is Reason.HTTP_ERROR and response is not None
+        if is_error and holds_site:
+            breaker.note_failure(host, clock.now(), at_once=True)
+            return exchange._replace(during_outage=True)
+        if exchange.reason in _HOST_FAILURES or (is_error and response is not None and response.status_code >= 500):
+            if not breaker.has_answered(host, url.origin):
+                return exchange
+            was_open = breaker.is_open(host)
+            breaker.note_failure(host, clock.now())
+            return exchange._replace(during_outage=was_open)
+        if exchange.reason not in _NOT_THE_HOST:
+            breaker.note_success(host, url.href if exchange.reason is None and request.method == "GET" else None)
         return exchange
 
     def close(self) -> None:
         """Breaks off the requests in flight, which then raise TurnOver."""
         self._aborted = True
         self._adapter.close()
+
+
+def _url_of(request: PreparedRequest) -> urls.Url:
+    url = urls.split(request.url or "")
+    assert url is not None
+    return url
+
+
+def _fault_in(response: Response) -> tuple[Reason | None, str | None]:
+    status = response.status_code
+    if wall := wall_name(status, response.headers, response.content):
+        return Reason.BLOCKED, f"{wall}, HTTP {status}"
+    return (Reason.HTTP_ERROR, f"HTTP {status}") if retries.is_retryable(status) else (None, None)

@@ -1,21 +1,29 @@
 """Turns the URLs that a page points to into rows for the frontier."""
 
+from collections.abc import Iterable, Iterator
+
 from models.options import CrawlOptions
 from models.reasons import Reason
-from models.records import Lease, Link
+from models.records import Kind, Lease, Link
+from tasks.extract import decoding
 from tasks.extract.document import Document
+from tasks.policy.identity import digest_of
 from tasks.policy.scope import Scope, covering_domains
-from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, request_digest
+from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
 
 
-def resolve_links(url: Url, document: Document) -> list[Url]:
-    resolver = Resolver(url)
-    if document.base and (base := resolver.resolve(document.base)):
-        resolver = Resolver(base)
-    found = dict.fromkeys(map(resolver.resolve, document.references))
+def page_resolver(url: Url, document: Document) -> Resolver:
+    encoding = "utf-8" if document.charset == "replacement" else decoding.codec(document.charset).name
+    resolver = Resolver(url, encoding)
+    base = resolver.resolve(document.base) if document.base else None
+    return Resolver(base, encoding) if base else resolver
+
+
+def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
+    found = dict.fromkeys(map(resolver.resolve, references))
     return [target for target in found if target and len(target.href) <= _MAX_STORED_URL]
 
 
@@ -28,20 +36,35 @@ class LinkMaker:
         """Only once they are committed: a link in a result that is refused must be sent again by the next page."""
         if len(self._committed) > _REMEMBERED:
             self._committed = {}
-        self._committed.update((link.url, link.depth) for link in links[:_REMEMBERED] if link.method == "GET")
+        lasting = (link for link in links[:_REMEMBERED] if link.method == "GET" and link.reason is not Reason.NOFOLLOW)
+        self._committed.update((link.url, link.depth) for link in lasting)
 
-    def children(self, page: Lease, targets: list[Url], options: CrawlOptions) -> list[Link]:
+    def children(self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool) -> Iterator[Link]:
         depth, committed = page.depth + 1, self._committed
-        return [
-            self._link(target, request_digest("GET", target.href), depth, 0, page, options)
-            for target in targets
-            if committed.get(target.href, depth + 1) > depth
-        ]
+        for target in targets:
+            if committed.get(target.href, depth + 1) > depth:
+                link = self._link(target, digest_of(target, options.ignore_params), depth, 0, page, options)
+                if nofollow:
+                    # Before any other reason, so that only a link from another page can reopen it.
+                    link.reason, link.needs_root = Reason.NOFOLLOW, None
+                yield link
+
+    def sitemaps(self, page: Lease, targets: list[Url], options: CrawlOptions, *, anywhere: bool) -> Iterator[Link]:
+        """robots.txt may name a sitemap on any host, but an index only those within the crawl's scope."""
+        for target in targets:
+            if self._committed.get(target.href) != 0:
+                link = self._link(target, digest_of(target, options.ignore_params), 0, page.hops + 1, page, options)
+                link.kind = Kind.SITEMAP
+                if not anywhere and target.domain != self._domain and options.scope != "any":
+                    link.needs_root = covering_domains(target.domain, options.scope)
+                yield link
 
     def hop(self, page: Lease, hop: Lease, target: Url, options: CrawlOptions) -> Link:
-        link = self._link(target, request_digest(hop.method, hop.url, hop.body), hop.depth, hop.hops, page, options)
+        digest = digest_of(target, options.ignore_params, hop.method, hop.body)
+        link = self._link(target, digest, hop.depth, hop.hops, page, options)
         link.priority, link.callback, link.meta = hop.priority, hop.callback, hop.meta
         link.method, link.headers, link.body = hop.method, hop.headers, hop.body.hex() if hop.body else None
+        link.kind, link.redirected = hop.kind if hop.kind == Kind.SITEMAP else None, True
         return link
 
     def _link(self, target: Url, digest: str, depth: int, hops: int, page: Lease, options: CrawlOptions) -> Link:

@@ -17,17 +17,17 @@ class Parser:
     def __init__(self) -> None:
         self._started: dict[int, float] = {}
 
-    def read(self, body: bytes, charset: str, *, isolated: bool) -> document.Document:
+    def read(self, body: bytes, content_type: str | None, *, with_content: bool, isolated: bool) -> document.Document:
         seconds = get_settings().parse_seconds
         with contextlib.ExitStack() as stack:
             # The timeout keeps a parser that has hung from stopping every other large page.
             if len(body) > _LARGE_PAGE and _large_page_lock.acquire(timeout=seconds):
                 stack.callback(_large_page_lock.release)
             if isolated:
-                return read_document_isolated(body, charset, seconds)
+                return read_document_isolated(body, content_type, with_content, seconds)
             self._started[threading.get_ident()] = clock.now()
             stack.callback(self._started.pop, threading.get_ident())
-            return document.read_document(body, charset)
+            return document.read_document(body, content_type, with_content)
 
     def is_stuck(self) -> bool:
         oldest = min(self._started.copy().values(), default=None)

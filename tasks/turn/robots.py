@@ -24,6 +24,8 @@ class Robots:
         self._gate, self._client, self._save = gate, client, save
         self._lock = threading.Lock()
         self._known: dict[str, tuple[Rules | Exchange, float]] = {}
+        if gate.terms.options.ignore_robots:
+            gate.host.crawl_delay = 0.0
         for file in stored:
             self._remember(file)
 
@@ -43,15 +45,16 @@ class Robots:
     def _remember(self, file: RobotsFile) -> None:
         self._known[file.origin] = (parse_rules(file.content), clock.now() + _KEEP_SECONDS)
         longest = max(rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
-        with self._gate.changed:
-            self._gate.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
+        if not self._gate.terms.options.ignore_robots:
+            with self._gate.changed:
+                self._gate.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
 
     def _fetch(self, page: Url) -> RobotsFile | Exchange:
         url = Url(page.origin + "/robots.txt", page.scheme, page.host, page.port, "/robots.txt")
         for hops in range(MAX_ROBOTS_HOPS + 1):
             # A later turn would start the chain again, so on a slow domain it would never end.
             request = prepare(url.href, self._gate.terms.options)
-            exchange = self._client.send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0)
+            exchange = self._client.send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0, for_robots=True)
             response = exchange.response
             if response is None:
                 is_about_the_host = hops == 0 and exchange.reason is not Reason.BAD_RESPONSE
@@ -59,9 +62,8 @@ class Robots:
                 detail = exchange.detail if reason is Reason.ADDRESS_REFUSED else f"robots.txt: {exchange.detail}"
                 return exchange._replace(reason=reason, detail=detail)
             if response.status_code == 429 or response.status_code >= 500:
-                return exchange._replace(
-                    reason=Reason.ROBOTS_UNREACHABLE, detail=f"robots.txt: HTTP {response.status_code}"
-                )
+                reason = Reason.BLOCKED if exchange.reason is Reason.BLOCKED else Reason.ROBOTS_UNREACHABLE
+                return exchange._replace(reason=reason, detail=f"robots.txt: {exchange.detail or response.status_code}")
             target = redirect_target(url, response)
             if target is None:
                 break

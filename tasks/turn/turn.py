@@ -1,5 +1,6 @@
 """A turn: the sole, leased right to fetch from one domain, exercised by one thread for each request at once."""
 
+import itertools
 import logging
 import threading
 import uuid
@@ -8,16 +9,20 @@ from typing import Protocol
 
 from models import clock
 from models.reasons import Reason
-from models.records import Lease, Reply, Result, RobotsFile, Update
+from models.records import Access, Lease, Reply, Result, RobotsFile, Update, weight
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.scope import relevant_domains
 from tasks.turn.gate import Gate, TurnOver
 from tasks.turn.ledger import Ledger
+from tasks.turn.outbox import Outbox
 from tasks.turn.visit import Visitor
 
 logger = logging.getLogger(__name__)
 
 _FIRST_URLS = 8
+_LINKS_PER_COMMIT = 2000
+_CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
+_trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
 
 
 class Writer(Protocol):
@@ -37,6 +42,7 @@ class Turn:
         self.visitor: Visitor | None = None
         self._writer, self._memory = writer, memory
         self._ledger = Ledger()
+        self._outbox = Outbox(lambda: writer.ask(self, urgent=True))
         self._robots: list[RobotsFile] = []
         self._lanes = 1
         self._lanes_changed = threading.Condition()
@@ -51,6 +57,7 @@ class Turn:
             if self._first_reply and self._first_reply.briefing and self.gate:
                 # Parsing a stored robots.txt can take long, so it is done here and not by the writer.
                 self.visitor = Visitor(self.domain, self.gate, self._first_reply.briefing, self._robots.append)
+                self.visitor.client.credentials.load(self._first_reply.access or Access([], {}))
                 self._first_reply = None
                 self._lane(self.visitor)
                 with self._lanes_changed:
@@ -67,7 +74,7 @@ class Turn:
         try:
             while not self._stopping and (lease := self._ledger.take()):
                 self._add_lane(visitor)
-                self._visit(visitor, lease)
+                (self._visit if lease.crashes < _CRASHES_BEFORE_TRIAL else self._try_suspect)(visitor, lease)
         except TurnOver:
             self.stop()
         finally:
@@ -79,17 +86,44 @@ class Turn:
         hold = Hold(self._memory)
         try:
             try:
-                result = visitor.visit(lease, hold)
+                result, links = visitor.visit(lease, hold)
+                result.links = list(itertools.islice(links, _LINKS_PER_COMMIT))
+                # The rest go ahead of the done-mark, in pieces that keep no other turn waiting for long.
+                while more := list(itertools.islice(links, _LINKS_PER_COMMIT)):
+                    self._writer.make_room(weight(more))
+                    self._outbox.commit(more)
             except TurnOver:
                 raise
             except Exception as error:
                 logger.exception("Visiting %s failed", lease.url)
                 result = Result(lease, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
-            self._writer.make_room(len(result.compressed_body))
+            self._writer.make_room(weight(result.links, result.compressed_body))
         finally:
             hold.release()
+        self._report(result)
+
+    def _report(self, result: Result) -> None:
         self._ledger.report(result)
         self._writer.ask(self, urgent=self._ledger.ready < self._lanes)
+
+    def _try_suspect(self, visitor: Visitor, lease: Lease) -> None:
+        """For a URL whose workers keep dying although it is parsed apart. So do its neighbours', through no fault."""
+        if lease.trials >= _TRIALS_TO_FAIL:
+            self._report(Result(lease, "failed", Reason.CRASHED, "workers died while they handled it", charged=True))
+            return
+        while not _trial_lock.acquire(timeout=0.25):
+            if self._stopping:
+                raise TurnOver
+        try:
+            self._outbox.suspect = lease.digest
+            self._outbox.commit([])
+            self._visit(visitor, lease)
+        finally:
+            self._outbox.suspect = None
+            try:
+                self._outbox.commit([])
+            finally:
+                _trial_lock.release()
 
     def _add_lane(self, visitor: Visitor) -> None:
         assert self.gate is not None
@@ -131,6 +165,7 @@ class Turn:
             return update
         # Read first: once it is set, no lane adds a result.
         update.ending = self._ending
+        self._outbox.fill(update)  # before the results, so that those reported earlier are in its commit
         if self.gate is not None:
             wanted = self.gate.terms.concurrency
             update.results, update.urls_wanted = self._ledger.collect(wanted, self.gate.gap)
@@ -139,6 +174,10 @@ class Turn:
             update.robots = [self._robots.pop(0) for _ in range(len(self._robots))]
             update.host = self.gate.unsaved_host() if refresh or update.ending else None
             update.rest = self.gate.rest() if update.ending else 0.0
+        if self.visitor is not None:
+            # After the results, so that no redirect is committed ahead of its cookie.
+            update.cookies = self.visitor.client.credentials.jar.take_unsaved()
+            update.traps = self.visitor.traps.to_save() if update.ending else None
         return update
 
     def apply(self, update: Update, reply: Reply | None, valid_until: float) -> None:
@@ -156,12 +195,15 @@ class Turn:
             self.gate = Gate(reply.briefing.host, reply.terms, lambda: self._writer.ask(self, urgent=True))
         if self.visitor:
             self.visitor.links.remember([link for result in update.results for link in result.links])
+            if reply.access:
+                self.visitor.client.credentials.load(reply.access)
             if reply.terms and reply.terms.options != self.gate.terms.options:
                 self.visitor.client.configure(reply.terms.options)
         self.gate.apply(reply, valid_until)
         if self.gate.terms.halted:
             self.stop(at_once=True)
         self._ledger.settle(update.results, reply.leases)
+        self._outbox.committed(update)
         if self.visitor:
             self._add_lane(self.visitor)  # every lane may be waiting for a slow page
         self._answered.set()
@@ -170,6 +212,7 @@ class Turn:
         """Lets go without another word to Postgres: the turn has ended, or its lease is lost or left to run out."""
         self.stop(abort=True)
         self._over.set()
+        self._outbox.close()
         self._answered.set()
 
     @property

@@ -120,13 +120,17 @@ class WorkerRuntime:
         elif self._winding_down_since is not None:
             turn.stop(at_once=True, abort=now - self._winding_down_since > _SHUTDOWN_GRACE)
 
+    def _pressure(self) -> str | None:
+        if self._writer.disk_is_full:
+            return "disk"
+        return self.controller.pressure(self.load) or ("database" if self._writer.is_slow else None)
+
     def _report(self) -> None:
         database, outage = Database(), OutageLog(logger, "Reporting to the database")
         announced: fleet.Presence | None = None
         announced_at = 0.0
         while self._winding_down_since is None:
-            pressure = "disk" if self._writer.disk_is_full else self.controller.pressure(self.load)
-            presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, pressure)
+            presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure())
             try:
                 with database.transaction() as connection:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):

@@ -11,7 +11,7 @@ from models import clock
 from models.database import DATABASE_ERRORS, Database, describe, is_disk_full, is_refusal
 from models.queries.commit import commit
 from models.reasons import Reason
-from models.records import Reply, Result, Update
+from models.records import Reply, Result, Update, weight
 from tasks.outage import OutageLog
 from tasks.turn.turn import Turn
 
@@ -22,6 +22,7 @@ _URGENT_LINGER_PER_TURN = 0.001
 _LONGEST_URGENT_LINGER = 0.02
 _LEASE_MARGIN = 0.9  # a turn counts on this much of its lease
 _LONGEST_RETRY_PAUSE = 1.0
+_SLOW_COMMIT = 0.3
 
 Batch = list[tuple[Turn, Update]]
 
@@ -40,6 +41,7 @@ class Writer:
         self._refresh_at = 0.0
         self._backlog_bytes = 0
         self._committing_since: float | None = None
+        self._usual_commit = 0.0
         self.disk_is_full = False
 
     def turns(self) -> list[Turn]:
@@ -75,12 +77,18 @@ class Writer:
         since = self._committing_since
         return 0.0 if since is None else clock.now() - since
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether commits take so long that lanes spend their time waiting for them."""
+        return self._usual_commit > _SLOW_COMMIT
+
     def run(self) -> None:
         while True:
             batch = self._next_batch()
-            size = sum(len(result.compressed_body) for _, update in batch for result in update.results)
+            size = sum(_weight(update) for _, update in batch)
             self._committing_since = clock.now()
             self._deliver([(turn, update) for turn, update in batch if not turn.is_over])
+            self._usual_commit += 0.3 * (self.backlog_seconds - self._usual_commit)
             self._committing_since = None
             del batch
             with self._room:
@@ -119,6 +127,7 @@ class Writer:
         if len(results) > 1:
             # Only the second half tops up or ends the turn.
             first = Update(update.domain, update.token, update.claim, results=results[: len(results) // 2])
+            first.cookies, first.suspect = update.cookies, update.suspect
             self._deliver([(turn, first)])
             self._deliver([(turn, dataclasses.replace(update, results=results[len(results) // 2 :]))])
         elif results and results[0].reason is not Reason.STORE_REFUSED:
@@ -150,4 +159,17 @@ class Writer:
             else:
                 self._outage.succeeded()
                 self.disk_is_full = False
+                _postpone_tickets(list(replies.values()))
                 return replies, began + self._lease_seconds * _LEASE_MARGIN
+
+
+def _weight(update: Update) -> int:
+    return weight(update.all_links()) + sum(len(result.compressed_body) for result in update.results)
+
+
+def _postpone_tickets(replies: list[Reply]) -> None:
+    """A slow commit outlasts its first tickets. All move by the same time, so that they stay evenly spaced."""
+    late = clock.now() - min((reply.tickets[0] for reply in replies if reply.tickets), default=math.inf)
+    if late > 0:
+        for reply in replies:
+            reply.tickets = [ticket + late for ticket in reply.tickets]

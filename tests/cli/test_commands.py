@@ -65,6 +65,27 @@ def test_the_same_command_starts_the_next_run_and_new_options_reach_skipped_urls
     assert (len(second.stdout.splitlines()), len(web.pages)) == (15, 26)
 
 
+def test_a_wider_scope_keeps_the_site_that_the_seed_redirected_to(fleet, serve):
+    target = serve(tree(30))
+    seed = serve(site({"/": redirect(target.url())}))
+    fleet.sql("INSERT INTO domains (name, rate_limit) VALUES (%s, '2/s')", target.hosts[0])
+    fleet.pgcrawl("crawl", seed.url(), *FAST, "--name", "moved", "--allow-network", "127.0.0.0/8", "--detach")
+    until(lambda: target.pages)
+    fleet.pgcrawl("pause", "moved")
+    until(lambda: not Crawl(fleet, "moved").turns)
+    fleet.sql("DELETE FROM domains WHERE name = %s", target.hosts[0])
+    assert "31 pages stored" in fleet.pgcrawl("crawl", "--name", "moved", "--scope", "subdomains").stderr
+
+
+def test_a_long_list_is_loaded_whole_and_once(fleet, serve):
+    web = serve(tree(1))
+    lines = "".join(f"{web.url(f'/{n % 11_000}')}\n" for n in range(12_000))
+    fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
+    for _ in range(2):
+        fleet.pgcrawl("crawl", "--seeds", "-", "--name", "long", "--detach", stdin=lines)
+        assert Crawl(fleet, "long").count("pending") == 11_000
+
+
 def test_a_crawl_that_fetches_nothing_exits_with_1_and_says_why(fleet, serve):
     web = serve(site({"/robots.txt": robots("User-agent: *\nDisallow: /")}))
     assert "robots.txt forbids it" in fleet.pgcrawl("crawl", web.url(), status=1).stderr

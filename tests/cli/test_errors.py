@@ -6,6 +6,7 @@ URL = "http://127.0.0.1/"  # never asked for: each of these commands stops befor
 def one_line(done):
     [line] = done.stderr.splitlines()
     assert line.startswith("pgcrawl: ")
+    assert "secret" not in line
     return line
 
 
@@ -13,8 +14,16 @@ def one_line(done):
     ("arguments", "advice"),
     [
         (["crawl"], "give a URL"),
-        (["crawl", "site.test"], "like https://site.test"),
-        (["crawl", "http://me:secret@127.0.0.1/"], "remove it"),
+        (["crawl", "notes.txt"], "like https://example.com/"),
+        (["crawl", "htp://me:secret@127.0.0.1/"], "htp://...@127.0.0.1/"),
+        (["crawl", "--seeds", "~nobody-by-this-name/seeds"], "No such file"),
+        (["crawl", URL, "--seeds-encoding", "klingon"], "cp1252"),
+        (["crawl", URL, "--header", "no colon"], "Accept-Language: de"),
+        (["crawl", URL, "--header", "Host: other"], "cannot be set"),
+        (["crawl", URL, "--auth", "me"], "user:password"),
+        (["crawl", URL, "--proxy", "ftp://me:secret@127.0.0.1"], "socks5://host"),
+        (["crawl", URL, "--cookies", "missing.txt"], "No such file"),
+        (["crawl", URL, "-o", "~nobody-by-this-name/pages.csv"], "not a folder"),
         (["crawl", "--seeds", "missing.txt"], "No such file"),
         (["crawl", URL, "--rate-limit", "fast"], "like 5/s"),
         (["crawl", URL, "--rate-limit", "1/s", "--delay", "1"], "only one"),
@@ -35,7 +44,9 @@ def test_wrong_usage_gets_one_line_and_starts_nothing(laptop, arguments, advice)
     assert not laptop.data.exists()
 
 
-@pytest.mark.parametrize("name", ["PGCRAWL_LEASE_SECONDS", "PGCRAWL_DATABASE_URL", "PGCRAWL_BROKER_URL"])
+@pytest.mark.parametrize(
+    "name", ["PGCRAWL_LEASE_SECONDS", "PGCRAWL_DATABASE_URL", "PGCRAWL_BROKER_URL", "PGCRAWL_CA_BUNDLE"]
+)
 def test_a_wrong_setting_is_named(laptop, name):
     assert name in one_line(laptop.pgcrawl("status", status=2, environment={name: "wrong"}))
 
@@ -44,7 +55,6 @@ def test_an_unreachable_database_is_reported_without_its_password(cluster):
     environment = {"PGCRAWL_DATABASE_URL": f"postgresql://me:secret@/db?host={cluster.folder}"}
     line = one_line(cluster.pgcrawl("status", status=1, environment=environment))
     assert "check PGCRAWL_DATABASE_URL" in line
-    assert "secret" not in line
 
 
 def test_a_database_that_lacks_the_schema_says_to_migrate(cluster, postgres):
@@ -62,3 +72,11 @@ def test_a_database_that_lacks_the_schema_says_to_migrate(cluster, postgres):
 def test_an_unknown_crawl_and_wrong_sql_get_one_line(cluster):
     assert "no crawl named" in one_line(cluster.pgcrawl("export", "missing", status=2))
     assert "syntax error" in one_line(cluster.pgcrawl("sql", "-c", "SELEKT", status=1))
+    assert "only statement" in one_line(cluster.pgcrawl("sql", "-c", "SELECT 1; COPY crawls TO STDOUT", status=2))
+
+
+def test_output_that_cannot_be_written_gets_one_line(cluster):
+    export = cluster.spawn("sh", "-c", f"{cluster.programs}/pgcrawl export default --format csv > /dev/full")
+    assert export.wait() == 1
+    [line] = export.log.read_text().splitlines()
+    assert "No space left" in line

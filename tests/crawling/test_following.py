@@ -60,12 +60,16 @@ def test_each_link_is_fetched_or_has_its_reason(fleet, serve, options, expected)
     assert len(web.pages) == 1 + expected.count("done")
 
 
-def test_a_link_that_was_out_of_scope_is_fetched_once_a_seed_covers_it(fleet, serve):
-    web = serve(site({"/": lambda _: page(web.url("/deep", 1))}), 2)
-    crawl = fleet.crawl(web.url()).finish()
-    assert crawl.outcomes()[web.url("/deep", 1)] == "out_of_scope"
-    fleet.sql("INSERT INTO frontier (crawl, url) VALUES (%s, %s)", crawl.name, web.url("/other", 1))
-    until(lambda: crawl.outcomes()[web.url("/deep", 1)] == "done")
+@pytest.mark.parametrize("scope", ["host", "prefix", "subdomains"])
+def test_a_link_that_was_out_of_scope_is_fetched_once_a_seed_covers_it(fleet, serve, scope):
+    web = serve(site({"/": lambda _: page(web.url("/docs/deep", 1), web.url("/docs-old", 1))}), 2)
+    crawl = fleet.crawl(web.url(), scope=scope).finish()
+    assert crawl.outcomes()[web.url("/docs/deep", 1)] == "out_of_scope"
+    # The URL that is not yet due keeps the crawl from ever being idle.
+    statement = "INSERT INTO frontier (crawl, url, due_at) VALUES (%s, %s, now() + '1 day'), (%s, %s, NULL)"
+    fleet.sql(statement, crawl.name, web.url("/tomorrow"), crawl.name, web.url("/docs/", 1))
+    until(lambda: crawl.outcomes()[web.url("/docs/deep", 1)] == "done")
+    assert (crawl.outcomes()[web.url("/docs-old", 1)] == "out_of_scope") == (scope == "prefix")
 
 
 def test_a_shorter_path_found_late_brings_pages_back_within_max_depth(fleet, serve):
@@ -106,9 +110,25 @@ def test_a_redirect_cannot_lead_to_a_private_address(fleet, serve):
 def test_redirects_end_whether_they_loop_or_go_on_for_ever(fleet, serve):
     web = serve(site({"/a": redirect("/b"), "/b": redirect("/a")}, lambda request: redirect(request.path + "x")))
     outcomes = fleet.crawl(web.url("/a"), web.url("/x")).finish().outcomes()
-    assert [url for url, outcome in outcomes.items() if outcome != "done"] == [web.url("/" + "x" * 22)]
-    assert outcomes[web.url("/" + "x" * 22)] == "too_many_redirects"
+    unusual = {url: outcome for url, outcome in outcomes.items() if outcome != "done"}
+    assert unusual == {web.url("/a"): "redirect_loop", web.url("/" + "x" * 22): "too_many_redirects"}
     assert web.paths.count("/a") == 1
+
+
+def test_a_seeds_redirects_extend_the_scope_although_another_site_found_them_first(fleet, serve):
+    release, replies = threading.Event(), {}
+    web = serve(site(replies, lambda _: page()), 3)
+    replies["/start"], replies["/en"] = page(web.url("/en", 1)), redirect(web.url("/home", 2))
+    replies["/late"], replies["/home"] = Reply(status=302, headers={"Location": "/en"}, until=release), page("/inside")
+    crawl = fleet.crawl(web.url("/start"), web.url("/late", 1), allow_networks=["127.0.0.0/8"])
+    until(lambda: crawl.outcomes().get(web.url("/home", 2)) == "out_of_scope")
+    release.set()
+    assert crawl.finish().outcomes()[web.url("/inside", 2)] == "done"
+
+
+def test_a_page_with_more_links_than_one_commit_takes_loses_none(fleet, serve):
+    web = serve(site({"/": page(*(f"/{n}" for n in range(7000)))}))
+    assert len(fleet.crawl(web.url(), max_depth=0).finish().rows()) == 7001
 
 
 def test_an_error_page_is_stored_but_its_links_are_not_followed(fleet, serve):

@@ -77,6 +77,7 @@ def test_a_post_keeps_its_body_and_meta_and_its_secrets_are_not_stored(fleet, se
     assert web.pages[0].headers["authorization"] == "secret"
     assert sent["X-Job"] == "7"
     assert "Authorization" not in sent
+    assert "HTTP 303" in fleet.pgcrawl("why", web.url("/form")).stdout
     assert crawl.rows()[web.url("/thanks")].meta == {"row": 1}
 
 
@@ -98,4 +99,5 @@ def test_a_url_that_sql_sets_to_pending_is_fetched_again_and_a_failure_keeps_the
         fleet.sql("UPDATE frontier SET state = 'pending' WHERE crawl = %s", crawl.name)
         assert crawl.finish().count(state) == 1
         assert crawl.rows("pages")[web.url()].title == "Second"
+    assert crawl.rows()[web.url()].attempts == 1
     assert fleet.value("SELECT count(*) FROM engine.fetches WHERE crawl = %s", crawl.name) == 3

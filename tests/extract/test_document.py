@@ -1,45 +1,76 @@
+import json
+
 import pytest
 
-from tasks.extract import decoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.isolated import read_document_isolated
+from tasks.extract.walls import wall_name
 from tasks.policy.urls import normalise
-from tasks.turn.links import resolve_links
+from tasks.turn.links import page_resolver, resolve_links
+from tasks.turn.redirects import parse_refresh
+
+PAGE = b"""<!-- <base href="/no/"> --><base target=_top><base href="/base/"><base href="/later/">
+    <link rel="stylesheet" href="no"><link rel="Next" href="next">
+    <a href="a?x=1&amp;y=2&copy=3"><a href="a?x=1&y=2&copy=3#z"><area href=b><iframe src="c"></iframe>
+    <iframe srcdoc="<a href=inline>" src="no"></iframe><noscript><a href="plain"></a></noscript>
+    <svg><title>No title</title><a xlink:href="drawn"></a></svg><template><a href="no"></template>
+    <img src="no"><!-- <a href="no"> --><script>"<a href='no'>"</script><a href="http://[">"""
 
 
-@pytest.mark.parametrize(
-    ("body", "content_type", "title"),
-    [
-        ("\ufeff<title>é</title>".encode("utf-16-le"), "text/html; charset=latin1", "é"),
-        ('<meta charset="utf-8"><title>ж</title>'.encode("koi8-r"), "text/html; charset=KOI8-R", "ж"),
-        ("<!-- <meta charset=big5> --><meta charset=shift_jis><title>日本</title>".encode("sjis"), "text/html", "日本"),
-        ("<title>𠀀</title>".encode("gb18030"), "text/html; charset=gbk", "𠀀"),
-        ("<title>€</title>".encode("cp1252"), "text/html; charset=unknown", "€"),
-        ("<?xml version='1.0'?><title> a\n é </title>".encode(), None, "a é"),
-    ],
-)
-def test_the_charset_comes_from_bom_header_meta_or_a_guess(body, content_type, title):
-    assert read_document(body, decoding.sniff_charset(body, content_type)).title == title
+def targets(body):
+    document = read_document(body, "text/html")
+    return [
+        link.target for link in resolve_links(page_resolver(normalise("http://a.test/"), document), document.references)
+    ]
 
 
-PAGE = b"""<base href="/base/"><a href="a?x=1&amp;y=2"><a href="a?x=1&y=2#z"><area href=b><iframe src="c"></iframe>
-           <img src="no"><!-- <a href="no"> --><script>"<a href='no'>"</script><a href="http://[">"""
+def test_links_are_all_that_a_person_can_navigate_by_once_each_and_in_order():
+    assert targets(PAGE) == [
+        f"/base/{name}" for name in ("next", "a?x=1&y=2&copy=3", "b", "c", "inline", "plain", "drawn")
+    ]
+    assert targets(b"<frameset><frame src=left><frame src=right></frameset>") == ["/left", "/right"]
+    assert read_document(PAGE, None).title is None
 
 
-def test_links_are_resolved_against_the_base_once_each_and_in_order():
-    links = resolve_links(normalise("http://a.test/page"), read_document(PAGE, "utf-8"))
-    assert [link.target for link in links] == ["/base/a?x=1&y=2", "/base/b", "/base/c"]
+def test_a_legacy_pages_queries_keep_its_encoding():
+    assert targets('<meta charset="koi8-r"><a href="/ж?ж">'.encode("koi8-r")) == ["/%D0%B6?%D6"]
 
 
 def test_a_subprocess_reads_the_same():
-    assert read_document_isolated(PAGE, "utf-8", 60) == read_document(PAGE, "utf-8")
+    assert json.dumps(read_document_isolated(PAGE, None, True, 60)) == json.dumps(read_document(PAGE, None, True))
 
 
-def test_a_body_is_sniffed_only_when_it_has_no_type():
-    assert decoding.is_html(None, b" <!DOCTYPE html>")
-    assert not decoding.is_html(None, b"%PDF")
-    assert not decoding.is_html("text/plain", b"<html>")
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("0; url=/a", (0, "/a")),
+        (" 3.5 , URL = '/a b' junk", (3, "/a b")),
+        ('1;"/a', (1, "/a")),
+        ("0 /a", (0, "/a")),
+        ("0;urls", (0, "urls")),
+        ("30", (30, "")),
+        ("url=/a", None),
+        ("1x;/a", None),
+    ],
+)
+def test_refreshes(content, expected):
+    assert parse_refresh(content) == expected
 
 
 def test_visible_text_leaves_scripts_out():
     assert visible_text("<p>one<script>x</script><p>two") == "one two"
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "body", "wall"),
+    [
+        (403, {"cf-mitigated": "challenge"}, b"", "Cloudflare"),
+        (202, {"x-amzn-waf-action": "challenge"}, b"", "AWS WAF"),
+        (403, {}, b"<script src='https://ct.captcha-delivery.com/c.js'>", "DataDome"),
+        (200, {}, b'<script id="anubis_challenge" type="application/json">', "Anubis"),
+        (200, {}, b'An article on px-captcha and &lt;script id="anubis_challenge"', None),
+        (403, {"server": "cloudflare"}, b"Forbidden", None),
+    ],
+)
+def test_a_wall_is_told_from_a_page_about_one(status, headers, body, wall):
+    assert wall_name(status, headers, body) == wall

@@ -5,8 +5,8 @@ import shutil
 import psycopg
 
 from tests.support.cluster import Cluster
+from tests.support.commit_cutter import CommitCutter
 from tests.support.postgres import Postgres
-from tests.support.proxy import CommitCutter
 from tests.support.sites import tree
 from tests.support.waiting import until
 

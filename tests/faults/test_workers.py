@@ -5,7 +5,7 @@ import time
 import psycopg
 
 from tests.support.processes import kill
-from tests.support.sites import page, site, tree
+from tests.support.sites import gaps, in_turn, page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -15,6 +15,22 @@ def test_a_worker_killed_mid_fetch(cluster, begin_trial):
     trial.progress()
     kill(max(cluster.workers, key=cluster.turns_of))
     assert trial.ends_well() > 0
+
+
+def test_a_slow_rate_holds_across_a_workers_death(cluster, serve):
+    """The dead turn never said when it last sent a request."""
+    web = serve(site({"/robots.txt": in_turn(Reply(until=threading.Event()), Reply(status=404))}))
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "2"
+    cluster.start()
+    cluster.sql("""
+        CREATE FUNCTION forget() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+        CREATE TRIGGER forget BEFORE INSERT ON engine.hosts FOR EACH ROW EXECUTE FUNCTION forget()""")
+    cluster.crawl(web.url(), rate_limit="12/m")
+    until(lambda: web.requests)
+    kill(max(cluster.workers, key=cluster.turns_of))
+    cluster.sql("DROP TRIGGER forget ON engine.hosts")
+    until(lambda: len(web.requests) > 1)
+    assert gaps(web.requests)[0] > 5
 
 
 def test_a_worker_killed_just_before_its_commit(cluster, begin_trial):
@@ -52,7 +68,7 @@ def test_sigterm_hands_leases_back_without_waiting_for_a_slow_page(cluster, serv
     release.set()
     cluster.start_worker()
     rows = crawl.finish().rows().values()
-    assert [(row.state, row.attempts, row.crashes) for row in rows] == [("done", 1, 0)] * 22
+    assert [(row.state, row.attempts, row.crashes) for row in rows] == [("done", 0, 0)] * 22
 
 
 def test_a_worker_that_starts_late_does_its_share(cluster, serve):

@@ -1,19 +1,17 @@
 import gzip
 import itertools
-import ssl
+import socket
 import zlib
 
 import brotli
 import pytest
 import requests
-import trustme
 
 from models.compression import compress
-from models.options import CrawlOptions
 from tasks.fetch.adapter import CrawlAdapter
-from tasks.fetch.errors import reason_for
 from tasks.fetch.guard import Guard
-from tasks.turn.client import prepare
+from tasks.policy.urls import normalise
+from tests.support.fetching import failure, get
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -22,27 +20,10 @@ OK = b"HTTP/1.1 200 OK\r\n"
 
 
 @pytest.fixture
-def adapter():
-    own = CrawlAdapter(Guard(["127.0.0.0/8"]), max_bytes=10**6)
-    yield own
-    own.close()
-
-
-@pytest.fixture
 def stock():
     with requests.Session() as session:
         session.trust_env = False
         yield session
-
-
-def get(adapter, url, **options):
-    return adapter.send(prepare(url, CrawlOptions()), **options)
-
-
-def failure(adapter, url, **options):
-    with pytest.raises(requests.RequestException) as caught:
-        get(adapter, url, **options)
-    return reason_for(caught.value)
 
 
 def test_it_serves_a_requests_session(adapter, stock, serve):
@@ -109,12 +90,40 @@ def test_content_codings_are_undone_within_the_size_limit(adapter, serve, coding
         (OK + b"\r\n", [bytes(200_000), 0.0], "too_large"),
         (OK, [b"A: " + b"b" * 50_000 + b"\r\n", 0.0], "bad_response"),
         (OK + b"Content-Length: 10\r\n\r\nshort", [], "bad_response"),
+        (OK + b"Transfer-Encoding: chunked\r\n\r\n2\r\nno\r\n", [], "bad_response"),
     ],
-    ids=["dripping body", "dripping headers", "endless body", "endless headers", "short body"],
+    ids=["dripping body", "dripping headers", "endless body", "endless headers", "short body", "no last chunk"],
 )
 def test_a_response_is_bounded_in_time_and_size(adapter, serve, start, again, reason):
     web = serve(lambda _: Reply(wire=itertools.chain([start], itertools.cycle(again))))
     assert failure(adapter, web.url(), timeout=0.5 if reason == "timeout" else 30) == reason
+
+
+def test_a_dripping_body_is_refused_long_before_the_timeout(adapter, serve):
+    web = serve(lambda _: Reply(wire=itertools.chain([OK + b"\r\n"], itertools.cycle([b"x", 0.05]))))
+    with pytest.raises(requests.Timeout, match="drips"):
+        get(adapter, web.url(), timeout=3)
+
+
+def test_a_part_that_nobody_asked_for_is_not_taken_for_the_whole(adapter, serve):
+    web = serve(lambda request: Reply("hello", 206, {"Content-Range": f"bytes 0-4{request.path}"}))
+    assert failure(adapter, web.url("/10")) == "bad_response"
+    assert get(adapter, web.url("/5")).text == "hello"
+
+
+def test_a_redirect_stands_whatever_its_body_does(adapter, serve):
+    start = b"HTTP/1.1 302 Found\r\nLocation: /first\r\nLocation: /second\r\n\r\n"
+    web = serve(lambda _: Reply(wire=itertools.chain([start], itertools.cycle([bytes(50_000), 0.0]))))
+    response = get(adapter, web.url())
+    assert (response.headers["location"], response.content) == ("/first", b"")
+
+
+def test_numerous_repeated_and_folded_headers(adapter, serve):
+    many = b"".join(b"X-%d: v\r\n" % n for n in range(1000))
+    odd = b"Vary: a\r\nvary: b\r\nX-Folded: a\r\n\tb\r\nContent-Length: 2\r\nContent-Length: 2\r\n"
+    response = get(adapter, serve(lambda _: Reply(wire=[OK + many + odd + b"\r\nok"])).url())
+    assert [response.headers[name] for name in ("x-999", "vary", "x-folded")] == ["v", "a, b", "a b"]
+    assert response.text == "ok"
 
 
 def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(adapter, serve):
@@ -129,11 +138,8 @@ def test_a_connection_is_kept_and_replaced_once_the_server_has_closed_it(adapter
     assert first == second != third
 
 
-def test_tls_is_verified(adapter, serve, tmp_path):
-    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    web = serve(lambda _: Reply("hello"), 2, tls=context)
-    authority.issue_cert(web.hosts[0]).configure_cert(context)
-    authority.cert_pem.write_to_path(bundle := str(tmp_path / "authority.pem"))
+def test_tls_is_verified_and_a_private_authority_can_be_trusted(adapter, serve_tls):
+    web, bundle = serve_tls(lambda _: Reply("hello"), 2)
     assert failure(adapter, web.url()) == "tls_error"
     assert failure(adapter, web.url("/", 1), verify=bundle) == "tls_error"
     assert get(adapter, web.url(), verify=bundle).text == "hello"
@@ -143,3 +149,15 @@ def test_the_guard_refuses_before_a_connection_is_made(serve):
     web = serve(lambda _: Reply())
     assert failure(CrawlAdapter(Guard(), 1000), web.url()) == "address_refused"
     assert web.requests == []
+
+
+def test_the_guard_judges_the_address_and_not_the_name():
+    for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+        with socket.create_server((address, 0), family=family) as listener:
+            listener.setblocking(False)
+            hosts = ["localhost", "2130706433", "[::ffff:127.0.0.1]"] if family == socket.AF_INET else ["[::1]"]
+            for host in hosts:
+                url = normalise(f"http://{host}:{listener.getsockname()[1]}/")
+                assert failure(CrawlAdapter(Guard(), 1000), url.href) == "address_refused"
+            with pytest.raises(BlockingIOError):
+                listener.accept()

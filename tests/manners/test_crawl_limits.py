@@ -1,3 +1,4 @@
+import threading
 from collections import Counter
 
 from tests.support.sites import most_at_once, most_within, on_host, site, tree
@@ -10,6 +11,14 @@ def test_the_total_rate_is_spread_evenly_with_no_burst(fleet, serve):
     assert fleet.crawl(*web.homes, total_rate_limit="1200/m").finish().count("done") == 64
     assert most_within(web.requests, 1) <= 24
     assert most_within(web.requests, 0.25) <= 10
+
+
+def test_hanging_sites_leave_the_total_rate_to_others(fleet, serve):
+    hanging, healthy = serve(lambda _: Reply(until=threading.Event()), 3), serve(tree(1))
+    crawl = fleet.crawl(*hanging.homes, total_rate_limit="1/s", timeout=600)
+    until(lambda: len(hanging.requests) == 3)
+    fleet.sql("INSERT INTO frontier (crawl, url) VALUES (%s, %s)", crawl.name, healthy.url())
+    until(lambda: healthy.pages)
 
 
 def test_total_concurrency_wins_over_the_domains(fleet, serve):
@@ -42,6 +51,12 @@ def test_a_domains_time_budget_ends_it(fleet, serve):
     crawl = fleet.crawl(web.url(), max_seconds_per_domain=1).finish()
     assert set(crawl.outcomes().values()) == {"done", "max_seconds_per_domain"}
     assert len(web.pages) <= 22
+
+
+def test_a_slow_domains_pauses_count_against_its_time_budget(fleet, serve):
+    web = serve(tree(100))
+    fleet.crawl(web.url(), rate_limit="24/m", max_seconds_per_domain=3).finish()
+    assert len(web.pages) <= 2
 
 
 def test_a_crawl_with_a_total_limit_gives_every_domain_its_turns(fleet, serve):

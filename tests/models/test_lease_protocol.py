@@ -1,5 +1,6 @@
 """Drives the real lease statements through random interleavings of beat, workers and users."""
 
+import threading
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from models.records import Fetch, Link, Result, Update
 from tasks.beat import admit, finish
 from tasks.beat.dispatch import Dispatcher
 from tasks.policy.urls import request_digest
+from tests.support.postgres import sql
+from tests.support.waiting import until
 
 DOMAINS = ["a.test", "b.test", "c.test"]
 CAP = 6
@@ -165,6 +168,30 @@ class Frontier(RuleBasedStateMachine):
         capped = [row.outcome for row in rows if row.crawl == "capped"]
         assert sorted(capped) == (["done"] * CAP + ["max_pages"] * 15)[: len(capped)]
         self.each_result_is_stored_once()
+
+
+def test_a_url_that_arrives_while_its_domains_turn_ends_is_not_forgotten(database):
+    beat, worker = Frontier(Database(database)), Database(database)
+    beat.insert_seed("free", ("a.test", 0))
+    beat.tick()
+    beat.deliver(0, doubled=False)
+    beat.report(0, [], fails=False, repeated=False)
+    beat.insert_seed("free", ("a.test", 1))
+    [holder] = beat.holders
+
+    def end_turn():
+        with worker.short_transaction() as connection:
+            commit(connection, "worker", 3600, [Update(holder.domain, holder.token, holder.claim, ending=True)])
+
+    ending = threading.Thread(target=end_turn)
+    with beat.database.short_transaction() as connection:
+        admit.admit_seeds(connection)
+        backlogs.fold_wakeups(connection)
+        ending.start()
+        until(lambda: sql(database, "SELECT FROM pg_locks WHERE NOT granted"))
+    ending.join()
+    beat.tick()
+    assert [message.domain for message in beat.messages] == ["a.test"]
 
 
 def test_nothing_is_lost_or_stored_twice_in_any_interleaving(database):

@@ -1,7 +1,7 @@
 import pytest
 from protego import Protego
 
-from tasks.policy.robots import MAX_ROBOTS_BYTES, Rules, robots_text
+from tasks.policy.robots import MAX_ROBOTS_BYTES, Rules, forbids_following, robots_text
 from tasks.policy.urls import normalise
 
 URL = normalise("http://a.test/page")
@@ -37,3 +37,22 @@ def test_a_rule_that_the_size_limit_cuts_is_dropped():
 @pytest.mark.parametrize(("value", "seconds"), [("1.5", 1.5), ("-1", 0), ("nan", 0), ("soon", 0)])
 def test_crawl_delay(value, seconds):
     assert Rules(f"User-agent: *\nCrawl-delay: {value}").crawl_delay == seconds
+
+
+@pytest.mark.parametrize(
+    ("directives", "forbidden"),
+    [
+        ("noindex, NoFollow", True),
+        ("none", True),
+        ("noindex nofollow", True),
+        ("noindex, follow", False),
+        ("max-image-preview:none", False),
+        ("max-snippet: 5, nofollow", True),
+        ("otherbot: noindex, nofollow", False),
+        ("otherbot: noindex\nnofollow", True),
+        ("pgcrawl: nofollow", True),
+        ("unavailable_after: Friday, 25-Jun-30 15:00:00 GMT, nofollow", True),
+    ],
+)
+def test_nofollow_directives(directives, forbidden):
+    assert forbids_following(directives) == forbidden

@@ -1,8 +1,11 @@
+import re
+
 import ada_url
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tasks.policy.identity import TRACKING_PARAMETERS, digest_of
 from tasks.policy.urls import Resolver, normalise, request_digest, split
 
 
@@ -44,3 +47,41 @@ def test_the_cache_changes_no_links_meaning(reference):
     except ValueError:
         expected = None
     assert Resolver(normalise(base)).resolve(reference) == expected
+
+
+@settings(max_examples=1000, derandomize=True, deadline=None, database=None)
+@given(
+    st.sampled_from(["http://", "https://a.test/", "http://a.test/?", " HTTP:/"]),
+    st.lists(PIECES | st.text(max_size=3)),
+)
+def test_a_normalised_url_is_fit_for_the_wire_and_stays_as_it_is(start, pieces):
+    if url := normalise(start + "".join(pieces)):
+        assert re.fullmatch(r"[!-~]+", url.href) and "#" not in url.href
+        assert normalise(url.href) == split(url.href) == url
+
+
+@pytest.mark.parametrize(
+    ("encoding", "reference", "target"),
+    [
+        ("cp1252", "/é?q=é#é", "/%C3%A9?q=%E9"),
+        ("cp1252", "?q=日 ", "/page?q=%26%2326085%3B"),
+        ("cp932", "/?q=表", "/?q=%95\\"),
+        ("utf-16-le", "/?q=é", "/?q=%C3%A9"),
+    ],
+)
+def test_a_query_is_sent_in_its_pages_encoding(encoding, reference, target):
+    assert Resolver(normalise("http://a.test/page"), encoding).resolve(reference).target == target
+
+
+@pytest.mark.parametrize(
+    ("spelling", "same"),
+    [
+        ("/a?id=1&UTM_Source=x", True),
+        ("/a;jsessionid=9?gclid=2&id=1", True),
+        ("/a?id=2", False),
+        ("/a?id=1&utm=1", False),
+    ],
+)
+def test_ignored_parameters_are_no_part_of_the_identity(spelling, same):
+    digest = digest_of(normalise(f"http://a.test{spelling}"), TRACKING_PARAMETERS)
+    assert (digest == request_digest("GET", "http://a.test/a?id=1")) == same

@@ -3,12 +3,12 @@
 import ctypes
 import threading
 
-from tasks.extract import document
+from tasks.extract import document, walls
 
-read_document = document.read_document
+read_document, wall_name = document.read_document, walls.wall_name
 
 
-def read_or_fail(body, charset):
+def read_or_fail(body, *arguments):
     if b"CRASH" in body:
         ctypes.string_at(0)
     if b"FREEZE" in body:
@@ -17,7 +17,11 @@ def read_or_fail(body, charset):
         threading.Event().wait()
     if b"RAISE" in body:
         raise RuntimeError("a bug")
-    return read_document(body, charset)
+    return read_document(body, *arguments)
 
 
-document.read_document = read_or_fail
+def crash_outside_the_parser(status, headers, body):
+    return ctypes.string_at(0) if b"ELSEWHERE" in body else wall_name(status, headers, body)
+
+
+document.read_document, walls.wall_name = read_or_fail, crash_outside_the_parser

@@ -34,5 +34,5 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve):
     [(task_id, task)] = until(lambda: web.pages and api("GET", "tasks", state="STARTED")).items()
     assert (task["name"], task["args"]) == ("tasks.crawl_domain", web.hosts[0])
     api("POST", f"task/revoke/{task_id}", terminate="true")
-    assert crawl.finish().rows()[web.url()].attempts == 1
+    assert crawl.finish().rows()[web.url()].attempts == 0
     assert web.paths == ["/", "/"]

@@ -1,8 +1,11 @@
+import time
+
 import psycopg
 import pytest
 
 from tests.support.sites import most_at_once, on_host, page, site, tree
 from tests.support.waiting import until
+from tests.support.web import Reply
 
 
 @pytest.mark.parametrize("flags", [["--autoscale=4,1"], ["--autoscale=4,0"], []], ids=str)
@@ -48,9 +51,31 @@ def test_when_postgres_is_slow_fetching_stops_and_status_says_why(cluster, serve
     with psycopg.connect(cluster.database) as blocker:
         blocker.execute("LOCK engine.bodies IN EXCLUSIVE MODE")
         until(lambda: crawl.held_back_by() == "database")
-        assert len(web.pages) - crawl.count("done") < 600
-        assert len(web.pages) < 2000
+        leased = crawl.count("leased")
+        assert len(web.pages) <= crawl.count("done") + leased < 2000
+        assert web.pages[-1].end < time.monotonic() - 1
     assert crawl.finish().count("done") == len(web.pages) == 2001
+
+
+def test_commits_that_are_merely_slow_stop_no_total_rate_and_show_in_status(cluster, serve):
+    cluster.sql("""
+        CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(0.5); RETURN NULL; END';
+        CREATE TRIGGER dawdle AFTER UPDATE OF next_ticket_at ON engine.controls EXECUTE FUNCTION dawdle()""")
+    web = serve(tree(10_000))
+    crawl = cluster.start(workers=1).crawl(web.url(), total_rate_limit="10/s")
+    until(lambda: len(web.pages) > 3)
+    until(lambda: crawl.held_back_by() == "database")
+
+
+def test_a_download_that_stalls_holds_no_other_sites_large_pages_back(cluster, serve):
+    stalled = serve(
+        site({"/robots.txt": page()}, lambda _: Reply(wire=[b"HTTP/1.1 200 OK\r\n\r\n", bytes(17 * 10**6), 600.0]))
+    )
+    cluster.start(workers=0).start_worker(environment={"PGCRAWL_MEMORY_MB": "256"})
+    cluster.crawl(stalled.url("/a"), stalled.url("/b"), timeout=600)
+    until(lambda: len(stalled.pages) == 2)
+    other = serve(lambda request: Reply(tree(30)(request).body + " " * 300_000))
+    assert cluster.crawl(other.url()).finish().count("done") == 30
 
 
 def test_a_pinned_domain_is_served_only_by_its_queues_workers(cluster, serve):

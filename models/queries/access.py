@@ -1,0 +1,74 @@
+"""A crawl's cookies and logins, which all its workers share."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, text
+
+from models.database import to_json
+from models.records import Access, Cookie
+
+_KEY = "md5(concat_ws(' ', host_only, length(path), path, name))::uuid"
+
+# Turns on several subdomains write their parent's cookies, so these are sorted too.
+_SAVE_COOKIES = text(f"""
+    INSERT INTO engine.cookies AS k (crawl, domain, digest, host_only, path, name, value, secure, expires, changed_at)
+    SELECT crawl, domain, {_KEY}, host_only, path, name, value, secure, expires, clock_timestamp()
+    FROM json_to_recordset(:cookies) AS r(
+        crawl text, domain text, host_only boolean, path text, name text, value text, secure boolean, expires float)
+    ORDER BY 1, 2, 3
+    ON CONFLICT (crawl, domain, digest) DO UPDATE
+    SET value = excluded.value, secure = excluded.secure, expires = excluded.expires,
+        changed_at = CASE WHEN k.value = excluded.value THEN k.changed_at ELSE excluded.changed_at END
+""")
+
+_DROP_COOKIES = text(f"""
+    DELETE FROM engine.cookies k USING (
+        SELECT crawl, domain, {_KEY} AS digest
+        FROM json_to_recordset(:cookies) AS r(crawl text, domain text, host_only boolean, path text, name text)
+    ) r
+    WHERE (k.crawl, k.domain, k.digest) = (r.crawl, r.domain, r.digest)
+""")
+
+_SAVE_LOGINS = text("""
+    INSERT INTO engine.logins (crawl, domain, origin, header)
+    SELECT * FROM json_to_recordset(:logins) AS r(crawl text, domain text, origin text, header text) ORDER BY 1, 2, 3
+    ON CONFLICT (crawl, domain, origin) DO UPDATE SET header = excluded.header
+""")
+
+_READ = text("""
+    SELECT r.domain,
+           (SELECT json_agg(json_build_array(k.domain, k.host_only, k.path, k.name, k.value, k.secure, k.expires)
+                            ORDER BY k.changed_at)
+            FROM string_to_array(r.domain, '.') labels, generate_subscripts(labels, 1) n CROSS JOIN LATERAL (
+                SELECT * FROM engine.cookies WHERE crawl = r.crawl AND domain = array_to_string(labels[n:], '.')
+                OFFSET 0
+            ) k
+            WHERE NOT k.host_only OR (r.first AND k.domain = r.domain)),
+           (SELECT json_object_agg(origin, header) FROM engine.logins l WHERE l.crawl = r.crawl AND l.domain = r.domain)
+    FROM json_to_recordset(:turns) AS r(crawl text, domain text, first boolean)
+""")
+
+
+def save_cookies(connection: Connection, cookies: Iterable[tuple[str, Cookie]]) -> None:
+    """Each with its crawl. One that expires at 0 is removed."""
+    latest = {(crawl, *cookie[:4]): cookie._asdict() | {"crawl": crawl} for crawl, cookie in cookies}
+    if latest:
+        connection.execute(_SAVE_COOKIES, {"cookies": to_json(list(latest.values()))})
+    if dropped := [row for row in latest.values() if row["expires"] == 0]:
+        connection.execute(_DROP_COOKIES, {"cookies": to_json(dropped)})
+
+
+def save_logins(connection: Connection, logins: dict[tuple[str, str, str], str]) -> None:
+    """Authorization headers, by crawl, domain and origin."""
+    if logins:
+        rows = [dict(zip(("crawl", "domain", "origin", "header"), (*key, v), strict=True)) for key, v in logins.items()]
+        connection.execute(_SAVE_LOGINS, {"logins": to_json(rows)})
+
+
+def read(connection: Connection, turns: list[tuple[str, str, bool]]) -> dict[str, Access]:
+    """For each crawl and domain. A host's own cookies come only the first time, since no other turn changes them."""
+    if not turns:
+        return {}
+    asked = [{"crawl": crawl, "domain": domain, "first": first} for crawl, domain, first in turns]
+    rows = connection.execute(_READ, {"turns": to_json(asked)})
+    return {domain: Access([Cookie(*row) for row in cookies or ()], logins or {}) for domain, cookies, logins in rows}

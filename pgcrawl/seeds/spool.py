@@ -1,0 +1,38 @@
+"""A command's seeds, kept in a temporary file so that a long list takes no memory."""
+
+import itertools
+import tempfile
+from collections.abc import Iterator
+
+from tasks.policy.seeds import Seed
+from tasks.policy.urls import request_digest, split
+
+_BATCH = 5000
+
+
+class Seeds:
+    def __init__(self) -> None:
+        self.count = 0
+        self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+        self._first_domain = ""
+        self._checksum = 0
+
+    def add(self, seed: Seed) -> None:
+        url = seed.url
+        self.count += 1
+        self._spool.write(f"{url.href}\t{seed.is_bare or ''}\t{seed.authorization or ''}\n")
+        self._first_domain = min(self._first_domain or url.domain, url.domain)
+        self._checksum += int(request_digest("GET", url.href), 16)  # a sum, so that the order does not matter
+
+    def crawl_name(self, scope: str) -> str:
+        """The same seeds and scope always give the same name: that is how a command resumes."""
+        return f"{self._first_domain.strip('[]')[:60]}-{request_digest(scope, str(self._checksum))[:8]}"
+
+    def batches(self) -> Iterator[list[Seed]]:
+        self._spool.seek(0)
+        while lines := list(itertools.islice(self._spool, _BATCH)):
+            rows = (line.rstrip("\n").split("\t") for line in lines)
+            yield [Seed(url, bool(bare), login or None) for href, bare, login in rows if (url := split(href))]
+
+    def close(self) -> None:
+        self._spool.close()

@@ -1,0 +1,30 @@
+"""A request's identity within a crawl that ignores some parameters."""
+
+import functools
+import re
+
+from tasks.policy.urls import Url, request_digest
+
+TRACKING_PARAMETERS = (
+    *("utm_*", "gclid", "gclsrc", "gbraid", "wbraid", "dclid", "fbclid", "msclkid", "yclid", "twclid", "ttclid"),
+    *("igshid", "srsltid", "mc_cid", "mc_eid", "mkt_tok", "_ga", "_gl", "_hsenc", "_hsmi"),
+    *("jsessionid", "phpsessid", "aspsessionid*", "sessionid", "session_id", "cfid", "cftoken", "oscsid", "zenid"),
+)
+_PATH_PARAMETER = re.compile(r";([^/;=]*)=[^/;]*")
+
+
+@functools.lru_cache(maxsize=64)
+def _names(ignored: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(".*".join(map(re.escape, name.split("*"))) for name in ignored), re.IGNORECASE)
+
+
+def digest_of(url: Url, ignored: tuple[str, ...], method: str = "GET", body: bytes | None = None) -> str:
+    """Only the identity drops the parameters. The first spelling that is found is the one that is requested."""
+    href = url.href
+    if ignored and ("?" in href or ";" in href):
+        is_ignored = _names(ignored).fullmatch
+        path, mark, query = url.target.partition("?")
+        path = _PATH_PARAMETER.sub(lambda match: "" if is_ignored(match[1]) else match[0], path)
+        kept = [pair for pair in query.split("&") if not is_ignored(pair.partition("=")[0])]
+        href = url.origin + path + (mark + "&".join(kept) if kept else "")
+    return request_digest(method, href, body)

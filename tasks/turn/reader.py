@@ -1,0 +1,103 @@
+"""What a response leads to: a redirect's target, a sitemap's entries, or a page's links."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from requests import Response
+
+from models.options import CrawlOptions
+from models.reasons import Reason
+from models.records import Fetch, Kind, Lease, Link, Result
+from tasks.extract import decoding, sitemap
+from tasks.fetch import codings
+from tasks.fetch.allowance import Allowance
+from tasks.fetch.memory import Hold
+from tasks.policy.robots import forbids_following
+from tasks.policy.scope import root_of
+from tasks.policy.traps import Family, Traps
+from tasks.policy.urls import Resolver, Url
+from tasks.turn import redirects
+from tasks.turn.links import LinkMaker, page_resolver, resolve_links
+from tasks.turn.parser import Parser
+
+_CRASHES_BEFORE_ISOLATION = 2
+_BYTES_PER_LINK = 500
+
+
+class Visit(NamedTuple):
+    lease: Lease
+    url: Url
+    options: CrawlOptions
+    hold: Hold
+    family: Family | None = None  # set if the URL may be part of a trap
+
+    @property
+    def may_be_sitemap(self) -> bool:
+        return self.lease.depth == 0 or self.options.sitemaps
+
+
+class Reader:
+    def __init__(self, links: LinkMaker, parser: Parser, traps: Traps) -> None:
+        self._links, self._parser, self._traps = links, parser, traps
+
+    def read(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
+        """Fills in the result and the fetch. The links are made only as they are taken, since they may be very many."""
+        if target := redirects.redirect_target(visit.url, response):
+            return self._hop(visit, response.status_code, target, result, fetch)
+        if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
+            return self._sitemap(visit, response.content, result, fetch)
+        if decoding.is_html(fetch.content_type, response.content):
+            return self._page(visit, response, result, fetch)
+        if 300 <= response.status_code < 400 and "location" in response.headers:
+            result.detail = "its Location cannot be followed"
+        return iter(())
+
+    def _hop(self, visit: Visit, status: int, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
+        lease = visit.lease
+        link = self._links.hop(lease, redirects.next_hop(lease, visit.url, status, target), target, visit.options)
+        fetch.location = target.href
+        if lease.depth == 0 and lease.kind != Kind.SITEMAP and link.reason is None:
+            result.root = root_of(target, visit.options.scope, trusted=False)
+        return iter([link])
+
+    def _sitemap(self, visit: Visit, body: bytes, result: Result, fetch: Fetch) -> Iterator[Link]:
+        allowance = Allowance(0, sitemap.MAX_SITEMAP_BYTES, visit.hold)
+        for _ in range(sitemap.MAX_GZIP_LAYERS):
+            if body.startswith(sitemap.GZIP_MAGIC):
+                body = codings.decode(body, "gzip", allowance.collect)
+        found = sitemap.read_sitemap(body)
+        references = list(itertools.islice(found.references, sitemap.MAX_SITEMAP_URLS))
+        if next(found.references, None) is not None:
+            result.state, result.reason = "failed", Reason.TOO_LARGE
+            result.detail = f"only the sitemap's first {len(references):,} URLs were taken"
+        targets = self._resolve(visit, Resolver(visit.url), references, fetch)
+        if found.is_index:
+            return self._links.sitemaps(visit.lease, targets, visit.options, anywhere=False)
+        return self._links.children(visit.lease, targets, visit.options, nofollow=False)
+
+    def _page(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
+        lease, url, options, _, family = visit
+        document = self._parser.read(
+            response.content,
+            response.headers.get("content-type"),
+            with_content=family is not None,
+            isolated=lease.crashes >= _CRASHES_BEFORE_ISOLATION,
+        )
+        fetch.charset, fetch.title = document.charset, document.title
+        if response.status_code >= 400:
+            return iter(())  # an error page's relative links lead to more error pages, without end
+        resolver = page_resolver(url, document)
+        onward, references = redirects.refresh_targets(url, resolver, response, document)
+        targets = self._resolve(visit, resolver, document.references + references, fetch)
+        if family:
+            self._traps.observe(url, family, document.content, targets)
+        nofollow = document.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
+        links = self._links.children(lease, targets, options, nofollow=nofollow and not options.ignore_robots)
+        return itertools.chain(self._hop(visit, 303, onward, result, fetch), links) if onward else links
+
+    def _resolve(self, visit: Visit, resolver: Resolver, references: list[str], fetch: Fetch) -> list[Url]:
+        visit.hold.take(len(references) * _BYTES_PER_LINK)
+        targets = resolve_links(resolver, references)
+        fetch.links = [target.href for target in targets]
+        return targets

@@ -1,0 +1,16 @@
+import pytest
+import requests
+
+from models.options import CrawlOptions
+from tasks.fetch.errors import reason_for
+from tasks.turn.client import prepare
+
+
+def get(adapter, url, **options):
+    return adapter.send(prepare(url, CrawlOptions()), **options)
+
+
+def failure(adapter, url, **options):
+    with pytest.raises(requests.RequestException) as caught:
+        get(adapter, url, **options)
+    return reason_for(caught.value)
