@@ -1,11 +1,12 @@
 """Runs the pgcrawl that is installed beside this Python, on a local stack of its own."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -26,7 +27,16 @@ def start_pgcrawl(folder: Path, *arguments: object, **settings: object) -> subpr
     )
 
 
-def finish(command: subprocess.Popen[str]) -> None:
+def finish(command: subprocess.Popen[str]) -> str:
     output, _ = command.communicate()
     if command.returncode:
         sys.exit(f"{command.args!r} failed:\n{output}")
+    return output
+
+
+def peak_mb(pid: int) -> float:
+    """The kernel's own high-water mark, which no sampling can miss."""
+    with suppress(OSError):
+        if peak := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(peak[1]) * 1024 / 10**6
+    return 0

@@ -9,20 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.command import finish, scratch_folder, start_pgcrawl
+from benchmarks.command import finish, peak_mb, scratch_folder, start_pgcrawl
 from benchmarks.workloads import article
 from tests.support.sites import tree
 from tests.support.web import Reply, Request, Web
 
 BUDGET_MB, PAGE_BYTES, HOSTS, PAGES_EACH, CONCURRENCY = 512, 5 * 10**6, 50, 10, 8
-
-
-def peak_mb(process: psutil.Process) -> float:
-    """The kernel's own high-water mark, which no sampling can miss."""
-    with contextlib.suppress(OSError):
-        if peak := re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
-            return int(peak[1]) * 1024 / 10**6
-    return 0
 
 
 def python_descendants(pid: int) -> list[psutil.Process]:
@@ -47,7 +39,7 @@ def main() -> None:
         os.sched_setaffinity(0, cores)
         peak = 0.0
         while command.poll() is None:
-            peak = max([peak, *map(peak_mb, python_descendants(command.pid))])
+            peak = max([peak, *(peak_mb(child.pid) for child in python_descendants(command.pid))])
             time.sleep(0.1)
         finish(command)
         stored = len((folder / "pages.jsonl").read_text().splitlines())

@@ -157,7 +157,7 @@ class FrontierUrl(Base):
         ),
     )
 
-    url: Mapped[str]
+    url: Mapped[Name]
     crawl: Mapped[Name] = mapped_column(server_default="default")
     priority: Mapped[int] = mapped_column(server_default="0")
     due_at: Mapped[datetime | None]

@@ -61,7 +61,7 @@ CREATE TABLE domains (
 CREATE INDEX domains_pinned ON domains (queue) WHERE queue IS NOT NULL;
 
 CREATE TABLE frontier (
-    url text NOT NULL,
+    url text COLLATE "C" NOT NULL,
     crawl text COLLATE "C" NOT NULL DEFAULT 'default'
         CONSTRAINT crawl_name_has_1_to_100_characters CHECK (length(crawl) BETWEEN 1 AND 100),
     priority integer NOT NULL DEFAULT 0,
@@ -99,8 +99,7 @@ CREATE INDEX frontier_delayed ON frontier (crawl, domain, due_at)
     WHERE state = 'pending' AND admitted AND due_at IS NOT NULL;
 CREATE INDEX frontier_leased ON frontier (token) WHERE state = 'leased';
 CREATE INDEX frontier_out_of_scope ON frontier
-    (crawl, reverse(domain), (substr(url, strpos(substr(url, 9), '/') + 8, 100)) COLLATE "C")
-    WHERE reason = 'out_of_scope';
+    (crawl, reverse(domain), substr(url, strpos(substr(url, 9), '/') + 8, 100)) WHERE reason = 'out_of_scope';
 """
 
 STORAGE_TABLES = """

@@ -23,7 +23,7 @@ _ADD = text("""
     ON CONFLICT DO NOTHING
 """)
 
-URL_TARGET = """(substr(url, strpos(substr(url, 9), '/') + 8, 100) COLLATE "C")"""  # as frontier_out_of_scope has it
+URL_TARGET = "substr(url, strpos(substr(url, 9), '/') + 8, 100)"  # the start of the path, as it is indexed
 
 # A link may have been skipped before the root that covers it arrived. This reopens each one that a new root might
 # cover, and its turn judges it. A commit can slip past the first review, so the last is made when the crawl is idle.

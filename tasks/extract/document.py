@@ -19,7 +19,8 @@ class Document(NamedTuple):
     references: list[str]  # as written, each once, in the page's order
     refreshes: list[tuple[str, bool]]  # each meta tag's content, and whether it is only for browsers without scripts
     nofollow: bool
-    content: list[str]  # on request: the pieces of visible text, and the images
+    images: list[str]  # on request
+    texts: list[str]  # on request: the pieces of visible text
 
 
 def read_document(body: bytes, content_type: str | None, with_content: bool = False) -> Document:
@@ -37,7 +38,8 @@ def read_document(body: bytes, content_type: str | None, with_content: bool = Fa
     references = list(dict.fromkeys(_references(tree, nested=False)))
     if title is not None:
         title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
-    return Document(charset, title, base, references, refreshes, nofollow, _content(tree) if with_content else [])
+    images, texts = _content(tree) if with_content else ([], [])
+    return Document(charset, title, base, references, refreshes, nofollow, images, texts)
 
 
 def _is_within(node: LexborNode, tag: str) -> bool:
@@ -70,10 +72,10 @@ def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
     return found
 
 
-def _content(tree: LexborHTMLParser) -> list[str]:
+def _content(tree: LexborHTMLParser) -> tuple[list[str], list[str]]:
     images = [image.attrs.get("src") or "" for image in tree.tags("img")]
     tree.strip_tags(_INVISIBLE)
-    return images + (tree.root.text(separator="\0", strip=True).split("\0") if tree.root is not None else [])
+    return images, tree.root.text(separator="\0", strip=True).split("\0") if tree.root is not None else []
 
 
 def visible_text(html: str) -> str:

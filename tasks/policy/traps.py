@@ -74,9 +74,9 @@ def family_of(url: Url, parent: str | None) -> Family | None:
     return Family("queries", f"{path}?{shape}") if query else None
 
 
-def _pieces(url: Url, family: Family, content: list[str]) -> list[str]:
-    """A page's content, without what changes merely because its URL or the time does."""
-    text, query = _CLOCK.sub("", "\0".join(content)), url.target.partition("?")[2]
+def _pieces(url: Url, family: Family, texts: list[str]) -> list[str]:
+    """A page's text, without what changes merely because its URL or the time does."""
+    text, query = _CLOCK.sub("", "\0".join(texts)), url.target.partition("?")[2]
     for echo in (url.target, url.path, query if "&" in query else ""):
         for spelling in {echo, unquote(echo), unquote_plus(echo)} if len(echo) > 1 else ():
             text = text.replace(spelling, "")
@@ -131,9 +131,9 @@ class Traps:
                 return None
         return f"{BARREN_PAGES} pages in a row of the {family.kind} {family.pattern[:200]} had nothing new"
 
-    def observe(self, url: Url, family: Family, content: list[str], links: list[Url]) -> None:
+    def observe(self, url: Url, family: Family, texts: list[str], images: list[str], links: list[Url]) -> None:
         kin = [(link, family_of(link, url.href)) for link in links if link.host == url.host and link != url]
-        pieces = _pieces(url, family, content) + [link.href for link, other in kin if other is None]
+        pieces = _pieces(url, family, texts) + images + [link.href for link, other in kin if other is None]
         with self._lock:
             counts = self._counts(family)
             if self._has_news(pieces):

@@ -91,7 +91,7 @@ class Reader:
         onward, references = redirects.refresh_targets(url, resolver, response, document)
         targets = self._resolve(visit, resolver, document.references + references, fetch)
         if family:
-            self._traps.observe(url, family, document.content, targets)
+            self._traps.observe(url, family, document.texts, document.images, targets)
         nofollow = document.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
         links = self._links.children(lease, targets, options, nofollow=nofollow and not options.ignore_robots)
         return itertools.chain(self._hop(visit, 303, onward, result, fetch), links) if onward else links

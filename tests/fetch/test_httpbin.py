@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from models.compression import decompress
 from models.options import CrawlOptions
 from tasks.turn.client import prepare
 from tests.support.fetching import failure, get
@@ -59,5 +60,7 @@ def test_a_crawl_with_redirects_cookies_logins_and_robots_txt(fleet, httpbin):
     statuses = {url.removeprefix(httpbin): row.status for url, row in crawl.rows("pages").items()}
     assert [statuses[path] for path in ("/get", "/basic-auth/me/p@ss", "/links/5/4", "/cookies")] == [200] * 4
     assert crawl.outcomes()[httpbin + "/deny"] == "robots_disallowed"
-    size = crawl.rows("pages")[httpbin + "/cookies"].size
-    assert size == len(json.dumps({"cookies": {"a": "1"}}, separators=(",", ":"))) + 1
+    echo = fleet.value(
+        "SELECT data FROM engine.bodies WHERE sha256 = %s", crawl.rows("pages")[httpbin + "/cookies"].sha256
+    )
+    assert json.loads(decompress(echo)) == {"cookies": {"a": "1"}}

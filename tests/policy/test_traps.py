@@ -30,7 +30,7 @@ def walk(site, start):
         document = read_document(f"<title>{url.target}</title>{text}".encode(), "text/html; charset=utf-8", True)
         links = resolve_links(Resolver(url), references)
         if family:
-            traps.observe(url, family, document.content, links)
+            traps.observe(url, family, document.texts, document.images, links)
         queue.extend((link, url.href) for link in links if link not in known)
         known.update(links)
         if len(fetched) % 50 == 0 and (saved := traps.to_save()):

@@ -171,6 +171,8 @@ class _Visitor(asyncio.Protocol):
                 break
             if isinstance(piece, bytes):
                 self._transport.write(piece)
+                while self._transport.get_write_buffer_size() and not self._transport.is_closing():
+                    await asyncio.sleep(0.002)
             else:
                 await asyncio.sleep(piece)
         self._end()
