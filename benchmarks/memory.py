@@ -2,10 +2,8 @@
 
 import contextlib
 import os
-import re
 import sys
 import time
-from pathlib import Path
 
 import psutil
 

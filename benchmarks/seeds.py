@@ -2,8 +2,6 @@
 
 import time
 
-import psutil
-
 from benchmarks.command import finish, peak_mb, scratch_folder, start_pgcrawl
 
 HOSTS = 1000

@@ -1,5 +1,6 @@
 """Reads the cookies.txt that browsers' extensions, curl and wget write."""
 
+import math
 import time
 
 from models.errors import UsageError
@@ -37,7 +38,8 @@ def _cookie(line: str) -> Cookie:
         or not (name + value).isprintable()
     ):
         raise ValueError
-    expires = float(expiry or 0)
+    if not math.isfinite(expires := float(expiry or 0)):
+        raise ValueError
     expires = expires / 1000 if expires > _MILLISECONDS_FROM else expires
     host_only = for_subdomains.upper() == "FALSE" and not host.startswith(".")
     # Headers are kept as Latin-1, which stands for their bytes.

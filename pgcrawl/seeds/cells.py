@@ -32,6 +32,8 @@ def parse_seed(text: str) -> Seed:
         raise UsageError(
             f"{shown(text)} has characters that cannot be read: name the file's encoding with --seeds-encoding"
         )
+    if text.lstrip().startswith(("{", '["')):
+        raise UsageError(f"{shown(text)} is not a line of valid JSON with a URL in it")
     if _SECOND_URL.search(text):
         raise UsageError(f"{shown(text)} has more than a URL: put one, and nothing else, in each line or cell")
     seed = read_seed(text)

@@ -13,7 +13,7 @@ from pgcrawl.seeds.cells import seed_or_none
 
 SAMPLE_ROWS = 200
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
-_COMMENT = re.compile(r"\s*(?:#|// |//$)")
+_COMMENT = re.compile(r"\s*(?:#|// |//$|```)")
 _TRAILING_COMMENT = re.compile(r"\s+#.*")
 _SECOND_URL = re.compile(r"[,;|]https?://")
 

@@ -19,8 +19,9 @@ _IN_XML = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([^"'>]*)["']""")
 _HTML_START = re.compile(
     r"\s*<(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title|b|body|br|p|!--)[\s>]", re.IGNORECASE
 )
-# Most pages declare their charset at once, but a browser obeys a later tag too.
-_META_WINDOWS = (1024, 256 * 1024)
+_RAW_TEXT_TAG = re.compile(rb"<(?:script|style|title|textarea|xmp|iframe|noembed|noframes)(?=[\s/>])", re.IGNORECASE)
+_PRESCAN_BYTES = 1024
+_META_BYTES = 256 * 1024  # a browser obeys a tag past the prescan too
 _GUESS_BYTES = 16 * 1024
 _NOT_ASCII = re.compile(rb"[\x80-\xff\x1b]")
 _SUPERSETS = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
@@ -72,20 +73,23 @@ def xml_charset(body: bytes) -> str | None:
     return _readable_as_ascii(declaration[1].decode("latin-1")) if declaration else None
 
 
-def _meta_charset(body: bytes) -> str | None:
-    for size in _META_WINDOWS:
-        if b"charset" in (window := body[:size]).lower():
-            for meta in LexborHTMLParser(window.decode("latin-1")).tags("meta"):
-                attributes = meta.attributes
-                name = _readable_as_ascii(attributes.get("charset"))
-                if name is None and (attributes.get("http-equiv") or "").lower() == "content-type":
-                    stated = _IN_CONTENT.search(attributes.get("content") or "")
-                    name = _readable_as_ascii(stated[1] or stated[2] or stated[3]) if stated else None
-                if name:
-                    return name
-        if len(body) <= size:
-            break
+def _declared_in(markup: bytes) -> str | None:
+    if b"charset" in markup.lower():
+        for meta in LexborHTMLParser(markup.decode("latin-1")).tags("meta"):
+            attributes = meta.attributes
+            name = _readable_as_ascii(attributes.get("charset"))
+            if name is None and (attributes.get("http-equiv") or "").lower() == "content-type":
+                stated = _IN_CONTENT.search(attributes.get("content") or "")
+                name = _readable_as_ascii(stated[1] or stated[2] or stated[3]) if stated else None
+            if name:
+                return name
     return None
+
+
+def _meta_charset(body: bytes) -> str | None:
+    # The standard's prescan knows no raw text, so it also finds a tag that stands inside a script.
+    prescanned = _RAW_TEXT_TAG.sub(b"<span", body[:_PRESCAN_BYTES])
+    return _declared_in(prescanned) or (_declared_in(body[:_META_BYTES]) if len(body) > _PRESCAN_BYTES else None)
 
 
 def guess_charset(body: bytes) -> str:

@@ -22,6 +22,7 @@ SEEDED = settings(max_examples=500, derandomize=True, deadline=None, database=No
         ("<meta content='text/html; charset=koi8-r' http-equiv=Content-Type>", "ж", "koi8-r", "text/html; charset=no"),
         ("<meta name=about content='charset=koi8-r'>", "é", "utf-8", "text/html"),
         (f"<!--{' ' * 5000}--><meta charset=iso-8859-2>", "ł", "iso8859-2", None),
+        ("<script>'<meta charset=iso-8859-2>'</script>", "ł", "iso8859-2", None),
         ("<meta charset=utf-16>", "é", "utf-8", None),
         ("<?xml version='1.0' encoding='iso-8859-7'?>", "λ", "iso8859-7", "application/xhtml+xml"),
         ("", "𠀀", "gb18030", "text/html; charset=gbk"),
