@@ -31,7 +31,8 @@ def read_cookies(name: str) -> list[Cookie]:
 def _cookie(line: str) -> Cookie:
     fields = line.split("\t") if line.count("\t") >= 5 else line.split(None, 6)
     host, for_subdomains, path, secure, expiry, name, value = (field.strip() for field in [*fields, ""][:7])
-    url = normalise(f"http://{host.removeprefix('.')}/")
+    bare = host.removeprefix(".")
+    url = normalise(f"http://{bare}/") or normalise(f"http://[{bare}]/")
     if (
         url is None
         or not {for_subdomains.upper(), secure.upper()} <= {"TRUE", "FALSE"}

@@ -8,7 +8,7 @@ from tasks.policy.seeds import Seed, read_seed
 _PADDING = " \t\r\n\xa0\u200b\u200e\u200f\u202f\u2060\u3000\ufeff"
 _WRAPPERS = {'"': '"', "'": "'", "<": ">", "\u201c": "\u201d"}
 _FORMULA = re.compile(r'=\s*(?:HYPERLINK\(\s*)?"([^"]*)"', re.IGNORECASE)
-_LOGIN = re.compile(r"(^|//)[^/]*:.*@")
+_LOGIN = re.compile(r"^([a-zA-Z]+://|//)?[^/]*:.*@|(?<=//)[^/]*:.*@")
 _SECOND_URL = re.compile(r"\s[\"']?https?://", re.IGNORECASE)
 
 

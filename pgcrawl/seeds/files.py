@@ -14,7 +14,8 @@ from pgcrawl.textfile import Encoding, detect_encoding, first_bytes, open_unpack
 from tasks.policy.seeds import Seed
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_URL_HEADING = re.compile(r"(seed |start |page )?(url|uri|link|address|web ?site|site|domain|seed)s?")
+_URL_HEADING = re.compile(r"(seed |start |page )?(url|uri|link|address|web ?site|home ?page|site|domain|seed)s?")
+_TITLE_ROWS = 4
 _PROGRESS_ROWS = 5000
 
 
@@ -88,10 +89,16 @@ class SeedReader:
         filled = {number: sum(map(bool, map(tidy, cells))) for number, cells in sample}
         usual = Counter(filled[number] for number in data).most_common(1)[0][0]
         begins = next(number for number in data if filled[number] >= min(usual, 2))
-        above = [row for row in sample if row[0] < begins]
+        is_untitled = not any(_names_urls(cells) for number, cells in sample if number < begins)
+        for number, cells in sample[:_TITLE_ROWS]:
+            if number > begins and number not in data and filled[number] > 1 and _names_urls(cells) and is_untitled:
+                self.warn(f"the rows above the heading of {table.name}, in line {number}, are passed over as its title")
+                begins = number + 1
+                break
+        above = [row for row in sample if row[0] < begins and (row[0] not in data or not row[0])]
         most = max((filled[number] for number, _ in above), default=0)
         headings = [row for row in above if filled[row[0]] >= min(most, usual) and not _has_attempt(row[1])]
-        named = [row for row in headings if any(_URL_HEADING.fullmatch(_plain(cell)) for cell in row[1])]
+        named = [row for row in headings if _names_urls(row[1])]
         number, heading = (named or headings or [(-1, [])])[-1]
         if not heading:
             begins = 0
@@ -110,7 +117,7 @@ class SeedReader:
         every = Counter(n for row in rows for n, seed in enumerate(row) if seed)
         called_url = [n for n in every if n < len(names) and names[n] in ("url", "urls")]
         common = [n for n in sorted(every) if every[n] * 2 >= max(every.values())]
-        called_so = [n for n in common if n < len(names) and _URL_HEADING.fullmatch(names[n])]
+        called_so = [n for n in sorted(every) if n < len(names) and _URL_HEADING.fullmatch(names[n])]
         choices_left = called_url or called_so or common
         choices_left = [n for n in choices_left if full[n] * 2 >= every[n]] or choices_left
         if len(choices_left) > 1:
@@ -125,6 +132,10 @@ class _NoUrls(UsageError):
 
 def _plain(heading: str) -> str:
     return " ".join(tidy(heading).lower().replace("_", " ").split())
+
+
+def _names_urls(cells: list[str]) -> bool:
+    return any(_URL_HEADING.fullmatch(_plain(cell)) for cell in cells)
 
 
 def _has_attempt(cells: list[str]) -> bool:

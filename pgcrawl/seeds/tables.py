@@ -64,7 +64,7 @@ def text_table(lines: Iterator[str], name: str, has_columns: bool, warn: Callabl
     if delimiter is None:
         cells = ((number, [_TRAILING_COMMENT.sub("", line)]) for number, line in numbered if _has_content(line))
         return Table(name, cells, is_list=True)
-    return Table(name, _split(numbered, delimiter))
+    return Table(name, _split(numbered, delimiter, lambda number, why: warn(f"{name}, line {number}: {why}")))
 
 
 def _has_content(line: str) -> bool:
@@ -94,7 +94,7 @@ def _json_rows(lines: Lines, sample: Lines, name: str) -> Iterator[Row]:
             yield number, [line] * len(keys) if found is None else [*(found.get(key, "") for key in keys), "."]
 
 
-def _split(lines: Lines, delimiter: str) -> Iterator[Row]:
+def _split(lines: Lines, delimiter: str, warn: Callable[[int, str], None] = lambda *_: None) -> Iterator[Row]:
     """A quote that is never closed spoils its own line alone."""
     source, again, record = iter(lines), deque[tuple[int, str]](), list[tuple[int, str]]()
 
@@ -109,15 +109,20 @@ def _split(lines: Lines, delimiter: str) -> Iterator[Row]:
 
     while entry := take():
         number, line = entry
-        if not _has_content(line):
-            continue
         cells = line.split(delimiter)
+        if not _has_content(line):
+            if re.match(r"#[^\s#]", line) and any(map(seed_or_none, cells[1:])):
+                warn(number, "it is passed over as a comment; if the # is part of a cell, put the cell in quotes")
+            continue
         if '"' in line:
             record[:] = [entry]
             try:
                 cells = next(csv.reader(rest_of_record(), delimiter=delimiter, skipinitialspace=True, strict=True))
             except csv.Error:
                 again.extendleft(reversed(record[1:]))
+            else:
+                if any("\n" in cell and f"{delimiter}http" in cell for cell in cells):
+                    warn(number, f"a quoted cell runs on to line {record[-1][0]} and has URLs in it: check its quotes")
         yield number, cells
 
 
@@ -133,9 +138,9 @@ def _delimiter(sample: list[tuple[int, str]], name: str, has_columns: bool, warn
         split = [(number, cells) for number, cells in data if len(cells) > 1]
         if not split or len(split) < len(data) / 2 or len(data) < whole / 2:
             continue
-        width = len(split[0][1])
+        width, widths = len(split[0][1]), {len(cells) for _, cells in split}
         has_heading = any(
-            len(cells) == width and sum(map(bool, map(str.strip, cells))) > 1 for n, cells in rows if n < data[0][0]
+            len(cells) in widths and sum(map(bool, map(str.strip, cells))) > 1 for n, cells in rows if n < data[0][0]
         )
         has_empty_ends = all(not cells[-1].strip() for _, cells in split)
         cannot_be_whole = sum(not _is_one_url(lines[number]) for number, _ in split)

@@ -24,6 +24,7 @@ _PRESCAN_BYTES = 1024
 _META_BYTES = 256 * 1024  # a browser obeys a tag past the prescan too
 _GUESS_BYTES = 16 * 1024
 _NOT_ASCII = re.compile(rb"[\x80-\xff\x1b]")
+_PAIRED = ("euc-jp", "euc-kr", "big5", "gbk", "gb18030", "shift_jis")
 _SUPERSETS = {"gbk": "gb18030", "iso-2022-jp": "iso2022_jp_ext"}
 
 
@@ -132,7 +133,26 @@ def _control_character(error: UnicodeError) -> tuple[str, int]:
     return chr(byte) if byte < 0xA0 else "\ufffd", error.start + 1
 
 
+def _east_asian_gap(error: UnicodeError) -> tuple[str, int]:
+    """Browsers know Windows' additions, and skip both bytes of a pair that they do not, so the rest stays in step."""
+    assert isinstance(error, UnicodeDecodeError)
+    pair = error.object[error.start : error.start + 2]
+    if pair[0] == 0x80 and error.encoding == "gb18030":
+        return "\u20ac", error.start + 1
+    if len(pair) < 2 or not 0x80 < pair[0] < 0xFF or pair[1] < 0x80:
+        return "\ufffd", error.start + 1
+    found = ""
+    if error.encoding == "euc_jp" and min(pair) >= 0xA1:
+        lead, trail = divmod((pair[0] - 0xA1) * 94 + pair[1] - 0xA1, 188)
+        shift_jis = (lead + (0x81 if lead < 0x1F else 0xC1), trail + (0x40 if trail < 0x3F else 0x41))
+        found = bytes(shift_jis).decode("cp932", "replace")
+    elif error.encoding == "big5hkscs":
+        found = pair.decode("cp950", "replace")
+    return found if len(found) == 1 else "\ufffd", error.start + 2
+
+
 codecs.register_error("pgcrawl.control", _control_character)
+codecs.register_error("pgcrawl.pair", _east_asian_gap)
 
 
 def decode(body: bytes, charset: str) -> str:
@@ -142,4 +162,7 @@ def decode(body: bytes, charset: str) -> str:
             break
     if charset == "replacement":
         return "\ufffd" if body else ""
-    return codec(charset).decode(body, "pgcrawl.control" if charset.startswith("windows-") else "replace")[0]
+    errors = (
+        "pgcrawl.control" if charset.startswith("windows-") else "pgcrawl.pair" if charset in _PAIRED else "replace"
+    )
+    return codec(charset).decode(body, errors)[0]

@@ -9,6 +9,7 @@ from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000
 _NAVIGATING_RELATIONS = frozenset({"next", "prev", "previous"})
+_IMAGE_SOURCES = ("src", "srcset", "data-src", "data-srcset")
 _INVISIBLE = ["script", "style", "template", "noscript"]
 
 
@@ -73,7 +74,7 @@ def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
 
 
 def _content(tree: LexborHTMLParser) -> tuple[list[str], list[str]]:
-    images = [image.attrs.get("src") or "" for image in tree.tags("img")]
+    images = [" ".join(image.attrs.get(name) or "" for name in _IMAGE_SOURCES) for image in tree.tags("img")]
     tree.strip_tags(_INVISIBLE)
     return images, tree.root.text(separator="\0", strip=True).split("\0") if tree.root is not None else []
 

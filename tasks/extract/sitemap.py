@@ -21,6 +21,7 @@ _LONGEST_ENTRY = 64 * 1024
 _PROLOGUE = rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+"
 _ROOT = re.compile(_PROLOGUE + rb"<([\w.-]+:)?(urlset|sitemapindex|rss|feed|RDF)[\s>]", re.DOTALL)
 _LIST_START = re.compile(rb"\s*https?://\S+[ \t]*(?:[\r\n]|\Z)", re.IGNORECASE)
+_XML_BASE = re.compile(rb"""[^<>]*?\sxml:base\s*=\s*["']([^"'<>]*)""")
 _CDATA = rb"<!\[CDATA\[.*?(?:\]\]>|\Z)"
 _ATTRIBUTE = re.compile(r"""\s([\w:]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""")
 _ESCAPE = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)|&(amp|lt|gt|quot|apos|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});", re.DOTALL)
@@ -30,6 +31,7 @@ _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 class Sitemap(NamedTuple):
     is_index: bool
     references: Iterator[str]
+    base: str | None = None
 
 
 def _as_ascii_superset(body: bytes) -> bytes:
@@ -56,8 +58,10 @@ def read_sitemap(body: bytes) -> Sitemap:
     if root := _ROOT.match(body, 0, 2 * _PEEK_BYTES):
         # Extensions, like image:loc, have another prefix than the root's.
         prefix = b"" if root[2] == b"RDF" else re.escape(root[1] or b"")
-        element = prefix + (b"loc" if root[2] in (b"urlset", b"sitemapindex") else b"link")
-        return Sitemap(root[2] == b"sitemapindex", _elements(body, root.end(), element, charset))
+        element = prefix + (b"loc" if root[2] in (b"urlset", b"sitemapindex") else b"(?:link|guid)")
+        stated = _XML_BASE.match(body, root.end() - 1, root.end() + _PEEK_BYTES)
+        base = decoding.decode(stated[1], charset) if stated else None
+        return Sitemap(root[2] == b"sitemapindex", _elements(body, root.end(), element, charset), base)
     lines = re.finditer(rb"(?im)(?:^|\r)[ \t]*+(https?://[^\r\n]{1,%d})" % _LONGEST_ENTRY, body)
     return Sitemap(False, (decoding.decode(line[1], charset).strip() for line in lines))
 
@@ -69,9 +73,9 @@ def _elements(body: bytes, start: int, name: bytes, charset: str) -> Iterator[st
             continue
         found = _ATTRIBUTE.findall(decoding.decode(match[1], charset)) if match[1] else []
         attributes = {key: double or single for key, double, single in found}
-        if attributes.get("rel", "alternate") == "alternate":
+        if attributes.get("rel", "alternate") == "alternate" and attributes.get("isPermaLink") != "false":
             text = _ESCAPE.sub(_unescape, attributes.get("href") or decoding.decode(match[2], charset)).strip()
-            if text:
+            if text and (text.startswith("http") or not match[0].startswith(b"<guid")):
                 yield text
 
 

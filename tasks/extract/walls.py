@@ -12,7 +12,7 @@ _IN_REFUSAL = {
     b'id="cf-error-details"': "Cloudflare",
     b"captcha-delivery.com": "DataDome",
     b"px-captcha": "HUMAN",
-    b"_Incapsula_Resource": "Imperva",
+    b"Incapsula incident ID": "Imperva",
     b"errors&#46;edgesuite&#46;net": "Akamai",
     b"ddos-guard/js-challenge": "DDoS-Guard",
 }

@@ -139,7 +139,11 @@ class CrawlAdapter(BaseAdapter):
                 return http1.read_head(connection), clock.now() - sent_at
             except (ConnectionError, ssl.SSLEOFError):
                 # A server may close an idle connection at any time.
-                if not reused or connection.received or self._closed:
+                if connection.received or self._closed:
+                    raise
+                if not reused:
+                    if to_proxy and method in ("GET", "HEAD"):
+                        raise ProxyFailed(f"{route.proxy} hung up without an answer") from None
                     raise
                 connection.close()
 

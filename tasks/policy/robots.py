@@ -11,7 +11,7 @@ from tasks.policy.urls import Url
 PRODUCT_TOKEN = "pgcrawl"
 MAX_ROBOTS_BYTES = 512 * 1024
 MAX_ROBOTS_HOPS = 5
-_AGENT_LINE = re.compile(r"(?im)^[ \t]*user[- ]?agent(?:[ \t]*:[ \t]*|[ \t]+)(\*(?!\S)|[a-z_-]*).*$")
+_AGENT_LINE = re.compile(r"(?im)^[ \t]*user[- ]?agent(?:[ \t]*:[ \t]*|[ \t]+)(\*(?![^\s#])|[a-z_-]*).*$")
 
 
 def robots_text(body: bytes) -> str:

@@ -24,19 +24,25 @@ _FAMILIES_KEPT = 500
 _SEEN_BITS = 2**18
 _DEEP_PATH = 4
 _FEW_PARAMETERS = 3
+_MANY_FIGURES = 4
 _NEAR = 10  # a pager shows the numbers around its own
 
+_MONTH = re.compile(r"(?<=[0-9]{4}[-/])(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}(?![^-/?&])", re.I)
 _DATE = re.compile(
     r"(?<![0-9])(?:(?:1[89]|2[012])[0-9]{2}(?:(?:[-/_.]|%2F)W?[01]?[0-9]|[01][0-9](?:[0-3][0-9])?)"
     r"|[0-3]?[0-9](?:[-/.]|%2F)[0-3]?[0-9](?:[-/.]|%2F)(?:1[89]|2[012])[0-9]{2})(?![0-9])"
-    r"|(?:year|month|week|day|date)(?:%5D|\])?[=/]-?[0-9]|(?:calendar|agenda|events?)/[0-9]{4}(?![0-9])",
+    r"|(?:year|month|week|day|date)(?:%5D|\])?[=/]-?[0-9]|(?:calendar|agenda|events?)/[0-9]{4}(?![0-9])"
+    r"|=[12][0-9]{9}(?:000)?(?:&|$)",  # Unix time
     re.IGNORECASE,
 )
 _COUNTER = re.compile(r"[/?&](?:paged?|offset|start|skip)[=/-]-?[0-9]", re.IGNORECASE)
+_BY_NUMBER = re.compile(r"\?\w+=[0-9]{1,9}$")
 _DIGITS = re.compile(r"-?[0-9]+")
 _WHOLE_NUMBER = re.compile(r"(?<![0-9])(?<![0-9][.,])[0-9]{1,18}(?![.,]?[0-9])")
 _DATE_IN_TEXT = re.compile(r"\b[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{4}\b")
-_CLOCK = re.compile(r"\b[0-9]{1,2}:[0-9]{2}:[0-9]{2}\b|\b[0-9]+\.[0-9]+ ?(?:ms|s|secs?|seconds)\b")
+_CLOCK = re.compile(
+    r"(?:[0-9-]{10}T|\b)[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:\.[0-9]+)?|\b[0-9]+\.[0-9]+ ?(?:ms|s|secs?|seconds)\b"
+)
 
 
 class Family(NamedTuple):
@@ -59,7 +65,7 @@ def repetition(url: Url) -> str | None:
 
 
 def family_of(url: Url, parent: str | None) -> Family | None:
-    target = url.target
+    target = _MONTH.sub("1", url.target)
     path, _, query = target.partition("?")
     if query:
         names = sorted(pair.partition("=")[0] for pair in query.split("&"))
@@ -89,8 +95,24 @@ def _pieces(url: Url, family: Family, texts: list[str]) -> list[str]:
             return is_date or any(abs(number - other) <= _NEAR for other in own)
 
         text = _DATE_IN_TEXT.sub("", text) if is_calendar else text
-        text = _WHOLE_NUMBER.sub(lambda number: "" if is_echo(int(number[0])) else number[0], text)
+        figures = _small_figures(text, own) if is_calendar else ""
+        text = _WHOLE_NUMBER.sub(lambda number: "" if is_echo(int(number[0])) else number[0], text) + "\0" + figures
     return text.split("\0")
+
+
+def _small_figures(text: str, own: list[int]) -> str:
+    """Scores or temperatures look like days and weeks, but they are many and form no run."""
+    small = dict.fromkeys(number for number in map(int, _WHOLE_NUMBER.findall(text)) if number <= 53)
+    apart = [number for number in small if number not in own and number - 1 not in small and number + 1 not in small]
+    return str(apart) if len(apart) >= _MANY_FIGURES else ""
+
+
+def _is_entry(url: Url, family: Family, link: Url, other: Family | None) -> bool:
+    """Whether a link is content, and not one more way round the same page."""
+    if other is None:
+        return True
+    is_listed = family.kind in ("calendar", "counter") and other.kind == "queries" and link.path != url.path
+    return is_listed and _BY_NUMBER.search(link.target) is not None
 
 
 class Traps:
@@ -133,7 +155,8 @@ class Traps:
 
     def observe(self, url: Url, family: Family, texts: list[str], images: list[str], links: list[Url]) -> None:
         kin = [(link, family_of(link, url.href)) for link in links if link.host == url.host and link != url]
-        pieces = _pieces(url, family, texts) + images + [link.href for link, other in kin if other is None]
+        pieces = _pieces(url, family, texts) + images
+        pieces += [link.href for link, other in kin if _is_entry(url, family, link, other)]
         with self._lock:
             counts = self._counts(family)
             if self._has_news(pieces):

@@ -47,10 +47,10 @@ class Reader:
             return self._hop(visit, response.status_code, target, result, fetch)
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
             return self._sitemap(visit, response.content, result, fetch)
-        if decoding.is_html(fetch.content_type, response.content):
-            return self._page(visit, response, result, fetch)
         if 300 <= response.status_code < 400 and "location" in response.headers:
             result.detail = "its Location cannot be followed"
+        if decoding.is_html(fetch.content_type, response.content):
+            return self._page(visit, response, result, fetch)
         return iter(())
 
     def _hop(self, visit: Visit, status: int, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
@@ -71,7 +71,8 @@ class Reader:
         if next(found.references, None) is not None:
             result.state, result.reason = "failed", Reason.TOO_LARGE
             result.detail = f"only the sitemap's first {len(references):,} URLs were taken"
-        targets = self._resolve(visit, Resolver(visit.url), references, fetch)
+        base = Resolver(visit.url).resolve(found.base or "") or visit.url
+        targets = self._resolve(visit, Resolver(base), references, fetch)
         if found.is_index:
             return self._links.sitemaps(visit.lease, targets, visit.options, anywhere=False)
         return self._links.children(visit.lease, targets, visit.options, nofollow=False)

@@ -113,6 +113,9 @@ class Visitor:
         result.fetch = fetch = Fetch(exchange.started, exchange.seconds, sent)
         if (response := exchange.response) is None:
             return _alone(result)
+        is_page = response.status_code < 300 and lease.kind == Kind.SITEMAP and not sitemap.is_sitemap(response.content)
+        if is_page and (reason := self._scope.refusal(url, 1, 0, options)):
+            return _alone(Result(lease, "skipped", reason, "it was named as a sitemap, but is none"))
         _record(response, result, fetch)
         if result.state == "done":
             try:

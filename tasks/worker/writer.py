@@ -22,7 +22,7 @@ _URGENT_LINGER_PER_TURN = 0.001
 _LONGEST_URGENT_LINGER = 0.02
 _LEASE_MARGIN = 0.9  # a turn counts on this much of its lease
 _LONGEST_RETRY_PAUSE = 1.0
-_SLOW_COMMIT = 0.3
+_SLOW_COMMIT, _SLOW_SHARE = 0.3, 0.4
 
 Batch = list[tuple[Turn, Update]]
 
@@ -41,7 +41,7 @@ class Writer:
         self._refresh_at = 0.0
         self._backlog_bytes = 0
         self._committing_since: float | None = None
-        self._usual_commit = 0.0
+        self._slow_share, self._measured_at = 0.0, clock.now()
         self.disk_is_full = False
 
     def turns(self) -> list[Turn]:
@@ -80,7 +80,14 @@ class Writer:
     @property
     def is_slow(self) -> bool:
         """Whether commits take so long that lanes spend their time waiting for them."""
-        return self._usual_commit > _SLOW_COMMIT
+        return self._slow_share > _SLOW_SHARE
+
+    def _measure(self, commit_seconds: float) -> None:
+        """By time and not by count, since many quick commits can follow each slow one."""
+        now = clock.now()
+        elapsed, self._measured_at = max(now - self._measured_at, 1e-6), now
+        share = commit_seconds / elapsed if commit_seconds > _SLOW_COMMIT else 0.0
+        self._slow_share += min(1.0, elapsed / 2) * (share - self._slow_share)
 
     def run(self) -> None:
         while True:
@@ -88,7 +95,7 @@ class Writer:
             size = sum(_weight(update) for _, update in batch)
             self._committing_since = clock.now()
             self._deliver([(turn, update) for turn, update in batch if not turn.is_over])
-            self._usual_commit += 0.3 * (self.backlog_seconds - self._usual_commit)
+            self._measure(self.backlog_seconds)
             self._committing_since = None
             del batch
             with self._room:

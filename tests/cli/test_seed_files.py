@@ -49,6 +49,7 @@ def workbook(*sheets):
         f"sep=;\nname;link;file\nA;{A};a.pdf\nB;{B};b.pdf\nC;{RAW_C};c.pdf",
         f"{A}\tFirst\n{B}\tSecond\n{RAW_C}\tThird",
         f"1;{A}\n2;{B}\n3;{RAW_C}",
+        f"{A}\t\n{B}\tSecond\n{RAW_C}\tThird",
         f'url,referrer\n{A},{C}\n"{B}",{A}\n{RAW_C},{A}',
         f"host;page\nexample.com;{A}\nexample.org;{B}\nexample.net;{RAW_C}",
         f'name,url\n"never closed,{A}\nB,"{B}"\n5" disk,{RAW_C}',
@@ -77,6 +78,8 @@ def test_bare_domains_are_told_from_file_names_and_numbers(read):
     ("content", "place"),
     [
         (f"{A}\n\nhtp://me:secret@a.test\n{C}", "line 3"),
+        (f"name,url\nA,{A}\n#1 Plumbing,{A}b\nC,{C}", "line 3"),
+        (f'name,url\nA,{A}\n"Big Joe,{A}b\nTV 27",{C}', "line 3"),
         (f"nonsense\n{A}\n{C}", "line 1"),
         (f"{A}\n{A} My site\n{C}", "line 2"),
         (f'name,url\n"two\nlines",{A}\nB,\nC,{C}', "line 4"),
@@ -108,6 +111,20 @@ def test_a_comma_that_may_or_may_not_separate_columns_is_pointed_out(read):
         assert urls == expected
         assert "comma" in warning
     assert read(content, column="1") == ([A, C], [])
+
+
+def test_a_url_in_the_title_is_no_seed(read):
+    urls, [warning] = read(f"Source:,{C}\nname,url\nA,{A}")
+    assert urls == [A]
+    assert "title" in warning
+
+
+def test_a_first_row_with_an_empty_cell_is_no_heading(read):
+    assert read("a.example.com,\nb.example.com,Bee\nc.example.com,Cee")[0][0] == "https://a.example.com/"
+
+
+def test_a_column_that_is_named_for_it_wins_over_a_fuller_one(read):
+    assert read(f"name,homepage,source\nA,example.com,{A}\nB,,{A}\nC,,{C}")[0] == ["https://example.com/"]
 
 
 def test_two_columns_of_urls_need_a_choice(read):

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from tests.support.sites import page, redirect, robots, site, tree
+from tests.support.sites import in_turn, page, redirect, robots, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -108,6 +108,20 @@ def test_sitemaps_are_found_through_robots_txt_and_judged_by_content(fleet, serv
     outcomes = fleet.crawl(web.url(), **options).finish().outcomes()
     assert sorted(web.paths) == ["/", "/a", "/b", "/far", "/index", "/list.txt", "/moved", "/packed.gz"]
     assert (outcomes[elsewhere.url("/no")], outcomes[web.url("/secret")]) == ("out_of_scope", "robots_disallowed")
+
+
+def test_a_page_that_an_index_names_does_not_escape_the_scope(fleet, serve):
+    index = lambda _: Reply(urlset(web.url("/admin/")).replace("urlset", "sitemapindex"))  # noqa: E731
+    web = serve(site({"/sitemap.xml": index}, lambda _: page()))
+    crawl = fleet.crawl(web.url("/docs/"), sitemaps=True, scope="prefix").finish()
+    assert crawl.outcomes()[web.url("/admin/")] == "out_of_scope"
+    assert web.url("/admin/") not in crawl.rows("pages")
+
+
+def test_a_walls_script_on_an_error_page_is_no_challenge(fleet, serve):
+    busy = Reply('<script src="/_Incapsula_Resource?SWJIYLWA=1"></script>Back soon', 503)
+    web = serve(site({"/": in_turn(busy, page())}))
+    assert fleet.crawl(web.url()).finish().outcomes() == {web.url(): "done"}
 
 
 def test_without_a_sitemap_line_the_usual_place_is_tried_but_only_when_asked(fleet, serve):

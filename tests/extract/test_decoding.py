@@ -67,3 +67,16 @@ def test_a_bom_beats_every_label(text, codec, charset):
 def test_utf8_that_nobody_declared_is_read_as_utf8(text):
     body = f"<p>{text}".encode()
     assert decoding.decode(body, decoding.sniff_charset(body, None)) == f"<p>{text}"
+
+
+@pytest.mark.parametrize(
+    ("body", "charset", "text"),
+    [
+        (b"\xad\xa1" + "テスト".encode("euc-jp"), "euc-jp", "①テスト"),
+        (b"\xf5\xa1" + "テスト".encode("euc-jp"), "euc-jp", "\ufffdテスト"),
+        (b"\xa3\xe1" + "中文".encode("big5"), "big5", "€中文"),
+        (b"\x80" + "中文".encode("gbk"), "gbk", "€中文"),
+    ],
+)
+def test_a_character_that_python_lacks_leaves_the_rest_whole(body, charset, text):
+    assert decoding.decode(body, charset) == text

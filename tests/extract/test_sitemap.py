@@ -53,3 +53,10 @@ def test_the_largest_sitemap_is_read_without_a_second_copy():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (count, len(body) // 10**6, peak < 10**6) == (50_000, 49, True)
+
+
+def test_feeds_may_have_a_base_or_only_permalinks():
+    atom = read_sitemap(b'<feed xml:base="http://a.test/blog/"><entry><link href="one"/></entry></feed>')
+    assert (atom.base, list(atom.references)) == ("http://a.test/blog/", ["one"])
+    rss = b'<rss><guid>http://a.test/1</guid><guid isPermaLink="false">http://a.test/2</guid><guid>3</guid></rss>'
+    assert list(read_sitemap(rss).references) == ["http://a.test/1"]

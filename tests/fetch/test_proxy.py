@@ -49,3 +49,10 @@ def test_a_proxy_is_no_way_round_the_guard(adapter, proxies, serve):
     adapter.guard, adapter.proxies = Guard(), (proxies[0].url(),)
     assert failure(adapter, serve(lambda _: Reply()).url()) == "address_refused"
     assert proxies[0].targets == []
+
+
+def test_a_proxy_that_hangs_up_is_passed_over(adapter, proxies, serve):
+    web, rude = serve(lambda _: Reply("hello")), serve(lambda _: Reply(wire=[]))
+    adapter.proxies = (rude.url("/"), proxies[0].url())
+    assert [get(adapter, web.url()).text for _ in range(2)] == ["hello"] * 2
+    assert len(rude.requests) == 1

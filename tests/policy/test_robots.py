@@ -56,3 +56,7 @@ def test_crawl_delay(value, seconds):
 )
 def test_nofollow_directives(directives, forbidden):
     assert forbids_following(directives) == forbidden
+
+
+def test_a_comment_needs_no_space_before_it():
+    assert not Rules("User-agent: *# everyone\nDisallow: /private").allows(normalise("http://a.test/private"))

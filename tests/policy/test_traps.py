@@ -2,9 +2,10 @@
 
 import calendar
 import itertools
+import random
 import re
 from collections import deque
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from urllib.parse import parse_qsl
 
 import pytest
@@ -67,12 +68,25 @@ def empty_pages(url):
     return f"<p>Page {number}<p>Nothing here<a>{number + 1}</a><a>{number + 2}</a>", [f"?page={number + 1}"]
 
 
+def unix_time(url):
+    [seconds] = numbers(url)
+    return f"<h1>{date(1970, 1, 1) + timedelta(seconds=seconds):%d %B %Y}</h1>", [f"?t={seconds + 86400}"]
+
+
+def named_months(url):
+    day = datetime.strptime(url.path, "/archive/%Y/%b/%d/") + timedelta(1)
+    stamp = f"Made {datetime(2030, 1, 1) + timedelta(seconds=day.toordinal() * 1.001):%Y-%m-%dT%H:%M:%S.%f}"
+    return f"<p>No entries<p>{stamp}", [f"/archive/{day:%Y/%b/%d}/".lower()]
+
+
 SESSIONS = itertools.count()
 ENDLESS = {
     "growing path": (lambda _: ("Shop", ["shop/p/"]), "/", 8),
     "branching path": (lambda _: ("Shop", [f"{name}/" for name in ("aa", "bb", "cc", "dd", "ee")]), "/", 1000),
     "calendar": (month_calendar, "/events/2030/1", 600),
     "day in a query": (day_in_query, "/?date=2030-01-01", 300),
+    "unix time": (unix_time, "/?t=1700000000", 500),
+    "named months": (named_months, "/archive/2030/jan/01/", 300),
     "facets": (facets, "/shop?all=9", 3000),
     "empty pages": (empty_pages, "/list?page=1", 120),
     "session ids": (lambda url: (url.path.upper(), [f"/{p}?s={next(SESSIONS)}" for p in "ab"]), "/a", 300),
@@ -115,7 +129,28 @@ def folders(url):
     return f"<p>Entry {hash(url.path)}", [f"{n}x/" for n in range(4)] if depth < 6 else []
 
 
+def lottery(url):
+    day = date(*numbers(url))
+    drawn = random.Random(day.toordinal()).sample(range(1, 50), 6)
+    return "".join(f"<li>{n}" for n in drawn), [f"/draws/{day - timedelta(1)}"] if day > date(2025, 1, 1) else []
+
+
+def downloads(url):
+    [number] = numbers(url)
+    if url.path == "/file":
+        return "", []
+    return "<a>Download</a>", [f"/file?id={number}"] + ([f"?page={number + 1}"] if number < 300 else [])
+
+
+def lazy_photos(url):
+    [number] = numbers(url)
+    return f"<img src=blank.gif data-src=/{number}.jpg>", [f"?id={number + 1}"] if number < 300 else []
+
+
 HONEST = {
+    "lottery": (lottery, "/draws/2025-12-31", 365),
+    "downloads": (downloads, "/list?page=1", 600),
+    "lazy photos": (lazy_photos, "/photo?id=1", 300),
     "daily figures": (rates, "/rates/2026-12-31", 730),
     "catalogue": (catalogue, "/list?page=1", 2000),
     "gallery": (gallery, "/?page=1", 500),
