@@ -71,6 +71,10 @@ services:
     deploy:
       replicas: 2
 
+  maintain:
+    <<: *app
+    command: ["pgcrawl", "maintain"]
+
   flower:
     <<: *app
     command: ["celery", "-A", "tasks", "flower"]

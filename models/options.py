@@ -6,6 +6,7 @@ from typing import Any, Self
 
 RATE_PATTERN = r"^[0-9]{1,9}(\.[0-9]{1,12})?(/[smh])?$"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+_DURATIONS = _SECONDS | {"d": 86400, "w": 7 * 86400}
 _LONGEST_INTERVAL = 365 * 86400.0  # keeps times within what Postgres can hold
 
 
@@ -33,6 +34,13 @@ class CrawlOptions:
     ignore_params: tuple[str, ...] = ()
     ignore_robots: bool = False
     allow_traps: bool = False
+    spider: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict, repr=False)
+    allowed_domains: tuple[str, ...] = ()
+    deferred_callbacks: tuple[str, ...] = ()
+    check_links: bool = False
+    assets: bool = False
+    recrawl_seconds: float | None = None
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:
@@ -51,3 +59,9 @@ def request_interval(rate: str | None) -> float:
     """Seconds between two requests at a rate in Celery's syntax, where 0 is no limit."""
     count, _, unit = (rate or "0").partition("/")
     return min(_SECONDS[unit] / float(count), _LONGEST_INTERVAL) if float(count) else 0.0
+
+
+def duration(text: str) -> float | None:
+    """The seconds in a text like 7d, 12h, 30m or 45s."""
+    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
+    return float(match[1]) * _DURATIONS[match[2]] if match else None

@@ -3,11 +3,12 @@
 import uuid
 from datetime import datetime
 
-from sqlalchemy import CheckConstraint, Identity, Index, PrimaryKeyConstraint, SmallInteger, func, text
+from sqlalchemy import BigInteger, CheckConstraint, Identity, Index, PrimaryKeyConstraint, SmallInteger, func, text
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, TSVECTOR
 from sqlalchemy.orm import Mapped, mapped_column
 
 from models.schema import PRIVATE_SCHEMA
-from models.tables import Base, Big, Json, Name
+from models.tables import Base, Big, Json, Name, limit_checks
 
 __all__ = ["Base"]
 
@@ -15,7 +16,7 @@ _PRIVATE = {"schema": PRIVATE_SCHEMA}
 
 
 class Fetch(Base):
-    """Appended for every request. After a 304, `reuses` names the fetch whose body, items and links still hold."""
+    """Appended for every request. After a 304, `reuses` names the fetch whose response still holds."""
 
     __tablename__ = "fetches"
     __table_args__ = (PrimaryKeyConstraint("crawl", "domain", "digest", "id"), _PRIVATE)
@@ -43,7 +44,7 @@ class Fetch(Base):
 
 
 class Body(Base):
-    """Held in `data`, or in object storage at `location`."""
+    """Held in `data`, or in object storage at `location`. `stored_at` moves on whenever a fetch brings it again."""
 
     __tablename__ = "bodies"
     __table_args__ = (CheckConstraint("data IS NOT NULL OR location IS NOT NULL", "body_is_somewhere"), _PRIVATE)
@@ -58,6 +59,8 @@ class Body(Base):
 
 
 class Item(Base):
+    """`data` is json and not jsonb, which would lose the order of the fields."""
+
     __tablename__ = "items"
     __table_args__ = _PRIVATE
 
@@ -66,7 +69,45 @@ class Item(Base):
     digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
     fetch_id: Mapped[Big] = mapped_column(primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
-    data: Mapped[Json] = mapped_column(nullable=False)
+    data: Mapped[Json] = mapped_column(JSON, nullable=False)
+
+
+class Unindexed(Base):
+    """A page whose document is out of date."""
+
+    __tablename__ = "unindexed"
+    __table_args__ = (PrimaryKeyConstraint("crawl", "id"), _PRIVATE)
+
+    id: Mapped[Big] = mapped_column(Identity(always=True))
+    crawl: Mapped[Name]
+    domain: Mapped[Name]
+    digest: Mapped[uuid.UUID]
+    since: Mapped[datetime] = mapped_column(server_default=func.now())
+
+
+class Document(Base):
+    """A page's words and likeness. Only an original has `bands`, by which its copies find it."""
+
+    __tablename__ = "documents"
+    __table_args__ = (
+        Index("documents_words", "words", postgresql_using="gin"),
+        Index("documents_bands", "bands", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
+        Index("documents_copies", "crawl", "original_digest", postgresql_where="original_digest IS NOT NULL"),
+        _PRIVATE,
+    )
+
+    crawl: Mapped[Name] = mapped_column(primary_key=True)
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    digest: Mapped[uuid.UUID] = mapped_column(primary_key=True)
+    url: Mapped[str]
+    words: Mapped[str] = mapped_column(TSVECTOR)
+    sketch: Mapped[bytes]
+    bands: Mapped[list[int] | None] = mapped_column(ARRAY(BigInteger))
+    canonical: Mapped[str | None]
+    canonical_domain: Mapped[Name | None]
+    canonical_digest: Mapped[uuid.UUID | None]
+    original_domain: Mapped[Name | None]
+    original_digest: Mapped[uuid.UUID | None]
 
 
 class Turn(Base):
@@ -91,10 +132,14 @@ class Turn(Base):
 
 
 class Backlog(Base):
-    """When a crawl next needs a turn on a domain, and what it has spent there in this run."""
+    """When a crawl next needs a turn on a domain, what it has spent there in this run, and its spider's terms."""
 
     __tablename__ = "backlogs"
-    __table_args__ = (Index("backlogs_due", "crawl", "due_at", postgresql_where="due_at IS NOT NULL"), _PRIVATE)
+    __table_args__ = (
+        *limit_checks(),
+        Index("backlogs_due", "crawl", "due_at", postgresql_where="due_at IS NOT NULL"),
+        _PRIVATE,
+    )
 
     domain: Mapped[Name] = mapped_column(primary_key=True)
     crawl: Mapped[Name] = mapped_column(primary_key=True)
@@ -103,6 +148,9 @@ class Backlog(Base):
     pages: Mapped[Big] = mapped_column(server_default=text("0"))
     seconds: Mapped[float] = mapped_column(server_default=text("0"))
     traps: Mapped[bytes | None]
+    rate_limit: Mapped[str | None]
+    concurrency: Mapped[int | None]
+    session: Mapped[Json | None]
 
 
 class Wakeup(Base):
@@ -139,6 +187,7 @@ class Control(Base):
     crawl: Mapped[Name] = mapped_column(primary_key=True)
     next_ticket_at: Mapped[datetime | None]
     attended_until: Mapped[datetime | None]
+    releasing: Mapped[bool] = mapped_column(server_default="false")  # its deferred URLs, batch by batch
 
 
 class Root(Base):
@@ -156,7 +205,7 @@ class Root(Base):
 
 
 class Sighting(Base):
-    """A known URL was seen again: at `depth`, by a link that may be `followed`, or as a redirect's target."""
+    """A known URL was seen again at `depth`: by a link that may be `followed`, by a redirect, or as an asset."""
 
     __tablename__ = "sightings"
     __table_args__ = _PRIVATE
@@ -169,6 +218,7 @@ class Sighting(Base):
     parent: Mapped[str | None]
     followed: Mapped[bool] = mapped_column(server_default="false")
     redirected_to: Mapped[str | None]
+    kind: Mapped[str | None]
 
 
 class Cookie(Base):
@@ -237,3 +287,4 @@ class Worker(Base):
     max_slots: Mapped[int]
     pressure: Mapped[str | None]
     seen_at: Mapped[datetime]
+    spiders: Mapped[list[str]] = mapped_column(server_default="{}")

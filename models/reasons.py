@@ -21,6 +21,8 @@ class Reason(StrEnum):
     NO_HTTPS = "no_https"
     ADDRESS_REFUSED = "address_refused"
     CANCELLED = "cancelled"
+    NOT_REACHED = "not_reached"
+    DEFERRED = "deferred"
 
     ROBOTS_UNREACHABLE = "robots_unreachable"
     DNS_ERROR = "dns_error"
@@ -37,6 +39,9 @@ class Reason(StrEnum):
     CRASHED = "crashed"
     STORE_REFUSED = "store_refused"
     INTERNAL_ERROR = "internal_error"
+    CALLBACK_ERROR = "callback_error"
+    CALLBACK_TIMEOUT = "callback_timeout"
+    LOGIN_FAILED = "login_failed"
 
 
 EXPLANATIONS = {
@@ -57,6 +62,11 @@ EXPLANATIONS = {
     Reason.NO_HTTPS: "the seed had no scheme and https did not answer, so http was tried",
     Reason.ADDRESS_REFUSED: "its address is not public; --allow-network permits one",
     Reason.CANCELLED: "the crawl was cancelled",
+    Reason.NOT_REACHED: "the spider has not asked for it in this run",
+    Reason.DEFERRED: "its callback is deferred until the crawl has no other URL left",
+    Reason.CALLBACK_ERROR: "the spider raised an error; mend it and run `pgcrawl reextract`",
+    Reason.CALLBACK_TIMEOUT: "the spider did not finish within PGCRAWL_CALLBACK_SECONDS",
+    Reason.LOGIN_FAILED: "the spider could not log in",
     Reason.ROBOTS_UNREACHABLE: "robots.txt gave a server error, which forbids the whole site",
     Reason.DNS_ERROR: "its host name did not resolve",
     Reason.CONNECTION_ERROR: "the connection was refused or broke",

@@ -1,5 +1,6 @@
 """The values that pass between a turn and the statements that serve it. Times are on `models.clock`."""
 
+import hashlib
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,7 +11,28 @@ from models.reasons import Reason
 
 class Kind(StrEnum):
     SITEMAP = "sitemap"  # named by robots.txt or an index; it is not a seed, although it has no depth
+    ASSET = "asset"  # a page needs it, so it is fetched wherever it is
     BARE = "bare"  # a seed that was written without a scheme
+
+
+class Change(StrEnum):
+    ADDED = "added"
+    CHANGED = "changed"
+    REMOVED = "removed"
+
+
+class Previous(NamedTuple):
+    """What a URL's current page is, before it is fetched again."""
+
+    content_id: int
+    run: int
+    status: int
+    sha256: str | None
+    etag: str | None
+    last_modified: str | None
+    is_present: bool  # added, and not removed since
+    items_digest: str | None
+    revisit_seconds: float | None
 
 
 class Lease(NamedTuple):
@@ -32,6 +54,8 @@ class Lease(NamedTuple):
     parent: str | None = None
     kind: str | None = None
     trials: int = 0  # crashes while it was its worker's one suspect
+    errback: str | None = None
+    previous: Previous | None = None
 
 
 class Root(NamedTuple):
@@ -88,6 +112,7 @@ class Link:
     meta: str | None = None
     kind: str | None = None
     redirected: bool = False
+    errback: str | None = None
 
 
 @dataclass(slots=True)
@@ -106,6 +131,7 @@ class Fetch:
     sha256: str | None = None
     size: int | None = None
     links: list[str] | None = None
+    reuses: int | None = None
 
 
 @dataclass(slots=True)
@@ -122,6 +148,14 @@ class Result:
     compressed_body: bytes = b""
     links: list[Link] = field(default_factory=list)
     root: Root | None = None
+    items: bytes | None = None  # a JSON array, if extraction succeeded
+    change: Change | None = None
+    is_revisit: bool = False  # it has been counted in this run
+    revisit_seconds: float | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.compressed_body) + len(self.items or b"")
 
 
 @dataclass(slots=True)
@@ -154,6 +188,7 @@ class Terms(NamedTuple):
     concurrency: int
     halted: bool  # the crawl or the domain is paused
     contested: bool  # another crawl waits for the domain, or other domains may wait for the crawl's totals
+    run: int = 1
 
 
 class Briefing(NamedTuple):
@@ -165,6 +200,7 @@ class Briefing(NamedTuple):
     pages: int
     seconds: float
     traps: bytes | None
+    session: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -184,6 +220,7 @@ class Update:
     robots: list[RobotsFile] = field(default_factory=list)
     cookies: list[Cookie] = field(default_factory=list)
     traps: bytes | None = None
+    session: dict[str, Any] | None = None
     host: HostState | None = None
     urls_wanted: int = 0
     lanes_wanted: int = 1
@@ -208,11 +245,15 @@ class Reply:
     tickets: list[float] = field(default_factory=list)  # times at which the crawl's total rate allows a request
 
 
-def weight(links: list[Link], body: bytes = b"") -> int:
+def weight(links: list[Link], size: int = 0) -> int:
     """What something that awaits its commit costs, in bytes. A link is small, but slow to store."""
-    return len(body) + 2000 * len(links)
+    return size + 2000 * len(links)
 
 
 def as_dict(record: Any) -> dict[str, Any]:
     """A shallow copy; dataclasses.asdict is deep, and slow."""
     return {name: getattr(record, name) for name in record.__slots__}
+
+
+def items_digest(items: bytes | None) -> str | None:
+    return None if items is None else hashlib.sha256(items).hexdigest()[:32]

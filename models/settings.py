@@ -3,14 +3,16 @@
 import functools
 import hashlib
 import os
+import re
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 from urllib.parse import quote
 
-from pydantic import Field, FilePath, ValidationError, field_validator, model_validator
+from pydantic import BeforeValidator, Field, FilePath, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from models.errors import UsageError
+from models.options import duration
 
 LOCAL_USER = "pgcrawl"
 _LONGEST_SOCKET_FOLDER = 75  # a socket path has at most 107 bytes
@@ -21,6 +23,15 @@ def _default_folder(system: str, variable: str, in_home: str) -> Path:
     if os.geteuid() == 0:
         return Path(system) / "pgcrawl"
     return Path(os.environ.get(variable) or Path.home() / in_home) / "pgcrawl"
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, str) and (value := duration(value)) is None:
+        raise ValueError("it must be like 30d, 12h or 45m")
+    return value
+
+
+Duration = Annotated[float, BeforeValidator(_seconds), Field(le=100 * 365 * 86400)]
 
 
 class Settings(BaseSettings):
@@ -41,6 +52,14 @@ class Settings(BaseSettings):
     turn_rate_limit: str | None = Field(default=None, pattern=r"^[0-9]+(\.[0-9]+)?(/[smh])?$")
     heartbeat_file: Path | None = None
     ca_bundle: FilePath | None = None
+
+    spiders: str | None = None
+    spider_processes: int = Field(default=4, ge=1)
+    callback_seconds: float = Field(default=30, gt=0, le=86400)
+
+    keep_fetches: Duration | None = None
+    body_store: str | None = None
+    move_bodies_after: Duration = 30 * 86400
 
     memory_mb: int | None = Field(default=None, ge=128)
     autoscale_start: int = Field(default=64, ge=1)
@@ -75,6 +94,13 @@ class Settings(BaseSettings):
             raise ValueError("it must hold certificates in PEM form")
         return file and file.resolve()
 
+    @field_validator("body_store")
+    @classmethod
+    def _is_folder_or_bucket(cls, store: str | None) -> str | None:
+        if store is not None and not re.match(r"/|s3://[^/]", store):
+            raise ValueError("it must be a folder's absolute path, or like s3://bucket/prefix")
+        return store and (store.rstrip("/") or "/")
+
     @model_validator(mode="after")
     def _absolute_folders(self) -> Self:
         self.data_dir = self.data_dir.expanduser().resolve()
@@ -84,7 +110,14 @@ class Settings(BaseSettings):
     def environment(self) -> dict[str, str]:
         """For a process that starts in another folder, where relative paths would mean something else."""
         paths = {"DATA_DIR": self.data_dir, "CACHE_DIR": self.cache_dir, "CA_BUNDLE": self.ca_bundle}
-        return {**os.environ, **{f"PGCRAWL_{name}": str(path) for name, path in paths.items() if path}}
+        given = paths | {"SPIDERS": ",".join(self.spider_locations)}
+        return {**os.environ, **{f"PGCRAWL_{name}": str(value) for name, value in given.items() if value}}
+
+    @property
+    def spider_locations(self) -> list[str]:
+        """Files and folders as absolute paths, and modules by name."""
+        named = filter(None, map(str.strip, (self.spiders or "").split(",")))
+        return [str(Path(name).absolute()) if Path(name).exists() else name for name in named]
 
     @property
     def is_local(self) -> bool:

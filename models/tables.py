@@ -39,7 +39,7 @@ class Base(DeclarativeBase):
     }
 
 
-def _limit_checks() -> tuple[CheckConstraint, ...]:
+def limit_checks() -> tuple[CheckConstraint, ...]:
     return (
         CheckConstraint(f"rate_limit ~ '{RATE_PATTERN}'", "rate_limit_is_like_5_per_s_m_or_h"),
         CheckConstraint("concurrency BETWEEN 1 AND 256", "concurrency_is_1_to_256"),
@@ -49,7 +49,7 @@ def _limit_checks() -> tuple[CheckConstraint, ...]:
 class Crawl(Base):
     __tablename__ = "crawls"
     __table_args__ = (
-        *_limit_checks(),
+        *limit_checks(),
         CheckConstraint("length(name) BETWEEN 1 AND 100", "crawl_name_has_1_to_100_characters"),
         CheckConstraint("state IN ('running', 'paused', 'cancelled', 'finished')", "crawl_state_is_known"),
         CheckConstraint("scope IN ('prefix', 'host', 'subdomains', 'any')", "scope_is_prefix_host_subdomains_or_any"),
@@ -74,6 +74,11 @@ class Crawl(Base):
         ),
         CheckConstraint(
             "array_to_string(proxies, ' ') ~ '^((http|socks5h?)://[!-~]+( |$))*$'", "proxies_are_http_or_socks5_urls"
+        ),
+        CheckConstraint("jsonb_typeof(arguments) = 'object'", "arguments_are_a_json_object"),
+        CheckConstraint("recrawl_seconds BETWEEN 1 AND 315360000", "recrawl_is_a_second_to_ten_years"),
+        CheckConstraint(
+            "array_position(allowed_domains || deferred_callbacks, NULL) IS NULL", "spider_lists_hold_no_null"
         ),
     )
 
@@ -105,12 +110,19 @@ class Crawl(Base):
     allow_traps: Mapped[bool] = mapped_column(server_default="false")
     started_at: Mapped[datetime] = mapped_column(server_default=func.now())
     finished_at: Mapped[datetime | None]
+    spider: Mapped[str | None]
+    arguments: Mapped[Json] = mapped_column(server_default="{}", nullable=False)
+    allowed_domains: Mapped[list[str]] = mapped_column(server_default="{}")
+    deferred_callbacks: Mapped[list[str]] = mapped_column(server_default="{}")
+    check_links: Mapped[bool] = mapped_column(server_default="false")
+    assets: Mapped[bool] = mapped_column(server_default="false")
+    recrawl_seconds: Mapped[float | None]
 
 
 class Domain(Base):
     __tablename__ = "domains"
     __table_args__ = (
-        *_limit_checks(),
+        *limit_checks(),
         CheckConstraint(
             r"name ~ '^([a-z0-9_.-]*[a-z0-9_-]|\[[0-9a-f:]+\])$'", "name_is_a_lower_case_host_without_port"
         ),
@@ -147,6 +159,8 @@ class FrontierUrl(Base):
             *("crawl", "domain", "due_at"),
             postgresql_where="state = 'pending' AND admitted AND due_at IS NOT NULL",
         ),
+        Index("frontier_revisits", "crawl", "revisit_at", postgresql_where="revisit_at IS NOT NULL"),
+        Index("frontier_unreached", "crawl", postgresql_where="reason = 'not_reached' AND change <> 'removed'"),
         Index("frontier_leased", "token", postgresql_where="state = 'leased'"),
         Index(
             "frontier_out_of_scope",
@@ -184,3 +198,11 @@ class FrontierUrl(Base):
     token: Mapped[uuid.UUID | None]
     fetch_id: Mapped[Big | None]
     found_at: Mapped[datetime] = mapped_column(server_default=func.now())
+    errback: Mapped[str | None]
+    extracted_id: Mapped[Big | None]  # the fetch whose items are current
+    items_digest: Mapped[uuid.UUID | None]
+    change: Mapped[str | None]
+    changed_run: Mapped[int | None]
+    changed_at: Mapped[datetime | None]
+    revisit_at: Mapped[datetime | None]
+    revisit_seconds: Mapped[float | None]

@@ -1,1 +1,33 @@
 """A web crawler that keeps its state in Postgres and runs its work on Celery."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from models.errors import PgcrawlError, UsageError
+    from pgcrawl.api import Crawl, crawl
+    from tasks.spider.request import Request, SessionHeaders
+    from tasks.spider.response import Failure, Response
+    from tasks.spider.spider import Spider
+
+__all__ = ["Crawl", "Failure", "PgcrawlError", "Request", "Response", "SessionHeaders", "Spider", "UsageError", "crawl"]
+
+# Imported on first use, so that a command starts the local stack before it pays for them.
+_HOMES = {
+    "models.errors": ("PgcrawlError", "UsageError"),
+    "pgcrawl.api": ("Crawl", "crawl"),
+    "tasks.spider.request": ("Request", "SessionHeaders"),
+    "tasks.spider.response": ("Failure", "Response"),
+    "tasks.spider.spider": ("Spider",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(module), name)
+    raise AttributeError(f"module 'pgcrawl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,11 +8,12 @@ from models.database import DISK_FULL, Connection
 from models.errors import UsageError
 from models.limits import domain_limits
 from models.options import request_interval
-from models.queries import report
+from models.queries import index, report
 
 STATES = ("pending", "leased", "done", "failed", "skipped")
 _DOMAINS_SHOWN = 10
-_ANOTHER_WORKER_HELPS = ("workers", "no_worker")
+_ANOTHER_WORKER_HELPS = ("workers", "no_worker", "no_spider")
+_NEVER = 1000 * 365 * 86400
 
 
 class Bottleneck(NamedTuple):
@@ -29,6 +30,11 @@ def find_crawl(connection: Connection, name: str) -> Any:
 
 def url_counts(crawl: Any) -> dict[str, int]:
     return {state: sum(urls for own, _, urls in crawl.tallies if own == state) for state in STATES}
+
+
+def is_over(crawl: Any) -> bool:
+    urls = url_counts(crawl)
+    return bool(crawl.state == "finished" or (crawl.state == "cancelled" and not urls["pending"] + urls["leased"]))
 
 
 def reason_counts(crawl: Any, state: str) -> dict[str, int]:
@@ -54,6 +60,8 @@ def _domain(row: Any) -> dict[str, Any]:
         activity = f"asking us to wait {row.blocked_for:.0f} s more"
     elif row.worker:
         activity = "fetching" if row.turn_crawl == row.crawl else f"busy with {row.turn_crawl}"
+    elif row.due_in > _NEVER:
+        activity = "waiting for the second phase"
     else:
         activity = f"due in {row.due_in:.0f} s" if row.due_in > 0 else "waiting for a turn"
     return {
@@ -74,6 +82,9 @@ def bottleneck(
         return Bottleneck("no_worker", "no worker is running; start one with `pgcrawl up` or `pgcrawl worker`")
     if not report.beat_leads(connection):
         return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
+    if crawl.spider and not report.any_worker_has_spider(connection, crawl.name):
+        advice = "start one with `pgcrawl worker --spider FILE`, or see the workers' logs"
+        return Bottleneck("no_spider", f"no worker has the spider {crawl.spider}; {advice}")
     pressures = {worker.pressure for worker in workers if worker.turns}
     # A worker that cannot commit cannot claim a turn either.
     if any(worker.pressure == "disk" for worker in workers):
@@ -99,6 +110,14 @@ def bottleneck(
     return Bottleneck("sites", "the sites' limits and response times; another worker would not help")
 
 
+def _freshness(connection: Connection, crawl: Any) -> dict[str, float | None] | None:
+    if not (target := crawl.recrawl_seconds):
+        return None
+    urls = url_counts(crawl)
+    pages = urls["done"] + urls["failed"] + urls["pending"]
+    return {"target_seconds": target, "share": report.fresh_share(connection, crawl.name, target, pages)}
+
+
 def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -> dict[str, Any]:
     domains = [_domain(row) for row in report.domains(connection, crawl.name, _DOMAINS_SHOWN)]
     domains = domains if crawl.state not in ("finished", "cancelled") else []
@@ -108,12 +127,15 @@ def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -
         "state": crawl.state,
         "detail": crawl.detail,
         "run": crawl.run,
+        "spider": crawl.spider,
         "started_at": crawl.started_at,
         "finished_at": crawl.finished_at,
         "urls": url_counts(crawl),
         "reasons": {state: reason_counts(crawl, state) for state in ("pending", "failed", "skipped")},
         "bottleneck": held_by and held_by._asdict() | {"another_worker_helps": held_by.code in _ANOTHER_WORKER_HELPS},
         "domains": domains,
+        "freshness": _freshness(connection, crawl),
+        "index_lag": index.lag(connection, crawl.name)._asdict(),
     }
 
 

@@ -6,6 +6,7 @@ from kombu import Exchange, Queue
 
 TURN_TASK = "tasks.crawl_domain"
 DOMAIN_QUEUE_PREFIX = "domain."
+SPIDER_QUEUE_PREFIX = "spider."  # for a spider that only some workers have
 SHARED_QUEUES = tuple(f"shared.{n}" for n in range(4))
 QUEUE_IDLE_SECONDS = 10.0  # after this long without a turn, a domain's own queue is retired
 

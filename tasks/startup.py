@@ -1,6 +1,8 @@
 """What beat and workers check before they start."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 
 from models.errors import PgcrawlError
 from models.schema import require_current
@@ -8,8 +10,14 @@ from models.schema import require_current
 
 def exit_unless_database_is_ready() -> None:
     """Later outages are waited out. One at the start is more likely a wrong setting, so it is reported."""
-    try:
+    with exit_on_error():
         require_current()
+
+
+@contextlib.contextmanager
+def exit_on_error() -> Iterator[None]:
+    try:
+        yield
     except PgcrawlError as error:
         # Celery may have redirected sys.stderr into its log.
         print(f"pgcrawl: {error}", file=sys.__stderr__)

@@ -7,6 +7,7 @@ import trustme
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.guard import Guard
 from tests.support.cluster import Cluster
+from tests.support.debian import packaged
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
@@ -87,6 +88,12 @@ def serve_tls(serve, authority):
         return web, authority.file
 
     return start
+
+
+@pytest.fixture(scope="session")
+def manual():
+    """The folder with the PostgreSQL 15 manual."""
+    return packaged("postgresql-doc-15", "/usr/share/doc/postgresql-doc-15/html")
 
 
 @pytest.fixture

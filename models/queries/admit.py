@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
+from models.queries.results import NEVER
 
 _LOCK_SEEDS = text("""
     SELECT crawl, domain, digest::text, url, method, headers::text, body FROM frontier
@@ -33,20 +34,21 @@ _ADMIT = text("""
                                              digest uuid, method text, kind text)
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
         RETURNING f.id, f.crawl, r.domain COLLATE "C", r.digest, r.url, r.method, f.headers, f.body, f.callback, f.meta,
-                  f.priority, f.due_at, f.found_at, r.kind
+                  f.errback, f.priority, f.due_at, f.found_at, r.kind
     ), merged AS (
         INSERT INTO frontier AS f (id, crawl, domain, digest, url, seed, method, headers, body, callback, meta,
-                                   priority, due_at, found_at, kind, admitted)
+                                   priority, due_at, found_at, kind, errback, admitted)
         SELECT DISTINCT ON (crawl, domain, digest) id, crawl, domain, digest, url, url, method, headers, body, callback,
                meta, max(priority) OVER repeats,
                CASE WHEN bool_and(due_at IS NOT NULL AND due_at > now()) OVER repeats THEN min(due_at) OVER repeats END,
-               found_at, kind, true
+               found_at, kind, errback, true
         FROM taken WINDOW repeats AS (PARTITION BY crawl, domain, digest)
         ORDER BY crawl, domain, digest, id
         ON CONFLICT (crawl, domain, digest) DO UPDATE
         SET priority = greatest(f.priority, excluded.priority),
             callback = coalesce(f.callback, excluded.callback), meta = coalesce(f.meta, excluded.meta),
             headers = coalesce(f.headers, excluded.headers), hops = 0, kind = excluded.kind,
+            errback = coalesce(f.errback, excluded.errback),
             state = CASE WHEN f.state = 'skipped' THEN 'pending' ELSE f.state END,
             reason = CASE WHEN f.state <> 'skipped' THEN f.reason END,
             detail = CASE WHEN f.state <> 'skipped' THEN f.detail END,
@@ -61,18 +63,27 @@ _ADMIT = text("""
     SELECT crawl, domain, digest, 0 FROM merged WHERE depth > 0
 """)
 
+_REQUEST = """
+    coalesce(method, 'GET'), headers, decode(body, 'hex'), callback, errback, meta::jsonb, coalesce(priority, 0)
+"""
 # A known URL that this seed would change goes to beat, to be merged like any other. Ids follow the order of the list.
-_LOAD = text("""
+_LOAD = text(f"""
     WITH given AS MATERIALIZED (
         SELECT r.*, nextval('frontier_id_seq') AS id,
                (SELECT f.depth > 0 OR f.hops > 0 OR f.state = 'skipped' AND f.reason IS DISTINCT FROM 'no_https'
                 FROM frontier f WHERE (f.crawl, f.domain, f.digest) = (:crawl, r.domain, r.digest)) AS needs_merge
-        FROM json_to_recordset(:seeds) AS r(url text, domain text, digest uuid, kind text)
+        FROM json_to_recordset(:seeds) AS r(
+            url text, domain text, digest uuid, kind text, method text, headers jsonb, body text, callback text,
+            errback text, meta text, priority int, reason text)
     ), to_merge AS (
-        INSERT INTO frontier (id, crawl, url) SELECT id, :crawl, url FROM given WHERE needs_merge
+        INSERT INTO frontier (id, crawl, url, method, headers, body, callback, errback, meta, priority)
+        SELECT id, :crawl, url, {_REQUEST} FROM given WHERE needs_merge
     )
-    INSERT INTO frontier (id, crawl, domain, digest, url, seed, kind, admitted)
-    SELECT id, :crawl, domain, digest, url, url, kind, true FROM given WHERE needs_merge IS NULL
+    INSERT INTO frontier (id, crawl, domain, digest, url, seed, kind, admitted, reason, due_at,
+                          method, headers, body, callback, errback, meta, priority)
+    SELECT id, :crawl, domain, digest, url, url, kind, true, reason, CASE WHEN reason = 'deferred' THEN {NEVER} END,
+           {_REQUEST}
+    FROM given WHERE needs_merge IS NULL
     ORDER BY domain COLLATE "C", digest, id
     ON CONFLICT DO NOTHING
 """)

@@ -20,7 +20,8 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     finished = [(held[update.claim], result) for update in updates for result in update.results]
     roots.add(connection, [(turn.crawl, result.root) for turn, result in finished if result.root])
     links = [link for update in updates for link in update.all_links()]
-    results.add_links(connection, links, {turn.crawl for turn in held.values() if turn.max_depth is not None})
+    depth_capped = {turn.crawl for turn in held.values() if turn.max_depth is not None}
+    results.add_links(connection, links, depth_capped, {turn.crawl for turn in held.values() if turn.spider})
     results.store(connection, worker, finished)
     hosts.save(connection, updates)
     access.save_cookies(connection, [(held[u.claim].crawl, cookie) for u in updates for cookie in u.cookies])
@@ -30,7 +31,7 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     _top_up(connection, going_on, held, replies)
     _share_access(connection, going_on, replies)
     ending = [update for update in updates if update.ending]
-    turns.end(connection, {u.domain: u.rest for u in ending}, {u.domain: u.traps for u in ending if u.traps})
+    turns.end(connection, {u.domain: u.rest for u in ending}, {u.domain: u for u in ending})
     return replies
 
 

@@ -1,7 +1,7 @@
 """What a person does to a crawl: start it, watch it, pause, resume, cancel, retry and delete it."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
@@ -17,6 +17,8 @@ _TABLES_BY_CRAWL = (
     "fetches",
     "bodies",
     "items",
+    "unindexed",
+    "documents",
     "roots",
     "sightings",
     "cookies",
@@ -54,9 +56,29 @@ _REOPEN = text("""
     WHERE crawl = :crawl AND admitted AND state = ANY (:states)
       AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
       AND (:ignore_robots OR reason IS DISTINCT FROM 'nofollow')
+      AND (NOT :has_spider OR reason IS DISTINCT FROM 'not_reached')
+""")
+_START_FROM_SEEDS = text("""
+    UPDATE frontier f
+    SET state = CASE WHEN :keep_seeds AND depth = 0 AND hops = 0 THEN 'pending' ELSE 'skipped' END,
+        reason = CASE WHEN NOT (:keep_seeds AND depth = 0 AND hops = 0) THEN 'not_reached' END,
+        detail = NULL, due_at = NULL, attempts = 0, trials = 0, revisit_at = NULL
+    WHERE crawl = :crawl AND admitted AND state <> 'leased' AND reason IS DISTINCT FROM 'not_reached'
 """)
 _RESET_BUDGETS = text("""
-    UPDATE engine.backlogs SET pages = 0, seconds = 0, traps = NULL WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)
+    UPDATE engine.backlogs SET pages = 0, seconds = 0, traps = NULL, session = NULL
+    WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)
+""")
+_FORGET_SESSIONS = text("UPDATE engine.backlogs SET session = NULL WHERE crawl = :crawl AND session IS NOT NULL")
+_FORGET_DOMAIN_LIMITS = text("""
+    UPDATE engine.backlogs SET rate_limit = NULL, concurrency = NULL
+    WHERE crawl = :crawl AND (rate_limit IS NOT NULL OR concurrency IS NOT NULL)
+""")
+_SET_DOMAIN_LIMITS = text("""
+    INSERT INTO engine.backlogs (domain, crawl, rate_limit, concurrency)
+    SELECT domain, :crawl, rate_limit, concurrency
+    FROM json_to_recordset(:limits) AS r(domain text, rate_limit text, concurrency int) ORDER BY domain COLLATE "C"
+    ON CONFLICT (domain, crawl) DO UPDATE SET rate_limit = excluded.rate_limit, concurrency = excluded.concurrency
 """)
 _FORGET_ROOTS = text("DELETE FROM engine.roots WHERE crawl = :crawl")
 _SEED_AGAIN = text("""
@@ -103,7 +125,7 @@ def stored_options(connection: Connection, name: str) -> CrawlOptions | None:
     return terms.crawl_options(connection, {name}).get(name)
 
 
-def start(connection: Connection, name: str, options: CrawlOptions) -> Start:
+def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds: bool) -> Start:
     """Resumes the crawl's unfinished run, or else starts its next one. It stands still until `release`."""
     crawl = {"crawl": name}
     connection.execute(_CREATE, crawl)
@@ -114,17 +136,28 @@ def start(connection: Connection, name: str, options: CrawlOptions) -> Start:
     run += has_urls and not resumed
     values = {"options": to_json(dataclasses.asdict(options)), "run": run, "resumed": resumed}
     connection.execute(_CONFIGURE, crawl | values)
-    if has_urls and (not resumed or options != before):
+    if has_urls and not resumed and options.spider:
+        connection.execute(_START_FROM_SEEDS, crawl | {"keep_seeds": not has_seeds})
+    elif has_urls and (not resumed or options != before):
         states = ["skipped"] if resumed else ["skipped", "done", "failed"]
-        reach = {"everywhere": options.scope == "any", "ignore_robots": options.ignore_robots}
+        reach = {
+            "everywhere": options.scope == "any" or options.check_links,
+            "ignore_robots": options.ignore_robots,
+            "has_spider": options.spider is not None,
+        }
         connection.execute(_REOPEN, crawl | {"states": states} | reach)
         if options.scope != before.scope:
             connection.execute(_FORGET_ROOTS, crawl)
             connection.execute(_SEED_AGAIN, crawl)
-    if not resumed:
-        connection.execute(_RESET_BUDGETS, crawl)
+    connection.execute(_FORGET_SESSIONS if resumed else _RESET_BUDGETS, crawl)
     connection.execute(_SET_ATTENDANCE, crawl | {"seconds": 0})
     return Start(run, resumed)
+
+
+def set_domain_limits(connection: Connection, name: str, limits: list[dict[str, Any]]) -> None:
+    """Each has a domain, and may have a rate_limit and a concurrency."""
+    connection.execute(_FORGET_DOMAIN_LIMITS, {"crawl": name})
+    connection.execute(_SET_DOMAIN_LIMITS, {"crawl": name, "limits": to_json(limits)})
 
 
 def release(connection: Connection, name: str, *, attended: bool) -> None:
@@ -154,6 +187,7 @@ def resume(connection: Connection, name: str, *, detach: bool) -> None:
 
 
 def retry(connection: Connection, name: str) -> int:
+    connection.execute(_FORGET_SESSIONS, {"crawl": name})
     return connection.execute(_RETRY, {"crawl": name}).rowcount
 
 

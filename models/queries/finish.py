@@ -19,11 +19,17 @@ _NEEDING_CARE = text(f"""
                {_OPEN_URLS} > 0 AS has_work,
                coalesce((SELECT max(reviews_left) FROM engine.roots WHERE crawl = c.name AND reviews_left > 0), 0)
                    AS reviews_left,
-               c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full
+               c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full,
+               coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND reason = 'deferred'), 0)
+                   AS deferred, {_OPEN_URLS} AS open_urls,
+               c.recrawl_seconds IS NOT NULL AND (
+                   SELECT min(revisit_at) FROM frontier WHERE crawl = c.name AND revisit_at IS NOT NULL) <= now()
+                   AS has_revisits,
+               (SELECT releasing FROM engine.controls WHERE crawl = c.name) AS releasing
         FROM crawls c WHERE c.state <> 'paused'
     ) c
-    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1
-                       WHEN 'finished' THEN has_work OR reviews_left > 0 ELSE has_work END
+    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1 OR has_revisits OR deferred > 0
+                       WHEN 'finished' THEN has_work OR reviews_left > 0 OR has_revisits ELSE has_work END
 """)
 
 _SKIP_PENDING = text("""

@@ -10,6 +10,8 @@ from models.queries.caps import IS_CAPPED
 from models.version import VERSION
 
 IS_ALIVE = "w.seen_at > now() - interval '5 seconds'"
+# A worker `w` has the spider of the crawl `c` by its name, or on the local stack by `registry.crawl_key`.
+HAS_SPIDER = "w.spiders && ARRAY[c.spider, 'crawl:' || encode(sha256(convert_to(c.name, 'UTF8')), 'hex')]"
 BEAT_LOCK = 0x70676362  # an advisory lock's key
 
 
@@ -19,6 +21,7 @@ class Presence(NamedTuple):
     slots: int
     max_slots: int
     pressure: str | None
+    spiders: Sequence[str] = ()
 
 
 class Demand(NamedTuple):
@@ -32,10 +35,11 @@ class Demand(NamedTuple):
 
 
 _ANNOUNCE = text("""
-    INSERT INTO engine.workers (name, version, queues, slots, max_slots, pressure, seen_at)
-    VALUES (:name, :version, :queues, :slots, :max_slots, :pressure, now())
-    ON CONFLICT (name) DO UPDATE SET (version, queues, slots, max_slots, pressure, seen_at)
-        = (excluded.version, excluded.queues, excluded.slots, excluded.max_slots, excluded.pressure, excluded.seen_at)
+    INSERT INTO engine.workers (name, version, queues, slots, max_slots, pressure, seen_at, spiders)
+    VALUES (:name, :version, :queues, :slots, :max_slots, :pressure, now(), :spiders)
+    ON CONFLICT (name) DO UPDATE SET (version, queues, slots, max_slots, pressure, seen_at, spiders)
+        = (excluded.version, excluded.queues, excluded.slots, excluded.max_slots, excluded.pressure, excluded.seen_at,
+           excluded.spiders)
 """)
 
 _DEMAND = text(f"""
@@ -44,6 +48,7 @@ _DEMAND = text(f"""
            (SELECT coalesce(sum(max_slots), 0) FROM engine.workers w
             WHERE {IS_ALIVE} AND w.queues IS NOT DISTINCT FROM CAST(:queues AS text[]))
     FROM engine.turns WHERE coalesce(queue = ANY (CAST(:queues AS text[])), NOT pinned)
+      AND (NOT starts_with(queue, 'spider.') OR substr(queue, length('spider.') + 1) = ANY (CAST(:spiders AS text[])))
 """)
 
 _CAPACITY = text(f"""
@@ -55,7 +60,10 @@ _CAPACITY = text(f"""
 
 _CRAWLS_WITH_DUE_DOMAINS = text(f"""
     SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held,
-           (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name AND claim IS NULL) AS unclaimed
+           (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name AND claim IS NULL) AS unclaimed,
+           c.spider, CASE WHEN c.spider IS NOT NULL THEN (
+               SELECT json_agg(json_build_array(w.queues, {HAS_SPIDER})) FROM engine.workers w WHERE {IS_ALIVE}
+           ) END AS workers
     FROM engine.active_crawls c
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)
@@ -72,7 +80,7 @@ _FORGET_DEAD = text("DELETE FROM engine.workers WHERE seen_at < now() - interval
 
 
 def announce(connection: Connection, presence: Presence) -> None:
-    connection.execute(_ANNOUNCE, presence._asdict() | {"version": VERSION})
+    connection.execute(_ANNOUNCE, presence._asdict() | {"version": VERSION, "spiders": list(presence.spiders)})
 
 
 def withdraw(connection: Connection, name: str) -> None:
@@ -83,8 +91,8 @@ def forget_dead_workers(connection: Connection) -> None:
     connection.execute(_FORGET_DEAD)
 
 
-def demand(connection: Connection, queues: list[str] | None) -> Demand:
-    return Demand(*connection.execute(_DEMAND, {"queues": queues}).one())
+def demand(connection: Connection, queues: list[str] | None, spiders: list[str]) -> Demand:
+    return Demand(*connection.execute(_DEMAND, {"queues": queues, "spiders": spiders}).one())
 
 
 def capacity(connection: Connection) -> Sequence[AnyRow]:
@@ -93,6 +101,7 @@ def capacity(connection: Connection) -> Sequence[AnyRow]:
 
 
 def crawls_with_due_domains(connection: Connection) -> Sequence[AnyRow]:
+    """For a crawl with a spider, `workers` has each worker's queues and whether it has that spider."""
     return connection.execute(_CRAWLS_WITH_DUE_DOMAINS).all()
 
 

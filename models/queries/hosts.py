@@ -39,7 +39,7 @@ _SAVE_ROBOTS = text("""
 
 # A turn keeps a robots.txt for an hour at most, which makes a day in all. Each new run reads it afresh.
 _BRIEFINGS = text("""
-    SELECT t.domain, coalesce(b.pages, 0), coalesce(b.seconds, 0), b.traps,
+    SELECT t.domain, coalesce(b.pages, 0), coalesce(b.seconds, 0), b.traps, b.session,
            (SELECT json_build_object(
                 'last_request_at', extract(epoch FROM h.last_request_at - clock_timestamp()),
                 'blocked_until', extract(epoch FROM h.blocked_until - clock_timestamp()),
@@ -80,11 +80,11 @@ def briefings(connection: Connection, updates: list[Update]) -> dict[str, Briefi
     asked = [{"domain": update.domain, "root_domains": update.root_domains} for update in updates]
     rows = connection.execute(_BRIEFINGS, {"turns": to_json(asked)}).all()
     now, found = clock.now(), {}
-    for domain, pages, seconds, traps, host, robots, roots in rows:
+    for domain, pages, seconds, traps, session, host, robots, roots in rows:
         state = host or {}
         state.update({name: state[name] + now for name in _TIMES if state.get(name) is not None})
         files = [RobotsFile(*file) for file in robots or ()]
         found[domain] = Briefing(
-            HostState(**state), files, [Root(*root) for root in roots or ()], pages, seconds, traps
+            HostState(**state), files, [Root(*root) for root in roots or ()], pages, seconds, traps, session
         )
     return found

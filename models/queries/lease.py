@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.records import Lease
+from models.records import Lease, Previous
 
 
 class Want(NamedTuple):
@@ -71,8 +71,17 @@ _RELEASE_DUE_URLS = text("""
     WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
 """)
 
+# A page that was modified within the second of its fetch may change again under the same Last-Modified.
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
-                    f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials"""
+                    f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials,
+    f.errback, CASE WHEN f.fetch_id IS NOT NULL THEN (
+        SELECT json_build_array(
+            c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
+            nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',
+            replace(f.items_digest::text, '-', ''), f.revisit_seconds)
+        FROM engine.fetches x JOIN engine.fetches c
+            ON (c.crawl, c.domain, c.digest, c.id) = (x.crawl, x.domain, x.digest, coalesce(x.reuses, x.id))
+        WHERE (x.crawl, x.domain, x.digest, x.id) = (f.crawl, f.domain, f.digest, f.fetch_id)) END"""
 
 # A CTE, because a locking subquery under IN can run twice and pass its LIMIT.
 _LEASE_URLS = text(f"""
@@ -132,5 +141,5 @@ def held_urls(connection: Connection, tokens: list[str]) -> dict[str, list[Lease
 def _by_token(rows: Sequence[AnyRow]) -> dict[str, list[Lease]]:
     leases: dict[str, list[Lease]] = defaultdict(list)
     for row in rows:
-        leases[row[0]].append(Lease._make(row[1:]))
+        leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]))))
     return leases

@@ -1,14 +1,19 @@
-"""What `status`, `why` and the progress line read. None of it scans the frontier."""
+"""What `status`, `why` and the progress line read. Only the summary of a spider's run scans the frontier."""
 
 from collections.abc import Sequence
 
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.queries.fleet import BEAT_LOCK, IS_ALIVE
+from models.queries.fleet import BEAT_LOCK, HAS_SPIDER, IS_ALIVE
+from models.queries.terms import OFFER
+
+SPIDER_FAULTS = ("callback_error", "callback_timeout", "login_failed")
+_SAMPLE = 20_000
 
 _CRAWLS = text("""
     SELECT c.name, c.run, c.detail, c.started_at, c.finished_at, c.total_rate_limit, c.total_concurrency,
+           c.spider, c.recrawl_seconds,
            CASE WHEN c.state = 'running' AND k.attended_until <= now() THEN 'interrupted' ELSE c.state END AS state,
            k.attended_until > now() AS attended,
            (SELECT coalesce(json_agg(json_build_array(state, reason, urls) ORDER BY urls DESC), '[]') FROM (
@@ -20,6 +25,7 @@ _CRAWLS = text("""
 
 _WORKERS = text(f"""
     SELECT name, version, queues, slots, max_slots, pressure,
+           ARRAY(SELECT s FROM unnest(spiders) s WHERE NOT starts_with(s, 'crawl:')) AS spiders,
            (SELECT count(*) FROM engine.turns t WHERE t.worker = w.name) AS turns
     FROM engine.workers w WHERE {IS_ALIVE} ORDER BY name
 """)
@@ -29,22 +35,40 @@ _BEAT_LEADS = text(f"""
                    AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
 """)
 
-_DOMAINS = text("""
-    SELECT b.domain, b.crawl, d.rate_limit, d.concurrency, d.queue, coalesce(d.paused, false) AS paused,
+_DOMAINS = text(f"""
+    SELECT w.domain, w.crawl, d.rate_limit, d.concurrency, d.queue, coalesce(d.paused, false) AS paused,
            t.worker, t.crawl AS turn_crawl, t.claim IS NULL AND t.dispatched_at IS NOT NULL AS queued,
-           extract(epoch FROM b.due_at - now())::float AS due_in,
+           extract(epoch FROM w.due_at - now())::float AS due_in,
            coalesce(h.crawl_delay, 0) AS crawl_delay, coalesce(h.slowdown, 0) AS slowdown,
            extract(epoch FROM h.blocked_until - now())::float AS blocked_for,
            extract(epoch FROM now() - h.down_since)::float AS down_for,
-           (SELECT json_agg(json_build_array(c.name, c.rate_limit, c.concurrency))
-            FROM engine.backlogs o JOIN crawls c ON c.name = o.crawl
-            WHERE o.domain = b.domain AND o.due_at IS NOT NULL
-              AND (o.crawl = b.crawl OR o.crawl IN (SELECT name FROM engine.active_crawls))) AS crawls
-    FROM (SELECT * FROM engine.backlogs WHERE crawl = :crawl AND due_at IS NOT NULL ORDER BY due_at LIMIT :limit) b
-    LEFT JOIN domains d ON d.name = b.domain
-    LEFT JOIN engine.turns t ON t.domain = b.domain
-    LEFT JOIN engine.hosts h ON h.domain = b.domain
-    ORDER BY b.due_at
+           (SELECT json_agg({OFFER}) FROM engine.backlogs b JOIN crawls c ON c.name = b.crawl
+            WHERE b.domain = w.domain AND b.due_at IS NOT NULL
+              AND (b.crawl = w.crawl OR b.crawl IN (SELECT name FROM engine.active_crawls))) AS crawls
+    FROM (SELECT * FROM engine.backlogs WHERE crawl = :crawl AND due_at IS NOT NULL ORDER BY due_at LIMIT :limit) w
+    LEFT JOIN domains d ON d.name = w.domain
+    LEFT JOIN engine.turns t ON t.domain = w.domain
+    LEFT JOIN engine.hosts h ON h.domain = w.domain
+    ORDER BY w.due_at
+""")
+
+_HAS_SPIDER = text(f"""
+    SELECT EXISTS (SELECT FROM crawls c, engine.workers w WHERE c.name = :crawl AND {IS_ALIVE} AND {HAS_SPIDER})
+""")
+
+_FRESH_SHARE = text("""
+    SELECT avg((x.fetched_at > now() - make_interval(secs => :seconds))::int)::float
+    FROM frontier f TABLESAMPLE SYSTEM (:percent) CROSS JOIN LATERAL (
+        SELECT fetched_at FROM engine.fetches
+        WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id) OFFSET 0
+    ) x
+    WHERE f.crawl = :crawl AND f.change <> 'removed'
+""")
+
+_ITEM_COUNT = text("SELECT count(*) FROM items WHERE crawl = :crawl")
+_FIRST_SPIDER_FAILURE = text("""
+    SELECT url, detail FROM frontier WHERE crawl = :crawl AND reason = ANY (:reasons) AND state = 'failed'
+    ORDER BY id LIMIT 1
 """)
 
 # A domain that has been due for a while, that a worker could serve, and whose turn has not begun.
@@ -64,6 +88,8 @@ _AT_TOTAL_CAP = text("""
 
 _URL = text("""
     SELECT f.crawl, f.url, f.state, f.reason, f.detail, f.depth, f.parent, f.attempts, f.crashes, f.due_at, f.domain,
+           f.method, f.callback, f.change, f.changed_run, f.revisit_at,
+           (SELECT duplicate_of FROM engine.copies WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest)),
            coalesce((SELECT paused FROM domains WHERE name = f.domain), false) AS domain_paused,
            (SELECT worker FROM engine.turns t WHERE t.domain = f.domain AND t.token = f.token) AS worker,
            (SELECT coalesce(json_agg(x ORDER BY x.id), '[]') FROM (
@@ -103,6 +129,25 @@ def waits_for_worker(connection: Connection, crawl: str) -> bool:
 
 def at_total_cap(connection: Connection, crawl: str) -> bool:
     return bool(connection.scalar(_AT_TOTAL_CAP, {"crawl": crawl}))
+
+
+def any_worker_has_spider(connection: Connection, crawl: str) -> bool:
+    return bool(connection.scalar(_HAS_SPIDER, {"crawl": crawl}))
+
+
+def fresh_share(connection: Connection, crawl: str, seconds: float, pages: int) -> float | None:
+    """Of the crawl's pages, or of a sample if there are many."""
+    percent = min(100, 100 * _SAMPLE / max(pages, 1))
+    share: float | None = connection.scalar(_FRESH_SHARE, {"crawl": crawl, "seconds": seconds, "percent": percent})
+    return share
+
+
+def item_count(connection: Connection, crawl: str) -> int:
+    return int(connection.scalar(_ITEM_COUNT, {"crawl": crawl}))
+
+
+def first_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
+    return connection.execute(_FIRST_SPIDER_FAILURE, {"crawl": crawl, "reasons": list(SPIDER_FAULTS)}).first()
 
 
 def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:

@@ -1,29 +1,33 @@
 """Storing what a turn found: new links, done-marks, fetches and bodies."""
 
 from collections.abc import Iterable
+from typing import Any
 
+import orjson
 from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import AnyRow, to_json
 from models.reasons import Reason
-from models.records import Link, Result, as_dict
+from models.records import Kind, Link, Result, as_dict, items_digest
 
 Finished = list[tuple[AnyRow, Result]]  # each result with its turn's row
+NEVER = "timestamptz '9999-01-01 UTC'"  # when a deferred URL is due, until beat releases it
 
 # Sorted by key, so that overlapping batches cannot deadlock. Known URLs are left out beforehand, because a
 # conflict burns an id and waits for whoever is updating the row. Ids follow the order of the page.
 # What a link changes about a known URL is only logged: changing it would lock rows of other turns, out of order.
 # A URL that another commit inserts at this very moment could be in any state, so it is logged too.
-_ADD_LINKS = text("""
+_ADD_LINKS = text(f"""
     WITH given AS MATERIALIZED (
-        SELECT l.*, f.depth AS known_depth, f.reason AS known_reason
+        SELECT l.*, f.depth AS known_depth, f.reason AS known_reason, f.kind AS known_kind
         FROM json_to_recordset(:links) AS l(
             crawl text, domain text, digest uuid, url text, depth int, seed text, parent text, reason text,
             needs_root text[], hops int, priority int, method text, headers jsonb, body text, callback text, meta text,
-            kind text, redirected boolean)
+            kind text, redirected boolean, errback text)
         LEFT JOIN LATERAL (
-            SELECT depth, reason FROM frontier WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) OFFSET 0
+            SELECT depth, reason, kind FROM frontier
+            WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) OFFSET 0
         ) f ON true
     ), new AS MATERIALIZED (
         SELECT l.*, nextval('frontier_id_seq') AS id,
@@ -34,28 +38,53 @@ _ADD_LINKS = text("""
         FROM given l WHERE known_depth IS NULL
     ), inserted AS (
         INSERT INTO frontier (id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
-                              body, callback, meta, kind, admitted, state, reason)
+                              body, callback, errback, meta, kind, admitted, state, reason, due_at)
         SELECT id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
-               decode(body, 'hex'), callback, meta::jsonb, kind, true,
-               CASE WHEN verdict IS NULL THEN 'pending' ELSE 'skipped' END, verdict
+               decode(body, 'hex'), callback, errback, meta::jsonb, kind, true,
+               CASE WHEN verdict IS NULL OR verdict = 'deferred' THEN 'pending' ELSE 'skipped' END, verdict,
+               CASE WHEN verdict = 'deferred' THEN {NEVER} END
         FROM new ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
         ON CONFLICT DO NOTHING
         RETURNING id
     )
-    INSERT INTO engine.sightings (crawl, domain, digest, depth, parent, followed, redirected_to)
-    SELECT crawl, domain, digest, depth, parent, true, CASE WHEN redirected THEN url END FROM (
+    INSERT INTO engine.sightings (crawl, domain, digest, depth, parent, followed, redirected_to, kind)
+    SELECT crawl, domain, digest, depth, parent, true, CASE WHEN redirected THEN url END, kind FROM (
         SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM given
         WHERE known_depth IS NOT NULL
-          AND (redirected OR known_reason = 'nofollow' OR (depth < known_depth AND crawl = ANY (:depth_capped)))
+          AND (redirected OR known_reason = 'nofollow' OR (depth < known_depth AND crawl = ANY (:depth_capped))
+               OR (kind = 'asset' AND known_kind IS NULL AND known_depth > 0 AND reason IS NULL))
         UNION ALL
         SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM new
         WHERE id NOT IN (TABLE inserted)
     ) seen
-    WHERE reason IS DISTINCT FROM 'nofollow' AND kind IS NULL
+    WHERE reason IS DISTINCT FROM 'nofollow' AND kind IS DISTINCT FROM 'sitemap'
+""")
+
+# Each run of a spider starts from its seeds, so a known request takes the callback and meta that it has this time.
+_REACH = text(f"""
+    WITH reached AS MATERIALIZED (
+        SELECT l.* FROM (
+            SELECT * FROM json_to_recordset(:links) AS l(
+                crawl text, domain text, digest uuid, depth int, seed text, parent text, reason text, hops int,
+                priority int, headers jsonb, callback text, errback text, meta text, kind text)
+            WHERE reason IS NULL OR reason = 'deferred' ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
+        ) l CROSS JOIN LATERAL (
+            SELECT FROM frontier
+            WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) AND reason = 'not_reached' FOR UPDATE
+        ) f
+    )
+    UPDATE frontier f
+    SET (state, reason, detail, depth, seed, parent, hops, priority, headers, callback, errback, meta, kind)
+      = ('pending', r.reason, NULL, r.depth, r.seed, r.parent, r.hops, r.priority, r.headers, r.callback, r.errback,
+         r.meta::jsonb, r.kind),
+        due_at = CASE WHEN r.reason = 'deferred' THEN {NEVER} END
+    FROM reached r WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest)
 """)
 
 # Everything is written from what the UPDATE returned, so a result whose lease has moved on leaves no trace.
 # A failure becomes the current fetch only when there is no good page to keep.
+# A known body is touched, which keeps retention from deleting it under this fetch. One that was moved
+# comes back, in case its store has lost it.
 _STORE = text("""
     WITH reported AS MATERIALIZED (
         SELECT r.*, CASE WHEN r.age IS NOT NULL THEN nextval('engine.fetches_id_seq') END AS id
@@ -63,7 +92,8 @@ _STORE = text("""
             crawl text, domain text, digest uuid, token uuid, run int, state text, reason text, detail text,
             charged boolean, retry_in float, age float, seconds float, status smallint, request_headers jsonb,
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
-            links text[], body_at int, body_length int)
+            links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
+            is_new_text boolean, is_revisit boolean, revisit_seconds float)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -71,42 +101,72 @@ _STORE = text("""
             due_at = now() + make_interval(secs => r.retry_in),
             fetch_id = CASE WHEN r.state = 'done' THEN r.id
                             WHEN r.state = 'failed' AND r.sha256 IS NOT NULL THEN coalesce(f.fetch_id, r.id)
-                            ELSE f.fetch_id END
+                            ELSE f.fetch_id END,
+            extracted_id = CASE WHEN r.items IS NOT NULL THEN r.id
+                                WHEN r.change IS DISTINCT FROM 'removed' THEN f.extracted_id END,
+            items_digest = coalesce(r.items_digest, f.items_digest),
+            change = coalesce(r.change, f.change),
+            changed_run = CASE WHEN r.change IS NULL THEN f.changed_run ELSE r.run END,
+            changed_at = CASE WHEN r.change IS NULL THEN f.changed_at ELSE now() END,
+            revisit_seconds = coalesce(r.revisit_seconds, f.revisit_seconds),
+            revisit_at = now() + make_interval(secs => r.revisit_seconds)
         FROM reported r
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest) AND f.token = r.token
         RETURNING r.*
     ), fetched AS (
         INSERT INTO engine.fetches (crawl, domain, digest, id, run, fetched_at, seconds, worker, status, error,
                                     request_headers, headers, content_type, charset, location, title,
-                                    sha256, size, links)
+                                    sha256, size, links, reuses)
         SELECT crawl, domain, digest, id, run, clock_timestamp() - make_interval(secs => age), seconds, :worker, status,
                reason, request_headers, headers, content_type, charset, location, title,
-               decode(sha256, 'hex'), size, links
+               decode(sha256, 'hex'), size, links, reuses
         FROM marked WHERE id IS NOT NULL
     ), bodies AS (
-        INSERT INTO engine.bodies (crawl, domain, sha256, data)
+        INSERT INTO engine.bodies AS b (crawl, domain, sha256, data)
         SELECT crawl, domain, decode(sha256, 'hex'), substring(CAST(:bodies AS bytea) FROM body_at FOR body_length)
-        FROM marked WHERE body_length > 0
-        ON CONFLICT DO NOTHING
+        FROM (SELECT DISTINCT ON (crawl, domain, sha256) crawl, domain, sha256, body_at, body_length
+              FROM marked WHERE body_length > 0) distinct_bodies
+        ON CONFLICT (crawl, domain, sha256) DO UPDATE SET stored_at = now(), data = coalesce(b.data, excluded.data)
+    ), items AS (
+        INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
+        SELECT crawl, domain, digest, id, position, data
+        FROM marked, json_array_elements(items) WITH ORDINALITY AS item(data, position)
+    ), unindexed AS (
+        INSERT INTO engine.unindexed (crawl, domain, digest)
+        SELECT crawl, domain, digest FROM marked WHERE is_new_text
     )
     UPDATE engine.turns t SET pages = t.pages + done.pages
-    FROM (SELECT domain, count(*) AS pages FROM marked WHERE state = 'done' GROUP BY domain) done
+    FROM (SELECT domain, count(*) AS pages FROM marked WHERE state = 'done' AND NOT is_revisit GROUP BY domain) done
     WHERE t.domain = done.domain
 """)
 
 
-def _rank(link: Link) -> tuple[bool, int]:
-    return link.reason is Reason.NOFOLLOW, link.depth
+def _rank(link: Link) -> tuple[bool, bool, int]:
+    return link.reason is Reason.NOFOLLOW, link.kind != Kind.ASSET, link.depth
 
 
-def add_links(connection: Connection, links: Iterable[Link], depth_capped: set[str]) -> None:
+def reach(connection: Connection, requests: list[Link] | list[dict[str, Any]]) -> None:
+    if requests:
+        connection.execute(_REACH, {"links": to_json(requests)})
+
+
+def add_links(connection: Connection, links: Iterable[Link], depth_capped: set[str], with_spider: set[str]) -> None:
     best: dict[tuple[str, str], Link] = {}
     for link in links:
         if (known := best.setdefault((link.crawl, link.digest), link)) is not link:
             best[link.crawl, link.digest] = kept = min(known, link, key=_rank)
             kept.redirected = known.redirected or link.redirected
+    reach(connection, [link for link in best.values() if link.crawl in with_spider])
     if best:
         connection.execute(_ADD_LINKS, {"links": to_json(list(best.values())), "depth_capped": list(depth_capped)})
+
+
+def _is_new_text(result: Result) -> bool:
+    """A spider's page counts as changed only if its items do, but search must follow its text too."""
+    fetch, previous = result.fetch, result.lease.previous
+    if result.change or not (fetch and fetch.sha256 and previous and previous.is_present):
+        return result.change is not None
+    return result.state == "done" and result.items is not None and fetch.sha256 != previous.sha256
 
 
 def store(connection: Connection, worker: str, finished: Finished) -> None:
@@ -126,6 +186,12 @@ def store(connection: Connection, worker: str, finished: Finished) -> None:
             detail=result.detail,
             charged=result.charged,
             retry_in=result.retry_in,
+            items=result.items and orjson.Fragment(result.items),
+            items_digest=items_digest(result.items),
+            change=result.change,
+            is_new_text=_is_new_text(result),
+            is_revisit=result.is_revisit,
+            revisit_seconds=result.revisit_seconds,
             body_at=body_at,
             body_length=len(result.compressed_body),
         )

@@ -22,6 +22,7 @@ _TAKE = text("""
         DELETE FROM engine.sightings WHERE id = ANY (ARRAY(SELECT id FROM taken UNION ALL SELECT id FROM orphaned))
     )
     SELECT s.crawl, s.domain, s.digest::text, s.depth AS seen_depth, s.parent AS seen_on, s.followed, s.redirected_to,
+           s.is_asset, p.sha256,
            f.url, f.method, f.state, f.reason, f.kind, f.depth, f.hops, f.parent, p.status, p.location,
            CASE WHEN s.depth < f.depth AND (SELECT max_depth FROM crawls WHERE name = s.crawl) IS NOT NULL
                 THEN p.links END AS links,
@@ -35,7 +36,8 @@ _TAKE = text("""
                  AND k.changed_at > p.fetched_at - interval '1 second') AS has_new_cookie
     FROM (
         SELECT DISTINCT ON (crawl, domain, digest) crawl, domain, digest, depth, parent,
-               bool_or(followed) OVER same AS followed, max(redirected_to) OVER same AS redirected_to
+               bool_or(followed) OVER same AS followed, max(redirected_to) OVER same AS redirected_to,
+               bool_or(kind = 'asset') OVER same AS is_asset
         FROM taken WINDOW same AS (PARTITION BY crawl, domain, digest) ORDER BY crawl, domain, digest, depth, id
     ) s
     CROSS JOIN LATERAL (SELECT * FROM frontier WHERE (crawl, domain, digest) = (s.crawl, s.domain, s.digest) OFFSET 0) f

@@ -7,8 +7,12 @@ from models.limits import domain_limits
 from models.options import CrawlOptions, request_interval
 from models.records import Terms
 
-_TERMS = text("""
+# A crawl's limits on a domain: its spider's for that domain, in the backlog `b`, or else those of the crawl `c`.
+OFFER = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
+
+_TERMS = text(f"""
     SELECT t.domain, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
+           (SELECT run FROM crawls WHERE name = t.crawl) AS run,
            coalesce(d.paused OR d.queue <> t.queue, t.pinned AND NOT starts_with(t.queue, 'domain.'))
                OR NOT coalesce(sharing.active, false) AS halted,
            coalesce(sharing.rival, false) AS rival
@@ -16,7 +20,7 @@ _TERMS = text("""
     JOIN engine.turns t ON t.domain = wanted.domain
     LEFT JOIN domains d ON d.name = t.domain
     CROSS JOIN LATERAL (
-        SELECT json_agg(json_build_array(c.name, c.rate_limit, c.concurrency)) AS crawls,
+        SELECT json_agg({OFFER}) AS crawls,
                bool_or(c.name = t.crawl) AS active,
                bool_or(c.name <> t.crawl AND b.due_at <= now()) AS rival
         FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
@@ -42,7 +46,7 @@ def read(connection: Connection, domains: list[str]) -> dict[str, Terms]:
         limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
         contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
         interval = request_interval(limits.rate_limit)
-        terms[row.domain] = Terms(row.crawl, own, interval, limits.concurrency, row.halted, contested)
+        terms[row.domain] = Terms(row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run)
     return terms
 
 

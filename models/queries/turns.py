@@ -14,11 +14,11 @@ _RENEW = text(f"""
         expires_at = clock_timestamp() + make_interval(secs => :seconds)
     FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid)
     CROSS JOIN LATERAL (
-        SELECT c.run, c.max_depth, {IS_CAPPED} AS capped
+        SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
     ) c
     WHERE t.domain = r.domain AND t.token = r.token AND (t.claim IS NULL OR t.claim = r.claim)
-    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, c.run, c.max_depth, c.capped
+    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, c.run, c.max_depth, c.spider, c.capped
 """)
 
 _HAND_BACK = text("""
@@ -40,9 +40,10 @@ _LOCK_BACKLOGS = text("""
 # folded in, and a later URL still has its wake-up ahead. A turn that never started keeps its place in line.
 _END = text("""
     WITH ended AS (
-        DELETE FROM engine.turns t USING json_to_recordset(:turns) AS r(domain text, rest float, traps text)
+        DELETE FROM engine.turns t
+        USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb)
         WHERE t.domain = r.domain
-        RETURNING t.*, r.rest, decode(r.traps, 'hex') AS traps,
+        RETURNING t.*, r.rest, r.session, decode(r.traps, 'hex') AS traps,
                   CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
     )
     UPDATE engine.backlogs b
@@ -50,7 +51,8 @@ _END = text("""
         not_before = t.not_before,
         pages = b.pages + t.pages,
         seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0) + greatest(t.rest, 0),
-        traps = coalesce(t.traps, b.traps)
+        traps = coalesce(t.traps, b.traps),
+        session = coalesce(t.session, b.session)
     FROM ended t CROSS JOIN LATERAL (
         SELECT coalesce(
             (SELECT CASE WHEN :keep_place AND t.claim IS NULL
@@ -89,16 +91,16 @@ def renew(connection: Connection, worker: str, seconds: float, updates: list[Upd
 
 
 def end(
-    connection: Connection, rests: dict[str, float], traps: dict[str, bytes] | None = None, *, expired: bool = False
+    connection: Connection, rests: dict[str, float], last: dict[str, Update] | None = None, *, expired: bool = False
 ) -> None:
-    """Ends locked turns. `rests` gives, by domain, the seconds before another turn is of use."""
+    """Ends locked turns. By domain, `rests` gives the seconds before another is of use, and `last` its last update."""
     if not rests:
         return
     domains = {"domains": to_json(list(rests))}
     connection.execute(_HAND_BACK, domains | {"crashed": expired})
     connection.execute(_LOCK_BACKLOGS, domains)
-    saved = {domain: state.hex() for domain, state in (traps or {}).items()}
-    rows = [{"domain": domain, "rest": rest, "traps": saved.get(domain)} for domain, rest in rests.items()]
+    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session} for u in (last or {}).values()}
+    rows = [{"domain": domain, "rest": rest} | saved.get(domain, {}) for domain, rest in rests.items()]
     connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
 
 

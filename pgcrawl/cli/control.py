@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from models.errors import UsageError
 from pgcrawl.cli import flags
-from pgcrawl.cli.session import open_session
 from pgcrawl.cli.terminal import count, say
+from pgcrawl.session import open_session
 
 if TYPE_CHECKING:
     from models.database import Connection
@@ -107,6 +107,21 @@ def retry(name: flags.CrawlName) -> None:
     say(f"{count(retried, 'failed URL')} of {name} will be tried again")
 
 
+def erase(connection: "Connection", name: str) -> None:
+    """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
+    from models import bodystore
+    from models.queries import crawls, index, retention
+    from models.settings import get_settings
+    from tasks.spider import registry
+
+    index.lock(connection, name)
+    for location in retention.locations(connection, name):
+        bodystore.remove(location)
+    crawls.delete(connection, name)
+    if get_settings().is_local:
+        registry.forget(name)
+
+
 def delete(name: flags.CrawlName) -> None:
     """Remove a crawl and all that it stored, for good."""
     with open_session() as session:
@@ -121,7 +136,7 @@ def delete(name: flags.CrawlName) -> None:
         while True:
             with session.database.transaction() as connection:
                 if not crawls.has_live_turn(connection, name) or time.monotonic() > deadline:
-                    crawls.delete(connection, name)
+                    erase(connection, name)
                     break
             time.sleep(0.1)
     say(f"Deleted {name}")

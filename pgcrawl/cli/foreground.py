@@ -3,52 +3,28 @@
 import contextlib
 import shlex
 import time
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
-from models.options import CrawlOptions
-from models.queries import access, crawls, report
+from models.queries import crawls, report
 from models.reasons import EXPLANATIONS, Reason
-from models.records import Cookie
 from pgcrawl import status
+from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
-from pgcrawl.cli.session import Session
 from pgcrawl.cli.terminal import by_reason, count, say
-from pgcrawl.export.destination import Destination
-from pgcrawl.export.records import records
-from pgcrawl.seeds.spool import Seeds
+from pgcrawl.job import Job
+from pgcrawl.session import Session
 from pgcrawl.stack.protocol import Request
-from tasks.beat.admit import load_seeds
 
 _POLL_SECONDS = 0.25
 _DIAGNOSE_SECONDS = 3.0  # without a finished URL, before the progress line says why
 
 
-class Job(NamedTuple):
-    name: str
-    options: CrawlOptions
-    seeds: Seeds
-    cookies: Sequence[Cookie] = ()
-
-
 def _start(session: Session, job: Job, *, attended: bool) -> None:
-    """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
-    name, options, batches = job.name, job.options, job.seeds.batches()
-    first = next(batches, [])
-    with session.database.transaction() as connection:
-        start = crawls.start(connection, name, options)
-        access.save_cookies(connection, [(name, cookie) for cookie in job.cookies])
-        load_seeds(connection, name, options, first)
     with phase(f"Loading {count(job.seeds.count, 'seed')}") as advance:
-        for number, batch in enumerate(batches, 2):
-            with session.database.short_transaction() as connection:
-                load_seeds(connection, name, options, batch)
-            advance(min(1, number * len(first) / job.seeds.count))
-    with session.database.transaction() as connection:
-        crawls.release(connection, name, attended=attended)
-    say(f"{'Resuming' if start.resumed else 'Crawling'} {name}, run {start.run}")
+        start = job.start(session.database, attended=attended, advance=advance)
+    say(f"{'Resuming' if start.resumed else 'Crawling'} {job.name}, run {start.run}")
 
 
 def detach(session: Session, job: Job) -> int:
@@ -61,9 +37,10 @@ def detach(session: Session, job: Job) -> int:
     return 0
 
 
-def run(session: Session, job: Job, destination: Destination | None, *, strict: bool) -> int:
+def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> int:
     """Returns the exit status."""
-    name, began = job.name, time.monotonic()
+    name, began, has_spider = job.name, time.monotonic(), job.options.spider is not None
+    output = output and output.fit(has_spider=has_spider)
     try:
         _start(session, job, attended=True)
         with Progress() as progress:
@@ -76,18 +53,20 @@ def run(session: Session, job: Job, destination: Destination | None, *, strict: 
         raise
     urls = status.url_counts(crawl)
     _summarise(crawl, urls, time.monotonic() - began)
+    has_items = not has_spider or _summarise_spider(session, crawl)
+    if job.options.recrawl_seconds and session.stack:
+        say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
     if not urls["done"]:
         _explain_nothing(crawl)
-    if destination is None:
-        say(f"Save the results with: pgcrawl export {shlex.quote(name)} -o pages.jsonl")
+    if output is None:
+        say(f"Save the results with: pgcrawl export {shlex.quote(name)} -o {'items' if has_spider else 'pages'}.jsonl")
     else:
         try:
-            written = destination.write(records(session.database, name, destination.fields))
+            output.write(session.database, name)
         except KeyboardInterrupt:
             say(f"Interrupted. The crawl is complete: save it with `pgcrawl export {shlex.quote(name)}`.")
             raise
-        say(f"Wrote {count(written, 'record')} to {destination.name}")
-    return 1 if not urls["done"] else 3 if strict and urls["failed"] else 0
+    return 1 if not urls["done"] else 3 if strict and (urls["failed"] or not has_items) else 0
 
 
 def _watch(session: Session, name: str, progress: Progress) -> Any:
@@ -104,7 +83,7 @@ def _watch(session: Session, name: str, progress: Progress) -> Any:
                     raise PgcrawlError(f"the crawl {name} was deleted while it ran")
                 crawl, note = found[0], None
                 urls = status.url_counts(crawl)
-                if crawl.state == "finished" or (crawl.state == "cancelled" and not urls["pending"] + urls["leased"]):
+                if status.is_over(crawl):
                     return crawl
                 if finished != (finished := urls["done"] + urls["failed"] + urls["skipped"]):
                     changed_at = time.monotonic()
@@ -124,6 +103,18 @@ def _summarise(crawl: Any, urls: dict[str, int], seconds: float) -> None:
     for state in ("failed", "skipped"):
         if urls[state]:
             say(f"  {state}: {by_reason(status.reason_counts(crawl, state)) or urls[state]}")
+
+
+def _summarise_spider(session: Session, crawl: Any) -> bool:
+    """Returns whether it yielded anything."""
+    with session.database.transaction() as connection:
+        items = report.item_count(connection, crawl.name)
+        has_failed = not set(status.reason_counts(crawl, "failed")).isdisjoint(report.SPIDER_FAULTS)
+        failure = report.first_spider_failure(connection, crawl.name) if has_failed else None
+    say(f"  {count(items, 'item')}")
+    if failure:
+        say(f"The first fault of the spider, on {failure.url}:\n{failure.detail}")
+    return items > 0
 
 
 def _explain_nothing(crawl: Any) -> None:

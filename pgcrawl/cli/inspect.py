@@ -1,4 +1,4 @@
-"""`status`, `why`, `export` and `sql`. None of them starts a worker."""
+"""`status`, `why` and `sql`. None of them starts a worker."""
 
 import shutil
 import signal
@@ -9,9 +9,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from models.errors import PgcrawlError, UsageError
-from pgcrawl.cli import flags
-from pgcrawl.cli.session import open_session
-from pgcrawl.cli.terminal import count, say, show, show_table
+from pgcrawl.cli.terminal import show, show_table
+from pgcrawl.session import open_session
 
 
 def status(
@@ -58,23 +57,6 @@ def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -
     for row in rows:
         show_url(row, states.get(row.crawl))
     return 0
-
-
-def export(
-    name: flags.CrawlName, output: flags.Output = None, format_name: flags.Format = None, fields: flags.Fields = None
-) -> None:
-    """Write a record for each URL that is done or has failed. Without -o, to standard output."""
-    from pgcrawl.export.destination import Destination
-
-    destination = Destination(output or "-", format_name, fields)
-    with open_session() as session:
-        from pgcrawl.export.records import records
-        from pgcrawl.status import find_crawl
-
-        with session.database.transaction() as connection:
-            find_crawl(connection, name)
-        written = destination.write(records(session.database, name, destination.fields))
-    say(f"Wrote {count(written, 'record')} to {destination.name}")
 
 
 def sql(

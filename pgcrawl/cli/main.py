@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import control, crawl, inspect, operate
+from pgcrawl.cli import control, crawl, data, inspect, operate
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
@@ -16,9 +16,10 @@ INTERRUPTED = 130
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     *(crawl.crawl, crawl.demo),
-    *(inspect.status, inspect.why, inspect.export, inspect.sql),
+    *(inspect.status, inspect.why, inspect.sql),
+    *(data.export, data.reextract, data.search),
     *(control.pause, control.resume, control.cancel, control.retry, control.delete),
-    *(operate.up, operate.down, operate.migrate, operate.worker),
+    *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain),
 ):
     app.command()(command)
 

@@ -1,18 +1,21 @@
-"""`up`, `down`, `migrate` and `worker`."""
+"""`up`, `down`, `migrate`, `worker` and `maintain`."""
 
 import contextlib
+import os
 import re
 import signal
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from models.errors import UsageError
-from pgcrawl.cli.session import open_session
+from pgcrawl.cli.progress import phase
 from pgcrawl.cli.terminal import count, say
+from pgcrawl.session import open_session
 from pgcrawl.stack.protocol import Request
 
 
@@ -62,19 +65,25 @@ def worker(
     processes: Annotated[int | None, Option(metavar="N", min=1, max=1024, help="Default: one for each core.")] = None,
     autoscale: Annotated[str | None, Option(metavar="MAX,MIN", help="Turns at once in each. Default: 256,8.")] = None,
     queues: Annotated[str | None, Option("--queues", "-Q", metavar="A,B", help="Serve only these queues.")] = None,
+    spider: Annotated[list[str] | None, Option(metavar="FILE", help="A file, folder or module of spiders.")] = None,
 ) -> None:
     """Run a Celery worker on each core, and restart any that dies or freezes."""
     from models.settings import get_settings
     from pgcrawl.stack import celery_processes
     from pgcrawl.stack.children import stop_all
     from tasks.heartbeat import touch_heartbeat
+    from tasks.spider.catalogue import Catalogue
     from tasks.worker.load import usable_cores
 
+    if spider:
+        os.environ["PGCRAWL_SPIDERS"] = ",".join([*get_settings().spider_locations, *spider])
+        get_settings.cache_clear()
     autoscale = autoscale or celery_processes.DEFAULT_AUTOSCALE
     bounds = re.fullmatch(r"([0-9]{1,6}),([0-9]{1,6})", autoscale)
     if not bounds or int(bounds[1]) < max(1, int(bounds[2])):
         raise UsageError(f"--autoscale {autoscale!r} is wrong: write it like 256,8, with the larger number first")
     _ = get_settings().broker  # a missing one is reported here, and not by every worker
+    Catalogue(get_settings())  # and so is a spider that cannot be loaded
     flags = [f"--autoscale={autoscale}", *([f"--queues={queues}"] if queues else [])]
     with open_session(Request.CRAWLERS) as session, tempfile.TemporaryDirectory(prefix="pgcrawl-") as heartbeats:
         celery_processes.preload()
@@ -94,3 +103,25 @@ def worker(
         finally:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
             stop_all(children, celery_processes.STOP_SECONDS)
+
+
+def maintain(once: Annotated[bool, Option("--once", help="Catch up, and then exit.")] = False) -> None:
+    """Index pages for search, delete old fetches and move old bodies. It gives way to fetching."""
+    with open_session() as session:
+        from models.settings import get_settings
+        from tasks.maintain.indexer import catch_up
+        from tasks.maintain.loop import Maintainer
+        from tasks.maintain.sweep import sweep
+
+        if not once:
+            say("Maintaining. Stop with Ctrl-C.")
+            with contextlib.suppress(KeyboardInterrupt):
+                Maintainer().run(session.stack.check if session.stack else lambda: None)
+            return
+        with phase("Indexing") as advance:
+            for share in catch_up(session.database, None):
+                advance(share)
+        done: Counter[str] = Counter()
+        for _ in sweep(get_settings(), done):
+            pass
+    say("; ".join(["The index is up to date", *(f"{what}: {number:,}" for what, number in done.items())]))

@@ -1,9 +1,11 @@
 """The text that `status` and `why` print."""
 
+import textwrap
 from typing import Any
 
+from models.queries.index import MOST_COUNTED
 from models.reasons import EXPLANATIONS
-from pgcrawl.cli.terminal import by_reason, count, show, show_table
+from pgcrawl.cli.terminal import by_reason, count, show, show_table, span
 
 
 def show_status(snapshot: dict[str, Any]) -> None:
@@ -28,7 +30,12 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
     show("  " + ", ".join(f"{number:,} {state}" for state, number in crawl["urls"].items()))
     for state, reasons in crawl["reasons"].items():
         if reasons:
-            show(f"  {'to be retried' if state == 'pending' else state}: {by_reason(reasons)}")
+            show(f"  {'waiting' if state == 'pending' else state}: {by_reason(reasons)}")
+    if (fresh := crawl["freshness"]) and fresh["share"] is not None:
+        show(f"  {fresh['share']:.1%} of its pages are fresher than {span(fresh['target_seconds'])}")
+    if (lag := crawl["index_lag"])["pages"]:
+        more = " or more" if lag["pages"] == MOST_COUNTED else ""
+        show(f"  not yet indexed for search: {count(lag['pages'], 'page')}{more}, for up to {span(lag['seconds'])}")
     if crawl["state"] == "interrupted":
         show(f"  go on with: pgcrawl crawl --name {crawl['name']}")
     if crawl["bottleneck"]:
@@ -47,15 +54,25 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
 
 
 def show_url(row: Any, crawl_state: str | None) -> None:
-    show(f"{row.url} in {row.crawl}: {row.state}")
+    show(f"{'' if row.method == 'GET' else row.method + ' '}{row.url} in {row.crawl}: {row.state}")
     if row.reason:
         meaning = f": {EXPLANATIONS[row.reason]}" if row.reason in EXPLANATIONS else ""
-        show(f"  {row.reason}{meaning}" + (f" ({row.detail})" if row.detail else ""))
-    if row.state == "pending":
+        is_long = "\n" in (row.detail or "")
+        detail = f"\n{textwrap.indent(row.detail, '    ')}" if is_long else f" ({row.detail})" if row.detail else ""
+        show(f"  {row.reason}{meaning}{detail}")
+    if row.state == "pending" and row.reason != "deferred":
         show(f"  {_waiting_for(row, crawl_state)}")
     elif row.state == "leased":
         show(f"  held by {row.worker or 'a turn that is about to start'}")
     show(f"  found on {row.parent}, at depth {row.depth}" if row.parent else "  a seed")
+    if row.callback:
+        show(f"  for the callback {row.callback}")
+    if row.change:
+        show(f"  {row.change} in run {row.changed_run}")
+    if row.duplicate_of:
+        show(f"  a duplicate of {row.duplicate_of}")
+    if row.revisit_at:
+        show(f"  to be visited again at {row.revisit_at:%Y-%m-%d %H:%M:%S %Z}")
     if row.crashes:
         show(f"  {count(row.crashes, 'worker')} died or froze while holding it")
     for fetch in row.fetches:

@@ -1,81 +1,116 @@
 """Where an export goes. It is checked before a crawl starts, and a file is replaced only by a complete one."""
 
+import importlib.util
 import os
 import sys
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from models.errors import PgcrawlError, UsageError
-from pgcrawl.export.fields import parse_fields
-from pgcrawl.export.formats import EXTENSIONS, WRITERS, Records
+from pgcrawl.export import folder, warc
+from pgcrawl.export.formats import WRITERS
+from pgcrawl.export.selection import ITEM_ROWS, Selection
+from pgcrawl.export.table import Record, Table
+
+MARKDOWN = "markdown"
+FORMATS = (*WRITERS, MARKDOWN)
+_ENDINGS = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", "/": MARKDOWN}
+_EXTRAS = {"parquet": ("pyarrow", "parquet"), "warc": ("warcio", "warc"), "warc.gz": ("warcio", "warc")}
+
+
+def _format_of(output: str, given: str | None) -> str:
+    by_name = next((name for ending, name in _ENDINGS.items() if output.lower().endswith(ending)), None)
+    chosen = (
+        by_name if (given, by_name) == ("warc", "warc.gz") else given or by_name or ("jsonl" if output == "-" else "")
+    )
+    if chosen not in FORMATS:
+        problem = f"there is no format {given!r}" if given else f"cannot tell the format of {output}"
+        endings = ", ".join(f".{name}" for name in WRITERS)
+        raise UsageError(f"{problem}: end the name in {endings}, or / for Markdown files; or pass one as --format")
+    if chosen in _EXTRAS and importlib.util.find_spec(_EXTRAS[chosen][0]) is None:
+        raise UsageError(f"{chosen} needs {_EXTRAS[chosen][0]}: run `pip install 'pgcrawl[{_EXTRAS[chosen][1]}]'`")
+    return chosen
 
 
 class Destination:
-    def __init__(self, output: str, format_name: str | None, fields: str | None) -> None:
-        self.fields = parse_fields(fields)
+    def __init__(self, output: str, format_name: str | None = None) -> None:
         self.name = "standard output" if output == "-" else output
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
-        chosen = format_name or (EXTENSIONS.get(self._path.suffix.lower()) if self._path else "jsonl")
-        if chosen not in WRITERS:
-            problem = f"there is no format {format_name!r}" if format_name else f"cannot tell the format of {output}"
-            raise UsageError(f"{problem}: end the file's name in .jsonl or .csv, or pass --format jsonl or csv")
-        self._write = WRITERS[chosen]
+        self._format = _format_of(output, format_name)
         self._count = 0
         if self._path is not None:
-            _check_writable(self._path)
+            _check_writable(self._path, is_folder=self._format == MARKDOWN)
+        elif self._format == MARKDOWN:
+            raise UsageError("Markdown goes to a folder: add -o FOLDER/, or ask for --fields url,markdown")
 
-    def write(self, records: Records) -> int:
+    def fit(self, selection: Selection, *, has_spider: bool) -> Selection:
+        """Fills in what the format and the crawl decide."""
+        if self._format == MARKDOWN or self._format.startswith("warc"):
+            if selection.rows not in (None, "pages") or selection.fields:
+                raise UsageError(f"{self._format} holds whole pages, so --rows and --fields do not apply")
+            is_warc = self._format != MARKDOWN
+            return selection._replace(rows="pages", fields=warc.FIELDS if is_warc else folder.FIELDS, raw=is_warc)
+        if selection.rows in ITEM_ROWS and not has_spider:
+            raise UsageError("the crawl has no spider, and so no items: `pgcrawl reextract` runs one over its pages")
+        return selection._replace(rows=selection.rows or ("items" if has_spider else "pages")).checked()
+
+    def write(self, table: Table) -> int:
         """Returns the number of records."""
         self._count = 0
+        table = table._replace(records=self._counted(table))
         try:
             if self._path is None:
                 # Not sys.stdout, which would try again at exit to write what has failed here.
                 with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-                    self._write(stream, self.fields, self._counted(records))
+                    WRITERS[self._format](stream, table)
+            elif self._format == MARKDOWN:
+                folder.replace_folder(self._path.resolve(), table)
             elif _is_stream(self._path):
                 with self._path.open("wb") as stream:
-                    self._write(stream, self.fields, self._counted(records))
+                    WRITERS[self._format](stream, table)
             else:
-                self._replace(self._path.resolve(), records)
+                self._replace(self._path.resolve(), table)
         except BrokenPipeError:
             raise
         except OSError as error:
             advice = "the results are still in the database; mend that and run `pgcrawl export`"
-            raise PgcrawlError(f"cannot write {self.name} ({error.strerror}): {advice}") from None
+            raise PgcrawlError(f"cannot write {self.name} ({error.strerror or error}): {advice}") from None
         return self._count
 
-    def _replace(self, path: Path, records: Records) -> None:
+    def _replace(self, path: Path, table: Table) -> None:
         unfinished = path.with_name(f".pgcrawl-{uuid.uuid4().hex[:8]}.part")
         try:
             with unfinished.open("xb") as file:
                 if path.exists():
                     unfinished.chmod(path.stat().st_mode & 0o777)
-                self._write(file, self.fields, self._counted(records))
+                WRITERS[self._format](file, table)
                 file.flush()
                 os.fsync(file.fileno())
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
 
-    def _counted(self, records: Records) -> Iterator[dict[str, Any]]:
-        for record in records:
-            self._count += 1
-            yield record
+    def _counted(self, table: Table) -> Iterator[Record]:
+        for record in table.records:
+            if self._format != MARKDOWN or folder.has_place(record):
+                self._count += 1
+                yield record
 
 
 def _is_stream(path: Path) -> bool:
     """A pipe or a device, like /dev/null, which must be written to and not replaced."""
-    return path.exists() and not path.is_file()
+    return path.exists() and not (path.is_file() or path.is_dir())
 
 
-def _check_writable(path: Path) -> None:
+def _check_writable(path: Path, *, is_folder: bool) -> None:
     try:
-        if path.is_dir():
+        if is_folder:
+            folder.check_replaceable(path)
+        elif path.is_dir():
             raise UsageError(f"{path} is a folder: give -o the name of a file")
-        folder = path.resolve().parent
-        if not _is_stream(path) and not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise UsageError(f"cannot write {path}: {folder} is not a folder that you can write to")
+        parent = path.resolve().parent
+        if not _is_stream(path) and not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise UsageError(f"cannot write {path}: {parent} is not a folder that you can write to")
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,16 +1,20 @@
-"""The fields of an exported record."""
-
-from models.errors import UsageError
+"""The fields of an exported record about a URL."""
 
 DEFAULT_FIELDS = ("url", "status", "title", "content_type", "depth", "fetched_at", "location", "error")
-ALL_FIELDS = (*DEFAULT_FIELDS, "seed", "parent", "headers", "html", "text", "links")
-
-
-def parse_fields(text: str | None) -> tuple[str, ...]:
-    if text is None:
-        return DEFAULT_FIELDS
-    names = tuple(dict.fromkeys(name.strip() for name in text.split(",")))
-    for name in names:
-        if name not in ALL_FIELDS:
-            raise UsageError(f"--fields has no field {name!r}: choose from {', '.join(ALL_FIELDS)}")
-    return names
+BODY_FIELDS = ("html", "text", "markdown")
+COPY_FIELDS = ("canonical", "duplicate_of")
+ALL_FIELDS = (
+    *DEFAULT_FIELDS,
+    "state",
+    "run",
+    "change",
+    "seed",
+    "parent",
+    "headers",
+    "links",
+    *BODY_FIELDS,
+    *COPY_FIELDS,
+)
+# What a column holds, if it is not text. Items' columns are judged by their values.
+KINDS = {"status": "int", "depth": "int", "run": "int", "fetched_at": "time", "links": "texts", "headers": "json"}
+ITEM_KINDS = {"_run": "int", "_fetched_at": "time"}

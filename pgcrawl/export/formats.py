@@ -1,40 +1,58 @@
-"""The file formats."""
+"""The formats that fit in one file."""
 
 import csv
 import io
-from collections.abc import Callable, Iterable
-from typing import Any, BinaryIO
+from collections.abc import Callable
+from typing import BinaryIO
 
 import orjson
 
-Records = Iterable[dict[str, Any]]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+from pgcrawl.export.parquet import write_parquet
+from pgcrawl.export.table import Table, with_columns
+from pgcrawl.export.warc import write_warc, write_warc_gz
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_jsonl(file: BinaryIO, fields: tuple[str, ...], records: Records) -> None:
-    for record in records:
+def write_jsonl(file: BinaryIO, table: Table) -> None:
+    for record in table.records:
         file.write(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
 
 
+def write_json(file: BinaryIO, table: Table) -> None:
+    file.write(b"[")
+    for number, record in enumerate(table.records):
+        file.write((b",\n" if number else b"\n") + orjson.dumps(record))
+    file.write(b"\n]\n")
+
+
 def _cell(value: object) -> object:
-    if isinstance(value, dict | list):
+    if isinstance(value, dict | list | bool):
         return orjson.dumps(value).decode()
     if isinstance(value, str):
-        # A page's title must not run as a formula in a spreadsheet, and many CSV readers stop at NUL.
+        # A page's text must not run as a formula in a spreadsheet, and many CSV readers stop at NUL.
         value = value.replace("\0", "")
-        return "'" + value if value.startswith(_FORMULA_STARTS) else value
+        return "'" + value if value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS) else value
     return value
 
 
-def write_csv(file: BinaryIO, fields: tuple[str, ...], records: Records) -> None:
+def write_csv(file: BinaryIO, table: Table) -> None:
     text = io.TextIOWrapper(file, encoding="utf-8", newline="", write_through=True)
     try:
-        writer = csv.writer(text)
-        writer.writerow(fields)
-        writer.writerows(map(_cell, record.values()) for record in records)
+        with with_columns(table) as (columns, records):
+            writer = csv.writer(text)
+            if columns:
+                writer.writerow(map(_cell, columns))
+            writer.writerows([_cell(record.get(name)) for name in columns] for record in records)
     finally:
         text.detach()
 
 
-WRITERS: dict[str, Callable[[BinaryIO, tuple[str, ...], Records], None]] = {"jsonl": write_jsonl, "csv": write_csv}
-EXTENSIONS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv"}
+WRITERS: dict[str, Callable[[BinaryIO, Table], None]] = {
+    "jsonl": write_jsonl,
+    "json": write_json,
+    "csv": write_csv,
+    "parquet": write_parquet,
+    "warc": write_warc,
+    "warc.gz": write_warc_gz,
+}

@@ -1,25 +1,64 @@
-"""A crawl's results as plain records."""
+"""Frontier rows and their pages as plain records."""
 
-from collections.abc import Iterator
-from datetime import UTC
-from typing import Any
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
-from models.compression import decompress
-from models.database import Database
-from models.queries import export
-from tasks.extract.decoding import decode
+from models.database import AnyRow, Database
+from models.queries import export, listing, stored
+from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
+from pgcrawl.export.table import Record
+from tasks.extract import content, decoding
 from tasks.extract.document import visible_text
 
+_RAW_FIELDS = ("method", "request_headers", "request_body", "body")
 
-def records(database: Database, crawl: str, fields: tuple[str, ...]) -> Iterator[dict[str, Any]]:
-    """One for each URL that is done or has failed."""
-    needs_body = "html" in fields or "text" in fields
-    for row in export.records(database, crawl, headers="headers" in fields, links="links" in fields):
-        values = row._asdict()
-        values["fetched_at"] = row.fetched_at and row.fetched_at.astimezone(UTC).isoformat(timespec="milliseconds")
-        values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
+
+def timestamp(moment: datetime | None) -> str | None:
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds") if moment else None
+
+
+class RecordMaker:
+    def __init__(self, database: Database, crawl: str, fields: tuple[str, ...], *, raw: bool = False) -> None:
+        self._database, self._crawl, self._raw = database, crawl, raw
+        self._fields = fields + _RAW_FIELDS if raw else fields
+        self._needs_text = any(name in fields for name in BODY_FIELDS)
+
+    def rows(self, keys: Sequence[AnyRow] | Sequence[export.Key]) -> Sequence[AnyRow]:
+        return export.pages(
+            self._database,
+            self._crawl,
+            keys,
+            headers="headers" in self._fields or self._needs_text,
+            links="links" in self._fields,
+            request=self._raw,
+            copies=any(name in self._fields for name in COPY_FIELDS),
+        )
+
+    def _needs_body(self, row: AnyRow) -> bool:
         # Only HTML has a charset stored.
-        stored = export.compressed_body(database, crawl, row.domain, row.sha256) if needs_body and row.charset else None
-        values["html"] = html = decode(decompress(stored), row.charset) if stored else None
-        values["text"] = visible_text(html) if html is not None and "text" in fields else None
-        yield {name: values[name] for name in fields}
+        has_text = row.charset or row.content_type in content.PROSE_TYPES
+        return row.sha256 is not None and (self._raw or (self._needs_text and bool(has_text)))
+
+    def records(self, rows: Sequence[AnyRow]) -> Iterator[Record]:
+        """For an archive, only those with a body."""
+        for group in listing.by_size(rows, lambda row: row.size if self._needs_body(row) else 0):
+            bodies: Iterator[stored.StoredBody | None] = iter(())
+            if wanted := [row for row in group if self._needs_body(row)]:
+                with self._database.short_transaction() as connection:
+                    bodies = iter(stored.bodies(connection, self._crawl, wanted))
+            for row in group:
+                body = next(bodies) if self._needs_body(row) else None
+                if body or not self._raw:
+                    yield self._record(row, body.read() if body else None)
+
+    def _record(self, row: AnyRow, body: bytes | None) -> Record:
+        values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body}
+        values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
+        if body is not None and self._needs_text and row.charset:
+            values["html"] = html = decoding.decode(body, row.charset)
+            values["text"] = visible_text(html) if "text" in self._fields else None
+            values["markdown"] = content.markdown(html, row.url) if "markdown" in self._fields else None
+        elif body is not None and self._needs_text:
+            charset = decoding.text_charset(body, row.headers.get("content-type"))
+            values["text"] = values["markdown"] = decoding.decode(body, charset)
+        return {name: values.get(name) for name in self._fields}

@@ -1,11 +1,13 @@
 """A command's seeds, kept in a temporary file so that a long list takes no memory."""
 
 import itertools
+import json
 import tempfile
 from collections.abc import Iterator
 
 from tasks.policy.seeds import Seed
 from tasks.policy.urls import request_digest, split
+from tasks.spider.messages import Errand
 
 _BATCH = 5000
 
@@ -20,9 +22,15 @@ class Seeds:
     def add(self, seed: Seed) -> None:
         url = seed.url
         self.count += 1
-        self._spool.write(f"{url.href}\t{seed.is_bare or ''}\t{seed.authorization or ''}\n")
+        request = json.dumps(seed.request) if seed.request else ""
+        self._spool.write(f"{url.href}\t{seed.is_bare or ''}\t{seed.authorization or ''}\t{request}\n")
         self._first_domain = min(self._first_domain or url.domain, url.domain)
         self._checksum += int(request_digest("GET", url.href), 16)  # a sum, so that the order does not matter
+
+    def add_errand(self, errand: Errand) -> None:
+        url = split(errand.url)
+        assert url is not None
+        self.add(Seed(url, request=errand._asdict() | {"body": errand.body.hex() if errand.body else None}))
 
     def crawl_name(self, scope: str) -> str:
         """The same seeds and scope always give the same name: that is how a command resumes."""
@@ -32,7 +40,11 @@ class Seeds:
         self._spool.seek(0)
         while lines := list(itertools.islice(self._spool, _BATCH)):
             rows = (line.rstrip("\n").split("\t") for line in lines)
-            yield [Seed(url, bool(bare), login or None) for href, bare, login in rows if (url := split(href))]
+            yield [
+                Seed(url, bool(bare), login or None, json.loads(request) if request else None)
+                for href, bare, login, request in rows
+                if (url := split(href))
+            ]
 
     def close(self) -> None:
         self._spool.close()

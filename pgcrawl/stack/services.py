@@ -21,6 +21,7 @@ class Services:
         self._logs = folders.logs(settings)
         self._servers: list[Child] = []
         self._crawlers: list[Child] = []
+        self._maintainer: Child | None = None
 
     def start_database(self, *, crawlers_follow: bool) -> None:
         if self._servers:
@@ -49,6 +50,22 @@ class Services:
         self._crawlers.append(celery_processes.beat(heartbeats, self._logs, self._in_child))
         for child in self._crawlers:
             child.start()
+
+    def start_maintenance(self) -> None:
+        """Only for a stack that is kept up. A single command's pages are indexed when they are first searched."""
+        if self._maintainer:
+            return
+
+        def run(parent: int) -> None:
+            from tasks.maintain.loop import Maintainer
+
+            die_with_parent(parent, signal.SIGKILL)
+            self._in_child()
+            Maintainer().run()
+
+        self._maintainer = Child("maintenance", run, log=self._logs / "maintenance.log")
+        self._maintainer.start()
+        self._crawlers.append(self._maintainer)
 
     def _start_broker(self) -> None:
         socket = self._settings.broker_socket

@@ -101,7 +101,9 @@ class Supervisor:
         self._services.start_database(crawlers_follow=request != Request.DATABASE)
         if request != Request.DATABASE:
             self._services.start_crawlers()
-        self._kept |= request == Request.KEEP
+        if request == Request.KEEP:
+            self._kept = True
+            self._services.start_maintenance()
         _answer(command, Answer.READY)
 
 

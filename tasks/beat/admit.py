@@ -5,13 +5,14 @@ from typing import Any
 
 from models.database import Connection
 from models.options import CrawlOptions
-from models.queries import access, admit, roots, terms
+from models.queries import access, admit, results, roots, terms
 from models.reasons import Reason
 from models.records import Kind
 from tasks.policy.identity import digest_of
 from tasks.policy.requests import complaint
 from tasks.policy.scope import root_of
 from tasks.policy.seeds import Seed, read_seed
+from tasks.spider.messages import DEFAULT_CALLBACK
 
 _BATCH = 2000
 
@@ -40,7 +41,21 @@ def admit_seeds(connection: Connection) -> None:
 def load_seeds(connection: Connection, crawl: str, options: CrawlOptions, seeds: list[Seed]) -> None:
     """Admits a command's seeds at once, which spares beat a million rows."""
     _add_sites(connection, [(crawl, seed) for seed in seeds], {crawl: options})
-    admit.load(connection, crawl, [_columns(seed, options) for seed in seeds])
+    if not options.spider:
+        admit.load(connection, crawl, [_columns(seed, options) for seed in seeds])
+        return
+    rows = [_request_columns(crawl, seed, options) for seed in seeds]
+    results.reach(connection, rows)
+    admit.load(connection, crawl, rows)
+
+
+def _request_columns(crawl: str, seed: Seed, options: CrawlOptions) -> dict[str, Any]:
+    row: dict[str, Any] = {"crawl": crawl, "depth": 0, "hops": 0, "seed": seed.url.href, "priority": 0}
+    row |= seed.request or {}
+    body = bytes.fromhex(row.get("body") or "") or None
+    is_deferred = (row.get("callback") or DEFAULT_CALLBACK) in options.deferred_callbacks
+    row["reason"] = Reason.DEFERRED if is_deferred else None
+    return row | _columns(seed, options, row.get("method", "GET"), body)
 
 
 def _columns(seed: Seed, options: CrawlOptions, method: str = "GET", body: bytes | None = None) -> dict[str, Any]:

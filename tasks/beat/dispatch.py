@@ -9,6 +9,7 @@ from models.database import Connection, Database
 from models.queries import caps, fleet, lease, turns
 from models.settings import get_settings
 from tasks import names
+from tasks.spider import registry
 
 _MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
 _MOST_PER_TICK = 256
@@ -35,6 +36,9 @@ class Dispatcher:
                     self._publish(started)  # after the commit, so that no message outruns its turn
 
     def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[lease.NewTurn]:
+        able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
+        crawls = [crawl for crawl in crawls if any(able[crawl.name])]
+        rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
         allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped})
         shares = [
             {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.unclaimed, room)}
@@ -45,7 +49,8 @@ class Dispatcher:
             return []
         self._retire_idle_queues()
         wanted = [
-            lease.NewTurn(crawl, domain, str(uuid.uuid4()), queue or self._queue_for(domain)) for crawl, domain in due
+            lease.NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
+            for crawl, domain in due
         ]
         seconds = min(_UNCLAIMED_SECONDS, get_settings().lease_seconds)
         started = lease.start_turns(connection, wanted, queue is not None, seconds)
@@ -65,6 +70,18 @@ class Dispatcher:
             return names.shared_queue(domain)
         self._own_queues[domain] = clock.now()
         return names.DOMAIN_QUEUE_PREFIX + domain
+
+
+def _workers_with_spider(crawl: Any, queue: str | None) -> list[bool]:
+    """For each worker that serves the queue, whether it can run the crawl."""
+    if crawl.spider is None:
+        return [True]
+    return [bool(has) for queues, has in crawl.workers or () if queue in (queues or [None])]
+
+
+def _spider_key(crawl: Any) -> str:
+    key = registry.crawl_key(crawl.name)
+    return key if get_settings().is_local and registry.read(key) else str(crawl.spider)
 
 
 def _room_within(allowance: caps.Allowance | None, unclaimed: int, room: int) -> int:

@@ -4,7 +4,7 @@ import logging
 import shutil
 
 from models.database import Connection
-from models.queries import finish, roots
+from models.queries import finish, roots, runs
 from models.reasons import Reason
 from models.settings import get_settings
 
@@ -18,13 +18,22 @@ def review_crawls(connection: Connection) -> None:
     for crawl in finish.crawls_needing_care(connection):
         if crawl.state == "cancelled":
             finish.skip_pending(connection, crawl.name, Reason.CANCELLED)
+        elif crawl.has_revisits:
+            runs.reopen_revisits(connection, crawl.name)
+            finish.reopen(connection, crawl.name)
         elif crawl.state == "finished":
             finish.reopen(connection, crawl.name)
         elif crawl.is_full and not crawl.is_idle:
             finish.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
-        elif crawl.reviews_left:
+        elif crawl.deferred and (crawl.releasing or crawl.deferred == crawl.open_urls):
+            runs.release_deferred(connection, crawl.name)
+        elif crawl.reviews_left > 1 or (crawl.reviews_left and crawl.is_idle):
             roots.review(connection, crawl.name, crawl.scope, last=crawl.is_idle)
-        elif finish.finish(connection, crawl.name):
+        elif (
+            crawl.is_idle
+            and not runs.remove_unreached(connection, crawl.name)
+            and finish.finish(connection, crawl.name)
+        ):
             logger.info("The crawl %s has finished", crawl.name)
 
 

@@ -6,6 +6,7 @@ from models.database import Connection
 from models.options import CrawlOptions
 from models.queries import roots, sightings, terms
 from models.reasons import Reason
+from models.records import Kind
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import MAX_HOPS, root_of
 from tasks.policy.urls import split
@@ -14,6 +15,7 @@ MAX_LAPS = 3
 _COLUMNS = ("crawl", "domain", "digest", "url", "state", "reason", "kind", "depth", "hops", "parent")
 _REOPENED = {"state": "pending", "reason": None}
 _NOT_FOR_SEEDS = (Reason.OUT_OF_SCOPE, Reason.NOT_INCLUDED, Reason.TRAP)
+_NOT_FOR_ASSETS = (*_NOT_FOR_SEEDS, Reason.MAX_DEPTH)
 
 
 def follow_sightings(connection: Connection) -> None:
@@ -45,6 +47,9 @@ def _changes(row: Any) -> dict[str, Any]:
             changes |= _REOPENED
     if row.reason == Reason.NOFOLLOW and row.followed:
         changes |= _REOPENED
+    if row.is_asset and row.kind is None:
+        is_cut = row.state == "done" and row.sha256 is None  # it was only checked
+        changes |= {"kind": Kind.ASSET} | (_REOPENED if is_cut or row.reason in _NOT_FOR_ASSETS else {})
     if row.redirected_to and row.reason == Reason.NO_HTTPS:
         changes |= _REOPENED | {"kind": None}
     # Sites send a visitor away and back to hand out a cookie, or a session parameter that the crawl ignores.

@@ -121,6 +121,11 @@ def sniff_charset(body: bytes, header: str | None) -> str:
     return _meta_charset(body) or xml_charset(body) or guess_charset(body)
 
 
+def text_charset(body: bytes, header: str | None) -> str:
+    """For what is not HTML, where a meta tag means nothing."""
+    return bom_charset(body) or known_charset(content_type(header).charset) or xml_charset(body) or guess_charset(body)
+
+
 def codec(charset: str) -> codecs.CodecInfo:
     """Python's codec for what browsers mean by a WHATWG name."""
     return codecs.lookup(_SUPERSETS[charset]) if charset in _SUPERSETS else webencodings.lookup(charset).codec_info

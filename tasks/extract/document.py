@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from tasks.extract.assets import asset_references
 from tasks.extract.decoding import decode, sniff_charset
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
@@ -22,9 +23,12 @@ class Document(NamedTuple):
     nofollow: bool
     images: list[str]  # on request
     texts: list[str]  # on request: the pieces of visible text
+    assets: list[str]  # on request
 
 
-def read_document(body: bytes, content_type: str | None, with_content: bool = False) -> Document:
+def read_document(
+    body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
+) -> Document:
     charset = sniff_charset(body, content_type)
     tree = LexborHTMLParser(decode(body, charset))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
@@ -39,8 +43,9 @@ def read_document(body: bytes, content_type: str | None, with_content: bool = Fa
     references = list(dict.fromkeys(_references(tree, nested=False)))
     if title is not None:
         title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
+    assets = asset_references(tree) if with_assets else []
     images, texts = _content(tree) if with_content else ([], [])
-    return Document(charset, title, base, references, refreshes, nofollow, images, texts)
+    return Document(charset, title, base, references, refreshes, nofollow, images, texts, assets)
 
 
 def _is_within(node: LexborNode, tag: str) -> bool:

@@ -12,10 +12,18 @@ class ParserCrashed(Exception):
 
 
 def read_document_isolated(
-    body: bytes, content_type: str | None, with_content: bool, seconds: float
+    body: bytes, content_type: str | None, with_content: bool, with_assets: bool, seconds: float
 ) -> document.Document:
     # -P keeps the current folder, which may hold another `tasks`, off the path.
-    command = [sys.executable, "-P", "-m", __name__, content_type or "", "content" if with_content else ""]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        __name__,
+        content_type or "",
+        "content" * with_content,
+        "assets" * with_assets,
+    ]
     try:
         done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -29,4 +37,4 @@ def read_document_isolated(
 
 
 if __name__ == "__main__":
-    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1], bool(sys.argv[2])), sys.stdout)
+    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1], *map(bool, sys.argv[2:])), sys.stdout)

@@ -80,20 +80,29 @@ class Scope:
             return any((url.port, path[: slash.end()]) in self._prefixes for slash in re.finditer("/", path))
         return True
 
-    def refusal(self, url: Url, depth: int, hops: int, options: CrawlOptions) -> Reason | None:
-        """Why the URL is not to be fetched. One on another domain is not judged against roots here."""
+    def refusal(
+        self, url: Url, depth: int, hops: int, options: CrawlOptions, is_asset: bool = False, *, as_leaf: bool = False
+    ) -> Reason | None:
+        """Why the URL is not to be fetched. One on another domain is not judged against roots here.
+
+        `as_leaf`: it is enough to fetch it without following its links, as for an asset or a link that is checked.
+        """
+        may_be_outside = depth == 0 or (as_leaf and (is_asset or options.check_links))
         if len(url.href) > MAX_URL_LENGTH:
             return Reason.URL_TOO_LONG
         if depth == hops == 0:
             return None
         if hops > MAX_HOPS:
             return Reason.TOO_MANY_REDIRECTS
-        if depth > 0 and url.domain == self._domain and not self._covers(url, options.scope):
-            return Reason.OUT_OF_SCOPE
+        if not may_be_outside:
+            if url.domain == self._domain and not self._covers(url, options.scope):
+                return Reason.OUT_OF_SCOPE
+            if options.allowed_domains and set(options.allowed_domains).isdisjoint(with_parents(url.domain)):
+                return Reason.OUT_OF_SCOPE
         if options.exclude and matches(options.exclude, url):
             return Reason.EXCLUDED
-        if depth > 0 and options.include and not matches(options.include, url):
+        if not may_be_outside and options.include and not matches(options.include, url):
             return Reason.NOT_INCLUDED
-        if options.max_depth is not None and depth > options.max_depth:
+        if options.max_depth is not None and depth > options.max_depth and not (as_leaf and is_asset):
             return Reason.MAX_DEPTH
         return None

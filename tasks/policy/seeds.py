@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import ada_url
@@ -17,6 +17,7 @@ class Seed(NamedTuple):
     url: Url
     is_bare: bool = False  # written without a scheme, so http is tried if https fails
     authorization: str | None = None
+    request: dict[str, Any] | None = None  # from a spider: the other columns of its row, with the body in hex
 
 
 def basic_authorization(user_and_password: bytes) -> str:

@@ -9,7 +9,8 @@ from tasks.extract import decoding
 from tasks.extract.document import Document
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import Scope, covering_domains
-from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url
+from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
+from tasks.spider.messages import DEFAULT_CALLBACK, Errand
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
@@ -27,15 +28,24 @@ def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
     return [target for target in found if target and len(target.href) <= _MAX_STORED_URL]
 
 
+def _carrying(link: Link, request: Lease | Errand) -> Link:
+    link.priority, link.callback, link.errback = request.priority, request.callback, request.errback
+    link.method, link.headers, link.meta = request.method, request.headers, request.meta
+    link.body = request.body.hex() if request.body else None
+    return link
+
+
 class LinkMaker:
     def __init__(self, crawl: str, domain: str, scope: Scope) -> None:
         self._crawl, self._domain, self._scope = crawl, domain, scope
         self._committed: dict[str, int] = {}  # URL to depth; most of a page's links were on the page before
+        self._committed_assets: set[str] = set()
 
     def remember(self, links: list[Link]) -> None:
         """Only once they are committed: a link in a result that is refused must be sent again by the next page."""
         if len(self._committed) > _REMEMBERED:
-            self._committed = {}
+            self._committed, self._committed_assets = {}, set()
+        self._committed_assets.update(link.url for link in links[:_REMEMBERED] if link.kind == Kind.ASSET)
         lasting = (link for link in links[:_REMEMBERED] if link.method == "GET" and link.reason is not Reason.NOFOLLOW)
         self._committed.update((link.url, link.depth) for link in lasting)
 
@@ -61,15 +71,45 @@ class LinkMaker:
 
     def hop(self, page: Lease, hop: Lease, target: Url, options: CrawlOptions) -> Link:
         digest = digest_of(target, options.ignore_params, hop.method, hop.body)
-        link = self._link(target, digest, hop.depth, hop.hops, page, options)
-        link.priority, link.callback, link.meta = hop.priority, hop.callback, hop.meta
-        link.method, link.headers, link.body = hop.method, hop.headers, hop.body.hex() if hop.body else None
-        link.kind, link.redirected = hop.kind if hop.kind == Kind.SITEMAP else None, True
+        link = _carrying(self._link(target, digest, hop.depth, hop.hops, page, options, hop.kind == Kind.ASSET), hop)
+        link.kind, link.redirected = None if hop.kind == Kind.BARE else hop.kind, True
         return link
 
-    def _link(self, target: Url, digest: str, depth: int, hops: int, page: Lease, options: CrawlOptions) -> Link:
-        reason = self._scope.refusal(target, depth, hops, options)
+    def assets(self, page: Lease, targets: list[Url], options: CrawlOptions) -> Iterator[Link]:
+        for target in targets:
+            if target.href not in self._committed_assets:
+                link = self._link(
+                    target, digest_of(target, options.ignore_params), page.depth + 1, 0, page, options, True
+                )
+                link.kind = Kind.ASSET
+                yield link
+
+    def errands(self, page: Lease, errands: Iterable[Errand], options: CrawlOptions) -> Iterator[Link]:
+        """A spider's requests."""
+        deferred = (
+            options.deferred_callbacks if (page.callback or DEFAULT_CALLBACK) not in options.deferred_callbacks else ()
+        )
+        for errand in errands:
+            if (target := split(errand.url)) and len(target.href) <= _MAX_STORED_URL:
+                digest = digest_of(target, options.ignore_params, errand.method, errand.body)
+                link = _carrying(self._link(target, digest, page.depth + 1, 0, page, options), errand)
+                if link.reason is None and (errand.callback or DEFAULT_CALLBACK) in deferred:
+                    link.reason = Reason.DEFERRED
+                yield link
+
+    def _link(
+        self,
+        target: Url,
+        digest: str,
+        depth: int,
+        hops: int,
+        page: Lease,
+        options: CrawlOptions,
+        is_asset: bool = False,
+    ) -> Link:
+        reason = self._scope.refusal(target, depth, hops, options, is_asset, as_leaf=True)
         link = Link(self._crawl, target.domain, digest, target.href, depth, page.seed, page.url, reason, hops=hops)
-        if link.domain != self._domain and options.scope != "any" and depth > 0 and reason is not Reason.URL_TOO_LONG:
+        is_bound = options.scope != "any" and depth > 0 and not (is_asset or options.check_links)
+        if link.domain != self._domain and is_bound and reason is not Reason.URL_TOO_LONG:
             link.needs_root = covering_domains(link.domain, options.scope)
         return link

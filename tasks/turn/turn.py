@@ -9,9 +9,12 @@ from typing import Protocol
 
 from models import clock
 from models.reasons import Reason
-from models.records import Access, Lease, Reply, Result, RobotsFile, Update, weight
+from models.records import Access, Lease, Reply, Result, RobotsFile, Terms, Update, weight
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.scope import relevant_domains
+from tasks.spider.catalogue import Catalogue
+from tasks.spider.messages import SpiderUnavailable
+from tasks.spider.processes import SpiderPool
 from tasks.turn.gate import Gate, TurnOver
 from tasks.turn.ledger import Ledger
 from tasks.turn.outbox import Outbox
@@ -20,6 +23,7 @@ from tasks.turn.visit import Visitor
 logger = logging.getLogger(__name__)
 
 _FIRST_URLS = 8
+_REST_WITHOUT_SPIDER = 1.0
 _LINKS_PER_COMMIT = 2000
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
 _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
@@ -33,14 +37,16 @@ class Writer(Protocol):
 
 
 class Turn:
-    def __init__(self, domain: str, token: str, writer: Writer, memory: ByteBudget) -> None:
+    def __init__(self, domain: str, token: str, writer: Writer, memory: ByteBudget, spiders: Catalogue) -> None:
         self.domain, self.token, self.claim = domain, token, str(uuid.uuid4())
         self.thread = threading.get_native_id()
         self.began = clock.now()
         self.outcomes: Counter[str] = Counter()
         self.gate: Gate | None = None
         self.visitor: Visitor | None = None
-        self._writer, self._memory = writer, memory
+        self.spider: SpiderPool | None = None
+        self._writer, self._memory, self._spiders = writer, memory, spiders
+        self._least_rest = 0.0
         self._ledger = Ledger()
         self._outbox = Outbox(lambda: writer.ask(self, urgent=True))
         self._robots: list[RobotsFile] = []
@@ -54,9 +60,11 @@ class Turn:
         self._writer.ask(self, urgent=True)
         self._answered.wait()
         try:
-            if self._first_reply and self._first_reply.briefing and self.gate:
+            if self._first_reply and self._first_reply.briefing and self.gate and self._load_spider(self.gate.terms):
                 # Parsing a stored robots.txt can take long, so it is done here and not by the writer.
-                self.visitor = Visitor(self.domain, self.gate, self._first_reply.briefing, self._robots.append)
+                self.visitor = Visitor(
+                    self.domain, self.gate, self._first_reply.briefing, self._robots.append, self.spider
+                )
                 self.visitor.client.credentials.load(self._first_reply.access or Access([], {}))
                 self._first_reply = None
                 self._lane(self.visitor)
@@ -69,6 +77,15 @@ class Turn:
             if not self._over.is_set():
                 self._writer.ask(self, urgent=True)
                 self._over.wait()
+
+    def _load_spider(self, terms: Terms) -> bool:
+        """Without its spider, a turn leaves the URLs alone."""
+        try:
+            self.spider = self._spiders.pool(terms.crawl, terms.run, terms.options) if terms.options.spider else None
+        except SpiderUnavailable:
+            self._least_rest = _REST_WITHOUT_SPIDER
+            return False
+        return True
 
     def _lane(self, visitor: Visitor) -> None:
         try:
@@ -97,7 +114,7 @@ class Turn:
             except Exception as error:
                 logger.exception("Visiting %s failed", lease.url)
                 result = Result(lease, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
-            self._writer.make_room(weight(result.links, result.compressed_body))
+            self._writer.make_room(weight(result.links, result.size))
         finally:
             hold.release()
         self._report(result)
@@ -173,11 +190,12 @@ class Turn:
             update.tickets_wanted, update.refresh = self.gate.tickets_wanted(), refresh
             update.robots = [self._robots.pop(0) for _ in range(len(self._robots))]
             update.host = self.gate.unsaved_host() if refresh or update.ending else None
-            update.rest = self.gate.rest() if update.ending else 0.0
+            update.rest = max(self.gate.rest(), self._least_rest) if update.ending else 0.0
         if self.visitor is not None:
             # After the results, so that no redirect is committed ahead of its cookie.
             update.cookies = self.visitor.client.credentials.jar.take_unsaved()
             update.traps = self.visitor.traps.to_save() if update.ending else None
+            update.session = self.visitor.login.to_save() if update.ending and self.visitor.login else None
         return update
 
     def apply(self, update: Update, reply: Reply | None, valid_until: float) -> None:

@@ -16,6 +16,7 @@ from models.settings import get_settings
 from tasks.fetch.memory import ByteBudget
 from tasks.heartbeat import touch_heartbeat
 from tasks.outage import OutageLog
+from tasks.spider.catalogue import Catalogue
 from tasks.turn.turn import Turn
 from tasks.worker import sharing
 from tasks.worker.controller import Controller
@@ -46,6 +47,7 @@ class WorkerRuntime:
         self._memory = ByteBudget(bytes_in_flight)
         self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2)
         self._meter = LoadMeter(settings.memory_mb)
+        self._spiders = Catalogue(settings)
         self._winding_down_since: float | None = None
         self._stuck = False
         self._withdrawn = threading.Event()
@@ -60,7 +62,7 @@ class WorkerRuntime:
         return int(autoscaler.max_concurrency) if autoscaler else self.slots
 
     def take_turn(self, domain: str, token: str) -> dict[str, int]:
-        turn = Turn(domain, token, self._writer, self._memory)
+        turn = Turn(domain, token, self._writer, self._memory, self._spiders)
         if self._winding_down_since is not None:
             turn.stop(at_once=True)
         self._writer.join(turn)
@@ -104,6 +106,7 @@ class WorkerRuntime:
                 self._check(turn, now)
             for turn in sharing.turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
                 turn.stop()
+            self._spiders.retire_idle([turn.spider for turn in turns if turn.spider])
             if not self._stuck:
                 touch_heartbeat()
             time.sleep(_WATCH_SECONDS)
@@ -130,13 +133,14 @@ class WorkerRuntime:
         announced: fleet.Presence | None = None
         announced_at = 0.0
         while self._winding_down_since is None:
-            presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure())
+            spiders = self._spiders.keys()
+            presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure(), spiders)
             try:
                 with database.transaction() as connection:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):
                         fleet.announce(connection, presence)
                         announced, announced_at = presence, clock.now()
-                    self.demand = fleet.demand(connection, self.queues)
+                    self.demand = fleet.demand(connection, self.queues, spiders)
                 outage.succeeded()
             except DATABASE_ERRORS as error:
                 outage.failed(error)

@@ -6,7 +6,7 @@ from celery import bootsteps, signals
 
 from models import clock
 from tasks import names
-from tasks.startup import exit_unless_database_is_ready
+from tasks.startup import exit_on_error, exit_unless_database_is_ready
 from tasks.worker import process, runtime
 
 _SYNC_SECONDS = 0.05
@@ -22,7 +22,8 @@ class Runtime(bootsteps.StartStopStep):
         process.raise_open_file_limit()
         process.tune_allocator()
         chosen = worker.app.amqp.queues._consume_from
-        self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))
+        with exit_on_error():
+            self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))
         signals.worker_shutting_down.connect(self._on_signal, weak=False)
 
     def _on_signal(self, **_: Any) -> None:
@@ -62,7 +63,8 @@ class Subscriptions(bootsteps.StartStopStep):
         worker, now = runtime.current_runtime(), clock.now()
         if worker.queues is not None:
             return
-        in_use = [name for name in worker.demand.queues if name.startswith(names.DOMAIN_QUEUE_PREFIX)]
+        followed = (names.DOMAIN_QUEUE_PREFIX, names.SPIDER_QUEUE_PREFIX)
+        in_use = [name for name in worker.demand.queues if name.startswith(followed)]
         if new := [name for name in in_use if name not in self._used_at]:
             for name in new:
                 task_consumer.add_queue(names.queue(name))

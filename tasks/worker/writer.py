@@ -171,7 +171,7 @@ class Writer:
 
 
 def _weight(update: Update) -> int:
-    return weight(update.all_links()) + sum(len(result.compressed_body) for result in update.results)
+    return weight(update.all_links()) + sum(result.size for result in update.results)
 
 
 def _postpone_tickets(replies: list[Reply]) -> None:

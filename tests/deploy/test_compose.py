@@ -21,7 +21,7 @@ def services():
 
 
 def test_every_service_is_watched_and_its_ports_are_on_loopback(services):
-    assert set(services) == {"postgres", "broker", "migrate", "beat", "worker", "flower"}
+    assert set(services) == {"postgres", "broker", "migrate", "beat", "worker", "maintain", "flower"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     for name in set(services) - {"migrate"}:
         assert services[name]["healthcheck"]["test"]
@@ -47,7 +47,7 @@ def test_the_services_commands_crawl_and_pass_their_health_checks(services, clus
         (cluster.folder / name).mkdir(exist_ok=True)
         return subprocess.run(command, cwd=cluster.folder / name, capture_output=True).returncode == 0
 
-    lasting = ("beat", "worker", "flower")
+    lasting = ("beat", "worker", "maintain", "flower")
     assert not any(map(is_healthy, lasting))
     cluster.start_broker()
     assert start("migrate").wait() == 0

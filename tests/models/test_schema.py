@@ -3,10 +3,12 @@ import pytest
 from alembic.script import ScriptDirectory
 
 from models import schema
+from models.compression import compress
 from models.database import connect
 from models.options import CrawlOptions
 from models.private_tables import Base
 from models.queries import crawls
+from tests.support.cluster import Cluster
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT, PROGRAMS
 
@@ -40,6 +42,22 @@ def test_the_alembic_command_finds_nothing_to_change(cluster):
 
 def test_the_revision_constant_is_the_newest_migration():
     assert int(ScriptDirectory(schema.migrations_folder()).get_current_head()) == schema.REVISION
+
+
+def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, folder):
+    old = Cluster(folder, postgres.create_database("template0"))
+    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0001").wait() == 0
+    old.sql(f"""
+        INSERT INTO frontier (url, domain, admitted, state, fetch_id)
+        VALUES ('http://a.test/', 'a.test', true, 'done', 1);
+        INSERT INTO engine.fetches (crawl, domain, digest, run, fetched_at, seconds, worker, status, charset, sha256)
+        SELECT crawl, domain, digest, 1, now(), 0, 'w', 200, 'utf-8', 'x' FROM frontier;
+        INSERT INTO engine.bodies (crawl, domain, sha256, data)
+        VALUES ('default', 'a.test', 'x', decode('{compress(b"<p>apples").hex()}', 'hex'))
+    """)
+    old.pgcrawl("migrate")
+    assert old.sql("SELECT url, status, change FROM pages") == [("http://a.test/", 200, "added")]
+    assert "**apples**" in old.pgcrawl("search", "apple").stdout
 
 
 def test_the_defaults_in_sql_are_those_of_the_command_line(database):

@@ -1,11 +1,16 @@
 """A broker, beat and workers on one database, started as an operator starts them."""
 
+import contextlib
 import itertools
 import json
 
 import psycopg
 
+from models.database import Database
+from models.queries import crawls
 from models.settings import Settings
+from pgcrawl.export.rows import read_table
+from pgcrawl.export.selection import Selection
 from pgcrawl.stack import servers
 from tests.support import postgres
 from tests.support.processes import PROGRAMS, Processes, clean_environment
@@ -42,6 +47,23 @@ class Crawl:
                      FROM crawls WHERE name = %s"""
         until(lambda: self.cluster.value(is_over, self.name), seconds)
         return self
+
+    def run_again(self):
+        with contextlib.closing(Database(self.cluster.database)) as database, database.transaction() as connection:
+            crawls.start(connection, self.name, crawls.stored_options(connection, self.name), has_seeds=False)
+            crawls.release(connection, self.name, attended=False)
+        return self.finish()
+
+    def records(self, *what, **selection):
+        """What an export would write."""
+        with contextlib.closing(Database(self.cluster.database)) as database:
+            return list(read_table(database, self.name, Selection.of(*what, **selection)).records)
+
+    def items(self):
+        return self.records("items")
+
+    def changes(self):
+        return {record["url"]: record["change"] for record in self.records("pages", changed=True)}
 
     def status(self):
         return json.loads(self.cluster.pgcrawl("status", self.name, "--json").stdout)["crawls"][0]

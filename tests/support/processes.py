@@ -66,7 +66,8 @@ class Processes:
     def start_pgcrawl(self, *arguments, **options):
         return self.spawn(self.programs / "pgcrawl", *arguments, **options)
 
-    def pgcrawl(self, *arguments, status=0, stdin="", environment=None):
+    def pgcrawl(self, *arguments, status=0, stdin="", environment=None, traceback=False):
+        """`traceback`: that of a spider's own fault may be shown."""
         done = subprocess.run(
             [self.programs / "pgcrawl", *map(str, arguments)],
             env=self.environment | (environment or {}),
@@ -78,7 +79,7 @@ class Processes:
             **self.options,
         )
         assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr, done.stderr
+        assert traceback or "Traceback" not in done.stderr, done.stderr
         return done
 
     def close(self):

@@ -1,0 +1,87 @@
+"""Bodies that have moved out of Postgres, to a folder or an S3 store. A location is a path or an s3:// URL."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from models.compression import decompress, zstd
+from models.errors import PgcrawlError
+
+_S3 = "s3://"
+
+
+class BodyStoreError(PgcrawlError):
+    pass
+
+
+@functools.cache
+def _s3() -> Any:
+    try:
+        import boto3
+        from botocore.config import Config
+    except ImportError:
+        raise BodyStoreError("an S3 store needs boto3: run `pip install 'pgcrawl[s3]'`") from None
+    return boto3.client("s3", config=Config(connect_timeout=10, read_timeout=30, retries={"total_max_attempts": 3}))
+
+
+def _object(location: str) -> dict[str, str]:
+    bucket, _, key = location.removeprefix(_S3).partition("/")
+    return {"Bucket": bucket, "Key": key}
+
+
+@contextlib.contextmanager
+def _explained(action: str, location: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError | zstd.ZstdError) or type(error).__module__.startswith("boto"):
+            raise BodyStoreError(f"cannot {action} the body at {location} ({error})") from None
+        raise
+
+
+def location_in(store: str, crawl: str, domain: str, sha256: bytes) -> str:
+    """Names are hashed, so that none can lead out of the store or be too long for it."""
+    name = hashlib.sha256(domain.encode() + sha256).hexdigest()
+    return f"{store}/{hashlib.sha256(crawl.encode()).hexdigest()[:16]}/{name[:2]}/{name}.zst"
+
+
+def put(location: str, data: bytes) -> None:
+    """It is durable on return, since Postgres then drops its copy."""
+    with _explained("write", location):
+        if location.startswith(_S3):
+            _s3().put_object(Body=data, **_object(location))
+            return
+        file = Path(location)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with (unfinished := file.with_suffix(".part")).open("wb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        unfinished.replace(file)
+        for folder in file.parents[:3]:
+            descriptor = os.open(folder, os.O_RDONLY)
+            os.fsync(descriptor)
+            os.close(descriptor)
+
+
+def read_body(data: bytes | None, location: str | None) -> bytes:
+    """From the two columns of a stored body."""
+    if data is not None or location is None:
+        return decompress(data) if data else b""
+    with _explained("read", location):
+        is_remote = location.startswith(_S3)
+        return decompress(
+            _s3().get_object(**_object(location))["Body"].read() if is_remote else Path(location).read_bytes()
+        )
+
+
+def remove(location: str) -> None:
+    with _explained("delete", location):
+        if location.startswith(_S3):
+            _s3().delete_object(**_object(location))
+        else:
+            Path(location).unlink(missing_ok=True)

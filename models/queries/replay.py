@@ -1,0 +1,148 @@
+"""Running a spider again over stored pages. A temporary table holds each request that the replay has come to."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Connection, text
+
+from models.database import AnyRow, to_json
+from models.records import Link, items_digest
+
+_SPIDER_FAILED = "f.state = 'failed' AND f.reason IN ('callback_error', 'callback_timeout')"
+
+_BEGIN = text("""
+    CREATE TEMPORARY TABLE replay (
+        place bigint GENERATED ALWAYS AS IDENTITY UNIQUE, domain text COLLATE "C", digest uuid, new_url text,
+        PRIMARY KEY (domain, digest))
+""")
+_ADD_STORED = text(f"""
+    INSERT INTO replay (domain, digest)
+    SELECT domain, digest FROM frontier f
+    WHERE crawl = :crawl AND fetch_id IS NOT NULL AND (NOT :only_seeds OR (depth = 0 AND hops = 0))
+      AND (f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED})
+    ORDER BY depth, hops, id ON CONFLICT DO NOTHING
+""")
+
+# The first request for a URL decides its callback and meta, as it does in a run.
+_CLAIM = text("""
+    WITH asked AS MATERIALIZED (
+        SELECT DISTINCT ON (domain, digest) l.*, (
+            SELECT reason IS DISTINCT FROM 'not_reached' FROM frontier
+            WHERE (crawl, domain, digest) = (:crawl, l.domain, l.digest)) AS is_known
+        FROM ROWS FROM (json_to_recordset(:links) AS (domain text, digest uuid, url text, callback text, errback text,
+                                                      meta text)) WITH ORDINALITY
+            AS l(domain, digest, url, callback, errback, meta, place)
+        ORDER BY domain, digest, place
+    ), claimed AS (
+        INSERT INTO replay (domain, digest, new_url)
+        SELECT domain, digest, CASE WHEN is_known IS NOT TRUE THEN url END FROM asked
+        WHERE is_known OR NOT :only_known ORDER BY place
+        ON CONFLICT DO NOTHING RETURNING domain, digest
+    ), changed AS MATERIALIZED (
+        SELECT a.* FROM asked a JOIN claimed USING (digest) CROSS JOIN LATERAL (
+            SELECT FROM frontier WHERE (crawl, domain, digest) = (:crawl, a.domain, a.digest)
+              AND (callback, errback, meta) IS DISTINCT FROM (a.callback, a.errback, a.meta::jsonb)
+            FOR UPDATE SKIP LOCKED
+        ) f
+    )
+    UPDATE frontier f SET (callback, errback, meta) = (a.callback, a.errback, a.meta::jsonb)
+    FROM changed a WHERE (f.crawl, f.domain, f.digest) = (:crawl, a.domain, a.digest)
+""")
+
+# When a callback failed, the page that it failed on is the newest fetch, and may not be the current one.
+_NEXT = text(f"""
+    SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.errback, f.meta::text,
+           f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.fetch_id AS current_id, x.id AS fetch_id,
+           c.status, c.headers AS response_headers, c.location, c.sha256, c.size
+    FROM (SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64) r
+    LEFT JOIN LATERAL (
+        SELECT * FROM frontier f WHERE (crawl, domain, digest) = (:crawl, r.domain, r.digest) AND r.new_url IS NULL
+          AND (f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED}) OFFSET 0
+    ) f ON true
+    LEFT JOIN LATERAL (
+        SELECT id, reuses FROM engine.fetches WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest)
+          AND (id = f.fetch_id OR ({_SPIDER_FAILED} AND id > f.fetch_id AND sha256 IS NOT NULL AND status < 500))
+        ORDER BY id DESC LIMIT 1
+    ) x ON true
+    LEFT JOIN engine.fetches c
+        ON (c.crawl, c.domain, c.digest, c.id) = (f.crawl, f.domain, f.digest, coalesce(x.reuses, x.id))
+    ORDER BY r.place
+""")
+
+# A URL that a worker has taken or fetched meanwhile is left to it.
+_UNTOUCHED = """(f.crawl, f.domain, f.digest) = (:crawl, :domain, CAST(:digest AS uuid))
+                AND f.fetch_id = :current_id AND f.state <> 'leased'"""
+_MARK_FAILED = text(f"""
+    UPDATE frontier f SET state = 'failed', reason = :reason, detail = :detail
+    WHERE {_UNTOUCHED} AND (f.state = 'done' OR {_SPIDER_FAILED})
+""")
+_MARK_EXTRACTED = text(f"""
+    WITH before AS MATERIALIZED (
+        SELECT {_SPIDER_FAILED} AS is_mended, f.fetch_id <> :fetch_id AS is_newer, CASE
+            WHEN :is_success AND coalesce(f.change = 'removed', true) THEN 'added'
+            WHEN f.fetch_id = :fetch_id OR coalesce(f.change = 'removed', true) THEN NULL
+            WHEN NOT :is_success THEN 'removed'
+            WHEN f.items_digest <> CAST(:items_digest AS uuid) THEN 'changed' END AS change
+        FROM frontier f WHERE {_UNTOUCHED} FOR UPDATE
+    ), unindexed AS (
+        INSERT INTO engine.unindexed (crawl, domain, digest)
+        SELECT :crawl, :domain, CAST(:digest AS uuid) FROM before WHERE is_newer OR change IS NOT NULL
+    )
+    UPDATE frontier f
+    SET fetch_id = :fetch_id, extracted_id = :fetch_id, items_digest = CAST(:items_digest AS uuid),
+        state = CASE WHEN is_mended THEN 'done' ELSE f.state END,
+        reason = CASE WHEN NOT is_mended THEN f.reason END, detail = CASE WHEN NOT is_mended THEN f.detail END,
+        change = coalesce(b.change, f.change), changed_at = CASE WHEN b.change IS NULL THEN changed_at ELSE now() END,
+        changed_run = CASE WHEN b.change IS NULL THEN changed_run ELSE (SELECT run FROM crawls WHERE name = :crawl) END
+    FROM before b WHERE {_UNTOUCHED}
+""")
+_OF_FETCH = "(:crawl, :domain, CAST(:digest AS uuid), :fetch_id)"
+_DELETE_ITEMS = text(f"DELETE FROM engine.items WHERE (crawl, domain, digest, fetch_id) = {_OF_FETCH}")
+_INSERT_ITEMS = text("""
+    INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
+    SELECT :crawl, :domain, CAST(:digest AS uuid), :fetch_id, position, data
+    FROM json_array_elements(CAST(:items AS json)) WITH ORDINALITY AS item(data, position)
+""")
+_NEW_URLS = text("SELECT new_url FROM replay WHERE new_url IS NOT NULL ORDER BY place")
+_SET_SPIDER = text("UPDATE crawls SET spider = :spider, arguments = CAST(:arguments AS jsonb) WHERE name = :crawl")
+
+
+def begin(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:
+    """The table lasts as long as the connection."""
+    connection.execute(_BEGIN)
+    connection.execute(_SET_SPIDER, {"crawl": crawl, "spider": spider, "arguments": to_json(arguments)})
+
+
+def add_stored(connection: Connection, crawl: str, *, only_seeds: bool) -> None:
+    connection.execute(_ADD_STORED, {"crawl": crawl, "only_seeds": only_seeds})
+
+
+def claim(connection: Connection, crawl: str, links: list[Link], *, only_known: bool = False) -> None:
+    if links:
+        connection.execute(_CLAIM, {"crawl": crawl, "links": to_json(links), "only_known": only_known})
+
+
+def next_pages(connection: Connection, crawl: str, after: int) -> Sequence[AnyRow]:
+    """A request that has no stored page has only its `place`."""
+    return connection.execute(_NEXT, {"crawl": crawl, "after": after}).all()
+
+
+def _key(crawl: str, page: AnyRow) -> dict[str, Any]:
+    return {"crawl": crawl} | {name: getattr(page, name) for name in ("domain", "digest", "current_id", "fetch_id")}
+
+
+def mark_failed(connection: Connection, crawl: str, page: AnyRow, reason: str, detail: str) -> None:
+    connection.execute(_MARK_FAILED, _key(crawl, page) | {"reason": reason, "detail": detail})
+
+
+def replace_items(connection: Connection, crawl: str, page: AnyRow, items: bytes) -> int:
+    """Returns their number."""
+    values = _key(crawl, page) | {"items_digest": items_digest(items), "is_success": 200 <= page.status < 300}
+    if not connection.execute(_MARK_EXTRACTED, values).rowcount:
+        return 0
+    connection.execute(_DELETE_ITEMS, values)
+    return connection.execute(_INSERT_ITEMS, values | {"items": items.decode()}).rowcount
+
+
+def new_urls(connection: Connection) -> Iterator[str]:
+    return iter(connection.scalars(_NEW_URLS.execution_options(yield_per=1000)))

@@ -1,0 +1,172 @@
+"""Crawling from a script or a notebook."""
+
+import contextlib
+import os
+import threading
+import time
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from models.database import DATABASE_ERRORS, Database, describe
+from models.errors import PgcrawlError, UsageError
+from models.queries import crawls, report
+from pgcrawl import status
+from pgcrawl.cookiefile import read_cookies
+from pgcrawl.export.destination import Destination
+from pgcrawl.export.rows import read_table
+from pgcrawl.export.selection import Selection
+from pgcrawl.job import Job
+from pgcrawl.options import given_options
+from pgcrawl.seeds.cells import parse_seed
+from pgcrawl.seeds.spool import Seeds
+from pgcrawl.session import Session, open_session
+from pgcrawl.spiders import ChosenSpider
+from pgcrawl.stack.protocol import Request
+from tasks.spider.host import HOSTED
+from tasks.spider.spider import Spider
+
+_POLL_SECONDS = 0.25
+
+
+def crawl(
+    source: type[Spider] | str | Iterable[str],
+    *,
+    seeds: Iterable[str] = (),
+    name: str | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    cookies: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> "Crawl":
+    """Starts or resumes a crawl of a spider, a URL or some URLs, and returns at once.
+
+    `options` are the flags of `pgcrawl crawl`, with underscores. `seeds` take the place of a spider's own.
+    """
+    if HOSTED in os.environ:
+        raise UsageError("a spider's file is imported to run it: put pgcrawl.crawl under `if __name__ == '__main__':`")
+    if isinstance(source, type) and issubclass(source, Spider):
+        spider, urls = ChosenSpider(source, arguments or {}), seeds
+    elif isinstance(source, Iterable) and not (arguments or seeds):
+        spider, urls = None, source
+    else:
+        raise UsageError("pgcrawl.crawl takes URLs, or a subclass of Spider with its seeds and arguments")
+    given, jar = given_options(options), [] if cookies is None else read_cookies(os.fspath(cookies))
+    with contextlib.closing(Seeds()) as spool, contextlib.ExitStack() as cleanup:
+        for url in [urls] if isinstance(urls, str) else urls:
+            spool.add(parse_seed(str(url)))
+        job = Job(spool, name, given, spider, jar)
+        session = cleanup.enter_context(open_session(Request.CRAWLERS))
+        job.inherit_options(session.database)
+        start = job.start(session.database, attended=True, advance=lambda _: None)
+        return Crawl(job, start.run, _Attendant(session, job.name, cleanup.pop_all()))
+
+
+class _Attendant:
+    """Keeps a crawl running, as a command in the foreground does, until its run is over."""
+
+    def __init__(self, session: Session, name: str, cleanup: contextlib.ExitStack) -> None:
+        self.over = threading.Event()
+        self.error: PgcrawlError | None = None
+        self._session, self._name, self._cleanup = session, name, cleanup
+        self._leaving = threading.Event()
+
+    def begin(self, handle: "Crawl") -> None:
+        # The thread holds the handle, so a crawl goes on even if nothing else does.
+        threading.Thread(target=self._attend, args=(handle,), name="pgcrawl", daemon=True).start()
+
+    def _attend(self, _: "Crawl") -> None:
+        try:
+            while not self._has_ended():
+                if self._leaving.wait(_POLL_SECONDS):
+                    with contextlib.suppress(*DATABASE_ERRORS), self._session.database.transaction() as connection:
+                        crawls.attend(connection, self._name, 0)
+                    raise PgcrawlError("the crawl was closed before its end: start it again to resume")
+        except PgcrawlError as error:
+            self.error = error
+        finally:
+            self.over.set()
+
+    def _has_ended(self) -> bool:
+        if self._session.stack:
+            self._session.stack.check()
+        with contextlib.suppress(*DATABASE_ERRORS), self._session.database.transaction() as connection:
+            crawls.attend(connection, self._name)
+            return status.is_over(status.find_crawl(connection, self._name))
+        return False
+
+    def leave(self) -> None:
+        self._leaving.set()
+        self.over.wait()
+        self._cleanup.close()
+
+
+class Crawl:
+    """A crawl that this process started. It runs until its run is over, the handle is closed, or the process ends."""
+
+    def __init__(self, job: Job, run: int, attendant: _Attendant) -> None:
+        self.name, self.run = job.name, run
+        self._has_spider, self._attendant = job.options.spider is not None, attendant
+        self._leave = weakref.finalize(self, attendant.leave)
+        attendant.begin(self)
+
+    def __repr__(self) -> str:
+        return f"<Crawl {self.name}, run {self.run}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Lets go of the local stack. A run that is not over can be resumed."""
+        self._leave()
+
+    @contextlib.contextmanager
+    def _database(self) -> Iterator[Database]:
+        if not self._leave.alive:
+            raise UsageError("the crawl is closed")
+        try:
+            with contextlib.closing(Database()) as database:
+                yield database
+        except DATABASE_ERRORS as error:
+            raise PgcrawlError(f"the database answered: {describe(error)}") from None
+
+    def wait(self, timeout: float | None = None) -> Self:
+        """Raises TimeoutError if the run is not over in time. The crawl then goes on."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while not self._attendant.over.wait(min(_POLL_SECONDS, max(0, deadline - time.monotonic()))):
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"{self.name} is still running")
+        if self._attendant.error:
+            raise self._attendant.error
+        return self
+
+    def stats(self) -> dict[str, Any]:
+        """The crawl as `pgcrawl status --json` gives it."""
+        with self._database() as database, database.transaction() as connection:
+            found = status.find_crawl(connection, self.name)
+            return status.describe_crawl(connection, found, report.workers(connection))
+
+    def items(self, *, wait: bool = True, **selection: Any) -> Iterator[dict[str, Any]]:
+        """With `wait=False`, those that there are so far. `changed`, `since` and `distinct` are as for `export`."""
+        return self._records(Selection.of("items", **selection), wait)
+
+    def pages(
+        self, fields: Sequence[str] | str | None = None, *, wait: bool = True, **selection: Any
+    ) -> Iterator[dict[str, Any]]:
+        """A record for each URL that was requested."""
+        return self._records(Selection.of("pages", fields, **selection), wait)
+
+    def _records(self, selection: Selection, wait: bool) -> Iterator[dict[str, Any]]:
+        if wait:
+            self.wait()
+        with self._database() as database:
+            yield from read_table(database, self.name, selection).records
+
+    def export(self, output: str | os.PathLike[str], format: str | None = None, **selection: Any) -> int:
+        """Waits, writes what `pgcrawl export` would with these flags, and returns the number of records."""
+        destination = Destination(os.fspath(output), format)
+        chosen = destination.fit(Selection.of(**selection), has_spider=self._has_spider)
+        with self.wait()._database() as database:
+            return destination.write(read_table(database, self.name, chosen))

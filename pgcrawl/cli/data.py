@@ -1,0 +1,124 @@
+"""`export`, `reextract` and `search`. None of them sends a request."""
+
+import shlex
+import time
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pgcrawl.cli import flags
+from pgcrawl.cli.output import Output
+from pgcrawl.cli.progress import phase
+from pgcrawl.cli.terminal import count, say, show
+from pgcrawl.export.destination import Destination
+from pgcrawl.export.selection import Selection
+from pgcrawl.session import open_session
+
+_INDEXING_SECONDS = 20.0  # before a search answers with what there is
+
+
+def export(
+    name: flags.CrawlName,
+    output: flags.Output = None,
+    format_name: flags.Format = None,
+    rows: flags.Rows = None,
+    fields: flags.Fields = None,
+    changed: flags.Changed = False,
+    since: flags.Since = None,
+    distinct: flags.Distinct = False,
+) -> None:
+    """Write a crawl's items, or a record for each URL that was requested. Without -o, to standard output."""
+    selection = Selection.of(rows, fields, changed=changed, since=since, distinct=distinct)
+    wanted = Output(Destination(output or "-", format_name), selection)
+    with open_session() as session:
+        from pgcrawl.status import find_crawl
+
+        with session.database.transaction() as connection:
+            has_spider = find_crawl(connection, name).spider is not None
+        wanted.fit(has_spider=has_spider).write(session.database, name)
+
+
+def reextract(
+    name: flags.CrawlName,
+    spider: Annotated[str, Option(metavar="FILE", help="The changed spider.")],
+    argument: flags.Arguments = None,
+    queue: Annotated[bool, Option("--queue", help="Add the new URLs to the crawl.")] = False,
+    strict: Annotated[bool, Option("--strict", help="Exit with 3 if a callback fails, or there is no item.")] = False,
+    output: flags.Output = None,
+    format_name: flags.Format = None,
+    fields: flags.Fields = None,
+) -> int:
+    """Run a spider over the stored pages, replace their items, and list the URLs that are new."""
+    wanted = Output.optional(output, format_name, Selection.of(None, fields))
+    wanted, arguments = wanted and wanted.fit(has_spider=True), flags.spider_arguments(argument)
+    with open_session() as session:
+        from models.queries import crawls, replay
+        from pgcrawl import status
+        from pgcrawl.reextract import Replay
+        from pgcrawl.spiders import ChosenSpider
+
+        with session.database.transaction() as connection:
+            urls, options = (
+                status.url_counts(status.find_crawl(connection, name)),
+                crawls.stored_options(connection, name),
+            )
+        assert options is not None
+        job = Replay(session.database, name, options, ChosenSpider.load(spider, options.arguments | arguments), queue)
+        with phase("Extracting") as advance:
+            job.run(lambda done: advance(min(1, done / max(1, urls["done"] + urls["failed"]))))
+        tally, new = job.tally, 0
+        with session.database.transaction() as connection:
+            for url in replay.new_urls(connection):
+                (say if output == "-" else show)(url)
+                new += 1
+        say(f"Extracted {count(tally.items, 'item')} from {count(tally.pages, 'stored page')}")
+        if tally.failures:
+            say(f"It failed on {count(tally.failures, 'page')}, whose items stay as they were.")
+            say(f"The first was {tally.first_failure}")
+        if new:
+            advice = f"Fetch them with: pgcrawl crawl --name {shlex.quote(name)}" if queue else "--queue adds them."
+            say(f"The spider asks for {count(new, 'new URL')}. {advice}")
+        if wanted:
+            wanted.write(session.database, name)
+    return 1 if not tally.pages else 3 if strict and (tally.failures or not tally.items) else 0
+
+
+def search(
+    words: Annotated[list[str], Argument(metavar="WORDS...", help='Also "a phrase", OR, and -excluded.')],
+    crawl: Annotated[str | None, Option(metavar="NAME", help="Default: every crawl.")] = None,
+    limit: Annotated[int, Option(metavar="N", min=1, max=1000, help="The most results.")] = 10,
+    as_json: Annotated[bool, Option("--json", help="Print them as JSON Lines.")] = False,
+) -> int:
+    """Find stored pages by their text, best first."""
+    with open_session() as session:
+        import orjson
+
+        from models.queries import index
+        from pgcrawl.search import search
+        from pgcrawl.status import find_crawl
+        from tasks.maintain.indexer import catch_up
+
+        database, deadline = session.database, time.monotonic() + _INDEXING_SECONDS
+        with database.transaction() as connection:
+            if crawl is not None:
+                find_crawl(connection, crawl)
+            is_strained = index.is_fetching_strained(connection)
+        with phase("Indexing") as advance:
+            for share in () if is_strained else catch_up(database, crawl):
+                advance(share)
+                if time.monotonic() > deadline:
+                    break
+        hits = search(database, " ".join(words), crawl, limit)
+        with database.transaction() as connection:
+            waiting = sum(index.lag(connection, backlog.name).pages for backlog in index.backlogs(connection, crawl))
+    for hit in hits:
+        show(
+            orjson.dumps(hit).decode()
+            if as_json
+            else f"{hit['title'] or '(no title)'}\n  {hit['url']}\n  {hit['snippet']}\n"
+        )
+    if waiting:
+        say(f"At least {count(waiting, 'page')} not yet indexed: `pgcrawl maintain --once` catches up.")
+    if not hits:
+        say("No page matches.")
+    return 0 if hits else 1

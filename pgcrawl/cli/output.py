@@ -1,0 +1,32 @@
+"""The results that a command writes."""
+
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from models.errors import UsageError
+from pgcrawl.cli.progress import phase
+from pgcrawl.cli.terminal import count, say
+from pgcrawl.export.destination import Destination
+from pgcrawl.export.selection import Selection
+
+if TYPE_CHECKING:
+    from models.database import Database
+
+
+class Output(NamedTuple):
+    destination: Destination
+    selection: Selection
+
+    @classmethod
+    def optional(cls, output: str | None, format_name: str | None, selection: Selection) -> Self | None:
+        if output is None and (format_name or selection != Selection()):
+            raise UsageError("--format, --rows, --fields, --changed and --distinct describe the output: add -o FILE")
+        return None if output is None else cls(Destination(output, format_name), selection)
+
+    def fit(self, *, has_spider: bool) -> Self:
+        return self._replace(selection=self.destination.fit(self.selection, has_spider=has_spider))
+
+    def write(self, database: "Database", crawl: str) -> None:
+        from pgcrawl.export.rows import read_table
+
+        written = self.destination.write(read_table(database, crawl, self.selection, phase))
+        say(f"Wrote {count(written, 'record')} to {self.destination.name}")

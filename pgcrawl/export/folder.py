@@ -1,0 +1,102 @@
+"""A folder of Markdown files, with an index of them."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import uuid
+from pathlib import Path
+from urllib.parse import unquote
+
+import orjson
+
+from models.errors import UsageError
+from pgcrawl.export.table import Record, Table
+from tasks.policy.urls import split
+
+FIELDS = ("url", "status", "title", "change", "markdown")
+INDEX = "index.jsonl"
+_PAGE_SUFFIX = re.compile(r"\.(html?|xhtml|php|aspx?|md|txt)$", re.IGNORECASE)
+_LONGEST_SEGMENT, _MOST_SEGMENTS = 100, 12
+
+
+def has_place(record: Record) -> bool:
+    return record["change"] == "removed" or (record["markdown"] is not None and record["status"] < 300)
+
+
+def _safe(segment: str) -> str:
+    """Never empty, hidden or `..`, and never like the name of a file that is written here."""
+    segment = re.sub(r"[^\w.-]|^\.|\.(?=(md|jsonl)?$)", "_", segment, flags=re.IGNORECASE)
+    return segment.encode()[:_LONGEST_SEGMENT].decode(errors="ignore").removesuffix(".md") or "_"
+
+
+def file_name(href: str, *, unique: bool = False) -> str:
+    """A name that had to be changed gets a digest of its URL."""
+    url = split(href)
+    assert url is not None
+    *folders, last = map(unquote, url.path[1:].split("/"))
+    wanted = [*folders, _PAGE_SUFFIX.sub("", last) or "index"]
+    segments = [_safe(segment) for segment in wanted[-_MOST_SEGMENTS:]]
+    if unique or segments != wanted or "?" in url.target:
+        segments[-1] += "-" + hashlib.sha256(href.encode()).hexdigest()[:12]
+    return "/".join([_safe(url.host), *segments]) + ".md"
+
+
+def _visible_files(folder: Path) -> int:
+    entries = [entry for entry in folder.iterdir() if not entry.name.startswith(".")]
+    return sum(
+        sum(len(files) for _, _, files in os.walk(entry)) if entry.is_dir() and not entry.is_symlink() else 1
+        for entry in entries
+    )
+
+
+def check_replaceable(folder: Path) -> None:
+    """An export replaces the whole folder, so it may hold only what an earlier one wrote."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is a file: Markdown goes to a folder")
+    ours = 0
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), (folder / INDEX).open("rb") as index:
+        ours = 1 + sum((folder / name).is_file() for line in index if (name := orjson.loads(line)["file"]))
+    if _visible_files(folder) > ours or Path.cwd().is_relative_to(folder.resolve()):
+        raise UsageError(f"{folder} is in use for other things, and an export would replace it: choose a new folder")
+
+
+def _write_page(folder: Path, record: Record) -> str:
+    name = file_name(record["url"])
+    if (folder / name).exists():
+        name = file_name(record["url"], unique=True)
+    while (folder / name).exists():  # requests that differ only in their bodies
+        name = file_name(f"{record['url']}?{name}")
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    # JSON strings are valid YAML.
+    front = b"".join(key.encode() + b": " + orjson.dumps(record[key]) + b"\n" for key in ("url", "title"))
+    (folder / name).write_bytes(b"---\n" + front + b"---\n\n" + record["markdown"].encode() + b"\n")
+    return name
+
+
+def replace_folder(folder: Path, table: Table) -> None:
+    """Hidden entries at its top, like .git, are kept."""
+    new, old = (folder.with_name(f".pgcrawl-{uuid.uuid4().hex[:8]}.{suffix}") for suffix in ("part", "old"))
+    new.mkdir()
+    try:
+        with (new / INDEX).open("wb") as index:
+            for record in table.records:
+                name = None if record["change"] == "removed" else _write_page(new, record)
+                entry = {"url": record["url"], "title": record["title"], "change": record["change"], "file": name}
+                index.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+        check_replaceable(folder)
+        if folder.exists():
+            shutil.copymode(folder, new)
+            folder.rename(old)
+        new.rename(folder)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+    if old.exists():
+        for hidden in old.glob(".*"):
+            hidden.rename(folder / hidden.name)
+        shutil.rmtree(old)

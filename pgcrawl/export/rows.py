@@ -1,0 +1,92 @@
+"""A selection of a crawl's results, as a stream of records."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from models.database import AnyRow, Database
+from models.errors import UsageError
+from models.queries import crawls, export, listing
+from pgcrawl.export.fields import COPY_FIELDS, DEFAULT_FIELDS
+from pgcrawl.export.outcomes import Outcomes
+from pgcrawl.export.records import RecordMaker, timestamp
+from pgcrawl.export.selection import ITEM_ROWS, Selection
+from pgcrawl.export.table import Record, Table
+from pgcrawl.status import find_crawl
+from tasks.maintain.indexer import catch_up
+
+# Takes the name of a step, and gives a function that takes the share of it that is done.
+Phase = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+
+_DEFAULTS = {
+    "seeds": ("seed", "url", "state", "status", "title", "content_type", "fetched_at", "error"),
+    "broken": ("url", "status", "error", "location", "parent"),
+}
+
+
+def unseen(_: str) -> AbstractContextManager[Callable[[float], None]]:
+    return contextlib.nullcontext(lambda _: None)
+
+
+def _shown(batches: Iterator[Sequence[AnyRow]], phase: Phase) -> Iterator[Sequence[AnyRow]]:
+    done = 0
+    with phase("Exporting") as advance:
+        for keys in batches:
+            yield keys
+            done += len(keys)
+            advance(done / keys[0].total)
+
+
+def read_table(database: Database, crawl: str, selection: Selection, phase: Phase = unseen) -> Table:
+    with database.transaction() as connection:
+        run, options = find_crawl(connection, crawl).run, crawls.stored_options(connection, crawl)
+    if selection.distinct or (selection.rows not in ITEM_ROWS and set(selection.fields or ()) & set(COPY_FIELDS)):
+        with phase("Finding duplicates") as advance:
+            for share in catch_up(database, crawl):
+                advance(share)
+    chosen = export.Filter(crawl, run if selection.changed else None, selection.since, selection.distinct)
+    if selection.rows in ITEM_ROWS:
+        return Table(_items(database, chosen, selection, phase))
+    defaults = (*DEFAULT_FIELDS, "change") if selection.is_about_changes else DEFAULT_FIELDS
+    fields = selection.fields or _DEFAULTS.get(selection.rows or "", defaults)
+    maker = RecordMaker(database, crawl, fields, raw=selection.raw)
+    outcomes = Outcomes(maker, options.ignore_params if options else ())
+
+    def records() -> Iterator[Record]:
+        for keys in _shown(
+            (export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), phase
+        ):
+            if selection.rows == "broken":
+                for page in export.pages(database, crawl, keys, links=True):
+                    yield from outcomes.broken_links(page)
+            else:
+                yield from (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(maker.rows(keys))
+
+    return Table(records(), fields)
+
+
+def _items(database: Database, chosen: export.Filter, selection: Selection, phase: Phase) -> Iterator[Record]:
+    is_history, fields = selection.rows == "history", selection.fields
+    added = ("_url", "_run", "_fetched_at") if is_history else ("_url", "_change") if chosen.is_about_changes else ()
+    known: set[str] = set()
+    for keys in _shown(export.item_keys(database, chosen, history=is_history), phase):
+        for group in listing.by_size(keys, lambda key: 5 * (key.size or 0)):  # it is stored compressed
+            for row in export.items(database, chosen.crawl, group):
+                item = row.data or {}
+                if not (fields or added):
+                    yield item
+                    continue
+                about = {
+                    "_url": row.url,
+                    "_run": row.run,
+                    "_fetched_at": timestamp(row.fetched_at),
+                    "_change": row.change,
+                }
+                if fields:
+                    known.update(name for name in fields if name in item or name in about)
+                    yield {name: about[name] if name in about else item.get(name) for name in fields}
+                else:
+                    yield item | {name: about[name] for name in added}
+                known.add("")
+    if fields and known and not chosen.is_about_changes and (unknown := [name for name in fields if name not in known]):
+        raise UsageError(f"no item has the field {unknown[0]!r}: for the fields of pages, add --rows pages")

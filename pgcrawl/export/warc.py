@@ -1,0 +1,56 @@
+"""WARC 1.1: a request and a response for each stored page."""
+
+import functools
+import http.client
+import io
+from typing import Any, BinaryIO
+
+from models.version import VERSION
+from pgcrawl.export.table import Record, Table
+from tasks.policy.urls import split
+
+FIELDS = ("url", "status", "headers", "fetched_at")
+# Bodies are stored decoded, so these no longer describe them. Common Crawl renames them the same way.
+_OF_THE_WIRE = ("content-encoding", "transfer-encoding", "content-length")
+
+
+def _response_headers(record: Record) -> list[tuple[str, str]]:
+    lines = [
+        (f"x-crawler-{name}" if name in _OF_THE_WIRE else name, line)
+        for name, value in record["headers"].items()
+        for line in value.split("\n")
+    ]
+    return [*lines, ("content-length", str(len(record["body"])))]
+
+
+def _write_exchange(writer: Any, record: Record) -> None:
+    from warcio.statusandheaders import StatusAndHeaders
+
+    url = split(record["url"])
+    assert url is not None
+
+    def part(kind: str, head: Any, body: bytes) -> Any:
+        dated = {"WARC-Date": record["fetched_at"].replace("+00:00", "Z")}
+        return writer.create_warc_record(
+            url.href, kind, io.BytesIO(body), len(body), warc_headers_dict=dated, http_headers=head
+        )
+
+    status = f"{record['status']} {http.client.responses.get(record['status'], 'Unknown')}"
+    answer = StatusAndHeaders(status, _response_headers(record), "HTTP/1.1")
+    sent, body = [("Host", url.host), *(record["request_headers"] or {}).items()], record["request_body"] or b""
+    sent += [("Content-Length", str(len(body)))] if body else []
+    question = StatusAndHeaders(f"{record['method']} {url.target} HTTP/1.1", sent, is_http_request=True)
+    writer.write_request_response_pair(part("request", question, body), part("response", answer, record["body"]))
+
+
+def write_warc(file: BinaryIO, table: Table, *, gzip: bool = False) -> None:
+    from warcio.warcwriter import WARCWriter
+
+    writer = WARCWriter(file, gzip=gzip, warc_version="1.1")
+    about = {"software": f"pgcrawl/{VERSION}", "format": "WARC File Format 1.1"}
+    writer.write_record(writer.create_warcinfo_record(None, about))
+    for record in table.records:
+        _write_exchange(writer, record)
+
+
+write_warc_gz = functools.partial(write_warc, gzip=True)

@@ -1,0 +1,89 @@
+"""What a command or a script asks to be crawled, and how its run starts."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from models.errors import UsageError
+from models.options import CrawlOptions
+from models.records import Cookie
+from pgcrawl.options import check_combination, check_name
+from pgcrawl.seeds.spool import Seeds
+from tasks.policy.urls import request_digest
+
+if TYPE_CHECKING:
+    from models.database import Database
+    from models.queries.crawls import Start
+    from pgcrawl.spiders import ChosenSpider
+
+
+class Job:
+    """Making one checks all that can be checked without the database."""
+
+    def __init__(
+        self,
+        seeds: Seeds,
+        name: str | None,
+        given: dict[str, Any],
+        spider: "ChosenSpider | None" = None,
+        cookies: Sequence[Cookie] = (),
+    ) -> None:
+        check_name(name)
+        self.seeds, self._spider, self._cookies = seeds, spider, cookies
+        self._given = spider.options() | given if spider else given
+        self._domain_limits = spider.domain_limits() if spider else []
+        self.options = CrawlOptions(**self._given)
+        check_combination(self.options)
+        self.name = name or self._derived_name()
+        if spider and not seeds.count:
+            for errand in spider.start_errands():
+                seeds.add_errand(errand)
+        if not seeds.count and name is None:
+            advice = f"{spider.name} has no start_urls, so give" if spider else "give"
+            raise UsageError(f"nothing to crawl: {advice} a URL, --seeds FILE, or the --name of a crawl to resume")
+
+    def _derived_name(self) -> str:
+        """Not from what start_requests yields, which may differ from day to day."""
+        of_seeds = self.seeds.crawl_name(self.options.scope)
+        if (spider := self._spider) is None:
+            return of_seeds
+        identity = json.dumps([spider.name, spider.arguments, spider.start_urls, of_seeds], sort_keys=True)
+        return re.sub(r"\W+", "-", spider.name.lower())[:60] + "-" + request_digest("spider", identity)[:8]
+
+    def inherit_options(self, database: "Database") -> None:
+        """Without seeds, a crawl keeps the options that it has, apart from those that are given."""
+        from models.queries import crawls
+
+        if self.seeds.count:
+            return
+        with database.transaction() as connection:
+            stored = crawls.stored_options(connection, self.name)
+        if stored is None:
+            raise UsageError(f"there is no crawl named {self.name!r} to resume: give a URL or --seeds FILE")
+        self.options = dataclasses.replace(stored, **self._given)
+        check_combination(self.options)
+
+    def start(self, database: "Database", *, attended: bool, advance: Callable[[float], None]) -> "Start":
+        """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
+        from models.queries import access, crawls
+        from tasks.beat.admit import load_seeds
+
+        name, options, batches = self.name, self.options, self.seeds.batches()
+        first = next(batches, [])
+        if self._spider:
+            self._spider.hand_over(name)
+        with database.transaction() as connection:
+            start = crawls.start(connection, name, options, has_seeds=bool(first))
+            if first or self._spider:
+                crawls.set_domain_limits(connection, name, self._domain_limits)
+            access.save_cookies(connection, [(name, cookie) for cookie in self._cookies])
+            load_seeds(connection, name, options, first)
+        for number, batch in enumerate(batches, 2):
+            with database.short_transaction() as connection:
+                load_seeds(connection, name, options, batch)
+            advance(min(1, number * len(first) / self.seeds.count))
+        with database.transaction() as connection:
+            crawls.release(connection, name, attended=attended)
+        return start

@@ -1,0 +1,123 @@
+"""Runs a spider over a crawl's stored pages, from the seeds on as a run would, without a request."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from models.database import AnyRow, Connection, Database
+from models.errors import PgcrawlError
+from models.options import CrawlOptions
+from models.queries import listing, replay, results, stored
+from models.reasons import Reason
+from models.records import Kind, Lease, Link
+from models.settings import get_settings
+from pgcrawl.spiders import ChosenSpider
+from tasks.policy import retries, urls
+from tasks.policy.scope import Scope
+from tasks.spider.messages import Answer, Launch, Output, SpiderError, SpiderUnavailable
+from tasks.spider.processes import SpiderPool
+from tasks.turn import redirects
+from tasks.turn.callbacks import call_for, errand_of, printable, reason_of
+from tasks.turn.links import LinkMaker
+
+_SEEDS_AT_ONCE = 2000
+
+
+@dataclass
+class Tally:
+    pages: int = 0
+    items: int = 0
+    failures: int = 0
+    first_failure: str | None = None
+
+
+def _lease(page: AnyRow) -> Lease:
+    return Lease(**{name: value for name, value in page._asdict().items() if name in Lease._fields})
+
+
+class Replay:
+    def __init__(
+        self, database: Database, crawl: str, options: CrawlOptions, spider: ChosenSpider, queue: bool
+    ) -> None:
+        self.tally = Tally()
+        self._database, self._crawl, self._spider, self._queue = database, crawl, spider, queue
+        self._options = dataclasses.replace(options, allowed_domains=spider.options()["allowed_domains"])
+        self._links = LinkMaker(crawl, "", Scope("", ()))  # a turn judges a queued URL against the roots
+
+    def run(self, advance: Callable[[int], None]) -> None:
+        """Pages that the spider no longer asks for come last, with the callbacks that they had."""
+        settings, spider, after = get_settings(), self._spider, 0
+        assert spider.source is not None
+        launch = Launch(spider.source, spider.name, spider.arguments, settings.callback_seconds)
+        try:
+            pool = SpiderPool(launch, settings.spider_processes)
+            try:
+                self._begin()
+                for only_seeds in (True, False):
+                    with self._database.transaction() as connection:
+                        replay.add_stored(connection, self._crawl, only_seeds=only_seeds)
+                    with ThreadPoolExecutor(settings.spider_processes) as threads:
+                        while pages := self._next(after):
+                            self._extract(pages, pool, threads)
+                            after = pages[-1].place
+                            advance(self.tally.pages + self.tally.failures)
+            finally:
+                pool.retire_idle(0)
+        except SpiderUnavailable as error:
+            raise PgcrawlError(str(error)) from None
+
+    def _begin(self) -> None:
+        errands, nowhere = self._spider.start_errands(), Lease("", "")
+        with self._database.transaction() as connection:
+            replay.begin(connection, self._crawl, self._spider.name, self._spider.arguments)
+            while some := list(itertools.islice(errands, _SEEDS_AT_ONCE)):
+                seeds = list(self._links.errands(nowhere, some, self._options))
+                replay.claim(connection, self._crawl, seeds, only_known=True)
+        self._spider.hand_over(self._crawl)
+
+    def _next(self, after: int) -> Sequence[AnyRow]:
+        with self._database.short_transaction() as connection:
+            return replay.next_pages(connection, self._crawl, after)
+
+    def _extract(self, rows: Sequence[AnyRow], pool: SpiderPool, threads: ThreadPoolExecutor) -> None:
+        def call(page: AnyRow, body: stored.StoredBody | None) -> Output | SpiderError | None:
+            if page.location or body is None:
+                return None
+            answer = Answer(page.status, page.response_headers, body.read())
+            wanted = call_for(errand_of(_lease(page)), answer, pool.profile.handled_statuses)
+            try:
+                return pool.call(wanted) if wanted else Output()
+            except SpiderError as error:
+                return error
+
+        pages = [row for row in rows if row.sha256 and row.kind not in (Kind.ASSET, Kind.SITEMAP)]
+        for group in listing.by_size(
+            (page for page in pages if not retries.is_retryable(page.status)), lambda p: p.size
+        ):
+            with self._database.short_transaction() as connection:
+                bodies = stored.bodies(connection, self._crawl, group)
+            for page, outcome in zip(group, threads.map(call, group, bodies), strict=True):
+                with self._database.short_transaction() as connection:
+                    self._store(connection, page, outcome)
+
+    def _store(self, connection: Connection, page: AnyRow, outcome: Output | SpiderError | None) -> None:
+        lease, links = _lease(page), list[Link]()
+        if isinstance(outcome, SpiderError):
+            replay.mark_failed(connection, self._crawl, page, reason_of(outcome).value, printable(outcome))
+            self.tally.failures += 1
+            self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
+        elif outcome is not None:
+            links = list(self._links.errands(lease, outcome.errands, self._options))
+        elif page.location and (url := urls.split(page.url)) and (target := urls.split(page.location)):
+            hop = redirects.next_hop(lease, url, page.status if page.status >= 300 else 303, target)
+            links = [self._links.hop(lease, hop, target, self._options)]
+            links[0].redirected = False  # it is not followed again
+        links = [link for link in links if link.reason in (None, Reason.DEFERRED)]
+        replay.claim(connection, self._crawl, links)
+        if self._queue:
+            results.add_links(connection, links, set(), {self._crawl})
+        if isinstance(outcome, Output):
+            self.tally.pages += 1
+            self.tally.items += replay.replace_items(connection, self._crawl, page, outcome.items)

@@ -1,0 +1,131 @@
+"""A spider on the side of the command: its limits, its first requests, and how workers get its code."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+import orjson
+
+from models.errors import UsageError
+from models.settings import get_settings
+from pgcrawl.options import RANGES, check_count, rate_for
+from tasks.policy.urls import normalise
+from tasks.spider import calling, loading, registry
+from tasks.spider.catalogue import source_at
+from tasks.spider.host import HOSTED
+from tasks.spider.items import to_stored_json
+from tasks.spider.messages import Errand, Source, SpiderUnavailable
+from tasks.spider.request import Request
+from tasks.spider.spider import Spider, spider_name
+
+_LISTS = ("start_urls", "allowed_domains", "deferred_callbacks", "handle_httpstatus_list")
+_PER_DOMAIN = ("download_delay", "concurrent_requests")
+
+
+class ChosenSpider:
+    def __init__(self, kind: type[Spider], arguments: Mapping[str, Any], source: Source | None = None) -> None:
+        self.name, self.source = spider_name(kind), source
+        try:
+            # Workers get the arguments through JSON, so the spider here must see them the same way.
+            self.arguments: dict[str, Any] = orjson.loads(to_stored_json(dict(arguments)))
+            self._spider = spider = loading.create(kind, self.arguments)
+        except (SpiderUnavailable, TypeError) as error:
+            raise UsageError(str(error)) from None
+        for attribute in _LISTS:
+            if not isinstance(getattr(spider, attribute), list | tuple | set | frozenset | range):
+                raise UsageError(f"{self.name}.{attribute} must be a list")
+        self.start_urls = sorted(map(str, spider.start_urls))
+        try:
+            calling.profile_of(spider)
+        except Exception as error:
+            raise UsageError(f"{self.name}.login failed:\n{loading.users_traceback(error)}") from None
+
+    @classmethod
+    def load(cls, location: str, arguments: Mapping[str, Any]) -> Self:
+        """From a file or a module, with `:NAME` after it if it has several."""
+        place, _, name = location.rpartition(":") if ":" in location else (location, "", "")
+        source = source_at(place)
+        os.environ[HOSTED] = "1"  # a script that starts its own crawl must not do so now
+        try:
+            spiders = loading.find_spiders(source)
+        except SpiderUnavailable as error:
+            raise UsageError(str(error)) from None
+        finally:
+            del os.environ[HOSTED]
+        bases = {base for spider in spiders.values() for base in spider.__mro__[1:]}
+        chosen = [
+            kind for own, kind in spiders.items() if (name in (own, kind.__name__) if name else kind not in bases)
+        ]
+        if len(chosen) != 1:
+            raise UsageError(f"choose one of {', '.join(f'{place}:{own}' for own in spiders)}")
+        return cls(chosen[0], arguments, source)
+
+    def _domain(self, attribute: str, host: object) -> str:
+        url = normalise(f"http://{host}/") if isinstance(host, str) and not set(host) & set("/*") else None
+        if url is None or url.port:
+            raise UsageError(f"{self.name}.{attribute} takes host names like example.com, and not {host!r}")
+        return url.domain
+
+    def options(self) -> dict[str, Any]:
+        """A spider names each URL that it wants, so by default no scope holds it back."""
+        spider, name = self._spider, self.name
+        for callback in spider.deferred_callbacks:
+            if not (isinstance(callback, str) and callable(getattr(spider, callback, None))):
+                raise UsageError(f"{name}.deferred_callbacks takes names of its methods, and not {callback!r}")
+        found: dict[str, Any] = {
+            "spider": name,
+            "arguments": self.arguments,
+            "scope": "any",
+            "allowed_domains": tuple(self._domain("allowed_domains", host) for host in spider.allowed_domains),
+            "deferred_callbacks": tuple(spider.deferred_callbacks),
+        }
+        total, each, most = spider.concurrent_requests, spider.concurrent_requests_per_domain, RANGES["concurrency"][1]
+        if total is not None:
+            found["total_concurrency"] = check_count(f"{name}.concurrent_requests", total, *RANGES["total_concurrency"])
+        if each is not None:
+            if not (each or total):
+                raise UsageError(f"{name} has no limit for a domain, so it needs concurrent_requests")
+            label = f"{name}.concurrent_requests_per_domain"
+            found["concurrency"] = check_count(label, each, 0, most) or min(total or most, most)
+        if spider.download_delay is not None:
+            found["rate_limit"] = rate_for(f"{name}.download_delay", spider.download_delay)
+        return found
+
+    def domain_limits(self) -> list[dict[str, Any]]:
+        label, given = f"{self.name}.per_domain", self._spider.per_domain
+        if not isinstance(given, Mapping):
+            raise UsageError(f"{label} must be a dict from host names to limits")
+        limits = {}
+        for host, own in given.items():
+            if not isinstance(own, Mapping) or not set(own) <= set(_PER_DOMAIN):
+                raise UsageError(f"{label}[{host!r}] must be a dict with {' or '.join(_PER_DOMAIN)}")
+            delay, at_once = (own.get(key) for key in _PER_DOMAIN)
+            limits[self._domain("per_domain", host)] = {
+                "rate_limit": None if delay is None else rate_for(f"download_delay in {label}", delay),
+                "concurrency": None if at_once is None else check_count(label, at_once, *RANGES["concurrency"]),
+            }
+        return [own | {"domain": domain} for domain, own in limits.items()]
+
+    def start_errands(self) -> Iterator[Errand]:
+        try:
+            for request in calling.values_of(self._spider.start_requests()):
+                if isinstance(request, Request):
+                    yield calling.errand_of(self._spider, request)
+                elif request is not None:
+                    raise TypeError(f"start_requests yields Requests, and not {type(request).__name__}")
+        except Exception as error:
+            raise UsageError(f"{self.name}.start_requests failed:\n{loading.users_traceback(error)}") from None
+
+    def hand_over(self, crawl: str) -> None:
+        """To the local stack's workers. Those of a cluster have the spiders that their operator names."""
+        if get_settings().is_local:
+            registry.register(crawl, self.source or self._pickled())
+
+    def _pickled(self) -> bytes:
+        import cloudpickle
+
+        try:
+            return bytes(cloudpickle.dumps(type(self._spider)))
+        except Exception as error:
+            advice = "create such objects in its methods, or move it to a module of its own"
+            raise UsageError(f"{self.name} uses an object that cannot go to a worker ({error}): {advice}") from None

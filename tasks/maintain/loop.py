@@ -1,0 +1,73 @@
+"""The process that indexes and sweeps. It stands back while workers are short of CPU or the database is slow."""
+
+import contextlib
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from models.bodystore import BodyStoreError
+from models.database import DATABASE_ERRORS, Database
+from models.queries import index
+from models.settings import get_settings
+from tasks.heartbeat import touch_heartbeat
+from tasks.maintain.indexer import index_some
+from tasks.maintain.sweep import sweep
+from tasks.outage import OutageLog
+
+logger = logging.getLogger(__name__)
+
+_IDLE_SECONDS = 1.0
+_SWEEP_EVERY = 3600.0
+
+
+class Maintainer:
+    def __init__(self) -> None:
+        self._database = Database()
+        self._sweep: Iterator[None] = iter(())
+        self._sweep_due: float | None = 0.0  # None while one is under way
+        self._logs: dict[str, OutageLog] = {}
+
+    def run(self, check: Callable[[], None] = lambda: None) -> NoReturn:
+        """`check` raises when it is time to stop."""
+        os.nice(19)
+        while True:
+            check()
+            touch_heartbeat()
+            if not self._step():
+                time.sleep(_IDLE_SECONDS)
+
+    @contextlib.contextmanager
+    def _surviving(self, activity: str) -> Iterator[None]:
+        log = self._logs.setdefault(activity, OutageLog(logger, activity))
+        try:
+            yield
+        except (*DATABASE_ERRORS, BodyStoreError) as error:
+            log.failed(error)
+        else:
+            log.succeeded()
+
+    def _step(self) -> bool:
+        """Returns whether there was work."""
+        backlogs, worked = None, False
+        with self._surviving("Reading the index queue"), self._database.transaction() as connection:
+            backlogs = None if index.is_fetching_strained(connection) else index.backlogs(connection, None)
+        if backlogs is None:
+            return False
+        for backlog in backlogs:
+            with self._surviving(f"Indexing {backlog.name}"):
+                worked |= index_some(self._database, backlog.name) is not None
+        return self._sweep_on() or worked
+
+    def _sweep_on(self) -> bool:
+        if self._sweep_due is not None:
+            if time.monotonic() < self._sweep_due:
+                return False
+            self._sweep, self._sweep_due = sweep(get_settings(), Counter()), None
+        with self._surviving("Retention"):
+            for _ in self._sweep:
+                return True
+        self._sweep_due = time.monotonic() + _SWEEP_EVERY
+        return False

@@ -1,0 +1,57 @@
+"""One pass over all crawls that applies PGCRAWL_KEEP_FETCHES and PGCRAWL_BODY_STORE."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
+from models import bodystore
+from models.database import Database
+from models.queries import index, listing, retention, stored
+from models.settings import Settings
+
+_MOVED_AT_ONCE = 20  # the transaction stays open while they are written
+
+
+def sweep(settings: Settings, done: Counter[str]) -> Iterator[None]:
+    """Yields between its steps. It does nothing while another process sweeps."""
+    if settings.keep_fetches is None and settings.body_store is None:
+        return
+    with contextlib.closing(Database()) as database:
+        with database.transaction() as connection:
+            crawls = retention.crawl_names(connection) if retention.try_to_sweep(connection) else []
+        for crawl in crawls:
+            if settings.keep_fetches is not None:
+                yield from _expire(database, crawl, settings.keep_fetches, done)
+            if settings.body_store is not None:
+                yield from _move(database, crawl, settings.body_store, settings.move_bodies_after, done)
+
+
+def _expire(database: Database, crawl: str, seconds: float, done: Counter[str]) -> Iterator[None]:
+    for keys in retention.old_fetches(database, crawl, seconds):
+        with database.short_transaction() as connection:
+            retention.delete_fetches(connection, crawl, keys)
+        done["fetches deleted"] += len(keys)
+        yield
+    for keys in retention.unused_bodies(database, crawl):
+        with database.short_transaction() as connection:
+            locations = retention.delete_bodies(connection, crawl, keys)
+        # After the commit, so that no row ever points at an object that is gone.
+        for location in filter(None, locations):
+            bodystore.remove(location)
+        done["bodies deleted"] += len(locations)
+        yield
+
+
+def _move(database: Database, crawl: str, store: str, seconds: float, done: Counter[str]) -> Iterator[None]:
+    for keys in retention.old_bodies(database, crawl, seconds):
+        for group in listing.by_size(keys, lambda key: max(key.size, listing.GROUP_BYTES // _MOVED_AT_ONCE)):
+            with database.transaction() as connection:
+                index.lock(connection, crawl)
+                moved = []
+                for key, body in zip(group, stored.bodies(connection, crawl, group), strict=True):
+                    if body and body.data is not None:
+                        location = bodystore.location_in(store, crawl, key.domain, key.sha256)
+                        bodystore.put(location, body.data)
+                        moved.append({"domain": key.domain, "sha256": key.sha256.hex(), "location": location})
+                done["bodies moved"] += retention.mark_moved(connection, crawl, moved)
+            yield

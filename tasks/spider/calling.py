@@ -1,0 +1,119 @@
+"""Calls a spider's methods, and turns what they yield into items and errands."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from typing import Any
+
+import orjson
+
+from tasks.policy import urls
+from tasks.policy.requests import complaint
+from tasks.spider.items import is_item, to_stored_json
+from tasks.spider.messages import DEFAULT_CALLBACK, Call, Errand, Output, Profile, Purpose
+from tasks.spider.request import Callback, Request, SessionHeaders
+from tasks.spider.spider import Spider
+
+MAX_OUTPUT_BYTES = 100 * 10**6
+_BYTES_PER_ERRAND = 500
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for the life of the process, so that a spider can keep a client from call to call."""
+    return asyncio.new_event_loop()
+
+
+def _awaited(value: Any) -> Any:
+    return _loop().run_until_complete(value) if inspect.isawaitable(value) else value
+
+
+def values_of(returned: Any) -> Iterator[Any]:
+    """Whether the method was a function, a generator, or an async one of either."""
+    returned = _awaited(returned)
+    if isinstance(returned, AsyncIterable):
+        source, end = aiter(returned), object()
+        while (value := _awaited(anext(source, end))) is not end:
+            yield value
+    elif is_item(returned) or isinstance(returned, str | bytes) or not isinstance(returned, Iterable):
+        yield returned
+    else:
+        yield from returned
+
+
+def method_named(spider: Spider, name: str) -> Callable[..., Any]:
+    if name.startswith("__") or not inspect.isroutine(method := getattr(spider, name, None)):
+        raise AttributeError(f"{type(spider).__name__} has no method {name!r}")
+    found: Callable[..., Any] = method
+    return found
+
+
+def _name_of(spider: Spider, callback: Callback | None) -> str | None:
+    if callback is None:
+        return None
+    name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
+    if not isinstance(callback, str) and getattr(spider, name, None) != callback:
+        raise TypeError(f"a callback must be a method of the spider, and {callback!r} is not: pass values in meta")
+    method_named(spider, name)
+    return name
+
+
+def errand_of(spider: Spider, request: Request) -> Errand:
+    callback, errback = _name_of(spider, request.callback), _name_of(spider, request.errback)
+    meta = to_stored_json(request.meta).decode() if request.meta else None
+    headers = request.headers or None
+    if problem := complaint(request.method, headers):
+        raise ValueError(problem)
+    return Errand(request.url, request.method, headers, request.body, callback, errback, meta, request.priority)
+
+
+def _request_of(errand: Errand) -> Request:
+    request = Request(errand.url, errand.callback, errand.method, body=errand.body, errback=errand.errback)
+    # A row that was inserted by SQL may hold what a spider could not ask for.
+    request.headers, request.priority = errand.headers or {}, errand.priority
+    request.meta = orjson.loads(errand.meta or "{}")
+    return request
+
+
+def _collect(spider: Spider, returned: Any) -> Output:
+    items, errands, session_headers, size = [], [], None, 0
+    for value in values_of(returned):
+        if isinstance(value, Request):
+            errands.append(errand := errand_of(spider, value))
+            size += _BYTES_PER_ERRAND + len(errand.url) + len(errand.body or b"") + len(errand.meta or "")
+        elif isinstance(value, SessionHeaders):
+            if problem := complaint("GET", session_headers := dict(value)):
+                raise ValueError(problem)
+        elif is_item(value):
+            items.append(to_stored_json(value))
+            size += len(items[-1])
+        elif value is not None:
+            raise TypeError(
+                f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {type(value).__name__}"
+            )
+        if size > MAX_OUTPUT_BYTES:
+            raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")
+    return Output(b"[" + b",".join(items) + b"]", tuple(errands), session_headers)
+
+
+def perform(spider: Spider, call: Call) -> Output:
+    from tasks.spider.response import Failure, Response
+
+    if call.errand is None:
+        return _collect(spider, spider.login())
+    request = _request_of(call.errand)
+    response = Response(request, *call.answer) if call.answer else None
+    if call.purpose is Purpose.ERRBACK:
+        failure = Failure(request, call.reason or "", call.detail, response)
+        return _collect(spider, method_named(spider, call.errand.errback or "")(failure))
+    assert response is not None
+    if call.purpose is Purpose.CHECK_LOGIN:
+        return Output(is_logged_out=bool(_awaited(spider.is_logged_out(response))))
+    return _collect(spider, method_named(spider, call.errand.callback or DEFAULT_CALLBACK)(response))
+
+
+def profile_of(spider: Spider) -> Profile:
+    first = next(iter(perform(spider, Call(Purpose.LOGIN)).errands), None)
+    url = urls.split(first.url) if first else None
+    return Profile(url.domain if url else None, tuple(spider.handle_httpstatus_list))

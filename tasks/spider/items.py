@@ -1,0 +1,50 @@
+"""A spider's values as JSON that Postgres accepts."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import PurePath
+from typing import Any
+
+import orjson
+
+# An escaped backslash is matched too, so that the `u0000` after one is left alone.
+_NUL = re.compile(rb"(\\\\)|\\u0000")
+
+
+def is_item(value: object) -> bool:
+    is_instance = not isinstance(value, type)
+    return is_instance and (isinstance(value, Mapping) or dataclasses.is_dataclass(value) or _is_model(value))
+
+
+def _is_model(value: object) -> bool:
+    return callable(getattr(value, "model_dump", None))
+
+
+def _plain(value: Any) -> Any:
+    if _is_model(value):
+        return value.model_dump(mode="json")
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Decimal | PurePath):
+        return str(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, tuple):
+        return list(value)
+    raise TypeError
+
+
+def to_json(value: object) -> bytes:
+    """Decimals become text, which keeps their digits, and dates ISO 8601."""
+    try:
+        return orjson.dumps(value, default=_plain, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        hint = "; call .get() or .getall() on a selector" if "Selector" in str(error) else ""
+        raise TypeError(f"a value cannot be stored as JSON ({error}){hint}") from None
+
+
+def to_stored_json(value: object) -> bytes:
+    text = to_json(value)
+    return _NUL.sub(lambda match: match[1] or b"", text) if b"\\u0000" in text else text

@@ -1,0 +1,82 @@
+"""What passes between a worker and a spider's process. None of it needs the spider's code to be read."""
+
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+DEFAULT_CALLBACK = "parse"
+
+
+class Source(NamedTuple):
+    """Where a spider's code is: in a file, a folder or a module, or in a pickle for a class that no file holds."""
+
+    location: str
+    is_pickle: bool = False
+    search_path: tuple[str, ...] = ()
+    folder: str | None = None  # to work in
+
+
+class Errand(NamedTuple):
+    """A spider's request, as the frontier stores it."""
+
+    url: str
+    method: str = "GET"
+    headers: dict[str, str] | None = None
+    body: bytes | None = None
+    callback: str | None = None
+    errback: str | None = None
+    meta: str | None = None  # JSON
+    priority: int = 0
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class Purpose(StrEnum):
+    CALLBACK = "callback"
+    ERRBACK = "errback"
+    LOGIN = "login"
+    CHECK_LOGIN = "check_login"
+
+
+class Call(NamedTuple):
+    purpose: Purpose
+    errand: Errand | None = None
+    answer: Answer | None = None
+    reason: str | None = None  # for an errback
+    detail: str | None = None
+
+
+class Output(NamedTuple):
+    items: bytes = b"[]"  # JSON
+    errands: tuple[Errand, ...] = ()
+    session_headers: dict[str, str] | None = None
+    is_logged_out: bool = False
+
+
+class Launch(NamedTuple):
+    """The first message to a process. Without a name, it asks only for the names of the spiders."""
+
+    source: Source
+    name: str | None
+    arguments: dict[str, Any]
+    seconds: float
+
+
+class Profile(NamedTuple):
+    login_domain: str | None = None
+    handled_statuses: tuple[int, ...] = ()
+
+
+class SpiderError(Exception):
+    """A spider's code failed. The message has the traceback."""
+
+
+class CallbackTimeout(SpiderError):
+    pass
+
+
+class SpiderUnavailable(Exception):
+    """The spider cannot be loaded here, which is no fault of any URL."""

@@ -1,0 +1,85 @@
+"""The requests that a spider yields."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from tasks.policy.requests import complaint
+from tasks.policy.seeds import read_seed
+from tasks.spider.items import to_json
+
+Callback = Callable[..., Any] | str
+Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+_INSTEAD = {
+    "dont_filter": "a request is made once in a run; to repeat one, vary its URL or body",
+    "cb_kwargs": "pass the values in meta",
+    "cookies": "use the spider's login(), --cookies, or a Cookie header",
+    "formdata": "pass data",
+    "params": "put the query in the URL",
+}
+_SCRAPY_META = re.compile(r"dont_\w+|download_\w+|handle_httpstatus_\w+|playwright\w*|proxy|cookiejar|max_retry_times")
+_PRIORITIES = range(-(2**31), 2**31)
+
+
+class Request:
+    """`json` and `data` (a form) give the body and its type, and make POST the default method."""
+
+    def __init__(
+        self,
+        url: str,
+        callback: Callback | None = None,
+        method: str | None = None,
+        *,
+        json: Any = None,
+        data: Form | None = None,
+        body: bytes | str | None = None,
+        headers: Mapping[str, str] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        priority: int = 0,
+        errback: Callback | None = None,
+        **unsupported: Any,
+    ) -> None:
+        for name in unsupported:
+            raise TypeError(f"Request does not support {name}" + (f": {_INSTEAD[name]}" if name in _INSTEAD else ""))
+        seed = read_seed(url) if isinstance(url, str) else None
+        if seed is None or seed.is_bare:
+            raise ValueError(f"{url!r} is not an absolute http or https URL: use response.follow for a relative one")
+        if not isinstance(priority, int) or priority not in _PRIORITIES:
+            raise ValueError("priority must be an integer of 32 bits")
+        self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
+        self.body, content_type = _encode(json, data, body)
+        self.method = (method or ("GET" if self.body is None else "POST")).upper()
+        self.headers, self.meta = dict(headers or {}), dict(meta or {})
+        for name, value in (("Content-Type", content_type), ("Authorization", seed.authorization)):
+            if value and name.lower() not in map(str.lower, self.headers):
+                self.headers[name] = value
+        if problem := complaint(self.method, self.headers):
+            raise ValueError(problem)
+        for key in self.meta:
+            if _SCRAPY_META.fullmatch(str(key)):
+                raise ValueError(f"the meta key {key!r} steers Scrapy, and would do nothing here: remove or rename it")
+
+    def __repr__(self) -> str:
+        return f"<{self.method} {self.url}>"
+
+
+class SessionHeaders(dict[str, str]):
+    """Yielded during a login: headers, like a bearer token, for every later request to the login's domain."""
+
+
+def _encode(json: Any, data: Form | None, body: bytes | str | None) -> tuple[bytes | None, str | None]:
+    if sum(given is not None for given in (json, data, body)) > 1:
+        raise TypeError("give only one of json, data and body")
+    if json is not None:
+        return to_json(json), "application/json"
+    if isinstance(data, str | bytes):
+        raise TypeError("data takes a form's fields: pass text or bytes as body")
+    if data is not None:
+        pairs = data.items() if isinstance(data, Mapping) else data
+        form = urlencode([(name, value) for name, value in pairs if value is not None], doseq=True)
+        return form.encode(), "application/x-www-form-urlencoded"
+    if not isinstance(body, bytes | str | None):
+        raise TypeError("body takes text or bytes: pass a structure as json or data")
+    return body.encode() if isinstance(body, str) else body, None

@@ -1,0 +1,121 @@
+"""What a spider's callbacks and errbacks receive."""
+
+import functools
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urljoin
+
+from parsel import Selector, SelectorList
+from requests.structures import CaseInsensitiveDict
+
+from tasks.extract import decoding
+from tasks.policy import urls
+from tasks.spider.request import Callback, Request
+
+Target = str | Selector
+
+
+class Response:
+    def __init__(self, request: Request, status: int, headers: dict[str, str], body: bytes) -> None:
+        self.request, self.url, self.meta = request, request.url, request.meta
+        self.status, self.headers, self.body = status, CaseInsensitiveDict(headers), body
+
+    def __repr__(self) -> str:
+        return f"<{self.status} {self.url}>"
+
+    @functools.cached_property
+    def _essence(self) -> str | None:
+        return decoding.content_type(self.headers.get("content-type")).essence
+
+    @functools.cached_property
+    def _is_html(self) -> bool:
+        return decoding.is_html(self._essence, self.body)
+
+    @functools.cached_property
+    def encoding(self) -> str:
+        header = self.headers.get("content-type")
+        return decoding.sniff_charset(self.body, header) if self._is_html else decoding.text_charset(self.body, header)
+
+    @functools.cached_property
+    def text(self) -> str:
+        return decoding.decode(self.body, self.encoding)
+
+    def json(self) -> Any:
+        return json.loads(self.text)
+
+    @functools.cached_property
+    def selector(self) -> Selector:
+        # Left to guess, parsel takes a page that opens with `<?xml` for XML, in which CSS then matches nothing.
+        is_xml = not self._is_html and (self._essence or "").endswith("xml")
+        return Selector(self.text, type="xml" if is_xml else "html")
+
+    def css(self, query: str) -> SelectorList[Selector]:
+        return self.selector.css(query)
+
+    def xpath(self, query: str, **variables: Any) -> SelectorList[Selector]:
+        return self.selector.xpath(query, **variables)
+
+    @functools.cached_property
+    def _base(self) -> urls.Url:
+        url = urls.split(self.url)
+        assert url is not None
+        stated = self.xpath("//base/@href").get() if self._is_html else None
+        return (stated and urls.Resolver(url).resolve(stated)) or url
+
+    def _resolve(self, reference: str) -> urls.Url | None:
+        is_legacy = self._is_html and self.encoding != "replacement"
+        return urls.Resolver(self._base, decoding.codec(self.encoding).name if is_legacy else "utf-8").resolve(
+            reference
+        )
+
+    def urljoin(self, reference: str) -> str:
+        resolved, (_, mark, fragment) = self._resolve(reference), reference.partition("#")
+        return resolved.href + mark + fragment if resolved else urljoin(self._base.href, reference)
+
+    def follow(self, url: Target, callback: Callback | None = None, **options: Any) -> Request:
+        """A request for a relative URL, a selected attribute, or a selected `a` or `link`."""
+        if url is None or isinstance(url, SelectorList):
+            raise ValueError(f"follow takes one link, and not {'None' if url is None else 'a list: use follow_all'}")
+        if (reference := _reference(url)) is None:
+            raise ValueError(f"the element has no href: {url!r}")
+        if (target := self._resolve(reference)) is None:
+            raise ValueError(f"{reference!r} does not lead to an http or https URL")
+        return Request(target.href, callback, **options)
+
+    def follow_all(
+        self,
+        urls: Iterable[Target] | None = None,
+        callback: Callback | None = None,
+        *,
+        css: str | None = None,
+        xpath: str | None = None,
+        **options: Any,
+    ) -> Iterator[Request]:
+        """Links that lead to no web page, like mailto: or an `a` without href, are passed over."""
+        if sum(given is not None for given in (urls, css, xpath)) != 1 or isinstance(urls, str):
+            raise ValueError("follow_all takes exactly one of a list of links, css= and xpath=")
+        links = urls if urls is not None else self.css(css) if css is not None else self.xpath(xpath or "")
+        targets = (self._resolve(reference) for reference in map(_reference, links) if reference is not None)
+        return (Request(target.href, callback, **options) for target in targets if target)
+
+
+def _reference(link: Target) -> str | None:
+    if isinstance(link, str):
+        return link
+    if isinstance(link.root, str):
+        return str(link.root)
+    if link.root.tag not in ("a", "area", "link"):
+        raise ValueError(f"<{link.root.tag}> is not a link: select an `a`, or an attribute like img::attr(src)")
+    return link.attrib.get("href")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A request that got no usable response. `reason` is a reason code; an error status has `http_error`."""
+
+    request: Request
+    reason: str
+    detail: str | None
+    response: Response | None

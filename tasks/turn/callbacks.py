@@ -1,0 +1,90 @@
+"""Hands a turn's responses and failures to the crawl's spider."""
+
+from collections.abc import Iterator
+
+from requests import Response
+
+from models import clock
+from models.options import CrawlOptions
+from models.reasons import Reason
+from models.records import Fetch, Kind, Lease, Link, Result
+from tasks.spider.messages import Answer, Call, CallbackTimeout, Errand, Output, Purpose, SpiderError, SpiderUnavailable
+from tasks.spider.processes import SpiderPool
+from tasks.turn.gate import TurnOver
+from tasks.turn.links import LinkMaker
+
+SPIDER_FAILURES = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
+_REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED)
+
+
+def errand_of(lease: Lease) -> Errand:
+    return Errand(
+        lease.url, lease.method, lease.headers, lease.body, lease.callback, lease.errback, lease.meta, lease.priority
+    )
+
+
+def answer_of(response: Response) -> Answer:
+    return Answer(response.status_code, dict(response.headers.lower_items()), response.content)
+
+
+def call_for(errand: Errand, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
+    """As in Scrapy, a callback gets only a success. Any other status goes to the errback, if there is one."""
+    if answer.status < 300 or answer.status in handled_statuses:
+        return Call(Purpose.CALLBACK, errand, answer)
+    return (
+        Call(Purpose.ERRBACK, errand, answer, Reason.HTTP_ERROR.value, f"HTTP {answer.status}")
+        if errand.errback
+        else None
+    )
+
+
+def reason_of(error: SpiderError) -> Reason:
+    return Reason.CALLBACK_TIMEOUT if isinstance(error, CallbackTimeout) else Reason.CALLBACK_ERROR
+
+
+def printable(error: Exception) -> str:
+    return str(error).replace("\0", "").encode(errors="replace").decode()
+
+
+def ask(pool: SpiderPool, call: Call) -> Output:
+    try:
+        return pool.call(call)
+    except SpiderUnavailable:
+        raise TurnOver from None
+
+
+class Callbacks:
+    def __init__(self, pool: SpiderPool, links: LinkMaker) -> None:
+        self._pool, self._links = pool, links
+
+    def on_response(self, result: Result, response: Response, options: CrawlOptions) -> Iterator[Link]:
+        call = call_for(errand_of(result.lease), answer_of(response), self._pool.profile.handled_statuses)
+        if call is None:
+            result.items = b"[]"
+        return self._run(call, result, options) if call else iter(())
+
+    def on_failure(self, result: Result, response: Response | None, options: CrawlOptions) -> Iterator[Link]:
+        """The items of the last good page stay, unless the errback yields others."""
+        lease, reason = result.lease, result.reason
+        is_final = (result.state == "failed" and reason not in SPIDER_FAILURES) or reason in _REFUSALS
+        if not (lease.errback and reason and is_final) or lease.kind == Kind.ASSET:
+            return iter(())
+        answer = None if response is None else answer_of(response)
+        links = self._run(Call(Purpose.ERRBACK, errand_of(lease), answer, reason.value, result.detail), result, options)
+        result.items = None if result.items == b"[]" else result.items
+        if result.items and result.fetch is None:
+            result.fetch = Fetch(clock.now(), 0.0, {})  # items belong to a fetch
+        return links
+
+    def _run(self, call: Call, result: Result, options: CrawlOptions) -> Iterator[Link]:
+        try:
+            output = ask(self._pool, call)
+        except SpiderError as error:
+            result.state, result.reason, result.detail = "failed", reason_of(error), printable(error)
+            return iter(())
+        if output.session_headers is not None:
+            result.state, result.reason = "failed", Reason.CALLBACK_ERROR
+            result.detail = "SessionHeaders may be yielded only during login()"
+            return iter(())
+        result.items = output.items
+        return self._links.errands(result.lease, output.errands, options)

@@ -1,0 +1,87 @@
+"""What a URL's last page was: for a 304, and for judging whether the new one differs."""
+
+import logging
+import threading
+from typing import NamedTuple
+
+from requests import Response
+from requests.structures import CaseInsensitiveDict
+
+from models.bodystore import BodyStoreError
+from models.database import DATABASE_ERRORS, Database
+from models.options import CrawlOptions
+from models.queries import stored
+from models.reasons import Reason
+from models.records import Change, Lease, Result, items_digest
+from tasks.extract.content import gist
+from tasks.fetch.memory import Hold
+from tasks.policy import freshness
+from tasks.turn.gate import TurnOver
+from tasks.turn.parser import Parser
+
+logger = logging.getLogger(__name__)
+
+_RULED_OUT = (Reason.ROBOTS_DISALLOWED, Reason.EXCLUDED, Reason.NOT_INCLUDED, Reason.OUT_OF_SCOPE, Reason.MAX_DEPTH)
+_database, _database_lock = Database(), threading.Lock()  # one connection for all of a worker's lanes
+
+
+class LastPage(NamedTuple):
+    response: Response
+    links: list[str] | None
+
+
+class History:
+    def __init__(self, crawl: str, domain: str, parser: Parser) -> None:
+        self._crawl, self._domain, self._parser = crawl, domain, parser
+
+    def last_page(self, lease: Lease, hold: Hold) -> LastPage | None:
+        """None if it cannot be had."""
+        if lease.previous is None:
+            return None
+        try:
+            with _database_lock:
+                found = stored.response(_database, self._crawl, self._domain, lease.digest, lease.previous.content_id)
+            if found is None:
+                return None
+            body = found.body.read()
+        except DATABASE_ERRORS:
+            raise TurnOver from None
+        except BodyStoreError as error:
+            logger.warning("%s, so %s counts as new", error, lease.url)
+            return None
+        hold.take(len(body))
+        response = Response()
+        response.status_code, response.headers = found.status, CaseInsensitiveDict(found.headers)
+        vars(response).update(_content=body, _content_consumed=True)
+        return LastPage(response, found.links)
+
+    def change(self, result: Result, response: Response, hold: Hold) -> Change | None:
+        """For a page that is done. A spider's page has changed if its items have, and any other if its content has."""
+        previous, fetch = result.lease.previous, result.fetch
+        was_present = previous is not None and previous.is_present
+        if fetch is None or not 200 <= response.status_code < 300 or fetch.location:
+            return Change.REMOVED if was_present else None
+        if previous is None or not was_present:
+            return Change.ADDED if fetch.sha256 else None
+        if result.items is not None and previous.items_digest is not None:
+            return Change.CHANGED if items_digest(result.items) != previous.items_digest else None
+        if fetch.sha256 is None:
+            return Change.REMOVED  # it is now outside the scope, and only checked
+        if fetch.sha256 == previous.sha256:
+            return None
+        if (last := self.last_page(result.lease, hold)) is None:
+            return Change.CHANGED
+        with self._parser.watching(max(len(response.content), len(last.response.content))):
+            old, new = (gist(page.content, page.headers.get("content-type")) for page in (last.response, response))
+        return Change.CHANGED if old != new else None
+
+
+def note_outcome(result: Result, options: CrawlOptions) -> None:
+    """A failure is no removal, but a page that the crawl's rules now leave out is."""
+    previous = result.lease.previous
+    if previous and previous.is_present and result.reason in _RULED_OUT:
+        result.change = Change.REMOVED
+    is_final = result.state in ("done", "failed") or result.reason is Reason.ROBOTS_DISALLOWED
+    if options.recrawl_seconds and is_final:
+        last, failed = previous and previous.revisit_seconds, result.state == "failed"
+        result.revisit_seconds = freshness.revisit_seconds(options.recrawl_seconds, last, result.change, failed=failed)

@@ -1,0 +1,182 @@
+"""Keeps a spider logged in. The turn has its domain to itself, so it makes the login's requests between the others."""
+
+import dataclasses
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from models.reasons import Reason
+from models.records import Lease
+from tasks.policy import urls
+from tasks.policy.robots import Rules
+from tasks.spider.messages import Call, Errand, Output, Purpose, SpiderError
+from tasks.spider.processes import SpiderPool
+from tasks.turn import redirects
+from tasks.turn.callbacks import answer_of, ask, errand_of, printable
+from tasks.turn.client import Client, Exchange, prepare
+from tasks.turn.gate import Gate
+from tasks.turn.robots import Robots
+
+MAX_LOGIN_REQUESTS = 20
+STRIKES, PAUSE_SECONDS = 3, 600  # a wrong password must not get the account locked
+
+
+@dataclass
+class Session:
+    """One turn passes it to the next. Its cookies are in the jar."""
+
+    headers: dict[str, str] = field(default_factory=dict)
+    origin: str | None = None  # of the request that gave the headers
+    is_open: bool = False
+    strikes: int = 0  # logins in a row that did not help
+    tried_at: float = 0.0
+    problem: str | None = None
+
+
+class _Refused(Exception):
+    pass
+
+
+class _Interrupted(Exception):
+    def __init__(self, exchange: Exchange) -> None:
+        self.exchange = exchange
+
+
+class Login:
+    def __init__(self, domain: str, pool: SpiderPool, gate: Gate, client: Client, robots: Robots, saved: Any) -> None:
+        self._domain, self._pool, self._gate, self._client, self._robots = domain, pool, gate, client, robots
+        self._session = Session(**saved or {})
+        self._changed = threading.Condition()
+        self._logins = self._in_flight = 0
+        self._is_logging_in = False
+
+    @property
+    def is_recent(self) -> bool:
+        """Whether no page has been fetched since this turn logged in."""
+        return self._logins > 0 and self._session.strikes > 0
+
+    def to_save(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._session)
+
+    def send(self, lease: Lease, url: urls.Url, send: Callable[[dict[str, str]], Exchange]) -> Exchange:
+        """Makes the request through `send`, and once more after a new login if the site did not know us."""
+        is_own_domain = self._pool.profile.login_domain == self._domain
+        try:
+            logins = self._logins
+            is_fresh = is_own_domain and not self._session.is_open and self._renew(logins)
+            exchange, logins = self._send(url, send)
+            if not self._is_logged_out(lease, exchange):
+                return self._accepted(exchange, is_fresh)
+            if not is_own_domain:
+                raise _Refused(f"it needs a login, but the spider logs in only on {self._pool.profile.login_domain}")
+            if not is_fresh:
+                self._renew(logins)
+                exchange, _ = self._send(url, send)
+                if not self._is_logged_out(lease, exchange):
+                    return self._accepted(exchange, True)
+            raise _Refused(self._note_problem("the site did not know us even after a new login"))
+        except _Interrupted as interruption:
+            return interruption.exchange._replace(response=None, detail=f"login: {interruption.exchange.detail}")
+        except _Refused as refusal:
+            return Exchange(0, 0, None, Reason.LOGIN_FAILED, str(refusal))
+
+    def _accepted(self, exchange: Exchange, is_after_login: bool) -> Exchange:
+        if is_after_login and exchange.reason is None:
+            self._session.strikes = 0
+        return exchange
+
+    def _note_problem(self, problem: str) -> str:
+        self._session.problem = problem
+        return problem
+
+    def _send(self, url: urls.Url, send: Callable[[dict[str, str]], Exchange]) -> tuple[Exchange, int]:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_logging_in)
+            self._in_flight += 1
+            logins = self._logins
+        try:
+            return send(self._session.headers if url.origin == self._session.origin else {}), logins
+        finally:
+            with self._changed:
+                self._in_flight -= 1
+                self._changed.notify_all()
+
+    def _is_logged_out(self, lease: Lease, exchange: Exchange) -> bool:
+        if exchange.response is None or exchange.reason or exchange.response.status_code == 304:
+            return False
+        return ask(self._pool, Call(Purpose.CHECK_LOGIN, errand_of(lease), answer_of(exchange.response))).is_logged_out
+
+    def _renew(self, logins_seen: int) -> bool:
+        """Logs in, unless another lane has since."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._is_logging_in)
+            session = self._session
+            if self._logins != logins_seen and session.is_open:
+                return True
+            if session.strikes >= STRIKES and time.time() - session.tried_at < PAUSE_SECONDS:
+                raise _Refused(f"{session.strikes} logins in a row failed, the last because {session.problem}")
+            self._is_logging_in = True
+            # The answer to a request in flight could replace the cookie that the login form is tied to.
+            self._changed.wait_for(lambda: not self._in_flight)
+        try:
+            self._session = Session(strikes=session.strikes, tried_at=time.time())
+            self._log_in()
+            self._session.is_open = True
+            self._session.strikes += 1
+        except (_Refused, SpiderError) as error:
+            self._session.strikes += 1
+            raise _Refused(self._note_problem(printable(error))) from None
+        finally:
+            with self._changed:
+                self._logins += 1
+                self._is_logging_in = False
+                self._changed.notify_all()
+        return True
+
+    def _log_in(self) -> None:
+        errands = deque[Errand]()
+
+        def take(output: Output, origin: str | None) -> None:
+            errands.extend(output.errands)
+            if output.session_headers is not None:
+                self._session.headers, self._session.origin = output.session_headers, origin
+
+        first = ask(self._pool, Call(Purpose.LOGIN))
+        home = urls.split(first.errands[0].url) if first.errands else None
+        take(first, home and home.origin)
+        for _ in range(MAX_LOGIN_REQUESTS):
+            if not errands:
+                return
+            url = urls.split((errand := errands.popleft()).url)
+            assert url is not None
+            response = self._request(errand, url).response
+            assert response is not None
+            if (target := redirects.redirect_target(url, response)) and target.domain == self._domain:
+                step = Lease("", errand.url, errand.method, errand.headers, errand.body)
+                hop = redirects.next_hop(step, url, response.status_code, target)
+                errands.appendleft(errand._replace(url=hop.url, method=hop.method, headers=hop.headers, body=hop.body))
+            elif response.status_code >= 400:
+                raise _Refused(f"{errand.method} {url.origin}{url.path} answered HTTP {response.status_code}")
+            elif errand.callback:
+                take(ask(self._pool, Call(Purpose.CALLBACK, errand, answer_of(response))), url.origin)
+        if errands:
+            raise _Refused(f"it takes more than {MAX_LOGIN_REQUESTS} requests")
+
+    def _request(self, errand: Errand, url: urls.Url) -> Exchange:
+        options = self._gate.terms.options
+        if url.domain != self._domain:
+            raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")
+        rules = None if options.ignore_robots else self._robots.rules_for(url)
+        if isinstance(rules, Exchange):
+            raise _Interrupted(rules)
+        if isinstance(rules, Rules) and not rules.allows(url):
+            raise _Refused(f"robots.txt forbids {url.path}")
+        headers = (self._session.headers if url.origin == self._session.origin else {}) | (errand.headers or {})
+        # A later turn would start the login again, so on a slow domain it would never end.
+        exchange = self._client.send(prepare(url.href, options, errand.method, headers, errand.body), patient=True)
+        if exchange.reason:
+            raise _Interrupted(exchange)
+        return exchange

@@ -1,0 +1,108 @@
+import csv
+import json
+
+import pyarrow.parquet
+import pytest
+
+from models.errors import UsageError
+from pgcrawl.export.destination import Destination
+from pgcrawl.export.selection import Selection
+from pgcrawl.export.table import Table
+
+UNEVEN = [
+    {"name": "=cmd()", "price": -1, "tags": ["a"], "mixed": 1},
+    {"name": " @sum", "price": 2.5, "tags": [], "mixed": "one"},
+    {"=late": {"a": 1}, "flag": True},
+]
+
+
+def written(path, records, fields=None):
+    assert Destination(str(path)).write(Table(iter(records), fields)) == len(records)
+    return path
+
+
+@pytest.mark.parametrize("records", [UNEVEN, []])
+def test_json_is_one_array(tmp_path, records):
+    assert json.loads(written(tmp_path / "a.json", records).read_text()) == records
+
+
+def test_csv_keeps_every_column_and_has_no_formula(tmp_path):
+    assert list(csv.reader(written(tmp_path / "a.csv", UNEVEN).read_text().splitlines())) == [
+        ["name", "price", "tags", "mixed", "'=late", "flag"],
+        ["'=cmd()", "-1", '["a"]', "1", "", ""],
+        ["' @sum", "2.5", "[]", "one", "", ""],
+        ["", "", "", "", '{"a":1}', "true"],
+    ]
+
+
+def test_parquet_has_a_type_for_each_column_that_loses_nothing(tmp_path):
+    assert pyarrow.parquet.read_table(written(tmp_path / "a.parquet", UNEVEN)).to_pydict() == {
+        "name": ["=cmd()", " @sum", None],
+        "price": [-1.0, 2.5, None],
+        "tags": [["a"], [], None],
+        "mixed": ["1", '"one"', None],
+        "=late": [None, None, '{"a":1}'],
+        "flag": [None, None, True],
+    }
+    pages = [{"status": None, "fetched_at": "2030-01-31T00:00:00.000+00:00", "html": "x" * 10**6}] * 40
+    file = pyarrow.parquet.ParquetFile(written(tmp_path / "b.parquet", pages, tuple(pages[0])))
+    assert list(map(str, file.schema_arrow.types)) == ["int64", "timestamp[ms, tz=UTC]", "string"]
+    assert (file.metadata.num_rows, file.num_row_groups) == (40, 3)
+    assert pyarrow.parquet.read_table(written(tmp_path / "c.parquet", [])).num_rows == 0
+
+
+def markdown_pages(*paths):
+    return [
+        {"url": f"http://a.test{path}", "status": 200, "title": None, "change": "added", "markdown": path}
+        for path in paths
+    ]
+
+
+def test_no_url_names_a_file_outside_the_folder_or_another_urls_file(tmp_path):
+    paths = ["/..%2F..%2Fx", "/%2Fetc/passwd", "/a", "/a.html", "/a.md/b", "/a/", "/a?x=1", "/a?x=2", "/.git/config"]
+    paths += ["/%00", "/" + "é" * 500, "/d" * 3000, "//", "/..%5C..%5Cx", "/%FF"]
+    folder = tmp_path / "one" / "corpus"
+    folder.parent.mkdir()
+    written(f"{folder}/", markdown_pages(*paths))
+    index = [json.loads(line) for line in (folder / "index.jsonl").read_text().splitlines()]
+    assert [(folder / entry["file"]).read_text().split()[-1] for entry in index] == paths
+    assert {file for file in tmp_path.rglob("*.md") if file.is_file()} == {folder / entry["file"] for entry in index}
+    assert all((folder / entry["file"]).resolve().is_relative_to(folder) for entry in index)
+    assert not list(folder.rglob(".*"))
+
+
+def test_a_folder_is_replaced_whole_and_only_if_an_export_wrote_it(tmp_path):
+    def breaks_off():
+        yield from markdown_pages("/never")
+        raise KeyboardInterrupt
+
+    def files():
+        return sorted(file.name for file in tmp_path.rglob("*") if file.is_file())
+
+    written(folder := f"{tmp_path}/corpus/", markdown_pages("/old"))
+    (tmp_path / "corpus" / ".gitignore").touch()
+    with pytest.raises(KeyboardInterrupt):
+        Destination(folder).write(Table(breaks_off()))
+    assert files() == [".gitignore", "index.jsonl", "old.md"]
+    written(folder, markdown_pages("/new"))
+    assert files() == [".gitignore", "index.jsonl", "new.md"]
+    (tmp_path / "corpus" / "a.test" / "notes.txt").touch()
+    with pytest.raises(UsageError, match="in use for other things"):
+        Destination(folder)
+
+
+@pytest.mark.parametrize(
+    ("output", "selection", "complaint"),
+    [
+        ("a.warc", {"rows": "items"}, "whole pages"),
+        ("a.csv", {"rows": "items"}, "no spider"),
+        ("a.csv", {"rows": "all"}, "is unknown"),
+        ("a.csv", {"rows": "seeds", "changed": True}, "apply to pages and items"),
+        ("a.csv", {"since": "yesterday"}, "not a time"),
+        ("a.csv", {"fields": "price"}, "no field 'price'"),
+        ("a.xml", {}, "cannot tell the format"),
+    ],
+)
+def test_a_selection_that_cannot_be_written_is_refused(tmp_path, output, selection, complaint):
+    with pytest.raises(UsageError, match=complaint):
+        Destination(str(tmp_path / output)).fit(Selection.of(**selection), has_spider=False)
