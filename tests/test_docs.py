@@ -6,6 +6,7 @@ from models.reasons import EXPLANATIONS, Reason
 from models.settings import Settings
 from pgcrawl.cli.main import app
 from pgcrawl.export.fields import ALL_FIELDS
+from pgcrawl.export.selection import ROWS
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT
 
@@ -25,7 +26,7 @@ def test_every_command_flag_and_field_is_described():
         assert name in words
         for option in command.params:
             assert option.param_type_name == "argument" or words & set(option.opts), option.opts
-    assert words >= set(ALL_FIELDS)
+    assert set(re.findall(r"`(\w+)`", doc("export.md"))) >= {*ALL_FIELDS, *ROWS}
 
 
 def test_every_reason_is_explained():
@@ -42,8 +43,9 @@ def test_the_sql_examples_run(postgres):
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in [*CHECKOUT.glob("*.md"), *(CHECKOUT / "docs").glob("*.md")]:
+    for page in [*CHECKOUT.glob("*.md"), *CHECKOUT.glob("[a-z]*/*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / path if path else page).read_text()
+            assert (page.parent / path).exists(), (page.name, path)
+            text = (page.parent / path if path else page).read_text() if anchor else ""
             headings = [re.sub(r"[^\w -]", "", line).strip().lower() for line in re.findall("^#+(.*)", text, re.M)]
             assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings], (page.name, anchor)

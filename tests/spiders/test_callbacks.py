@@ -137,7 +137,9 @@ def test_strict_fails_when_the_spider_yields_nothing(fleet, serve):
 
 def member(fleet, web, password, pages):
     arguments = json.dumps({"shop": web.url(), "password": password})
-    return fleet.crawl(*(web.url(f"/{n}") for n in range(pages)), spider="Member", arguments=arguments, concurrency=4)
+    return fleet.crawl(
+        *(web.url(f"/{n}") for n in range(pages)), spider="Member", arguments=arguments, concurrency=4, retries=0
+    )
 
 
 def test_an_expired_login_is_renewed_and_no_request_is_lost(fleet, serve):
