@@ -39,6 +39,6 @@ if __name__ == "__main__":
     shop, user = sys.argv[1:]
     login = {"shop": shop, "user": user, "password": os.environ.get("SHOP_PASSWORD") or getpass.getpass()}
     with pgcrawl.crawl(Prices, name="prices", arguments=login) as crawl:
-        print(crawl.export("prices.csv"), "prices")
+        print(crawl.export("prices.csv", fresh=True), "prices")
         crawl.export("price-history.csv", rows="history")
         sys.exit(f"See `pgcrawl status {crawl.name}`" if crawl.stats()["urls"]["failed"] else 0)

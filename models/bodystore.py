@@ -49,6 +49,13 @@ def location_in(store: str, crawl: str, domain: str, sha256: bytes) -> str:
     return f"{store}/{hashlib.sha256(crawl.encode()).hexdigest()[:16]}/{name[:2]}/{name}.zst"
 
 
+def create(store: str) -> None:
+    """A new folder is private, like the data folder. One that exists keeps the mode that its owner chose."""
+    if not store.startswith(_S3):
+        with _explained("write", store):
+            Path(store).mkdir(0o700, parents=True, exist_ok=True)
+
+
 def put(location: str, data: bytes) -> None:
     """It is durable on return, since Postgres then drops its copy."""
     with _explained("write", location):

@@ -38,9 +38,15 @@ class CrawlOptions:
     arguments: dict[str, Any] = field(default_factory=dict, repr=False)
     allowed_domains: tuple[str, ...] = ()
     deferred_callbacks: tuple[str, ...] = ()
+    follow_links: bool = False
     check_links: bool = False
     assets: bool = False
     recrawl_seconds: float | None = None
+
+    @property
+    def is_steered(self) -> bool:
+        """Whether a spider alone chooses the URLs."""
+        return self.spider is not None and not self.follow_links
 
     @classmethod
     def from_row(cls, row: dict[str, Any]) -> Self:

@@ -73,7 +73,7 @@ EXPLANATIONS = {
     Reason.TLS_ERROR: "TLS failed, or the certificate is not trusted",
     Reason.TIMEOUT: "the server did not answer within --timeout",
     Reason.BAD_RESPONSE: "the response was malformed or cut short",
-    Reason.HTTP_ERROR: "the server answered 408, 429 or 5xx",
+    Reason.HTTP_ERROR: "the server answered 408, 429 or 5xx, or now refuses a page that it gave before",
     Reason.REDIRECT_LOOP: "its redirects lead back to it",
     Reason.BLOCKED: "a bot wall answered instead of the site",
     Reason.PROXY_ERROR: "the proxy failed or refused",

@@ -114,6 +114,7 @@ class Crawl(Base):
     arguments: Mapped[Json] = mapped_column(server_default="{}", nullable=False)
     allowed_domains: Mapped[list[str]] = mapped_column(server_default="{}")
     deferred_callbacks: Mapped[list[str]] = mapped_column(server_default="{}")
+    follow_links: Mapped[bool] = mapped_column(server_default="false")
     check_links: Mapped[bool] = mapped_column(server_default="false")
     assets: Mapped[bool] = mapped_column(server_default="false")
     recrawl_seconds: Mapped[float | None]
@@ -204,5 +205,6 @@ class FrontierUrl(Base):
     change: Mapped[str | None]
     changed_run: Mapped[int | None]
     changed_at: Mapped[datetime | None]
+    failing_since_run: Mapped[int | None]
     revisit_at: Mapped[datetime | None]
     revisit_seconds: Mapped[float | None]

@@ -20,13 +20,21 @@ _HOMES = {
     "tasks.spider.response": ("Failure", "Response"),
     "tasks.spider.spider": ("Spider",),
 }
+_INSTEAD = {
+    "FormRequest": "Request(url, data=...)",
+    "JsonRequest": "Request(url, json=...)",
+    "CrawlSpider": "Spider, with response.follow_all",
+    "SitemapSpider": "Spider, with --sitemaps",
+    "Item": "a dict, a dataclass or a pydantic model",
+}
 
 
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(module), name)
-    raise AttributeError(f"module 'pgcrawl' has no attribute {name!r}")
+    advice = f": use {_INSTEAD[name]}" if name in _INSTEAD else ""
+    raise AttributeError(f"module 'pgcrawl' has no attribute {name!r}{advice}")
 
 
 def __dir__() -> list[str]:

@@ -149,7 +149,9 @@ class Crawl:
             return status.describe_crawl(connection, found, report.workers(connection))
 
     def items(self, *, wait: bool = True, **selection: Any) -> Iterator[dict[str, Any]]:
-        """With `wait=False`, those that there are so far. `changed`, `since` and `distinct` are as for `export`."""
+        """With `wait=False`, those that there are so far. The other keywords are the flags of `export`."""
+        if not self._has_spider:
+            raise UsageError("the crawl has no spider, and so no items: call pages()")
         return self._records(Selection.of("items", **selection), wait)
 
     def pages(

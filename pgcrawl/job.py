@@ -67,7 +67,7 @@ class Job:
 
     def start(self, database: "Database", *, attended: bool, advance: Callable[[float], None]) -> "Start":
         """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
-        from models.queries import access, crawls
+        from models.queries import access, admit, crawls
         from tasks.beat.admit import load_seeds
 
         name, options, batches = self.name, self.options, self.seeds.batches()
@@ -84,6 +84,9 @@ class Job:
             with database.short_transaction() as connection:
                 load_seeds(connection, name, options, batch)
             advance(min(1, number * len(first) / self.seeds.count))
+        for invalid in self.seeds.invalid_batches():
+            with database.short_transaction() as connection:
+                admit.load_invalid(connection, name, invalid)
         with database.transaction() as connection:
             crawls.release(connection, name, attended=attended)
         return start

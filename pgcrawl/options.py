@@ -128,7 +128,7 @@ def given_options(flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def check_combination(options: CrawlOptions) -> None:
-    if options.spider and options.check_links:
+    if options.is_steered and options.check_links:
         raise UsageError("--check-links follows every link, but a spider chooses its own: give only one")
     if options.recrawl_seconds and options.max_seconds_per_domain:
         raise UsageError("--recrawl goes on for good, so --max-seconds-per-domain would end it: give only one")

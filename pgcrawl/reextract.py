@@ -29,6 +29,7 @@ _SEEDS_AT_ONCE = 2000
 class Tally:
     pages: int = 0
     items: int = 0
+    dropped: int = 0  # pages that the spider no longer asks for
     failures: int = 0
     first_failure: str | None = None
 
@@ -37,17 +38,21 @@ def _lease(page: AnyRow) -> Lease:
     return Lease(**{name: value for name, value in page._asdict().items() if name in Lease._fields})
 
 
+def _is_for_spider(page: AnyRow) -> bool:
+    return bool(page.sha256) and page.kind not in (Kind.ASSET, Kind.SITEMAP) and not retries.is_retryable(page.status)
+
+
 class Replay:
     def __init__(
         self, database: Database, crawl: str, options: CrawlOptions, spider: ChosenSpider, queue: bool
     ) -> None:
-        self.tally = Tally()
+        self.tally, self._has_gaps = Tally(), False
         self._database, self._crawl, self._spider, self._queue = database, crawl, spider, queue
         self._options = dataclasses.replace(options, allowed_domains=spider.options()["allowed_domains"])
         self._links = LinkMaker(crawl, "", Scope("", ()))  # a turn judges a queued URL against the roots
 
     def run(self, advance: Callable[[int], None]) -> None:
-        """Pages that the spider no longer asks for come last, with the callbacks that they had."""
+        """Pages that the spider does not ask for come last."""
         settings, spider, after = get_settings(), self._spider, 0
         assert spider.source is not None
         launch = Launch(spider.source, spider.name, spider.arguments, settings.callback_seconds)
@@ -58,9 +63,13 @@ class Replay:
                 for only_seeds in (True, False):
                     with self._database.transaction() as connection:
                         replay.add_stored(connection, self._crawl, only_seeds=only_seeds)
+                    are_unwanted = not only_seeds and self._has_reached_all()
                     with ThreadPoolExecutor(settings.spider_processes) as threads:
                         while pages := self._next(after):
-                            self._extract(pages, pool, threads)
+                            if are_unwanted:
+                                self._drop(pages)
+                            else:
+                                self._extract(pages, pool, threads)
                             after = pages[-1].place
                             advance(self.tally.pages + self.tally.failures)
             finally:
@@ -77,6 +86,16 @@ class Replay:
                 replay.claim(connection, self._crawl, seeds, only_known=True)
         self._spider.hand_over(self._crawl)
 
+    def _has_reached_all(self) -> bool:
+        """If not, a page may be missing only because the way to it is, and it keeps the callback that it had."""
+        return self._options.is_steered and not (self._options.sitemaps or self.tally.failures or self._has_gaps)
+
+    def _drop(self, rows: Sequence[AnyRow]) -> None:
+        with self._database.short_transaction() as connection:
+            for page in filter(_is_for_spider, rows):
+                replay.replace_items(connection, self._crawl, page, b"[]")
+                self.tally.dropped += 1
+
     def _next(self, after: int) -> Sequence[AnyRow]:
         with self._database.short_transaction() as connection:
             return replay.next_pages(connection, self._crawl, after)
@@ -92,10 +111,8 @@ class Replay:
             except SpiderError as error:
                 return error
 
-        pages = [row for row in rows if row.sha256 and row.kind not in (Kind.ASSET, Kind.SITEMAP)]
-        for group in listing.by_size(
-            (page for page in pages if not retries.is_retryable(page.status)), lambda p: p.size
-        ):
+        self._has_gaps |= any(row.is_gap for row in rows)
+        for group in listing.by_size(filter(_is_for_spider, rows), lambda page: page.size):
             with self._database.short_transaction() as connection:
                 bodies = stored.bodies(connection, self._crawl, group)
             for page, outcome in zip(group, threads.map(call, group, bodies), strict=True):

@@ -90,7 +90,8 @@ def test_the_broken_link_report_has_every_referring_page(fleet, serve):
     dead = serve(site({}))
     dead.go_down()
     away = [outside.url("/fine"), outside.url("/moved"), dead.url()]
-    web = serve(site({"/": page("/a", "/missing", *away), "/a": page("/missing#part", "/old"), "/old": redirect("/")}))
+    replies = {"/": page("/a", "/missing", *away), "/a": page("/missing#part", "/old", "/lost"), "/old": redirect("/")}
+    web = serve(site(replies | {"/lost": Reply(status=302)}))
     run(fleet, "broken_links.sh", web.url(), "--retries", "0", "--rate-limit", "0", "--allow-network", "127.0.0.0/8")
     found = [
         (r["url"], r["status"], r["error"].split(":")[0], r["location"], r["parent"])
@@ -101,6 +102,7 @@ def test_the_broken_link_report_has_every_referring_page(fleet, serve):
         (outside.url("/moved"), "404", "", outside.url("/nowhere"), web.url()),
         (dead.url(), "", "connection_error", "", web.url()),
         (web.url("/missing"), "404", "", "", web.url("/a")),
+        (web.url("/lost"), "302", "", "", web.url("/a")),
     ]
     assert "/further" not in outside.paths
 
@@ -127,9 +129,12 @@ def test_the_survey_has_one_row_for_each_seed(fleet, serve):
 
     web = serve(answer, hosts=5)
     bare = web.url("/", 4).removeprefix("http://")
-    (fleet.folder / "sites.csv").write_text("name,site\n" + "".join(f"x,{url}\n" for url in [*web.homes[:4], bare]))
+    seeds = [*web.homes[:4], bare, "htp://typo.test/"]
+    (fleet.folder / "sites.csv").write_text("name,site\n" + "".join(f"x,{url}\n" for url in seeds))
     run(fleet, "survey.sh", "sites.csv", "--retries", "0", "--timeout", "2")
-    assert [(r["seed"], r["url"], r["state"], r["title"], r["error"]) for r in table(fleet, "survey.csv")] == [
+    *rows, typo = table(fleet, "survey.csv")
+    assert (typo["seed"], typo["error"].split(": ")[:2]) == (seeds[-1], ["invalid_url", "sites.csv, line 7"])
+    assert [(r["seed"], r["url"], r["state"], r["title"], r["error"]) for r in rows] == [
         (web.homes[0], web.url("/home"), "done", "Home", ""),
         (web.homes[1], web.url("/home"), "done", "Home", ""),
         (web.homes[2], web.homes[2], "failed", "", "http_error: HTTP 500"),

@@ -14,6 +14,7 @@ ALTER TABLE crawls
         CONSTRAINT arguments_are_a_json_object CHECK (jsonb_typeof(arguments) = 'object'),
     ADD allowed_domains text[] NOT NULL DEFAULT '{{}}',
     ADD deferred_callbacks text[] NOT NULL DEFAULT '{{}}',
+    ADD follow_links boolean NOT NULL DEFAULT false,
     ADD check_links boolean NOT NULL DEFAULT false,
     ADD assets boolean NOT NULL DEFAULT false,
     ADD recrawl_seconds float
@@ -28,6 +29,7 @@ ALTER TABLE frontier
     ADD change text,
     ADD changed_run integer,
     ADD changed_at timestamptz,
+    ADD failing_since_run integer,
     ADD revisit_at timestamptz,
     ADD revisit_seconds float;
 UPDATE frontier f SET change = 'added', changed_run = p.run, changed_at = p.fetched_at

@@ -89,6 +89,18 @@ _LOAD = text(f"""
 """)
 
 
+_LOAD_INVALID = text("""
+    INSERT INTO frontier (crawl, url, digest, state, reason, detail)
+    SELECT :crawl, url, md5(url)::uuid, 'skipped', 'invalid_url', detail
+    FROM json_to_recordset(:seeds) AS r(url text, detail text)
+    ON CONFLICT DO NOTHING
+""")
+
+
+def load_invalid(connection: Connection, crawl: str, seeds: list[dict[str, str]]) -> None:
+    connection.execute(_LOAD_INVALID, {"crawl": crawl, "seeds": to_json(seeds)})
+
+
 def load(connection: Connection, crawl: str, seeds: list[dict[str, Any]]) -> None:
     if seeds:
         connection.execute(_LOAD, {"crawl": crawl, "seeds": to_json(seeds)})

@@ -56,7 +56,7 @@ _REOPEN = text("""
     WHERE crawl = :crawl AND admitted AND state = ANY (:states)
       AND (:everywhere OR reason IS DISTINCT FROM 'out_of_scope')
       AND (:ignore_robots OR reason IS DISTINCT FROM 'nofollow')
-      AND (NOT :has_spider OR reason IS DISTINCT FROM 'not_reached')
+      AND (NOT :is_steered OR reason IS DISTINCT FROM 'not_reached')
 """)
 _START_FROM_SEEDS = text("""
     UPDATE frontier f
@@ -136,14 +136,14 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
     run += has_urls and not resumed
     values = {"options": to_json(dataclasses.asdict(options)), "run": run, "resumed": resumed}
     connection.execute(_CONFIGURE, crawl | values)
-    if has_urls and not resumed and options.spider:
+    if has_urls and not resumed and options.is_steered:
         connection.execute(_START_FROM_SEEDS, crawl | {"keep_seeds": not has_seeds})
     elif has_urls and (not resumed or options != before):
         states = ["skipped"] if resumed else ["skipped", "done", "failed"]
         reach = {
             "everywhere": options.scope == "any" or options.check_links,
             "ignore_robots": options.ignore_robots,
-            "has_spider": options.spider is not None,
+            "is_steered": options.is_steered,
         }
         connection.execute(_REOPEN, crawl | {"states": states} | reach)
         if options.scope != before.scope:

@@ -15,6 +15,7 @@ class Filter(NamedTuple):
     changed_run: int | None = None
     since: datetime | None = None
     distinct: bool = False
+    fetched_run: int | None = None
 
     @property
     def is_about_changes(self) -> bool:
@@ -28,6 +29,9 @@ class Filter(NamedTuple):
             "f.changed_at >= :since": self.since is not None,
             """NOT EXISTS (SELECT FROM engine.copies c
                            WHERE (c.crawl, c.domain, c.digest) = (f.crawl, f.domain, f.digest))""": self.distinct,
+            """(SELECT run FROM engine.fetches WHERE (crawl, domain, digest, id)
+                    = (f.crawl, f.domain, f.digest, coalesce(f.extracted_id, f.fetch_id)))
+               = :fetched_run""": self.fetched_run is not None,
         }
         return " AND ".join(part for part, applies in parts.items() if applies)
 
@@ -54,7 +58,8 @@ _ITEM_KEYS = """
 _PAGES = text("""
     SELECT f.url, f.method, f.state, f.depth, f.seed, f.parent, f.reason, f.detail, f.change, f.domain, f.digest::text,
            p.status, p.title, p.content_type, p.charset, p.fetched_at, p.location, p.sha256, p.size, p.run,
-           CASE WHEN :headers THEN p.headers END AS headers, CASE WHEN :links THEN p.links END AS links,
+           CASE WHEN :headers THEN p.headers END AS headers,
+           CASE WHEN :links THEN octet_length(p.links::text) END AS links_size,
            CASE WHEN :request THEN p.request_headers END AS request_headers,
            CASE WHEN :request THEN f.body END AS request_body, d.canonical, d.duplicate_of
     FROM ROWS FROM (json_to_recordset(:keys) AS (domain text, digest uuid)) WITH ORDINALITY AS k(domain, digest, place)
@@ -67,6 +72,12 @@ _PAGES = text("""
                            WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest)) AS duplicate_of
         FROM engine.documents WHERE :copies AND (crawl, domain, digest) = (f.crawl, f.domain, f.digest) OFFSET 0
     ) d ON true
+    ORDER BY k.place
+""")
+
+_LINKS = text("""
+    SELECT (SELECT links FROM engine.current_fetches WHERE (crawl, domain, digest) = (:crawl, k.domain, k.digest))
+    FROM ROWS FROM (json_to_recordset(:keys) AS (domain text, digest uuid)) WITH ORDINALITY AS k(domain, digest, place)
     ORDER BY k.place
 """)
 
@@ -121,6 +132,13 @@ def pages(
     wanted = {"headers": headers, "links": links, "request": request, "copies": copies}
     with database.short_transaction() as connection:
         return connection.execute(_PAGES, wanted | {"crawl": crawl, "keys": listed}).all()
+
+
+def links(database: Database, crawl: str, pages: Sequence[AnyRow]) -> Sequence[list[str] | None]:
+    """Apart from `pages`, which gives only their size, since a page may have very many."""
+    listed = to_json([{"domain": page.domain, "digest": page.digest} for page in pages])
+    with database.short_transaction() as connection:
+        return connection.scalars(_LINKS, {"crawl": crawl, "keys": listed}).all()
 
 
 def items(database: Database, crawl: str, keys: Sequence[AnyRow]) -> Sequence[AnyRow]:

@@ -50,10 +50,12 @@ _CLAIM = text("""
 """)
 
 # When a callback failed, the page that it failed on is the newest fetch, and may not be the current one.
+# A gap is a request with no page, behind which the pages of an earlier run may lie.
 _NEXT = text(f"""
     SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.errback, f.meta::text,
            f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.fetch_id AS current_id, x.id AS fetch_id,
-           c.status, c.headers AS response_headers, c.location, c.sha256, c.size
+           c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
+           (f.change IS NULL AND (f.state IN ('pending', 'leased') OR f.failing_since_run > 1)) IS TRUE AS is_gap
     FROM (SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64) r
     LEFT JOIN LATERAL (
         SELECT * FROM frontier f WHERE (crawl, domain, digest) = (:crawl, r.domain, r.digest) AND r.new_url IS NULL
@@ -104,7 +106,11 @@ _INSERT_ITEMS = text("""
     FROM json_array_elements(CAST(:items AS json)) WITH ORDINALITY AS item(data, position)
 """)
 _NEW_URLS = text("SELECT new_url FROM replay WHERE new_url IS NOT NULL ORDER BY place")
-_SET_SPIDER = text("UPDATE crawls SET spider = :spider, arguments = CAST(:arguments AS jsonb) WHERE name = :crawl")
+_SET_SPIDER = text("""
+    UPDATE crawls
+    SET spider = :spider, arguments = CAST(:arguments AS jsonb), follow_links = follow_links OR spider IS NULL
+    WHERE name = :crawl
+""")
 
 
 def begin(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:

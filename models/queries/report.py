@@ -65,7 +65,10 @@ _FRESH_SHARE = text("""
     WHERE f.crawl = :crawl AND f.change <> 'removed'
 """)
 
-_ITEM_COUNT = text("SELECT count(*) FROM items WHERE crawl = :crawl")
+_ITEM_COUNT = text("""
+    SELECT count(*) AS total, count(*) FILTER (WHERE run < (SELECT run FROM crawls WHERE name = :crawl)) AS older
+    FROM items WHERE crawl = :crawl
+""")
 _FIRST_SPIDER_FAILURE = text("""
     SELECT url, detail FROM frontier WHERE crawl = :crawl AND reason = ANY (:reasons) AND state = 'failed'
     ORDER BY id LIMIT 1
@@ -142,8 +145,8 @@ def fresh_share(connection: Connection, crawl: str, seconds: float, pages: int) 
     return share
 
 
-def item_count(connection: Connection, crawl: str) -> int:
-    return int(connection.scalar(_ITEM_COUNT, {"crawl": crawl}))
+def item_count(connection: Connection, crawl: str) -> AnyRow:
+    return connection.execute(_ITEM_COUNT, {"crawl": crawl}).one()
 
 
 def first_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:

@@ -61,6 +61,7 @@ _ADD_LINKS = text(f"""
 """)
 
 # Each run of a spider starts from its seeds, so a known request takes the callback and meta that it has this time.
+# So it does when the page that first asked for it is revisited, and now passes it something else.
 _REACH = text(f"""
     WITH reached AS MATERIALIZED (
         SELECT l.* FROM (
@@ -70,7 +71,10 @@ _REACH = text(f"""
             WHERE reason IS NULL OR reason = 'deferred' ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
         ) l CROSS JOIN LATERAL (
             SELECT FROM frontier
-            WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) AND reason = 'not_reached' FOR UPDATE
+            WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) AND (reason = 'not_reached' OR (
+                revisit_at IS NOT NULL AND state IN ('done', 'failed') AND parent = l.parent
+                AND (callback, errback, meta) IS DISTINCT FROM (l.callback, l.errback, l.meta::jsonb)))
+            FOR UPDATE
         ) f
     )
     UPDATE frontier f
@@ -108,6 +112,8 @@ _STORE = text("""
             change = coalesce(r.change, f.change),
             changed_run = CASE WHEN r.change IS NULL THEN f.changed_run ELSE r.run END,
             changed_at = CASE WHEN r.change IS NULL THEN f.changed_at ELSE now() END,
+            failing_since_run = CASE r.state WHEN 'done' THEN NULL
+                                WHEN 'failed' THEN coalesce(f.failing_since_run, r.run) ELSE f.failing_since_run END,
             revisit_seconds = coalesce(r.revisit_seconds, f.revisit_seconds),
             revisit_at = now() + make_interval(secs => r.revisit_seconds)
         FROM reported r

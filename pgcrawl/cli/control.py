@@ -86,7 +86,7 @@ def cancel(name: flags.CrawlName) -> None:
         from models.queries import crawls, finish
         from models.reasons import Reason
 
-        if crawl.state == "finished":
+        if crawl.state == "finished" and not crawl.recrawl_seconds:
             say(f"{name} has already finished")
             return
         crawls.cancel(connection, name)

@@ -73,12 +73,15 @@ def crawl(
     fields: flags.Fields = None,
     changed: flags.Changed = False,
     distinct: flags.Distinct = False,
+    fresh: flags.Fresh = False,
 ) -> int:
     """Crawl from the seeds. Run it again to resume, or to start the next run."""
     given = given_options({flag: context.params[flag] for flag in FLAGS} | {"auth": flags.with_password(auth)})
     if detach and (output is not None or strict):
         raise UsageError("--detach returns before there are results: drop -o and --strict, and use `pgcrawl export`")
-    wanted = Output.optional(output, format_name, Selection.of(rows, fields, changed=changed, distinct=distinct))
+    wanted = Output.optional(
+        output, format_name, Selection.of(rows, fields, changed=changed, distinct=distinct, fresh=fresh)
+    )
     flags.check_encoding(seeds_encoding)
     jar, chosen = [] if cookies is None else read_cookies(cookies), None
     if spider is not None:
@@ -92,7 +95,7 @@ def crawl(
             start_urls.add(parse_seed(url))
         for file in seeds or ():
             with phase(f"Reading {file}") as advance:
-                for seed in SeedReader(say, url_column, seeds_encoding, advance).read(file):
+                for seed in SeedReader(say, url_column, seeds_encoding, advance, start_urls.add_invalid).read(file):
                     start_urls.add(seed)
         job = Job(start_urls, name, given, chosen, jar)
         if wanted and start_urls.count:

@@ -26,9 +26,10 @@ def export(
     changed: flags.Changed = False,
     since: flags.Since = None,
     distinct: flags.Distinct = False,
+    fresh: flags.Fresh = False,
 ) -> None:
     """Write a crawl's items, or a record for each URL that was requested. Without -o, to standard output."""
-    selection = Selection.of(rows, fields, changed=changed, since=since, distinct=distinct)
+    selection = Selection.of(rows, fields, changed=changed, since=since, distinct=distinct, fresh=fresh)
     wanted = Output(Destination(output or "-", format_name), selection)
     with open_session() as session:
         from pgcrawl.status import find_crawl
@@ -63,7 +64,10 @@ def reextract(
                 crawls.stored_options(connection, name),
             )
         assert options is not None
-        job = Replay(session.database, name, options, ChosenSpider.load(spider, options.arguments | arguments), queue)
+        chosen = ChosenSpider.load(spider, options.arguments | arguments)
+        if options.spider not in (None, chosen.name):
+            say(f"{chosen.name} takes the place of the spider {options.spider}; a reextract with that one undoes it.")
+        job = Replay(session.database, name, options, chosen, queue)
         with phase("Extracting") as advance:
             job.run(lambda done: advance(min(1, done / max(1, urls["done"] + urls["failed"]))))
         tally, new = job.tally, 0
@@ -72,6 +76,8 @@ def reextract(
                 (say if output == "-" else show)(url)
                 new += 1
         say(f"Extracted {count(tally.items, 'item')} from {count(tally.pages, 'stored page')}")
+        if tally.dropped:
+            say(f"It no longer asks for {count(tally.dropped, 'stored page')}, whose items are dropped.")
         if tally.failures:
             say(f"It failed on {count(tally.failures, 'page')}, whose items stay as they were.")
             say(f"The first was {tally.first_failure}")

@@ -26,6 +26,7 @@ Fields = Annotated[
 ]
 Changed = Annotated[bool, Option("--changed", help="Only what the latest run added, changed or removed.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only what was added, changed or removed since, like 24h.")]
+Fresh = Annotated[bool, Option("--fresh", help="Leave out what is kept from earlier runs.")]
 Distinct = Annotated[
     bool, Option("--distinct", help="Leave out near-duplicates, and pages with another canonical URL.")
 ]

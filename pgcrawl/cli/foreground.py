@@ -111,10 +111,11 @@ def _summarise_spider(session: Session, crawl: Any) -> bool:
         items = report.item_count(connection, crawl.name)
         has_failed = not set(status.reason_counts(crawl, "failed")).isdisjoint(report.SPIDER_FAULTS)
         failure = report.first_spider_failure(connection, crawl.name) if has_failed else None
-    say(f"  {count(items, 'item')}")
+    kept = f", {items.older:,} of them kept from earlier runs (--fresh leaves those out)" if items.older else ""
+    say(f"  {count(items.total, 'item')}{kept}")
     if failure:
         say(f"The first fault of the spider, on {failure.url}:\n{failure.detail}")
-    return items > 0
+    return bool(items.total)
 
 
 def _explain_nothing(crawl: Any) -> None:

@@ -19,7 +19,9 @@ class Output(NamedTuple):
     @classmethod
     def optional(cls, output: str | None, format_name: str | None, selection: Selection) -> Self | None:
         if output is None and (format_name or selection != Selection()):
-            raise UsageError("--format, --rows, --fields, --changed and --distinct describe the output: add -o FILE")
+            raise UsageError(
+                "--format, --rows, --fields, --changed, --distinct and --fresh describe the output: add -o FILE"
+            )
         return None if output is None else cls(Destination(output, format_name), selection)
 
     def fit(self, *, has_spider: bool) -> Self:

@@ -38,7 +38,7 @@ class Destination:
         self.name = "standard output" if output == "-" else output
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
         self._format = _format_of(output, format_name)
-        self._count = 0
+        self._count, self._index_name = 0, folder.INDEX
         if self._path is not None:
             _check_writable(self._path, is_folder=self._format == MARKDOWN)
         elif self._format == MARKDOWN:
@@ -50,6 +50,9 @@ class Destination:
             if selection.rows not in (None, "pages") or selection.fields:
                 raise UsageError(f"{self._format} holds whole pages, so --rows and --fields do not apply")
             is_warc = self._format != MARKDOWN
+            if self._path and not is_warc and selection.is_about_changes:
+                folder.check_not_whole(self._path)
+                self._index_name = folder.INDEX_OF_CHANGES
             return selection._replace(rows="pages", fields=warc.FIELDS if is_warc else folder.FIELDS, raw=is_warc)
         if selection.rows in ITEM_ROWS and not has_spider:
             raise UsageError("the crawl has no spider, and so no items: `pgcrawl reextract` runs one over its pages")
@@ -65,7 +68,7 @@ class Destination:
                 with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
                     WRITERS[self._format](stream, table)
             elif self._format == MARKDOWN:
-                folder.replace_folder(self._path.resolve(), table)
+                folder.replace_folder(self._path.resolve(), table, self._index_name)
             elif _is_stream(self._path):
                 with self._path.open("wb") as stream:
                     WRITERS[self._format](stream, table)

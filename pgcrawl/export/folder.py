@@ -16,7 +16,7 @@ from pgcrawl.export.table import Record, Table
 from tasks.policy.urls import split
 
 FIELDS = ("url", "status", "title", "change", "markdown")
-INDEX = "index.jsonl"
+INDEX, INDEX_OF_CHANGES = "index.jsonl", "changes.jsonl"
 _PAGE_SUFFIX = re.compile(r"\.(html?|xhtml|php|aspx?|md|txt)$", re.IGNORECASE)
 _LONGEST_SEGMENT, _MOST_SEGMENTS = 100, 12
 
@@ -57,11 +57,17 @@ def check_replaceable(folder: Path) -> None:
         return
     if not folder.is_dir():
         raise UsageError(f"{folder} is a file: Markdown goes to a folder")
-    ours = 0
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), (folder / INDEX).open("rb") as index:
+    ours, listed = 0, folder / (INDEX if (folder / INDEX).exists() else INDEX_OF_CHANGES)
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), listed.open("rb") as index:
         ours = 1 + sum((folder / name).is_file() for line in index if (name := orjson.loads(line)["file"]))
     if _visible_files(folder) > ours or Path.cwd().is_relative_to(folder.resolve()):
         raise UsageError(f"{folder} is in use for other things, and an export would replace it: choose a new folder")
+
+
+def check_not_whole(folder: Path) -> None:
+    if (folder / INDEX).exists():
+        advice = "export it whole again, or write the changes to another folder"
+        raise UsageError(f"{folder} holds a whole export, and would lose its unchanged pages: {advice}")
 
 
 def _write_page(folder: Path, record: Record) -> str:
@@ -77,12 +83,12 @@ def _write_page(folder: Path, record: Record) -> str:
     return name
 
 
-def replace_folder(folder: Path, table: Table) -> None:
+def replace_folder(folder: Path, table: Table, index_name: str) -> None:
     """Hidden entries at its top, like .git, are kept."""
     new, old = (folder.with_name(f".pgcrawl-{uuid.uuid4().hex[:8]}.{suffix}") for suffix in ("part", "old"))
     new.mkdir()
     try:
-        with (new / INDEX).open("wb") as index:
+        with (new / index_name).open("wb") as index:
             for record in table.records:
                 name = None if record["change"] == "removed" else _write_page(new, record)
                 entry = {"url": record["url"], "title": record["title"], "change": record["change"], "file": name}

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable
 from typing import BinaryIO
 
@@ -12,6 +13,7 @@ from pgcrawl.export.table import Table, with_columns
 from pgcrawl.export.warc import write_warc, write_warc_gz
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
 def write_jsonl(file: BinaryIO, table: Table) -> None:
@@ -29,7 +31,7 @@ def write_json(file: BinaryIO, table: Table) -> None:
 def _cell(value: object) -> object:
     if isinstance(value, dict | list | bool):
         return orjson.dumps(value).decode()
-    if isinstance(value, str):
+    if isinstance(value, str) and not _NEGATIVE_NUMBER.fullmatch(value):
         # A page's text must not run as a formula in a spreadsheet, and many CSV readers stop at NUL.
         value = value.replace("\0", "")
         return "'" + value if value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS) else value

@@ -7,6 +7,7 @@ from models.queries.export import Key
 from models.reasons import Reason
 from pgcrawl.export.records import RecordMaker
 from pgcrawl.export.table import Record
+from tasks.fetch.adapter import REDIRECT_STATUSES
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import MAX_HOPS
 from tasks.policy.urls import normalise
@@ -28,7 +29,10 @@ def _onward(row: AnyRow) -> str | None:
 def _is_broken(row: AnyRow) -> bool:
     if row.state == "failed":
         return row.reason not in _NOT_THE_LINK
-    return bool(row.reason == Reason.TOO_MANY_REDIRECTS or (row.state == "done" and row.status >= 400))
+    if row.state != "done":
+        return bool(row.reason == Reason.TOO_MANY_REDIRECTS)
+    # One with a detail has a Location, but not to a web page.
+    return bool(row.status >= 400 or (row.status in REDIRECT_STATUSES and not (row.location or row.detail)))
 
 
 class Outcomes:
@@ -64,9 +68,9 @@ class Outcomes:
             own = {"url": url, "location": end.url if end is not rows[url] else None}
             self._faults[url] = record | {name: value for name, value in own.items() if name in record}
 
-    def broken_links(self, page: AnyRow) -> Iterator[Record]:
+    def broken_links(self, page: AnyRow, links: list[str]) -> Iterator[Record]:
         """A seed that is broken has no referring page."""
-        links = page.links or [] if page.change != "removed" else []
+        links = links if page.change != "removed" else []
         for urls, parent in (([page.url] if page.depth == 0 and page.parent is None else [], None), (links, page.url)):
             for start in range(0, len(urls), _AT_ONCE):
                 self._judge(some := urls[start : start + _AT_ONCE])

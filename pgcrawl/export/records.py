@@ -39,20 +39,25 @@ class RecordMaker:
         has_text = row.charset or row.content_type in content.PROSE_TYPES
         return row.sha256 is not None and (self._raw or (self._needs_text and bool(has_text)))
 
+    def _size(self, row: AnyRow) -> int:
+        return int(row.size if self._needs_body(row) else 0) + int(row.links_size or 0)
+
     def records(self, rows: Sequence[AnyRow]) -> Iterator[Record]:
         """For an archive, only those with a body."""
-        for group in listing.by_size(rows, lambda row: row.size if self._needs_body(row) else 0):
+        for group in listing.by_size(rows, self._size):
+            has_links = "links" in self._fields
+            links = export.links(self._database, self._crawl, group) if has_links else [None] * len(group)
             bodies: Iterator[stored.StoredBody | None] = iter(())
             if wanted := [row for row in group if self._needs_body(row)]:
                 with self._database.short_transaction() as connection:
                     bodies = iter(stored.bodies(connection, self._crawl, wanted))
-            for row in group:
+            for row, own_links in zip(group, links, strict=True):
                 body = next(bodies) if self._needs_body(row) else None
                 if body or not self._raw:
-                    yield self._record(row, body.read() if body else None)
+                    yield self._record(row, body.read() if body else None, own_links)
 
-    def _record(self, row: AnyRow, body: bytes | None) -> Record:
-        values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body}
+    def _record(self, row: AnyRow, body: bytes | None, links: list[str] | None) -> Record:
+        values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body, "links": links}
         values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
         if body is not None and self._needs_text and row.charset:
             values["html"] = html = decoding.decode(body, row.charset)

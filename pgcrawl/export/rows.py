@@ -44,7 +44,8 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
         with phase("Finding duplicates") as advance:
             for share in catch_up(database, crawl):
                 advance(share)
-    chosen = export.Filter(crawl, run if selection.changed else None, selection.since, selection.distinct)
+    changed_run, fetched_run = run if selection.changed else None, run if selection.fresh else None
+    chosen = export.Filter(crawl, changed_run, selection.since, selection.distinct, fetched_run)
     if selection.rows in ITEM_ROWS:
         return Table(_items(database, chosen, selection, phase))
     defaults = (*DEFAULT_FIELDS, "change") if selection.is_about_changes else DEFAULT_FIELDS
@@ -57,8 +58,9 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
             (export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), phase
         ):
             if selection.rows == "broken":
-                for page in export.pages(database, crawl, keys, links=True):
-                    yield from outcomes.broken_links(page)
+                for group in listing.by_size(export.pages(database, crawl, keys, links=True), lambda p: p.links_size):
+                    for page, links in zip(group, export.links(database, crawl, group), strict=True):
+                        yield from outcomes.broken_links(page, links or [])
             else:
                 yield from (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(maker.rows(keys))
 

@@ -28,6 +28,7 @@ class Selection(NamedTuple):
     changed: bool = False
     since: datetime | None = None
     distinct: bool = False
+    fresh: bool = False
     raw: bool = False  # also the request and the body, for an archive
 
     @classmethod
@@ -39,14 +40,17 @@ class Selection(NamedTuple):
         changed: bool = False,
         since: str | datetime | timedelta | None = None,
         distinct: bool = False,
+        fresh: bool = False,
     ) -> Self:
         if rows is not None and rows not in ROWS:
             raise UsageError(f"--rows {rows!r} is unknown: choose from {', '.join(ROWS)}")
-        if rows not in (None, "pages", "items") and (changed or since is not None or distinct):
-            raise UsageError(f"--changed, --since and --distinct apply to pages and items, and not to --rows {rows}")
+        if rows not in (None, "pages", "items") and (changed or since is not None or distinct or fresh):
+            raise UsageError(
+                f"--changed, --since, --distinct and --fresh apply to pages and items, and not to --rows {rows}"
+            )
         names = fields.split(",") if isinstance(fields, str) else fields
         named = None if names is None else tuple(dict.fromkeys(name.strip() for name in names))
-        return cls(rows, named, changed, None if since is None else _moment(since), distinct).checked()
+        return cls(rows, named, changed, None if since is None else _moment(since), distinct, fresh).checked()
 
     def checked(self) -> Self:
         for name in self.fields or ():

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from models.version import VERSION
 from pgcrawl.export.table import Record, Table
+from tasks.policy.requests import without_passwords
 from tasks.policy.urls import split
 
 FIELDS = ("url", "status", "headers", "fetched_at")
@@ -37,7 +38,9 @@ def _write_exchange(writer: Any, record: Record) -> None:
 
     status = f"{record['status']} {http.client.responses.get(record['status'], 'Unknown')}"
     answer = StatusAndHeaders(status, _response_headers(record), "HTTP/1.1")
-    sent, body = [("Host", url.host), *(record["request_headers"] or {}).items()], record["request_body"] or b""
+    body = without_passwords(record["request_body"] or b"")
+    own = (record["request_headers"] or {}).items()
+    sent = [("Host", url.host), *((name, value) for name, value in own if name.lower() != "content-length")]
     sent += [("Content-Length", str(len(body)))] if body else []
     question = StatusAndHeaders(f"{record['method']} {url.target} HTTP/1.1", sent, is_http_request=True)
     writer.write_request_response_pair(part("request", question, body), part("response", answer, record["body"]))

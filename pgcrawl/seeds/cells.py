@@ -22,8 +22,12 @@ def tidy(cell: str) -> str:
     return cell.removeprefix("'")
 
 
+def without_login(text: str) -> str:
+    return _LOGIN.sub(r"\1...@", text[:1000])
+
+
 def shown(text: str) -> str:
-    text = _LOGIN.sub(r"\1...@", text[:1000])
+    text = without_login(text)
     return repr(text if len(text) <= 100 else text[:100] + "...")
 
 

@@ -27,6 +27,7 @@ class SeedReader:
     column: str | None = None
     encoding: str | None = None
     progress: Callable[[float], None] = lambda share: None
+    refuse: Callable[[str, str], None] = lambda text, why: None
 
     def read(self, name: str) -> Iterator[Seed]:
         found = False
@@ -74,6 +75,8 @@ class SeedReader:
             except UsageError as error:
                 if not text.startswith("#") and not (is_sheet and cells[0].startswith("#")):
                     self.warn(f"skipped {place}: {error}")
+                    if text:
+                        self.refuse(text, f"{place}: {error}")
 
     def _layout(self, table: Table, sample: list[Row]) -> tuple[int, int]:
         """The column of URLs, and the number of the first row below the heading."""

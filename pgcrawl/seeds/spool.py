@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 
+from pgcrawl.seeds.cells import without_login
 from tasks.policy.seeds import Seed
 from tasks.policy.urls import request_digest, split
 from tasks.spider.messages import Errand
@@ -16,6 +17,7 @@ class Seeds:
     def __init__(self) -> None:
         self.count = 0
         self._spool = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
+        self._invalid = tempfile.TemporaryFile("w+", encoding="utf-8")  # noqa: SIM115
         self._first_domain = ""
         self._checksum = 0
 
@@ -26,6 +28,11 @@ class Seeds:
         self._spool.write(f"{url.href}\t{seed.is_bare or ''}\t{seed.authorization or ''}\t{request}\n")
         self._first_domain = min(self._first_domain or url.domain, url.domain)
         self._checksum += int(request_digest("GET", url.href), 16)  # a sum, so that the order does not matter
+
+    def add_invalid(self, text: str, why: str) -> None:
+        """It is never requested, but has a row that says why."""
+        storable = (part.replace("\0", "").encode(errors="replace").decode() for part in (without_login(text), why))
+        self._invalid.write(json.dumps(dict(zip(("url", "detail"), storable, strict=True))) + "\n")
 
     def add_errand(self, errand: Errand) -> None:
         url = split(errand.url)
@@ -46,5 +53,11 @@ class Seeds:
                 if (url := split(href))
             ]
 
+    def invalid_batches(self) -> Iterator[list[dict[str, str]]]:
+        self._invalid.seek(0)
+        while lines := list(itertools.islice(self._invalid, _BATCH)):
+            yield list(map(json.loads, lines))
+
     def close(self) -> None:
+        self._invalid.close()
         self._spool.close()

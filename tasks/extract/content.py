@@ -1,6 +1,7 @@
 """A page's main content, without the navigation around it: as text, as Markdown, and for telling what changed."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -10,24 +11,32 @@ from tasks.extract import decoding
 PROSE_TYPES = ("text/plain", "text/markdown")
 _NEVER_CONTENT = (
     "script, style, template, noscript, svg, button, select, dialog, a.headerlink, a.hash-link, .linenos,"
-    "[hidden]:not([role=tabpanel], [hidden=until-found])"
+    "[hidden]:not([role=tabpanel], [role=region], [hidden=until-found])"
 )
+_ACCORDION_BUTTONS = ":is(h1, h2, h3, h4, h5, h6, dt, summary, [role=heading]) > button"
 _FURNITURE = (
     "nav, [role=navigation], [role=banner], [role=contentinfo], [role=search], [role=complementary], .navheader,"
     ".navfooter, .navbar, .breadcrumb, .breadcrumbs, .skip-link, .cookie-banner, #cookie-banner"
 )
-# Inside the main content, these hold its heading, notes and byline.
-_FURNITURE_OF_BODY = "header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu"
+# Inside the main content or an article, these hold its heading, notes and byline.
+_FURNITURE_OF_BODY = (
+    ":is(header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu):not(article *, section *)"
+)
+_LANDMARKS, _MOST = "h1, main, article", 0.9
 _BLOCKS = "p, div, li, dt, dd, td, th, br, pre, h1, h2, h3, h4, h5, h6, section, blockquote, caption, figcaption"
 _MOMENT = re.compile(
     r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
     r"(?:(?:[0-9]{1,4}[-/.][0-9]{1,2}[-/.][0-9]{1,4}|[0-9]{1,2} [A-Z][a-z]+ [0-9]{4}"
     r"|[A-Z][a-z]+ [0-9]{1,2}(?:,? [0-9]{4})?)(?:T|,? (?:at )?))?"
-    r"(?<![0-9:])[0-9]{1,2}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?: [AP]M)?"
+    # A round time, like 09:30:00, is an appointment and not the clock's.
+    r"(?<![0-9:])[0-9]{1,2}:(?![0-9][05]:00(?![.,][0-9]))[0-9]{2}:[0-9]{2}(?:[.,][0-9]+)?(?: [AP]M)?"
+    r"|\b(?:[0-9]+|an?) (?:second|minute|hour|day|week|month|year)s? ago\b"
 )
 _STAMP = re.compile(
-    r"\b(?:last (?:updated|modified|built)|generated|rendered)(?: on| at| in)?:? "
-    r"(?:[a-z]{3,9}\.?,? ){0,2}[0-9][0-9:./TZ+-]*(?:,? (?:[a-z]{3,9},? )?[0-9][0-9:./]*){0,3}",
+    r"\b(?:last (?:updated|modified|built)(?: on| at| in)?:? |(?:generated|rendered)(?: on| at|:) "
+    r"|(?:generated|rendered) (?=[0-9]+[-/:][0-9]+[-/:]))"
+    r"(?:[a-z]{3,9}\.?,? ){0,2}[0-9][0-9:./TZ+-]*(?:,? (?:[a-z]{3,9},? )?[0-9][0-9:./]*){0,3}"
+    r"|\b(?:generated|rendered) in [0-9.]+ ?(?:m?s|secs?|(?:milli)?seconds?)\b",
     re.IGNORECASE,
 )
 
@@ -37,24 +46,49 @@ class Content(NamedTuple):
     canonical: str | None  # as written
 
 
-def _remove(root: LexborNode, selector: str, *, spare: str | None = None) -> None:
+def _remove(root: LexborNode, selector: str, *, spare: Callable[[LexborNode], object] = lambda _: False) -> None:
     # Innermost first, so that no node is touched after its ancestor is freed.
     for node in reversed(list({node.mem_id: node for node in root.css(selector)}.values())):
-        if node.mem_id != root.mem_id and not (spare and node.css_first(spare)):
+        if node.mem_id != root.mem_id and not spare(node):
             node.decompose(recursive=False)
+
+
+def _prose_length(node: LexborNode) -> int:
+    return len(node.text(strip=True)) - sum(len(link.text(strip=True)) for link in node.css("a"))
+
+
+def _open_accordions(body: LexborNode) -> None:
+    """A question in a button, and its hidden answer, are content."""
+    for button in body.css(_ACCORDION_BUTTONS):
+        answer = button.parent and button.parent.next
+        while answer and not answer.is_element_node:
+            answer = answer.next
+        if answer and "hidden" in answer.attrs:
+            del answer.attrs["hidden"]
+        if "aria-expanded" in button.attrs or not (button.prev or button.next):
+            button.unwrap()
 
 
 def _main(tree: LexborHTMLParser) -> LexborNode | None:
     if (body := tree.body) is None:
         return None
+    _open_accordions(body)
     _remove(body, _NEVER_CONTENT)
     for selector in ("main", "[role=main]", "article"):
         found = body.css(selector)
         is_most = len(found) == 1 and (selector != "article" or 2 * len(found[0].text()) > len(body.text()))
         if is_most and found[0].text(strip=True):
-            _remove(found[0], _FURNITURE, spare="h1")
+            _remove(found[0], _FURNITURE, spare=lambda node: node.css_first("h1"))
             return found[0]
-    _remove(body, f"{_FURNITURE}, {_FURNITURE_OF_BODY}", spare="h1, main, article")
+    _remove(body, _FURNITURE, spare=lambda node: node.css_first(_LANDMARKS))
+    prose = _prose_length(body)
+
+    def is_content(node: LexborNode) -> bool:
+        """A class like `sidebar` may only describe the layout of a wrapper."""
+        is_wrapper = node.tag not in ("header", "footer", "aside") and _prose_length(node) > _MOST * prose
+        return is_wrapper or node.css_first(_LANDMARKS) is not None
+
+    _remove(body, _FURNITURE_OF_BODY, spare=is_content)
     return body
 
 
@@ -74,6 +108,22 @@ def read_content(html: str) -> Content:
     return Content(_text(_main(tree)), stated)
 
 
+def _free_code_blocks(root: LexborNode) -> None:
+    """A Markdown cell has one line. So a table with a code block becomes its cells in a row, less any line numbers."""
+    for table in root.css("table"):
+        if any("\n" in block.text().strip() for block in table.css("pre")):
+            _remove(table, "td", spare=lambda cell: not _is_gutter(cell))
+            for cell in table.css("td, th, caption"):
+                cell.insert_after(LexborHTMLParser("<p>").css("p")[0])
+            table.unwrap_tags(["thead", "tbody", "tfoot", "tr", "td", "th", "caption"])
+            table.unwrap()
+
+
+def _is_gutter(cell: LexborNode) -> bool:
+    numbers = cell.text().split()
+    return len(numbers) > 1 and numbers == [str(number) for number in range(1, len(numbers) + 1)]
+
+
 def markdown(html: str, url: str) -> str:
     from html_to_markdown import ConversionError, ConversionOptions, PreprocessingOptions, convert
 
@@ -90,6 +140,7 @@ def markdown(html: str, url: str) -> str:
         # A link or emphasis in a code block would become part of the code.
         for inline in block.css("a, b, i, em, strong, sub, sup"):
             inline.unwrap()
+    _free_code_blocks(root)
     options = ConversionOptions(
         extract_metadata=False, base_url=url, compact_tables=True, preprocessing=PreprocessingOptions(enabled=False)
     )
@@ -111,11 +162,12 @@ def gist(body: bytes, content_type: str | None) -> object:
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.
         paths = [(node.attrs.get("href") or node.attrs.get("src") or "").partition("?")[0] for node in pointing]
-        return _timeless(f"{title.text() if title else ''} {_text(root)}"), paths
+        code = [_timeless(block.text()) for block in root.css("pre")] if root else []  # its indentation counts
+        return _timeless(f"{title.text() if title else ''} {_text(root)}"), paths, code
     if essence in PROSE_TYPES:
         return _timeless(decoding.decode(body, decoding.text_charset(body, content_type)))
     return body
 
 
 def _timeless(text: str) -> str:
-    return _STAMP.sub("", _MOMENT.sub("", text))
+    return _STAMP.sub("", _MOMENT.sub("0", text))

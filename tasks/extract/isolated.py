@@ -1,6 +1,8 @@
 """Reads a document in a process of its own, for a URL that was in hand when workers died."""
 
 import json
+import math
+import signal
 import subprocess
 import sys
 
@@ -15,15 +17,8 @@ def read_document_isolated(
     body: bytes, content_type: str | None, with_content: bool, with_assets: bool, seconds: float
 ) -> document.Document:
     # -P keeps the current folder, which may hold another `tasks`, off the path.
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        __name__,
-        content_type or "",
-        "content" * with_content,
-        "assets" * with_assets,
-    ]
+    flags = [str(math.ceil(seconds)), content_type or "", "content" * with_content, "assets" * with_assets]
+    command = [sys.executable, "-P", "-m", __name__, *flags]
     try:
         done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
@@ -37,4 +32,5 @@ def read_document_isolated(
 
 
 if __name__ == "__main__":
-    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[1], *map(bool, sys.argv[2:])), sys.stdout)
+    signal.alarm(int(sys.argv[1]) + 1)  # the worker that would end it may be killed first
+    json.dump(document.read_document(sys.stdin.buffer.read(), sys.argv[2], *map(bool, sys.argv[3:])), sys.stdout)

@@ -43,6 +43,7 @@ def _expire(database: Database, crawl: str, seconds: float, done: Counter[str]) 
 
 
 def _move(database: Database, crawl: str, store: str, seconds: float, done: Counter[str]) -> Iterator[None]:
+    bodystore.create(store)
     for keys in retention.old_bodies(database, crawl, seconds):
         for group in listing.by_size(keys, lambda key: max(key.size, listing.GROUP_BYTES // _MOVED_AT_ONCE)):
             with database.transaction() as connection:

@@ -7,7 +7,11 @@ from typing import NamedTuple
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
 _FRAMING = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
-_SECRET = re.compile(r"auth|cookie|token|secret|key|password|session|signature", re.IGNORECASE)
+_OF_THE_PROTOCOL = re.compile(r"if-.*|range|origin|content-length|x-requested-with", re.IGNORECASE)
+_SECRET_NAME = rb"(?:pass(?:word|wd)?|pwd|secret|api[_-]?key|(?:access|refresh|auth)[_-]?token)"
+_SECRET_FIELD = re.compile(
+    rb'(%b(?:%%5D)?=)[^&]*|(%b"\s*:\s*")(?:[^"\\]|\\.)*+' % (_SECRET_NAME, _SECRET_NAME), re.IGNORECASE
+)
 _HARMLESS = re.compile(r"accept(-.*)?|user-agent|from|referer|dnt|cache-control|pragma|content-type|sec-.*", re.I)
 
 
@@ -51,4 +55,11 @@ def without_cookie_values(headers: dict[str, str]) -> dict[str, str]:
 
 
 def without_secrets(headers: dict[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if not _SECRET.search(name)}
+    return {
+        name: value for name, value in headers.items() if _HARMLESS.fullmatch(name) or _OF_THE_PROTOCOL.fullmatch(name)
+    }
+
+
+def without_passwords(body: bytes) -> bytes:
+    """A form or a JSON body, with `...` in the fields that are named like a credential."""
+    return _SECRET_FIELD.sub(rb"\1\2...", body)

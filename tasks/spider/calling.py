@@ -10,7 +10,7 @@ import orjson
 
 from tasks.policy import urls
 from tasks.policy.requests import complaint
-from tasks.spider.items import is_item, to_stored_json
+from tasks.spider.items import is_item, item_json, to_stored_json
 from tasks.spider.messages import DEFAULT_CALLBACK, Call, Errand, Output, Profile, Purpose
 from tasks.spider.request import Callback, Request, SessionHeaders
 from tasks.spider.spider import Spider
@@ -86,7 +86,7 @@ def _collect(spider: Spider, returned: Any) -> Output:
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
         elif is_item(value):
-            items.append(to_stored_json(value))
+            items.append(item_json(value))
             size += len(items[-1])
         elif value is not None:
             raise TypeError(

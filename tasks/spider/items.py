@@ -13,6 +13,9 @@ import orjson
 _NUL = re.compile(rb"(\\\\)|\\u0000")
 
 
+_ADDED_BY_EXPORTS = ("_url", "_run", "_fetched_at", "_change")
+
+
 def is_item(value: object) -> bool:
     is_instance = not isinstance(value, type)
     return is_instance and (isinstance(value, Mapping) or dataclasses.is_dataclass(value) or _is_model(value))
@@ -43,6 +46,13 @@ def to_json(value: object) -> bytes:
     except orjson.JSONEncodeError as error:
         hint = "; call .get() or .getall() on a selector" if "Selector" in str(error) else ""
         raise TypeError(f"a value cannot be stored as JSON ({error}){hint}") from None
+
+
+def item_json(item: object) -> bytes:
+    text = to_stored_json(item)
+    if b'"_' in text and (taken := [key for key in _ADDED_BY_EXPORTS if key in orjson.loads(text)]):
+        raise ValueError(f"exports add the field {taken[0]!r} themselves: give the item's own another name")
+    return text
 
 
 def to_stored_json(value: object) -> bytes:

@@ -41,7 +41,7 @@ class Request:
         errback: Callback | None = None,
         **unsupported: Any,
     ) -> None:
-        for name in unsupported:
+        for name in (name for name, value in unsupported.items() if value is not None and value is not False):
             raise TypeError(f"Request does not support {name}" + (f": {_INSTEAD[name]}" if name in _INSTEAD else ""))
         seed = read_seed(url) if isinstance(url, str) else None
         if seed is None or seed.is_bare:
@@ -51,6 +51,9 @@ class Request:
         self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()
+        if data is not None and self.method in ("GET", "HEAD"):  # as a browser sends such a form
+            self.url = f"{self.url.partition('?')[0]}?{(self.body or b'').decode()}"
+            self.body = content_type = None
         self.headers, self.meta = dict(headers or {}), dict(meta or {})
         for name, value in (("Content-Type", content_type), ("Authorization", seed.authorization)):
             if value and name.lower() not in map(str.lower, self.headers):

@@ -17,10 +17,21 @@ from tasks.spider.request import Callback, Request
 Target = str | Selector
 
 
+class Headers(CaseInsensitiveDict[str]):
+    """Values are text. As in Scrapy, a name may be bytes."""
+
+    def __getitem__(self, name: str | bytes) -> str:
+        return super().__getitem__(name.decode("latin-1") if isinstance(name, bytes) else name)
+
+    def getlist(self, name: str | bytes) -> list[str]:
+        """Set-Cookie has a value for each time that it was sent. Other repeats are one, joined by commas."""
+        return self[name].split("\n") if name in self else []
+
+
 class Response:
     def __init__(self, request: Request, status: int, headers: dict[str, str], body: bytes) -> None:
         self.request, self.url, self.meta = request, request.url, request.meta
-        self.status, self.headers, self.body = status, CaseInsensitiveDict(headers), body
+        self.status, self.headers, self.body = status, Headers(headers), body
 
     def __repr__(self) -> str:
         return f"<{self.status} {self.url}>"

@@ -31,6 +31,9 @@ class Spider:
     def logger(self) -> logging.Logger:
         return logging.getLogger(spider_name(type(self)))
 
+    def log(self, message: object, level: int = logging.DEBUG, **options: Any) -> None:
+        self.logger.log(level, message, **options)
+
     def start_requests(self) -> Any:
         """Yields the first requests. It runs in the process that starts the crawl."""
         for url in self.start_urls:

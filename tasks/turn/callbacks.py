@@ -7,7 +7,7 @@ from requests import Response
 from models import clock
 from models.options import CrawlOptions
 from models.reasons import Reason
-from models.records import Fetch, Kind, Lease, Link, Result
+from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest
 from tasks.spider.messages import Answer, Call, CallbackTimeout, Errand, Output, Purpose, SpiderError, SpiderUnavailable
 from tasks.spider.processes import SpiderPool
 from tasks.turn.gate import TurnOver
@@ -56,9 +56,10 @@ def ask(pool: SpiderPool, call: Call) -> Output:
 class Callbacks:
     def __init__(self, pool: SpiderPool, links: LinkMaker) -> None:
         self._pool, self._links = pool, links
+        self.handled_statuses = pool.profile.handled_statuses
 
     def on_response(self, result: Result, response: Response, options: CrawlOptions) -> Iterator[Link]:
-        call = call_for(errand_of(result.lease), answer_of(response), self._pool.profile.handled_statuses)
+        call = call_for(errand_of(result.lease), answer_of(response), self.handled_statuses)
         if call is None:
             result.items = b"[]"
         return self._run(call, result, options) if call else iter(())
@@ -72,6 +73,9 @@ class Callbacks:
         answer = None if response is None else answer_of(response)
         links = self._run(Call(Purpose.ERRBACK, errand_of(lease), answer, reason.value, result.detail), result, options)
         result.items = None if result.items == b"[]" else result.items
+        previous = lease.previous
+        if result.items and previous and previous.is_present and previous.items_digest != items_digest(result.items):
+            result.change = Change.CHANGED
         if result.items and result.fetch is None:
             result.fetch = Fetch(clock.now(), 0.0, {})  # items belong to a fetch
         return links

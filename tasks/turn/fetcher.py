@@ -74,6 +74,8 @@ class Fetcher:
     def conclude(self, visit: Visit, exchange: Exchange, last: LastPage | None) -> tuple[Result, Iterator[Link]]:
         lease, response = visit.lease, exchange.response
         result = failure(lease, exchange, visit.options) if exchange.reason else Result(lease, "done")
+        if response is not None and result.state == "done" and self._is_shut_out(lease, response.status_code):
+            result = Result(lease, "failed", Reason.HTTP_ERROR, f"HTTP {response.status_code}", charged=True)
         if exchange.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED):
             return result, iter(())
         result.fetch = fetch = Fetch(exchange.started, exchange.seconds, visit.sent_headers)
@@ -92,6 +94,11 @@ class Fetcher:
         if last and fetch.links == last.links:
             fetch.links = None
         return result, links
+
+    def _is_shut_out(self, lease: Lease, status: int) -> bool:
+        """A site that turns us away has not said that the page is gone."""
+        was_present = lease.previous is not None and lease.previous.is_present
+        return was_present and status in (401, 403) and not self._reader.handles(status)
 
     def _read(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         try:

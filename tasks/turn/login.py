@@ -34,6 +34,7 @@ class Session:
     strikes: int = 0  # logins in a row that did not help
     tried_at: float = 0.0
     problem: str | None = None
+    witness: str | None = None  # the last URL that it was given
 
 
 class _Refused(Exception):
@@ -69,24 +70,42 @@ class Login:
             is_fresh = is_own_domain and not self._session.is_open and self._renew(logins)
             exchange, logins = self._send(url, send)
             if not self._is_logged_out(lease, exchange):
-                return self._accepted(exchange, is_fresh)
+                return self._accepted(lease, exchange, is_fresh)
             if not is_own_domain:
                 raise _Refused(f"it needs a login, but the spider logs in only on {self._pool.profile.login_domain}")
             if not is_fresh:
+                if self._is_struck_out() and self._has_lost_witness():
+                    self._session.strikes = 0
                 self._renew(logins)
                 exchange, _ = self._send(url, send)
                 if not self._is_logged_out(lease, exchange):
-                    return self._accepted(exchange, True)
+                    return self._accepted(lease, exchange, True)
             raise _Refused(self._note_problem("the site did not know us even after a new login"))
         except _Interrupted as interruption:
             return interruption.exchange._replace(response=None, detail=f"login: {interruption.exchange.detail}")
         except _Refused as refusal:
             return Exchange(0, 0, None, Reason.LOGIN_FAILED, str(refusal))
 
-    def _accepted(self, exchange: Exchange, is_after_login: bool) -> Exchange:
+    def _accepted(self, lease: Lease, exchange: Exchange, is_after_login: bool) -> Exchange:
         if is_after_login and exchange.reason is None:
             self._session.strikes = 0
+        is_plain = lease.method == "GET" and not lease.headers
+        if is_plain and exchange.response is not None and exchange.response.status_code in (200, 304):
+            self._session.witness = lease.url
         return exchange
+
+    def _is_struck_out(self) -> bool:
+        return self._session.strikes >= STRIKES and time.time() - self._session.tried_at < PAUSE_SECONDS
+
+    def _has_lost_witness(self) -> bool:
+        """If so, the logins did work and the last has expired. The strikes came from pages that no login opens."""
+        if not (url := urls.split(self._session.witness or "")):
+            return False
+        options = self._gate.terms.options
+        exchange, _ = self._send(url, lambda own: self._client.send(prepare(url.href, options, "GET", own, None)))
+        if is_lost := self._is_logged_out(Lease("", url.href), exchange):
+            self._session.witness = None
+        return is_lost
 
     def _note_problem(self, problem: str) -> str:
         self._session.problem = problem
@@ -116,13 +135,13 @@ class Login:
             session = self._session
             if self._logins != logins_seen and session.is_open:
                 return True
-            if session.strikes >= STRIKES and time.time() - session.tried_at < PAUSE_SECONDS:
-                raise _Refused(f"{session.strikes} logins in a row failed, the last because {session.problem}")
+            if self._is_struck_out():
+                raise _Refused(f"{session.strikes} logins in a row did not help; with the last, {session.problem}")
             self._is_logging_in = True
             # The answer to a request in flight could replace the cookie that the login form is tied to.
             self._changed.wait_for(lambda: not self._in_flight)
         try:
-            self._session = Session(strikes=session.strikes, tried_at=time.time())
+            self._session = Session(strikes=session.strikes, tried_at=time.time(), witness=session.witness)
             self._log_in()
             self._session.is_open = True
             self._session.strikes += 1

@@ -40,7 +40,7 @@ class Visit:
 
     @property
     def may_be_sitemap(self) -> bool:
-        if self.options.spider:
+        if self.options.is_steered:
             return self.lease.kind == Kind.SITEMAP
         return (self.lease.depth == 0 or self.options.sitemaps) and not self.is_leaf
 
@@ -62,6 +62,9 @@ class Reader:
             result.items = b"[]"
             return links
         return itertools.chain(self._callbacks.on_response(result, response, visit.options), links)
+
+    def handles(self, status: int) -> bool:
+        return self._callbacks is not None and status in self._callbacks.handled_statuses
 
     def _follow(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         if target := redirects.redirect_target(visit.url, response):
@@ -125,7 +128,7 @@ class Reader:
         if family:
             self._traps.observe(url, family, document.texts, document.images, targets)
         nofollow = document.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
-        followed = [] if options.spider else targets
+        followed = [] if options.is_steered else targets
         links = self._links.children(lease, followed, options, nofollow=nofollow and not options.ignore_robots)
         if document.assets:
             assets = self._resolve(visit, resolver, document.assets, fetch)

@@ -81,7 +81,9 @@ class Visitor:
             if self._scope.refusal(url, lease.depth, lease.hops, options, lease.kind == Kind.ASSET, as_leaf=True):
                 return _alone(Result(lease, "skipped", reason))
             visit.is_leaf = True
-        elif lease.depth > 0 and not (options.allow_traps or options.spider or is_revisit or lease.kind == Kind.ASSET):
+        elif lease.depth > 0 and not (
+            options.allow_traps or options.is_steered or is_revisit or lease.kind == Kind.ASSET
+        ):
             visit.family = family = traps.family_of(url, lease.parent)
             if detail := traps.repetition(url) or (family and self.traps.refusal(family)):
                 return _alone(Result(lease, "skipped", Reason.TRAP, detail))

@@ -33,7 +33,7 @@ def one_line(done):
         (["crawl", URL, "--exclude", "blog"], "'*blog*'"),
         (["crawl", URL, "--allow-network", "lan"], "10.0.0.0/8"),
         (["crawl", URL, "--max-page", "5"], "--max-pages"),
-        (["crawl", URL, "-o", "pages.doc"], ".jsonl or .csv"),
+        (["crawl", URL, "-o", "pages.doc"], ".jsonl, .json, .csv"),
         (["crawl", URL, "-o", "missing/pages.csv"], "not a folder"),
         (["crawl", URL, "-o", "-", "--fields", "colour"], "choose from"),
         (["worker", "--autoscale", "1,8"], "larger number first"),

@@ -35,6 +35,34 @@ def test_csv_keeps_every_column_and_has_no_formula(tmp_path):
     ]
 
 
+def test_a_negative_decimal_stays_a_number_in_csv(tmp_path):
+    assert written(tmp_path / "a.csv", [{"a": "-1.50", "b": "-1+1"}]).read_text().split() == ["a,b", "-1.50,'-1+1"]
+
+
+@pytest.mark.parametrize(
+    ("body", "archived"),
+    [
+        (b"user=me&user%5Bpassword%5D=hunter2&page=2", b"user=me&user%5Bpassword%5D=...&page=2"),
+        (rb'{"apiKey": "hunter\"2", "page": "2"}', b'{"apiKey": "...", "page": "2"}'),
+    ],
+)
+def test_an_archive_has_no_password(tmp_path, body, archived):
+    record = {"url": "http://a.test/", "status": 200, "headers": {}, "fetched_at": "2030-01-31T00:00:00.000+00:00"}
+    record |= {"method": "POST", "request_headers": {}, "request_body": body, "body": b""}
+    assert archived in written(tmp_path / "a.warc", [record]).read_bytes()
+
+
+def test_changes_do_not_replace_a_whole_corpus(tmp_path):
+    def write(name, **selection):
+        destination = Destination(f"{tmp_path}/{name}/")
+        destination.fit(Selection.of(**selection), has_spider=False)
+        return destination.write(Table(markdown_pages("/a")))
+
+    assert write("whole") == write("changes", changed=True) == write("changes", changed=True) == 1
+    with pytest.raises(UsageError, match="would lose its unchanged pages"):
+        write("whole", changed=True)
+
+
 def test_parquet_has_a_type_for_each_column_that_loses_nothing(tmp_path):
     assert pyarrow.parquet.read_table(written(tmp_path / "a.parquet", UNEVEN)).to_pydict() == {
         "name": ["=cmd()", " @sum", None],

@@ -22,6 +22,21 @@ def test_markdown_of_the_postgres_manual_leaves_out_its_navigation(manual):
     assert "[Prev]" not in text
 
 
+@pytest.mark.parametrize(
+    ("html", "expected"),
+    [
+        ("<header>Site</header>" + "<article><header><h2>H</h2></header>t</article>" * 2, "## H\n\nt\n\n## H\n\nt"),
+        ("<div class='layout sidebar'><h2>H</h2><p>text</p></div>", "## H\n\ntext"),
+        ("<div class=sidebar><a href=a>A long list of links</a></div><p>text", "text"),
+        ("<h3><button>Q</button></h3> <div hidden>A</div><p hidden>no<p><button>Buy</button>", "### Q\n\nA"),
+        ("<table><tr><td><pre>1\n2</pre><td><pre>a\n  b</pre></table>", "```\na\n  b\n```"),
+        ("<table><tr><td>x<td>y<tr><td>z<td><pre>a\nb</pre></table>", "x\n\ny\n\nz\n\n```\na\nb\n```"),
+    ],
+)
+def test_content_is_kept_wherever_a_layout_puts_it(html, expected):
+    assert markdown(html, "http://a.test/") == expected
+
+
 def test_no_text_is_lost_to_deep_nesting():
     assert "deep" in markdown("<div>" * 5000 + "deep", "http://a.test/")
 
@@ -34,6 +49,12 @@ def test_no_text_is_lost_to_deep_nesting():
         ("x<p>Last updated on Jan 31, 2030.", "x<p>Last updated on Feb 01, 2030.", False),
         ("<a href='/a?token=1'>x</a>", "<a href='/a?token=2'>x</a>", False),
         ("<a href='/v1.zip'>x</a>", "<a href='/v2.zip'>x</a>", True),
+        ("Page generated in 0.12 s", "Page generated in 0.31 s", False),
+        ("Now 2030-01-31 10:02:41", "Now 2030-02-01 08:17:09", False),
+        ("<time>3 minutes ago</time>", "<time>an hour ago</time>", False),
+        ("The plant generated 500 MW", "The plant generated 900 MW", True),
+        ("Exam on 2030-01-05 09:00:00", "Exam on 2030-03-19 14:30:00", True),
+        ("<pre>if a:\n  b\n  c</pre>", "<pre>if a:\n  b\nc</pre>", True),
         ("It costs 10.50", "It costs 10.60", True),
         ("We open at 9:00 on 2030-01-31", "We open at 9:30 on 2030-01-31", True),
     ],

@@ -37,7 +37,8 @@ def test_a_legacy_pages_queries_keep_its_encoding():
 
 
 def test_a_subprocess_reads_the_same():
-    assert json.dumps(read_document_isolated(PAGE, None, True, 60)) == json.dumps(read_document(PAGE, None, True))
+    isolated = read_document_isolated(PAGE, None, True, True, 60)
+    assert json.dumps(isolated) == json.dumps(read_document(PAGE, None, True, True))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import pytest
 
 from pgcrawl import Request, Response
+from tasks.spider.items import item_json
 
 
 def response(body, content_type="text/html", url="http://a.test/dir/page"):
@@ -47,3 +48,16 @@ def test_links_are_followed_from_the_base_in_every_form():
 def test_what_a_request_cannot_do_is_refused(options):
     with pytest.raises((TypeError, ValueError)):
         Request("http://a.test/", **options)
+
+
+def test_scrapys_habits_work():
+    request = Request("http://a.test/find?old", method="GET", data={"q": "a b"}, dont_filter=False)
+    assert (request.url, request.body, request.headers) == ("http://a.test/find?q=a+b", None, {})
+    headers = Response(request, 200, {"set-cookie": "a=1\nb=2", "server": "s"}, b"").headers
+    assert (headers.get(b"Server"), headers.getlist("Set-Cookie"), headers.getlist("x")) == ("s", ["a=1", "b=2"], [])
+
+
+def test_an_item_cannot_take_a_field_that_exports_add():
+    assert item_json({"_id": {"_run": 1}}) == b'{"_id":{"_run":1}}'
+    with pytest.raises(ValueError, match="_run"):
+        item_json({"_run": "x"})

@@ -62,6 +62,9 @@ class Crawl:
     def items(self):
         return self.records("items")
 
+    def titles(self):
+        return sorted(item["title"] for item in self.items())
+
     def changes(self):
         return {record["url"]: record["change"] for record in self.records("pages", changed=True)}
 

@@ -25,6 +25,11 @@ class Titles(Spider):
         yield from response.follow_all(css="a")
 
 
+class Heading(Spider):
+    def parse(self, response):
+        yield {"title": response.css("title::text").get()}
+
+
 @dataclasses.dataclass
 class Plain:
     price: decimal.Decimal
@@ -65,6 +70,18 @@ class Listing(Spider):
 
     def item(self, response):
         yield {"title": response.css("title::text").get()}
+
+
+class Passing(Spider):
+    def parse(self, response):
+        price = response.css("title::text").get()
+        yield from response.follow_all(css="a", callback=self.product, errback=self.failed, meta={"price": price})
+
+    def product(self, response):
+        yield response.meta
+
+    def failed(self, failure):
+        yield {"down": True}
 
 
 class Member(Spider):
