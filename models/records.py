@@ -208,8 +208,9 @@ class Update:
     """All that one turn has to say in one commit."""
 
     domain: str
-    token: str
+    token: str  # as the message gave it
     claim: str
+    queue: str | None = None  # the message's, and set only in the first update
     root_domains: list[str] | None = None  # set in the first update, which asks for a briefing
     reload: bool = False
     refresh: bool = False

@@ -27,7 +27,7 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     access.save_cookies(connection, [(held[u.claim].crawl, cookie) for u in updates for cookie in u.cookies])
 
     going_on = [update for update in updates if not update.ending]
-    _brief(connection, going_on, replies)
+    _brief(connection, going_on, held, replies)
     _top_up(connection, going_on, held, replies)
     _share_access(connection, going_on, replies)
     ending = [update for update in updates if update.ending]
@@ -35,15 +35,15 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     return replies
 
 
-def _brief(connection: Connection, updates: list[Update], replies: dict[str, Reply]) -> None:
+def _brief(connection: Connection, updates: list[Update], held: dict[str, AnyRow], replies: dict[str, Reply]) -> None:
     refreshed = [update for update in updates if update.refresh]
     current = terms.read(connection, [update.domain for update in refreshed])
     briefings = hosts.briefings(connection, [update for update in updates if update.root_domains is not None])
-    reloaded = lease.held_urls(connection, [update.token for update in updates if update.reload])
+    reloaded = lease.held_urls(connection, [held[update.claim].token for update in updates if update.reload])
     for update in updates:
         reply = replies[update.claim]
         reply.terms, reply.briefing = current.get(update.domain), briefings.get(update.domain)
-        reply.leases += reloaded[update.token]
+        reply.leases += reloaded[held[update.claim].token]
     running = [update for update in refreshed if update.root_domains is None]
     lease.release_due_urls(connection, [(replies[update.claim].crawl, update.domain) for update in running])
 
@@ -71,10 +71,10 @@ def _top_up(connection: Connection, updates: list[Update], held: dict[str, AnyRo
             reply.lanes = allowance.resize_lanes(turn.lanes, update.lanes_wanted)
             if reply.lanes is not None and reply.lanes != turn.lanes:
                 resized[update.domain] = reply.lanes
-        wants.append(lease.Want(turn.crawl, update.domain, update.token, urls))
+        wants.append(lease.Want(turn.crawl, update.domain, turn.token, urls))
     for allowance in allowances.values():
         caps.save_tickets(connection, allowance)
     caps.save_lanes(connection, resized)
     leased = lease.lease_urls(connection, wants)
     for update in updates:
-        replies[update.claim].leases += leased[update.token]
+        replies[update.claim].leases += leased[held[update.claim].token]

@@ -7,17 +7,19 @@ from models.queries.caps import IS_CAPPED
 from models.records import Update
 
 # The first delivery of a message writes its own random claim, so a doubled message matches nothing.
+# A message that outlived its turn stands for the next one on its queue. Workers take one message from each queue
+# in rotation, so otherwise a domain whose turns expire faster than that would never get past its stale messages.
 # No indexed column changes, so the update stays within its page.
 _RENEW = text(f"""
     UPDATE engine.turns t
     SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
         expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text)
     CROSS JOIN LATERAL (
         SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
     ) c
-    WHERE t.domain = r.domain AND t.token = r.token AND (t.claim IS NULL OR t.claim = r.claim)
+    WHERE t.domain = r.domain AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
     RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, c.run, c.max_depth, c.spider, c.capped
 """)
 
@@ -85,7 +87,10 @@ _ASSUME_LAST_REQUEST = text("""
 
 def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
     """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
-    rows = [{"domain": u.domain, "token": u.token, "claim": u.claim, "suspect": u.suspect} for u in updates]
+    rows = [
+        {"domain": u.domain, "token": u.token, "claim": u.claim, "suspect": u.suspect, "queue": u.queue}
+        for u in updates
+    ]
     held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
     return {turn.claim: turn for turn in held}
 

@@ -37,7 +37,9 @@ class Writer(Protocol):
 
 
 class Turn:
-    def __init__(self, domain: str, token: str, writer: Writer, memory: ByteBudget, spiders: Catalogue) -> None:
+    def __init__(
+        self, domain: str, token: str, queue: str | None, writer: Writer, memory: ByteBudget, spiders: Catalogue
+    ) -> None:
         self.domain, self.token, self.claim = domain, token, str(uuid.uuid4())
         self.thread = threading.get_native_id()
         self.began = clock.now()
@@ -46,7 +48,7 @@ class Turn:
         self.visitor: Visitor | None = None
         self.spider: SpiderPool | None = None
         self._writer, self._memory, self._spiders = writer, memory, spiders
-        self._least_rest = 0.0
+        self._queue, self._least_rest = queue, 0.0
         self._ledger = Ledger()
         self._outbox = Outbox(lambda: writer.ask(self, urgent=True))
         self._robots: list[RobotsFile] = []
@@ -179,6 +181,7 @@ class Turn:
         if self.gate is None and not self._ending:
             update.root_domains, update.urls_wanted = relevant_domains(self.domain), _FIRST_URLS
             update.refresh = update.reload = True
+            update.queue = self._queue
             return update
         # Read first: once it is set, no lane adds a result.
         update.ending = self._ending

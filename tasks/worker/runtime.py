@@ -61,8 +61,8 @@ class WorkerRuntime:
         autoscaler = getattr(self._worker, "autoscaler", None)
         return int(autoscaler.max_concurrency) if autoscaler else self.slots
 
-    def take_turn(self, domain: str, token: str) -> dict[str, int]:
-        turn = Turn(domain, token, self._writer, self._memory, self._spiders)
+    def take_turn(self, domain: str, token: str, queue: str | None) -> dict[str, int]:
+        turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders)
         if self._winding_down_since is not None:
             turn.stop(at_once=True)
         self._writer.join(turn)

@@ -70,12 +70,12 @@ def test_a_post_keeps_its_body_and_meta_and_its_secrets_are_not_stored(fleet, se
     crawl = fleet.crawl()
     fleet.sql(
         "INSERT INTO frontier (crawl, url, method, body, headers, meta) VALUES (%s, %s, 'post', 'a=1', %s, %s)",
-        *(crawl.name, web.url("/form"), json.dumps({"Authorization": "secret", "X-Job": "7"}), '{"row": 1}'),
+        *(crawl.name, web.url("/form"), json.dumps({"Authorization": "secret", "Accept-Language": "de"}), '{"row": 1}'),
     )
     sent = crawl.finish().rows("pages")[web.url("/form")].request_headers
     assert [(request.method, request.body) for request in web.pages] == [("POST", b"a=1"), ("GET", b"")]
     assert web.pages[0].headers["authorization"] == "secret"
-    assert sent["X-Job"] == "7"
+    assert sent["Accept-Language"] == "de"
     assert "Authorization" not in sent
     assert "HTTP 303" in fleet.pgcrawl("why", web.url("/form")).stdout
     assert crawl.rows()[web.url("/thanks")].meta == {"row": 1}

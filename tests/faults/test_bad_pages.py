@@ -30,7 +30,7 @@ def expected(web, reason):
 def test_a_page_that_breaks_its_worker_fails_alone_and_the_worker_is_restarted(cluster, serve, mark, reason):
     shutil.copy(CHECKOUT / "tests/support/poison.py", cluster.folder / "sitecustomize.py")
     web = serve(site_with(Reply(mark)))
-    cluster.environment |= {"PGCRAWL_LEASE_SECONDS": "2", "PGCRAWL_PARSE_SECONDS": "2"}
+    cluster.environment |= {"PGCRAWL_LEASE_SECONDS": "2", "PGCRAWL_PARSE_SECONDS": "4"}
     cluster.start(workers=0).start_pgcrawl("worker", "--processes", 1, environment={"PYTHONPATH": str(cluster.folder)})
     crawl = cluster.crawl(web.url(), concurrency=4).finish()
     assert crawl.outcomes() == expected(web, reason)

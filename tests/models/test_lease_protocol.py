@@ -47,7 +47,7 @@ class Frontier(RuleBasedStateMachine):
     def __init__(self, database):
         super().__init__()
         self.database = database
-        self.messages, self.holders = [], []
+        self.messages, self.holders, self.claimed = [], [], set()
         self.expected, self.stored = set(), Counter()
         self.dispatcher = Dispatcher(database, self.messages.extend)
         for table in TABLES:
@@ -94,8 +94,10 @@ class Frontier(RuleBasedStateMachine):
         if not doubled:
             self.messages.remove(message)
         holder = Holder(message.crawl, message.domain, message.token)
-        if self.send(holder, reload=True):
-            assert holder.token not in [other.token for other in self.holders]
+        if self.send(holder, reload=True, queue=message.queue):
+            [(claimed,)] = self.sql("SELECT token FROM engine.turns WHERE domain = :domain", domain=holder.domain)
+            assert claimed not in self.claimed
+            self.claimed.add(claimed)
             self.holders.append(holder)
 
     @precondition(lambda self: self.holders)
@@ -192,6 +194,19 @@ def test_a_url_that_arrives_while_its_domains_turn_ends_is_not_forgotten(databas
     ending.join()
     beat.tick()
     assert [message.domain for message in beat.messages] == ["a.test"]
+
+
+def test_a_message_that_outlived_its_turn_claims_the_next_one_on_its_queue(database):
+    beat = Frontier(Database(database))
+    beat.insert_seed("free", ("a.test", 0))
+    beat.tick()
+    beat.expire("a.test")
+    beat.tick()
+    stale = beat.messages[0]
+    assert not beat.send(Holder(stale.crawl, stale.domain, stale.token), reload=True, queue="another")
+    beat.deliver(0, doubled=False)
+    beat.deliver(0, doubled=False)
+    assert [list(holder.leases) for holder in beat.holders] == [["http://a.test/0"]]
 
 
 def test_nothing_is_lost_or_stored_twice_in_any_interleaving(database):

@@ -15,7 +15,9 @@ UNPRIVILEGED = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid
 
 
 def clean_environment(**settings):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "CELERY", "FLOWER"))}
+    # Without cached bytecode, each of some thousand processes would compile the project again.
+    dropped = ("PG", "CELERY", "FLOWER", "PYTHONDONTWRITEBYTECODE")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     return inherited | {f"PGCRAWL_{name.upper()}": str(value) for name, value in settings.items()}
 
 
