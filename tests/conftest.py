@@ -106,3 +106,8 @@ def adapter():
 def proxies():
     with contextlib.closing(ForwardProxy()) as first, contextlib.closing(ForwardProxy()) as second:
         yield first, second
+
+
+def pytest_make_parametrize_id(val, argname):
+    """An archive's bytes hold the time, but every pytest process must give a test the same name."""
+    return argname if isinstance(val, bytes) else None

@@ -59,7 +59,6 @@ def workbook(*sheets):
             [["Notes"]], [[], [None, "Our sites"], [None, "Rank", "Website"], [None, 1, A], [], [None, 2, B]], [[RAW_C]]
         ),
     ],
-    ids=lambda content: repr(content[:25]),
 )
 def test_each_form_gives_what_a_clean_list_gives(read, content):
     assert read(content) == ([A, B, C], [])
@@ -87,7 +86,6 @@ def test_bare_domains_are_told_from_file_names_and_numbers(read):
         (f'{{"url": "{A}"}}\n{{"url": null}}\n{{"url": "{C}"}}', "line 2"),
         (workbook([[], [None, "url"], [None, A], [None, 7], [None, C]]), "row 4"),
     ],
-    ids=lambda value: repr(value[:25]),
 )
 def test_a_bad_line_is_reported_with_its_number_and_the_rest_go_on(read, content, place):
     urls, [warning] = read(content)
