@@ -68,9 +68,10 @@ _CRAWLS_WITH_DUE_DOMAINS = text(f"""
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)
 
-# The timeout ends the session of a beat that froze, which frees the lock for the one that stands by.
+# The timeouts end the session of a beat that froze, even right after BEGIN, which frees the lock for another.
 _LEAD = text(f"""
     SELECT set_config('idle_session_timeout', :milliseconds, false),
+           set_config('idle_in_transaction_session_timeout', :milliseconds, false),
            EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {BEAT_LOCK} AND pid = pg_backend_pid())
            OR pg_try_advisory_lock({BEAT_LOCK}) AS leads
 """)

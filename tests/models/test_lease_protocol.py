@@ -1,5 +1,6 @@
 """Drives the real lease statements through random interleavings of beat, workers and users."""
 
+import contextlib
 import threading
 import uuid
 from collections import Counter
@@ -11,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from sqlalchemy import text
 
 from models import clock
-from models.database import Database
+from models.database import DATABASE_ERRORS, Database
 from models.queries import backlogs, fleet, turns
 from models.queries.commit import commit
 from models.records import Fetch, Link, Result, Update
@@ -207,6 +208,18 @@ def test_a_message_that_outlived_its_turn_claims_the_next_one_on_its_queue(datab
     beat.deliver(0, doubled=False)
     beat.deliver(0, doubled=False)
     assert [list(holder.leases) for holder in beat.holders] == [["http://a.test/0"]]
+
+
+def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
+    def leads(beat):
+        with beat.transaction() as connection:
+            return fleet.try_to_lead(connection, 1)
+
+    frozen, standby = Database(database), Database(database)
+    assert leads(frozen)
+    with contextlib.suppress(*DATABASE_ERRORS), frozen.transaction() as connection:
+        connection.execute(text("SELECT"))
+        until(lambda: leads(standby), 10)
 
 
 def test_nothing_is_lost_or_stored_twice_in_any_interleaving(database):
