@@ -44,6 +44,9 @@ class Reason(StrEnum):
     LOGIN_FAILED = "login_failed"
 
 
+CALLBACK_FAULTS = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
+SPIDER_FAULTS = (*CALLBACK_FAULTS, Reason.LOGIN_FAILED)
+
 EXPLANATIONS = {
     Reason.INVALID_URL: "it is not an http or https URL",
     Reason.INVALID_REQUEST: "its method or headers cannot be sent",

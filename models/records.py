@@ -256,5 +256,10 @@ def as_dict(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record.__slots__}
 
 
+def storable(text: str) -> str:
+    """Postgres takes neither NUL nor half a surrogate pair."""
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
 def items_digest(items: bytes | None) -> str | None:
     return None if items is None else hashlib.sha256(items).hexdigest()[:32]

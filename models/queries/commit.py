@@ -31,7 +31,7 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     _top_up(connection, going_on, held, replies)
     _share_access(connection, going_on, replies)
     ending = [update for update in updates if update.ending]
-    turns.end(connection, {u.domain: u.rest for u in ending}, {u.domain: u for u in ending})
+    turns.end(connection, {u.domain: u.rest for u in ending}, ending)
     return replies
 
 

@@ -16,12 +16,12 @@ _IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE c
 _NEEDING_CARE = text(f"""
     SELECT * FROM (
         SELECT c.name, c.state, c.scope, {_IS_IDLE} AS is_idle,
-               {_OPEN_URLS} > 0 AS has_work,
+               {_OPEN_URLS} AS open_urls,
                coalesce((SELECT max(reviews_left) FROM engine.roots WHERE crawl = c.name AND reviews_left > 0), 0)
                    AS reviews_left,
                c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full,
                coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND reason = 'deferred'), 0)
-                   AS deferred, {_OPEN_URLS} AS open_urls,
+                   AS deferred,
                c.recrawl_seconds IS NOT NULL AND (
                    SELECT min(revisit_at) FROM frontier WHERE crawl = c.name AND revisit_at IS NOT NULL) <= now()
                    AS has_revisits,
@@ -29,7 +29,7 @@ _NEEDING_CARE = text(f"""
         FROM crawls c WHERE c.state <> 'paused'
     ) c
     WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1 OR has_revisits OR deferred > 0
-                       WHEN 'finished' THEN has_work OR reviews_left > 0 OR has_revisits ELSE has_work END
+                       WHEN 'finished' THEN open_urls > 0 OR reviews_left > 0 OR has_revisits ELSE open_urls > 0 END
 """)
 
 _SKIP_PENDING = text("""

@@ -49,16 +49,13 @@ _CANDIDATES = text("""
     ORDER BY (SELECT count(*) FROM unnest(bands) band WHERE band = ANY (CAST(:bands AS bigint[]))) DESC, url LIMIT 20
 """)
 # What was a copy of the page's old text is judged again.
-_REQUEUE_COPIES = """
-    copies AS (
+_FORGET = text("""
+    WITH copies AS (
         UPDATE engine.documents SET original_domain = NULL, original_digest = NULL
         WHERE crawl = :crawl AND original_digest = CAST(:digest AS uuid) RETURNING crawl, domain, digest
     ), requeued AS (
         INSERT INTO engine.unindexed (crawl, domain, digest) TABLE copies
     )
-"""
-_FORGET = text(f"""
-    WITH {_REQUEUE_COPIES}
     DELETE FROM engine.documents WHERE (crawl, domain, digest) = (:crawl, :domain, CAST(:digest AS uuid))
 """)
 _ADD = text("""

@@ -9,6 +9,7 @@ from models.database import AnyRow, to_json
 from models.records import Link, items_digest
 
 _SPIDER_FAILED = "f.state = 'failed' AND f.reason IN ('callback_error', 'callback_timeout')"
+_IS_CURRENT = f"(f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED})"
 
 _BEGIN = text("""
     CREATE TEMPORARY TABLE replay (
@@ -19,7 +20,7 @@ _ADD_STORED = text(f"""
     INSERT INTO replay (domain, digest)
     SELECT domain, digest FROM frontier f
     WHERE crawl = :crawl AND fetch_id IS NOT NULL AND (NOT :only_seeds OR (depth = 0 AND hops = 0))
-      AND (f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED})
+      AND {_IS_CURRENT}
     ORDER BY depth, hops, id ON CONFLICT DO NOTHING
 """)
 
@@ -59,7 +60,7 @@ _NEXT = text(f"""
     FROM (SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64) r
     LEFT JOIN LATERAL (
         SELECT * FROM frontier f WHERE (crawl, domain, digest) = (:crawl, r.domain, r.digest) AND r.new_url IS NULL
-          AND (f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED}) OFFSET 0
+          AND {_IS_CURRENT} OFFSET 0
     ) f ON true
     LEFT JOIN LATERAL (
         SELECT id, reuses FROM engine.fetches WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest)

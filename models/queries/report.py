@@ -7,8 +7,8 @@ from sqlalchemy import Connection, text
 from models.database import AnyRow, to_json
 from models.queries.fleet import BEAT_LOCK, HAS_SPIDER, IS_ALIVE
 from models.queries.terms import OFFER
+from models.reasons import SPIDER_FAULTS
 
-SPIDER_FAULTS = ("callback_error", "callback_timeout", "login_failed")
 _SAMPLE = 20_000
 
 _CRAWLS = text("""
@@ -150,7 +150,7 @@ def item_count(connection: Connection, crawl: str) -> AnyRow:
 
 
 def first_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
-    return connection.execute(_FIRST_SPIDER_FAILURE, {"crawl": crawl, "reasons": list(SPIDER_FAULTS)}).first()
+    return connection.execute(_FIRST_SPIDER_FAILURE, {"crawl": crawl, "reasons": list(map(str, SPIDER_FAULTS))}).first()
 
 
 def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:

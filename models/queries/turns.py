@@ -1,5 +1,7 @@
 """A turn's lease: claimed, renewed, ended or reaped."""
 
+from collections.abc import Iterable
+
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
@@ -95,16 +97,14 @@ def renew(connection: Connection, worker: str, seconds: float, updates: list[Upd
     return {turn.claim: turn for turn in held}
 
 
-def end(
-    connection: Connection, rests: dict[str, float], last: dict[str, Update] | None = None, *, expired: bool = False
-) -> None:
-    """Ends locked turns. By domain, `rests` gives the seconds before another is of use, and `last` its last update."""
+def end(connection: Connection, rests: dict[str, float], last: Iterable[Update] = (), *, expired: bool = False) -> None:
+    """Ends locked turns. `rests` gives, by domain, the seconds before another is of use; `last` their last updates."""
     if not rests:
         return
     domains = {"domains": to_json(list(rests))}
     connection.execute(_HAND_BACK, domains | {"crashed": expired})
     connection.execute(_LOCK_BACKLOGS, domains)
-    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session} for u in (last or {}).values()}
+    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session} for u in last}
     rows = [{"domain": domain, "rest": rest} | saved.get(domain, {}) for domain, rest in rests.items()]
     connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
 

@@ -8,7 +8,7 @@ from typing import Any
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
 from models.queries import crawls, report
-from models.reasons import EXPLANATIONS, Reason
+from models.reasons import EXPLANATIONS, SPIDER_FAULTS, Reason
 from pgcrawl import status
 from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
@@ -109,7 +109,7 @@ def _summarise_spider(session: Session, crawl: Any) -> bool:
     """Returns whether it yielded anything."""
     with session.database.transaction() as connection:
         items = report.item_count(connection, crawl.name)
-        has_failed = not set(status.reason_counts(crawl, "failed")).isdisjoint(report.SPIDER_FAULTS)
+        has_failed = not set(status.reason_counts(crawl, "failed")).isdisjoint(SPIDER_FAULTS)
         failure = report.first_spider_failure(connection, crawl.name) if has_failed else None
     kept = f", {items.older:,} of them kept from earlier runs (--fresh leaves those out)" if items.older else ""
     say(f"  {count(items.total, 'item')}{kept}")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from models.database import AnyRow
 from models.queries.export import Key
-from models.reasons import Reason
+from models.reasons import SPIDER_FAULTS, Reason
 from pgcrawl.export.records import RecordMaker
 from pgcrawl.export.table import Record
 from tasks.fetch.adapter import REDIRECT_STATUSES
@@ -13,10 +13,7 @@ from tasks.policy.scope import MAX_HOPS
 from tasks.policy.urls import normalise
 
 # The site answered these, and the fault is ours.
-_NOT_THE_LINK = (
-    *(Reason.TOO_LARGE, Reason.CRASHED, Reason.STORE_REFUSED, Reason.INTERNAL_ERROR),
-    *(Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT, Reason.LOGIN_FAILED),
-)
+_NOT_THE_LINK = (Reason.TOO_LARGE, Reason.CRASHED, Reason.STORE_REFUSED, Reason.INTERNAL_ERROR, *SPIDER_FAULTS)
 _REMEMBERED, _AT_ONCE = 50_000, 500
 
 

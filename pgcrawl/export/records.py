@@ -9,6 +9,7 @@ from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
 from pgcrawl.export.table import Record
 from tasks.extract import content, decoding
 from tasks.extract.document import visible_text
+from tasks.maintain.indexer import has_text
 
 _RAW_FIELDS = ("method", "request_headers", "request_body", "body")
 
@@ -35,9 +36,7 @@ class RecordMaker:
         )
 
     def _needs_body(self, row: AnyRow) -> bool:
-        # Only HTML has a charset stored.
-        has_text = row.charset or row.content_type in content.PROSE_TYPES
-        return row.sha256 is not None and (self._raw or (self._needs_text and bool(has_text)))
+        return row.sha256 is not None and (self._raw or (self._needs_text and has_text(row)))
 
     def _size(self, row: AnyRow) -> int:
         return int(row.size if self._needs_body(row) else 0) + int(row.links_size or 0)
@@ -64,6 +63,5 @@ class RecordMaker:
             values["text"] = visible_text(html) if "text" in self._fields else None
             values["markdown"] = content.markdown(html, row.url) if "markdown" in self._fields else None
         elif body is not None and self._needs_text:
-            charset = decoding.text_charset(body, row.headers.get("content-type"))
-            values["text"] = values["markdown"] = decoding.decode(body, charset)
+            values["text"] = values["markdown"] = decoding.decode_text(body, row.headers.get("content-type"))
         return {name: values.get(name) for name in self._fields}

@@ -70,11 +70,11 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
 def _items(database: Database, chosen: export.Filter, selection: Selection, phase: Phase) -> Iterator[Record]:
     is_history, fields = selection.rows == "history", selection.fields
     added = ("_url", "_run", "_fetched_at") if is_history else ("_url", "_change") if chosen.is_about_changes else ()
-    known: set[str] = set()
+    has_items, known = False, set[str]()
     for keys in _shown(export.item_keys(database, chosen, history=is_history), phase):
         for group in listing.by_size(keys, lambda key: 5 * (key.size or 0)):  # it is stored compressed
             for row in export.items(database, chosen.crawl, group):
-                item = row.data or {}
+                has_items, item = True, row.data or {}
                 if not (fields or added):
                     yield item
                     continue
@@ -89,6 +89,6 @@ def _items(database: Database, chosen: export.Filter, selection: Selection, phas
                     yield {name: about[name] if name in about else item.get(name) for name in fields}
                 else:
                     yield item | {name: about[name] for name in added}
-                known.add("")
-    if fields and known and not chosen.is_about_changes and (unknown := [name for name in fields if name not in known]):
+    unknown = [name for name in fields or () if name not in known]
+    if unknown and has_items and not chosen.is_about_changes:
         raise UsageError(f"no item has the field {unknown[0]!r}: for the fields of pages, add --rows pages")

@@ -5,6 +5,7 @@ import json
 import tempfile
 from collections.abc import Iterator
 
+from models.records import storable
 from pgcrawl.seeds.cells import without_login
 from tasks.policy.seeds import Seed
 from tasks.policy.urls import request_digest, split
@@ -31,8 +32,7 @@ class Seeds:
 
     def add_invalid(self, text: str, why: str) -> None:
         """It is never requested, but has a row that says why."""
-        storable = (part.replace("\0", "").encode(errors="replace").decode() for part in (without_login(text), why))
-        self._invalid.write(json.dumps(dict(zip(("url", "detail"), storable, strict=True))) + "\n")
+        self._invalid.write(json.dumps({"url": storable(without_login(text)), "detail": storable(why)}) + "\n")
 
     def add_errand(self, errand: Errand) -> None:
         url = split(errand.url)

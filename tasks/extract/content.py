@@ -165,7 +165,7 @@ def gist(body: bytes, content_type: str | None) -> object:
         code = [_timeless(block.text()) for block in root.css("pre")] if root else []  # its indentation counts
         return _timeless(f"{title.text() if title else ''} {_text(root)}"), paths, code
     if essence in PROSE_TYPES:
-        return _timeless(decoding.decode(body, decoding.text_charset(body, content_type)))
+        return _timeless(decoding.decode_text(body, content_type))
     return body
 
 

@@ -126,6 +126,15 @@ def text_charset(body: bytes, header: str | None) -> str:
     return bom_charset(body) or known_charset(content_type(header).charset) or xml_charset(body) or guess_charset(body)
 
 
+def decode_text(body: bytes, header: str | None) -> str:
+    return decode(body, text_charset(body, header))
+
+
+def query_encoding(charset: str) -> str:
+    """Python's name for the encoding in which a browser sends the queries of a page's links."""
+    return "utf-8" if charset == "replacement" else codec(charset).name
+
+
 def codec(charset: str) -> codecs.CodecInfo:
     """Python's codec for what browsers mean by a WHATWG name."""
     return codecs.lookup(_SUPERSETS[charset]) if charset in _SUPERSETS else webencodings.lookup(charset).codec_info

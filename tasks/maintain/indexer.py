@@ -16,6 +16,7 @@ _COMPARED_CHARACTERS = 2_000_000
 
 
 def has_text(row: AnyRow) -> bool:
+    """Only HTML has a charset stored."""
     return bool(row.charset) or row.content_type in content.PROSE_TYPES
 
 
@@ -25,7 +26,7 @@ def content_of(row: AnyRow, body: stored.StoredBody | None) -> content.Content:
     data = body.read()
     if row.charset:
         return content.read_content(decoding.decode(data, row.charset))
-    text = decoding.decode(data, decoding.text_charset(data, row.type_header))
+    text = decoding.decode_text(data, row.type_header)
     return content.Content(" ".join(text.replace("\0", "").split()), None)
 
 

@@ -75,14 +75,12 @@ class Response:
         stated = self.xpath("//base/@href").get() if self._is_html else None
         return (stated and urls.Resolver(url).resolve(stated)) or url
 
-    def _resolve(self, reference: str) -> urls.Url | None:
-        is_legacy = self._is_html and self.encoding != "replacement"
-        return urls.Resolver(self._base, decoding.codec(self.encoding).name if is_legacy else "utf-8").resolve(
-            reference
-        )
+    @functools.cached_property
+    def _resolver(self) -> urls.Resolver:
+        return urls.Resolver(self._base, decoding.query_encoding(self.encoding) if self._is_html else "utf-8")
 
     def urljoin(self, reference: str) -> str:
-        resolved, (_, mark, fragment) = self._resolve(reference), reference.partition("#")
+        resolved, (_, mark, fragment) = self._resolver.resolve(reference), reference.partition("#")
         return resolved.href + mark + fragment if resolved else urljoin(self._base.href, reference)
 
     def follow(self, url: Target, callback: Callback | None = None, **options: Any) -> Request:
@@ -91,7 +89,7 @@ class Response:
             raise ValueError(f"follow takes one link, and not {'None' if url is None else 'a list: use follow_all'}")
         if (reference := _reference(url)) is None:
             raise ValueError(f"the element has no href: {url!r}")
-        if (target := self._resolve(reference)) is None:
+        if (target := self._resolver.resolve(reference)) is None:
             raise ValueError(f"{reference!r} does not lead to an http or https URL")
         return Request(target.href, callback, **options)
 
@@ -108,7 +106,7 @@ class Response:
         if sum(given is not None for given in (urls, css, xpath)) != 1 or isinstance(urls, str):
             raise ValueError("follow_all takes exactly one of a list of links, css= and xpath=")
         links = urls if urls is not None else self.css(css) if css is not None else self.xpath(xpath or "")
-        targets = (self._resolve(reference) for reference in map(_reference, links) if reference is not None)
+        targets = (self._resolver.resolve(reference) for reference in map(_reference, links) if reference is not None)
         return (Request(target.href, callback, **options) for target in targets if target)
 
 

@@ -6,14 +6,13 @@ from requests import Response
 
 from models import clock
 from models.options import CrawlOptions
-from models.reasons import Reason
-from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest
+from models.reasons import CALLBACK_FAULTS, Reason
+from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
 from tasks.spider.messages import Answer, Call, CallbackTimeout, Errand, Output, Purpose, SpiderError, SpiderUnavailable
 from tasks.spider.processes import SpiderPool
 from tasks.turn.gate import TurnOver
 from tasks.turn.links import LinkMaker
 
-SPIDER_FAILURES = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
 _REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED)
 
 
@@ -43,7 +42,7 @@ def reason_of(error: SpiderError) -> Reason:
 
 
 def printable(error: Exception) -> str:
-    return str(error).replace("\0", "").encode(errors="replace").decode()
+    return storable(str(error))
 
 
 def ask(pool: SpiderPool, call: Call) -> Output:
@@ -67,7 +66,7 @@ class Callbacks:
     def on_failure(self, result: Result, response: Response | None, options: CrawlOptions) -> Iterator[Link]:
         """The items of the last good page stay, unless the errback yields others."""
         lease, reason = result.lease, result.reason
-        is_final = (result.state == "failed" and reason not in SPIDER_FAILURES) or reason in _REFUSALS
+        is_final = (result.state == "failed" and reason not in CALLBACK_FAULTS) or reason in _REFUSALS
         if not (lease.errback and reason and is_final) or lease.kind == Kind.ASSET:
             return iter(())
         answer = None if response is None else answer_of(response)

@@ -17,7 +17,7 @@ _MAX_STORED_URL = 4 * MAX_URL_LENGTH
 
 
 def page_resolver(url: Url, document: Document) -> Resolver:
-    encoding = "utf-8" if document.charset == "replacement" else decoding.codec(document.charset).name
+    encoding = decoding.query_encoding(document.charset)
     resolver = Resolver(url, encoding)
     base = resolver.resolve(document.base) if document.base else None
     return Resolver(base, encoding) if base else resolver

@@ -36,6 +36,9 @@ class Session:
     problem: str | None = None
     witness: str | None = None  # the last URL that it was given
 
+    def headers_for(self, url: urls.Url) -> dict[str, str]:
+        return self.headers if url.origin == self.origin else {}
+
 
 class _Refused(Exception):
     pass
@@ -67,7 +70,8 @@ class Login:
         is_own_domain = self._pool.profile.login_domain == self._domain
         try:
             logins = self._logins
-            is_fresh = is_own_domain and not self._session.is_open and self._renew(logins)
+            if is_fresh := is_own_domain and not self._session.is_open:
+                self._renew(logins)
             exchange, logins = self._send(url, send)
             if not self._is_logged_out(lease, exchange):
                 return self._accepted(lease, exchange, is_fresh)
@@ -117,7 +121,7 @@ class Login:
             self._in_flight += 1
             logins = self._logins
         try:
-            return send(self._session.headers if url.origin == self._session.origin else {}), logins
+            return send(self._session.headers_for(url)), logins
         finally:
             with self._changed:
                 self._in_flight -= 1
@@ -128,13 +132,13 @@ class Login:
             return False
         return ask(self._pool, Call(Purpose.CHECK_LOGIN, errand_of(lease), answer_of(exchange.response))).is_logged_out
 
-    def _renew(self, logins_seen: int) -> bool:
+    def _renew(self, logins_seen: int) -> None:
         """Logs in, unless another lane has since."""
         with self._changed:
             self._changed.wait_for(lambda: not self._is_logging_in)
             session = self._session
             if self._logins != logins_seen and session.is_open:
-                return True
+                return
             if self._is_struck_out():
                 raise _Refused(f"{session.strikes} logins in a row did not help; with the last, {session.problem}")
             self._is_logging_in = True
@@ -153,7 +157,6 @@ class Login:
                 self._logins += 1
                 self._is_logging_in = False
                 self._changed.notify_all()
-        return True
 
     def _log_in(self) -> None:
         errands = deque[Errand]()
@@ -193,7 +196,7 @@ class Login:
             raise _Interrupted(rules)
         if isinstance(rules, Rules) and not rules.allows(url):
             raise _Refused(f"robots.txt forbids {url.path}")
-        headers = (self._session.headers if url.origin == self._session.origin else {}) | (errand.headers or {})
+        headers = self._session.headers_for(url) | (errand.headers or {})
         # A later turn would start the login again, so on a slow domain it would never end.
         exchange = self._client.send(prepare(url.href, options, errand.method, headers, errand.body), patient=True)
         if exchange.reason:

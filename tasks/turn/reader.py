@@ -80,9 +80,7 @@ class Reader:
         return iter(())
 
     def _style_sheet(self, visit: Visit, response: Response, fetch: Fetch) -> Iterator[Link]:
-        css = decoding.decode(
-            response.content, decoding.text_charset(response.content, response.headers["content-type"])
-        )
+        css = decoding.decode_text(response.content, response.headers["content-type"])
         targets = self._resolve(visit, Resolver(visit.url), css_references(css), fetch)
         return self._links.assets(visit.lease, targets, visit.options)
 

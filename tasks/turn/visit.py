@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 
-from models.reasons import Reason
+from models.reasons import CALLBACK_FAULTS, Reason
 from models.records import Briefing, Kind, Lease, Link, Result, RobotsFile
 from tasks.extract import sitemap
 from tasks.fetch.memory import Hold
@@ -13,7 +13,7 @@ from tasks.policy.scope import Scope, root_of
 from tasks.spider.messages import SpiderError
 from tasks.spider.processes import SpiderPool
 from tasks.turn.budget import DomainBudget
-from tasks.turn.callbacks import SPIDER_FAILURES, Callbacks, printable, reason_of
+from tasks.turn.callbacks import Callbacks, printable, reason_of
 from tasks.turn.client import Client, Exchange, HostDown
 from tasks.turn.fetcher import Fetcher, failure
 from tasks.turn.gate import Gate
@@ -64,7 +64,7 @@ class Visitor:
         result, links = self._refusal(visit, is_revisit) or self._within_budget(visit, is_revisit)
         result.is_revisit = is_revisit
         if self._callbacks and result.state != "done":
-            if result.state == "failed" and result.reason not in SPIDER_FAILURES:
+            if result.state == "failed" and result.reason not in CALLBACK_FAULTS:
                 links = itertools.chain(links, self._fetcher.links_of_last_page(visit))
             links = itertools.chain(links, self._callbacks.on_failure(result, visit.response, options))
         note_outcome(result, options)
