@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -24,6 +25,8 @@ __all__ = [
     "driver_connection",
     "is_disk_full",
     "is_refusal",
+    "passing_transaction",
+    "shared_database",
     "to_json",
 ]
 
@@ -50,7 +53,8 @@ _PREPARE_TRANSACTION = text("""
            set_config('enable_material', 'off', true), set_config('jit', 'off', true),
            set_config('plan_cache_mode', 'force_generic_plan', true),
            set_config('idle_in_transaction_session_timeout', :patience, true),
-           set_config('lock_timeout', :patience, true)
+           set_config('lock_timeout', :patience, true),
+           CASE WHEN NOT :durable THEN set_config('synchronous_commit', 'off', true) END
 """)
 
 
@@ -97,10 +101,11 @@ class Database:
             raise
 
     @contextlib.contextmanager
-    def short_transaction(self) -> Iterator[Connection]:
+    def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
         """For the lease protocol: index lookups only, and a bound on how long locks are held or awaited."""
         with self.transaction() as connection:
-            connection.execute(_PREPARE_TRANSACTION, {"patience": str(int(get_settings().lease_seconds * 1000 / 3))})
+            patience = str(int(get_settings().lease_seconds * 1000 / 3))
+            connection.execute(_PREPARE_TRANSACTION, {"patience": patience, "durable": durable})
             yield connection
 
     def close(self) -> None:
@@ -108,6 +113,23 @@ class Database:
             with contextlib.suppress(*DATABASE_ERRORS):
                 self._connection.close()
             self._connection = None
+
+
+_shared, _shared_lock = Database(), threading.Lock()
+
+
+@contextlib.contextmanager
+def shared_database() -> Iterator[Database]:
+    """One connection for the occasional statements of all a process's threads."""
+    with _shared_lock:
+        yield _shared
+
+
+@contextlib.contextmanager
+def passing_transaction() -> Iterator[Connection]:
+    """For what is outdated within seconds anyway, and so need not wait for the disk."""
+    with shared_database() as database, database.short_transaction(durable=False) as connection:
+        yield connection
 
 
 def to_json(value: object) -> str:

@@ -42,6 +42,11 @@ class CrawlOptions:
     check_links: bool = False
     assets: bool = False
     recrawl_seconds: float | None = None
+    render: str = "never"
+    wait_for: str | None = None
+    scroll: int = 0
+    screenshot: bool = False
+    load_media: bool = False
 
     @property
     def is_steered(self) -> bool:

@@ -41,6 +41,8 @@ class Fetch(Base):
     size: Mapped[Big | None]
     links: Mapped[list[str] | None]
     reuses: Mapped[Big | None]
+    rendered: Mapped[bool] = mapped_column(server_default="false")
+    screenshot: Mapped[bytes | None]
 
 
 class Body(Base):
@@ -129,6 +131,18 @@ class Turn(Base):
     dispatched_at: Mapped[datetime] = mapped_column(server_default=func.now())
     claimed_at: Mapped[datetime | None]
     expires_at: Mapped[datetime]
+    unshared: Mapped[int | None]  # once it shares its domain: the requests still in flight that have no pass
+
+
+class Pass(Base):
+    """A request to a domain that has guests: in flight, or waiting in line by `id`."""
+
+    __tablename__ = "passes"
+    __table_args__ = _PRIVATE
+
+    domain: Mapped[Name] = mapped_column(primary_key=True)
+    id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
+    expires_at: Mapped[datetime]
 
 
 class Backlog(Base):
@@ -151,6 +165,7 @@ class Backlog(Base):
     rate_limit: Mapped[str | None]
     concurrency: Mapped[int | None]
     session: Mapped[Json | None]
+    lessons: Mapped[Json | None]
 
 
 class Wakeup(Base):
@@ -235,6 +250,7 @@ class Cookie(Base):
     secure: Mapped[bool]
     expires: Mapped[float | None]
     changed_at: Mapped[datetime]
+    http_only: Mapped[bool] = mapped_column(server_default="false")
 
 
 class Login(Base):
@@ -263,6 +279,7 @@ class Host(Base):
     usual_latency: Mapped[float] = mapped_column(server_default=text("0"))
     recent_latency: Mapped[float] = mapped_column(server_default=text("0"))
     probe_url: Mapped[str | None]
+    shared_until: Mapped[datetime | None]
 
 
 class Robots(Base):
@@ -288,3 +305,33 @@ class Worker(Base):
     pressure: Mapped[str | None]
     seen_at: Mapped[datetime]
     spiders: Mapped[list[str]] = mapped_column(server_default="{}")
+
+
+class Browser(Base):
+    """Without `endpoint`, it is starting or recovering. With `machine`, it cannot be reached from any other."""
+
+    __tablename__ = "browsers"
+    __table_args__ = _PRIVATE
+
+    name: Mapped[Name] = mapped_column(primary_key=True)
+    kind: Mapped[str]
+    machine: Mapped[str | None]
+    protocol: Mapped[str]
+    endpoint: Mapped[str | None]
+    tabs: Mapped[int]
+    pages: Mapped[Big] = mapped_column(server_default=text("0"))
+    expires_at: Mapped[datetime]
+
+
+class Seat(Base):
+    """The right to one tab in a browser. Without `browser`, it is a place in line for any of those `wanted`."""
+
+    __tablename__ = "seats"
+    __table_args__ = _PRIVATE
+
+    id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
+    holder: Mapped[uuid.UUID]
+    wanted: Mapped[list[str]]
+    browser: Mapped[Name | None]
+    endpoint: Mapped[str | None]
+    expires_at: Mapped[datetime]

@@ -42,6 +42,9 @@ class Reason(StrEnum):
     CALLBACK_ERROR = "callback_error"
     CALLBACK_TIMEOUT = "callback_timeout"
     LOGIN_FAILED = "login_failed"
+    NO_BROWSER = "no_browser"
+    RENDER_ERROR = "render_error"
+    RENDER_TIMEOUT = "render_timeout"
 
 
 CALLBACK_FAULTS = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
@@ -70,6 +73,9 @@ EXPLANATIONS = {
     Reason.CALLBACK_ERROR: "the spider raised an error; mend it and run `pgcrawl reextract`",
     Reason.CALLBACK_TIMEOUT: "the spider did not finish within PGCRAWL_CALLBACK_SECONDS",
     Reason.LOGIN_FAILED: "the spider could not log in",
+    Reason.NO_BROWSER: "it is to be rendered, and there is no browser",
+    Reason.RENDER_ERROR: "the browser could not render it whole",
+    Reason.RENDER_TIMEOUT: "its scripts did not finish, or the awaited element did not appear, within --timeout",
     Reason.ROBOTS_UNREACHABLE: "robots.txt gave a server error, which forbids the whole site",
     Reason.DNS_ERROR: "its host name did not resolve",
     Reason.CONNECTION_ERROR: "the connection was refused or broke",

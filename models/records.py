@@ -33,6 +33,7 @@ class Previous(NamedTuple):
     is_present: bool  # added, and not removed since
     items_digest: str | None
     revisit_seconds: float | None
+    was_rendered: bool = False
 
 
 class Lease(NamedTuple):
@@ -55,6 +56,7 @@ class Lease(NamedTuple):
     kind: str | None = None
     trials: int = 0  # crashes while it was its worker's one suspect
     errback: str | None = None
+    awaits_browser: bool = False  # it was put back for want of one
     previous: Previous | None = None
 
 
@@ -80,6 +82,7 @@ class Cookie(NamedTuple):
     value: str
     secure: bool
     expires: float | None  # Unix time; None lasts as long as the crawl
+    http_only: bool = False
 
     def __repr__(self) -> str:
         return f"<a cookie for {self.domain}>"
@@ -132,6 +135,7 @@ class Fetch:
     size: int | None = None
     links: list[str] | None = None
     reuses: int | None = None
+    rendered: bool = False
 
 
 @dataclass(slots=True)
@@ -146,6 +150,7 @@ class Result:
     retry_in: float | None = None
     fetch: Fetch | None = None
     compressed_body: bytes = b""
+    screenshot: bytes = b""
     links: list[Link] = field(default_factory=list)
     root: Root | None = None
     items: bytes | None = None  # a JSON array, if extraction succeeded
@@ -155,7 +160,7 @@ class Result:
 
     @property
     def size(self) -> int:
-        return len(self.compressed_body) + len(self.items or b"")
+        return len(self.compressed_body) + len(self.screenshot) + len(self.items or b"")
 
 
 @dataclass(slots=True)
@@ -189,6 +194,8 @@ class Terms(NamedTuple):
     halted: bool  # the crawl or the domain is paused
     contested: bool  # another crawl waits for the domain, or other domains may wait for the crawl's totals
     run: int = 1
+    began: float = 0.0  # tells this run from one of a deleted crawl that had the same name
+    has_guests: bool = False  # others want to make requests to the domain, or lately did
 
 
 class Briefing(NamedTuple):
@@ -201,6 +208,7 @@ class Briefing(NamedTuple):
     seconds: float
     traps: bytes | None
     session: dict[str, Any] | None = None
+    lessons: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -222,7 +230,9 @@ class Update:
     cookies: list[Cookie] = field(default_factory=list)
     traps: bytes | None = None
     session: dict[str, Any] | None = None
+    lessons: dict[str, Any] | None = None
     host: HostState | None = None
+    unshared: int | None = None  # once it shares its domain: the requests still in flight that have no pass
     urls_wanted: int = 0
     lanes_wanted: int = 1
     tickets_wanted: int = 0

@@ -57,6 +57,10 @@ class Settings(BaseSettings):
     spider_processes: int = Field(default=4, ge=1)
     callback_seconds: float = Field(default=30, gt=0, le=86400)
 
+    chromium: FilePath | None = None
+    local_browser: bool = True
+    api_key: str | None = Field(default=None, repr=False)
+
     keep_fetches: Duration | None = None
     body_store: str | None = None
     move_bodies_after: Duration = 30 * 86400
@@ -94,6 +98,13 @@ class Settings(BaseSettings):
             raise ValueError("it must hold certificates in PEM form")
         return file and file.resolve()
 
+    @field_validator("api_key")
+    @classmethod
+    def _fits_a_header(cls, key: str | None) -> str | None:
+        if key is not None and not re.fullmatch("[!-~]+", key):
+            raise ValueError("it must be ASCII text without spaces")
+        return key
+
     @field_validator("body_store")
     @classmethod
     def _is_folder_or_bucket(cls, store: str | None) -> str | None:
@@ -110,6 +121,7 @@ class Settings(BaseSettings):
     def environment(self) -> dict[str, str]:
         """For a process that starts in another folder, where relative paths would mean something else."""
         paths = {"DATA_DIR": self.data_dir, "CACHE_DIR": self.cache_dir, "CA_BUNDLE": self.ca_bundle}
+        paths["CHROMIUM"] = self.chromium and self.chromium.absolute()
         given = paths | {"SPIDERS": ",".join(self.spider_locations)}
         return {**os.environ, **{f"PGCRAWL_{name}": str(value) for name, value in given.items() if value}}
 
@@ -118,6 +130,11 @@ class Settings(BaseSettings):
         """Files and folders as absolute paths, and modules by name."""
         named = filter(None, map(str.strip, (self.spiders or "").split(",")))
         return [str(Path(name).absolute()) if Path(name).exists() else name for name in named]
+
+    @property
+    def short_lease_seconds(self) -> float:
+        """For passes and browsers, which others are waiting for."""
+        return max(3.0, self.lease_seconds / 3)
 
     @property
     def is_local(self) -> bool:

@@ -80,6 +80,8 @@ class Crawl(Base):
         CheckConstraint(
             "array_position(allowed_domains || deferred_callbacks, NULL) IS NULL", "spider_lists_hold_no_null"
         ),
+        CheckConstraint("render IN ('never', 'auto', 'always')", "render_is_never_auto_or_always"),
+        CheckConstraint("scroll BETWEEN 0 AND 100", "scroll_is_0_to_100"),
     )
 
     name: Mapped[Name] = mapped_column(primary_key=True)
@@ -118,6 +120,11 @@ class Crawl(Base):
     check_links: Mapped[bool] = mapped_column(server_default="false")
     assets: Mapped[bool] = mapped_column(server_default="false")
     recrawl_seconds: Mapped[float | None]
+    render: Mapped[str] = mapped_column(server_default="never")
+    wait_for: Mapped[str | None]
+    scroll: Mapped[int] = mapped_column(server_default="0")
+    screenshot: Mapped[bool] = mapped_column(server_default="false")
+    load_media: Mapped[bool] = mapped_column(server_default="false")
 
 
 class Domain(Base):

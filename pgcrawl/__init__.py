@@ -6,16 +6,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from models.errors import PgcrawlError, UsageError
     from pgcrawl.api import Crawl, crawl
+    from pgcrawl.scraping.api import scrape
+    from pgcrawl.scraping.page import Page, ScrapeError
     from tasks.spider.request import Request, SessionHeaders
     from tasks.spider.response import Failure, Response
     from tasks.spider.spider import Spider
 
-__all__ = ["Crawl", "Failure", "PgcrawlError", "Request", "Response", "SessionHeaders", "Spider", "UsageError", "crawl"]
+__all__ = [
+    "Crawl",
+    "Failure",
+    "Page",
+    "PgcrawlError",
+    "Request",
+    "Response",
+    "ScrapeError",
+    "SessionHeaders",
+    "Spider",
+    "UsageError",
+    "crawl",
+    "scrape",
+]
 
 # Imported on first use, so that a command starts the local stack before it pays for them.
 _HOMES = {
     "models.errors": ("PgcrawlError", "UsageError"),
     "pgcrawl.api": ("Crawl", "crawl"),
+    "pgcrawl.scraping.api": ("scrape",),
+    "pgcrawl.scraping.page": ("Page", "ScrapeError"),
     "tasks.spider.request": ("Request", "SessionHeaders"),
     "tasks.spider.response": ("Failure", "Response"),
     "tasks.spider.spider": ("Spider",),

@@ -16,10 +16,11 @@ def read_cookies(name: str) -> list[Cookie]:
     cookies = []
     with open_unpacked(name) as file:
         for number, line in enumerate(read_lines(file, detect_encoding(file, name)), 1):
+            http_only = line.lstrip().startswith("#HttpOnly_")
             line = line.lstrip().rstrip("\n").removeprefix("#HttpOnly_")
             if line.strip() and not line.startswith("#"):
                 try:
-                    cookies.append(_cookie(line))
+                    cookies.append(_cookie(line)._replace(http_only=http_only))
                 except ValueError:
                     problem = "is JSON" if line[0] in "[{" else "lacks a cookie's seven fields, with tabs between"
                     raise UsageError(f"{name}, line {number} {problem}: export it in Netscape format") from None

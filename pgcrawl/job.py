@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from models.errors import UsageError
+from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
 from models.records import Cookie
 from pgcrawl.options import check_combination, check_name
@@ -17,6 +17,16 @@ if TYPE_CHECKING:
     from models.database import Database
     from models.queries.crawls import Start
     from pgcrawl.spiders import ChosenSpider
+
+
+def _require_browser(database: "Database") -> None:
+    """Only on the local stack: a cluster's workers may have what this machine lacks."""
+    from models.queries import browsers
+    from tasks.render.machine import why_no_local_browser
+
+    with database.transaction() as connection:
+        if not browsers.alive(connection) and (problem := why_no_local_browser()):
+            raise PgcrawlError(problem)
 
 
 class Job:
@@ -68,10 +78,13 @@ class Job:
     def start(self, database: "Database", *, attended: bool, advance: Callable[[float], None]) -> "Start":
         """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
         from models.queries import access, admit, crawls
+        from models.settings import get_settings
         from tasks.beat.admit import load_seeds
 
         name, options, batches = self.name, self.options, self.seeds.batches()
         first = next(batches, [])
+        if options.render != "never" and get_settings().is_local:
+            _require_browser(database)
         if self._spider:
             self._spider.hand_over(name)
         with database.transaction() as connection:

@@ -10,6 +10,7 @@ from models.options import CrawlOptions, duration, is_rate
 from tasks.policy.identity import TRACKING_PARAMETERS
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import basic_authorization
+from tasks.policy.wishes import MAX_SCROLLS, MODES, is_selector
 
 SCOPES = ("prefix", "host", "subdomains", "any")
 # Each flag of `crawl` that sets an option, by what it takes.
@@ -21,10 +22,20 @@ RANGES = {
     "total_concurrency": (1, 2**31 - 1),
     "retries": (0, 100),
     "max_bytes": (1, 500_000_000),
+    "scroll": (0, MAX_SCROLLS),
 }
-_SWITCHES = ("sitemaps", "ignore_tracking", "allow_traps", "ignore_robots", "check_links", "assets")
+_SWITCHES = (
+    "sitemaps",
+    "ignore_tracking",
+    "allow_traps",
+    "ignore_robots",
+    "check_links",
+    "assets",
+    "screenshot",
+    "load_media",
+)
 _LISTS = ("include", "exclude", "ignore_param", "allow_network", "header", "proxy")
-_TEXTS = ("scope", "rate_limit", "total_rate_limit", "user_agent", "auth", "recrawl")
+_TEXTS = ("scope", "rate_limit", "total_rate_limit", "user_agent", "auth", "recrawl", "render", "wait_for")
 _MOST_SECONDS = {"delay": 86400, "timeout": 3600, "max_seconds_per_domain": 10**9}
 FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS)
 _TEN_YEARS = 10 * 365 * 86400
@@ -119,12 +130,25 @@ def given_options(flags: dict[str, Any]) -> dict[str, Any]:
         given["recrawl_seconds"] = seconds = duration(given.pop("recrawl"))
         if seconds is None or not 1 <= seconds <= _TEN_YEARS:
             raise UsageError("--recrawl must be from a second to ten years: write it like 7d, 12h or 30m")
+    _check_rendering(given)
     tracking = TRACKING_PARAMETERS if given.pop("ignore_tracking", False) else ()
     given["ignore_params"] = (*given.pop("ignore_param", ()), *tracking)
     given["headers"] = _header_lines(given.pop("header", ()), given.pop("auth", None))
     given["proxies"] = tuple(map(_proxy, given.pop("proxy", ())))
     given["allow_networks"] = tuple(map(_network, given.pop("allow_network", ())))
     return {name: value for name, value in given.items() if value != ()}
+
+
+def _check_rendering(given: dict[str, Any]) -> None:
+    """A flag that needs a browser asks for one."""
+    if given.get("render", "never") not in MODES:
+        raise UsageError(f"--render {given['render']!r} is unknown: choose from {', '.join(MODES)}")
+    if "wait_for" in given and not is_selector(given["wait_for"]):
+        raise UsageError(f"--wait-for {given['wait_for']!r} is not a CSS selector: write it like '#results li'")
+    for name in ("wait_for", "scroll", "screenshot"):
+        if given.get(name) and given.setdefault("render", "always") != "always":
+            flag = name.replace("_", "-")
+            raise UsageError(f"--{flag} has every page rendered, so it does not go with --render {given['render']}")
 
 
 def check_combination(options: CrawlOptions) -> None:

@@ -101,10 +101,10 @@ class Replay:
             return replay.next_pages(connection, self._crawl, after)
 
     def _extract(self, rows: Sequence[AnyRow], pool: SpiderPool, threads: ThreadPoolExecutor) -> None:
-        def call(page: AnyRow, body: stored.StoredBody | None) -> Output | SpiderError | None:
+        def call(page: AnyRow, body: stored.StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
             if page.location or body is None:
                 return None
-            answer = Answer(page.status, page.response_headers, body.read())
+            answer = Answer(page.status, page.response_headers, body.read(), screenshot)
             wanted = call_for(errand_of(_lease(page)), answer, pool.profile.handled_statuses)
             try:
                 return pool.call(wanted) if wanted else Output()
@@ -112,10 +112,13 @@ class Replay:
                 return error
 
         self._has_gaps |= any(row.is_gap for row in rows)
-        for group in listing.by_size(filter(_is_for_spider, rows), lambda page: page.size):
+        for group in listing.by_size(
+            filter(_is_for_spider, rows), lambda page: (page.size or 0) + page.screenshot_size
+        ):
             with self._database.short_transaction() as connection:
                 bodies = stored.bodies(connection, self._crawl, group)
-            for page, outcome in zip(group, threads.map(call, group, bodies), strict=True):
+                screenshots = [stored.screenshot(connection, self._crawl, page) for page in group]
+            for page, outcome in zip(group, threads.map(call, group, bodies, screenshots), strict=True):
                 with self._database.short_transaction() as connection:
                     self._store(connection, page, outcome)
 

@@ -8,7 +8,8 @@ from models.database import DISK_FULL, Connection
 from models.errors import UsageError
 from models.limits import domain_limits
 from models.options import request_interval
-from models.queries import index, report
+from models.queries import browsers, index, report
+from models.reasons import Reason
 
 STATES = ("pending", "leased", "done", "failed", "skipped")
 _DOMAINS_SHOWN = 10
@@ -85,6 +86,10 @@ def bottleneck(
     if crawl.spider and not report.any_worker_has_spider(connection, crawl.name):
         advice = "start one with `pgcrawl worker --spider FILE`, or see the workers' logs"
         return Bottleneck("no_spider", f"no worker has the spider {crawl.spider}; {advice}")
+    if Reason.NO_BROWSER in reason_counts(crawl, "pending") and (
+        problem := report.why_no_browser(connection, crawl.name)
+    ):
+        return Bottleneck("no_browser", problem)
     pressures = {worker.pressure for worker in workers if worker.turns}
     # A worker that cannot commit cannot claim a turn either.
     if any(worker.pressure == "disk" for worker in workers):
@@ -103,6 +108,9 @@ def bottleneck(
             return Bottleneck("broker", "domains are due but reach no worker; check the broker")
         short_of = " or ".join(sorted(pressures - {None})) or "slots"
         return Bottleneck("workers", f"the workers are out of {short_of}; another worker would help")
+    nodes = browsers.alive(connection) if crawl.render != "never" else []
+    if nodes and all(node.open_tabs >= node.tabs for node in nodes):
+        return Bottleneck("browsers", "every browser's tabs are in use; another `pgcrawl browser` would help")
     if "cpu" in pressures and len(domains) > len(workers):
         return Bottleneck("workers", "the workers are out of cpu; another worker, on another machine, would help")
     if len(domains) == 1 and domains[0]["activity"] not in ("fetching", "waiting for a turn"):
@@ -139,6 +147,12 @@ def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -
     }
 
 
+def _browser(row: Any) -> dict[str, Any]:
+    """Without its endpoint, which holds a secret."""
+    shown = {name: getattr(row, name) for name in ("name", "kind", "open_tabs", "tabs", "pages")}
+    return shown | {"ready": row.endpoint is not None, "loopback_only": row.machine is not None}
+
+
 def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
     """What `status --json` prints."""
     crawls = [find_crawl(connection, name)] if name is not None else report.crawls(connection)
@@ -147,5 +161,6 @@ def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
     return {
         "crawls": [describe_crawl(connection, crawl, workers) for crawl in used],
         "workers": [worker._asdict() for worker in workers],
+        "browsers": [_browser(row) for row in browsers.alive(connection)],
         "beat": report.beat_leads(connection),
     }

@@ -6,8 +6,8 @@ import trustme
 
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.guard import Guard
+from tests.support import debian
 from tests.support.cluster import Cluster
-from tests.support.debian import packaged
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
@@ -93,7 +93,13 @@ def serve_tls(serve, authority):
 @pytest.fixture(scope="session")
 def manual():
     """The folder with the PostgreSQL 15 manual."""
-    return packaged("postgresql-doc-15", "/usr/share/doc/postgresql-doc-15/html")
+    return debian.packaged("postgresql-doc-15", "/usr/share/doc/postgresql-doc-15/html")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    with open_folder() as path:
+        yield debian.chromium(path)
 
 
 @pytest.fixture

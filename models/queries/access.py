@@ -11,13 +11,15 @@ _KEY = "md5(concat_ws(' ', host_only, length(path), path, name))::uuid"
 
 # Turns on several subdomains write their parent's cookies, so these are sorted too.
 _SAVE_COOKIES = text(f"""
-    INSERT INTO engine.cookies AS k (crawl, domain, digest, host_only, path, name, value, secure, expires, changed_at)
-    SELECT crawl, domain, {_KEY}, host_only, path, name, value, secure, expires, clock_timestamp()
+    INSERT INTO engine.cookies AS k (crawl, domain, digest, host_only, path, name, value, secure, expires, http_only,
+                                     changed_at)
+    SELECT crawl, domain, {_KEY}, host_only, path, name, value, secure, expires, http_only, clock_timestamp()
     FROM json_to_recordset(:cookies) AS r(
-        crawl text, domain text, host_only boolean, path text, name text, value text, secure boolean, expires float)
+        crawl text, domain text, host_only boolean, path text, name text, value text, secure boolean, expires float,
+        http_only boolean)
     ORDER BY 1, 2, 3
     ON CONFLICT (crawl, domain, digest) DO UPDATE
-    SET value = excluded.value, secure = excluded.secure, expires = excluded.expires,
+    SET value = excluded.value, secure = excluded.secure, expires = excluded.expires, http_only = excluded.http_only,
         changed_at = CASE WHEN k.value = excluded.value THEN k.changed_at ELSE excluded.changed_at END
 """)
 
@@ -37,8 +39,8 @@ _SAVE_LOGINS = text("""
 
 _READ = text("""
     SELECT r.domain,
-           (SELECT json_agg(json_build_array(k.domain, k.host_only, k.path, k.name, k.value, k.secure, k.expires)
-                            ORDER BY k.changed_at)
+           (SELECT json_agg(json_build_array(k.domain, k.host_only, k.path, k.name, k.value, k.secure, k.expires,
+                                             k.http_only) ORDER BY k.changed_at)
             FROM string_to_array(r.domain, '.') labels, generate_subscripts(labels, 1) n CROSS JOIN LATERAL (
                 SELECT * FROM engine.cookies WHERE crawl = r.crawl AND domain = array_to_string(labels[n:], '.')
                 OFFSET 0

@@ -66,7 +66,7 @@ _START_FROM_SEEDS = text("""
     WHERE crawl = :crawl AND admitted AND state <> 'leased' AND reason IS DISTINCT FROM 'not_reached'
 """)
 _RESET_BUDGETS = text("""
-    UPDATE engine.backlogs SET pages = 0, seconds = 0, traps = NULL, session = NULL
+    UPDATE engine.backlogs SET pages = 0, seconds = 0, traps = NULL, session = NULL, lessons = NULL
     WHERE crawl = :crawl AND (pages > 0 OR seconds > 0)
 """)
 _FORGET_SESSIONS = text("UPDATE engine.backlogs SET session = NULL WHERE crawl = :crawl AND session IS NOT NULL")

@@ -58,6 +58,7 @@ _ITEM_KEYS = """
 _PAGES = text("""
     SELECT f.url, f.method, f.state, f.depth, f.seed, f.parent, f.reason, f.detail, f.change, f.domain, f.digest::text,
            p.status, p.title, p.content_type, p.charset, p.fetched_at, p.location, p.sha256, p.size, p.run,
+           p.rendered, p.content_id, octet_length(p.screenshot) AS screenshot_size,
            CASE WHEN :headers THEN p.headers END AS headers,
            CASE WHEN :links THEN octet_length(p.links::text) END AS links_size,
            CASE WHEN :request THEN p.request_headers END AS request_headers,

@@ -74,11 +74,11 @@ _RELEASE_DUE_URLS = text("""
 # A page that was modified within the second of its fetch may change again under the same Last-Modified.
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
                     f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials,
-    f.errback, CASE WHEN f.fetch_id IS NOT NULL THEN (
+    f.errback, f.reason IS NOT DISTINCT FROM 'no_browser', CASE WHEN f.fetch_id IS NOT NULL THEN (
         SELECT json_build_array(
             c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
             nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',
-            replace(f.items_digest::text, '-', ''), f.revisit_seconds)
+            replace(f.items_digest::text, '-', ''), f.revisit_seconds, c.rendered)
         FROM engine.fetches x JOIN engine.fetches c
             ON (c.crawl, c.domain, c.digest, c.id) = (x.crawl, x.domain, x.digest, coalesce(x.reuses, x.id))
         WHERE (x.crawl, x.domain, x.digest, x.id) = (f.crawl, f.domain, f.digest, f.fetch_id)) END"""

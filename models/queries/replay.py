@@ -56,6 +56,7 @@ _NEXT = text(f"""
     SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.errback, f.meta::text,
            f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.fetch_id AS current_id, x.id AS fetch_id,
            c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
+           c.id AS content_id, coalesce(octet_length(c.screenshot), 0) AS screenshot_size,
            (f.change IS NULL AND (f.state IN ('pending', 'leased') OR f.failing_since_run > 1)) IS TRUE AS is_gap
     FROM (SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64) r
     LEFT JOIN LATERAL (

@@ -13,7 +13,7 @@ _SAMPLE = 20_000
 
 _CRAWLS = text("""
     SELECT c.name, c.run, c.detail, c.started_at, c.finished_at, c.total_rate_limit, c.total_concurrency,
-           c.spider, c.recrawl_seconds,
+           c.spider, c.recrawl_seconds, c.render,
            CASE WHEN c.state = 'running' AND k.attended_until <= now() THEN 'interrupted' ELSE c.state END AS state,
            k.attended_until > now() AS attended,
            (SELECT coalesce(json_agg(json_build_array(state, reason, urls) ORDER BY urls DESC), '[]') FROM (
@@ -83,6 +83,17 @@ _WAITS_FOR_WORKER = text("""
           AND NOT EXISTS (SELECT FROM domains d WHERE d.name = b.domain AND d.paused))
 """)
 
+_WHY_NO_BROWSER = text("""
+    SELECT f.detail FROM (
+        SELECT domain FROM engine.backlogs WHERE crawl = :crawl AND due_at IS NOT NULL ORDER BY due_at LIMIT 100
+    ) b CROSS JOIN LATERAL (
+        SELECT reason, detail FROM frontier
+        WHERE crawl = :crawl AND domain = b.domain AND state = 'pending' AND admitted AND due_at IS NOT NULL
+        ORDER BY due_at LIMIT 10
+    ) f
+    WHERE f.reason = 'no_browser' LIMIT 1
+""")
+
 _AT_TOTAL_CAP = text("""
     SELECT c.total_concurrency <= (SELECT sum(lanes) FROM engine.turns WHERE crawl = c.name)
            OR (c.total_rate_limit IS NOT NULL AND c.next_ticket_at > now())
@@ -96,7 +107,7 @@ _URL = text("""
            coalesce((SELECT paused FROM domains WHERE name = f.domain), false) AS domain_paused,
            (SELECT worker FROM engine.turns t WHERE t.domain = f.domain AND t.token = f.token) AS worker,
            (SELECT coalesce(json_agg(x ORDER BY x.id), '[]') FROM (
-                SELECT id, run, fetched_at, status, error, location FROM engine.fetches
+                SELECT id, run, fetched_at, status, error, location, rendered FROM engine.fetches
                 WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest) ORDER BY id DESC LIMIT 10) x) AS fetches
     FROM (
         SELECT f.* FROM json_each_text(:digests) AS c(name, digest) JOIN frontier f
@@ -128,6 +139,12 @@ def domains(connection: Connection, crawl: str, limit: int) -> Sequence[AnyRow]:
 
 def waits_for_worker(connection: Connection, crawl: str) -> bool:
     return bool(connection.scalar(_WAITS_FOR_WORKER, {"crawl": crawl}))
+
+
+def why_no_browser(connection: Connection, crawl: str) -> str | None:
+    """As a worker put it."""
+    detail: str | None = connection.scalar(_WHY_NO_BROWSER, {"crawl": crawl})
+    return detail
 
 
 def at_total_cap(connection: Connection, crawl: str) -> bool:

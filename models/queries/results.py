@@ -97,7 +97,7 @@ _STORE = text("""
             charged boolean, retry_in float, age float, seconds float, status smallint, request_headers jsonb,
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
-            is_new_text boolean, is_revisit boolean, revisit_seconds float)
+            is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -122,10 +122,11 @@ _STORE = text("""
     ), fetched AS (
         INSERT INTO engine.fetches (crawl, domain, digest, id, run, fetched_at, seconds, worker, status, error,
                                     request_headers, headers, content_type, charset, location, title,
-                                    sha256, size, links, reuses)
+                                    sha256, size, links, reuses, rendered, screenshot)
         SELECT crawl, domain, digest, id, run, clock_timestamp() - make_interval(secs => age), seconds, :worker, status,
                reason, request_headers, headers, content_type, charset, location, title,
-               decode(sha256, 'hex'), size, links, reuses
+               decode(sha256, 'hex'), size, links, reuses, rendered,
+               substring(CAST(:bodies AS bytea) FROM body_at + body_length FOR nullif(screenshot_length, 0))
         FROM marked WHERE id IS NOT NULL
     ), bodies AS (
         INSERT INTO engine.bodies AS b (crawl, domain, sha256, data)
@@ -200,8 +201,9 @@ def store(connection: Connection, worker: str, finished: Finished) -> None:
             revisit_seconds=result.revisit_seconds,
             body_at=body_at,
             body_length=len(result.compressed_body),
+            screenshot_length=len(result.screenshot),
         )
         rows.append(row)
-        body_at += len(result.compressed_body)
-    bodies = b"".join(result.compressed_body for _, result in finished)
+        body_at += len(result.compressed_body) + len(result.screenshot)
+    bodies = b"".join(data for _, result in finished for data in (result.compressed_body, result.screenshot))
     connection.execute(_STORE, {"results": to_json(rows), "bodies": bodies, "worker": worker})

@@ -24,6 +24,12 @@ _BODIES = text("""
 """)
 
 
+_SCREENSHOT = text("""
+    SELECT screenshot FROM engine.fetches
+    WHERE (crawl, domain, digest, id) = (:crawl, :domain, CAST(:digest AS uuid), :id)
+""")
+
+
 class StoredBody(NamedTuple):
     data: bytes | None
     location: str | None
@@ -45,6 +51,12 @@ def response(database: Database, crawl: str, domain: str, digest: str, fetch_id:
             _RESPONSE, {"crawl": crawl, "domain": domain, "digest": digest, "id": fetch_id}
         ).first()
     return StoredResponse(row.status, row.headers, row.links, StoredBody(row.data, row.location)) if row else None
+
+
+def screenshot(connection: Connection, crawl: str, page: AnyRow) -> bytes | None:
+    """For a row with a `domain`, a `digest`, a `content_id` and a `screenshot_size`."""
+    key = {"crawl": crawl, "domain": page.domain, "digest": page.digest, "id": page.content_id}
+    return connection.scalar(_SCREENSHOT, key) if page.screenshot_size else None
 
 
 def bodies(connection: Connection, crawl: str, rows: Sequence[AnyRow]) -> list[StoredBody | None]:

@@ -13,9 +13,11 @@ OFFER = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce
 _TERMS = text(f"""
     SELECT t.domain, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
            (SELECT run FROM crawls WHERE name = t.crawl) AS run,
+           (SELECT extract(epoch FROM started_at)::float FROM crawls WHERE name = t.crawl) AS began,
            coalesce(d.paused OR d.queue <> t.queue, t.pinned AND NOT starts_with(t.queue, 'domain.'))
                OR NOT coalesce(sharing.active, false) AS halted,
-           coalesce(sharing.rival, false) AS rival
+           coalesce(sharing.rival, false) AS rival, t.unshared IS NOT NULL AS is_sharing,
+           coalesce((SELECT shared_until > now() FROM engine.hosts h WHERE h.domain = t.domain), false) AS has_guests
     FROM json_array_elements_text(:domains) AS wanted(domain)
     JOIN engine.turns t ON t.domain = wanted.domain
     LEFT JOIN domains d ON d.name = t.domain
@@ -45,8 +47,11 @@ def read(connection: Connection, domains: list[str]) -> dict[str, Terms]:
             continue  # deleted since this transaction renewed the turn
         limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
         contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
+        contested |= row.is_sharing and not row.has_guests  # the next turn can pace alone again
         interval = request_interval(limits.rate_limit)
-        terms[row.domain] = Terms(row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run)
+        terms[row.domain] = Terms(
+            row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run, row.began, row.has_guests
+        )
     return terms
 
 

@@ -15,8 +15,8 @@ from models.records import Update
 _RENEW = text(f"""
     UPDATE engine.turns t
     SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
-        expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text)
+        unshared = coalesce(r.unshared, t.unshared), expires_at = clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text, unshared int)
     CROSS JOIN LATERAL (
         SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
@@ -45,9 +45,9 @@ _LOCK_BACKLOGS = text("""
 _END = text("""
     WITH ended AS (
         DELETE FROM engine.turns t
-        USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb)
+        USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb, lessons jsonb)
         WHERE t.domain = r.domain
-        RETURNING t.*, r.rest, r.session, decode(r.traps, 'hex') AS traps,
+        RETURNING t.*, r.rest, r.session, r.lessons, decode(r.traps, 'hex') AS traps,
                   CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
     )
     UPDATE engine.backlogs b
@@ -56,7 +56,8 @@ _END = text("""
         pages = b.pages + t.pages,
         seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0) + greatest(t.rest, 0),
         traps = coalesce(t.traps, b.traps),
-        session = coalesce(t.session, b.session)
+        session = coalesce(t.session, b.session),
+        lessons = coalesce(t.lessons, b.lessons)
     FROM ended t CROSS JOIN LATERAL (
         SELECT coalesce(
             (SELECT CASE WHEN :keep_place AND t.claim IS NULL
@@ -90,7 +91,14 @@ _ASSUME_LAST_REQUEST = text("""
 def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
     """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
     rows = [
-        {"domain": u.domain, "token": u.token, "claim": u.claim, "suspect": u.suspect, "queue": u.queue}
+        {
+            "domain": u.domain,
+            "token": u.token,
+            "claim": u.claim,
+            "suspect": u.suspect,
+            "queue": u.queue,
+            "unshared": u.unshared,
+        }
         for u in updates
     ]
     held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
@@ -104,7 +112,7 @@ def end(connection: Connection, rests: dict[str, float], last: Iterable[Update] 
     domains = {"domains": to_json(list(rests))}
     connection.execute(_HAND_BACK, domains | {"crashed": expired})
     connection.execute(_LOCK_BACKLOGS, domains)
-    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session} for u in last}
+    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session, "lessons": u.lessons} for u in last}
     rows = [{"domain": domain, "rest": rest} | saved.get(domain, {}) for domain, rest in rests.items()]
     connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
 

@@ -30,6 +30,14 @@ Fresh = Annotated[bool, Option("--fresh", help="Leave out what is kept from earl
 Distinct = Annotated[
     bool, Option("--distinct", help="Leave out near-duplicates, and pages with another canonical URL.")
 ]
+WaitFor = Annotated[str | None, Option(metavar="CSS", help="Render, and wait until this element is there.")]
+Scroll = Annotated[int | None, Option(metavar="N", help="Render, and scroll to the end up to N times.")]
+LoadMedia = Annotated[bool, Option("--load-media", help="Let rendered pages load images, fonts and media.")]
+RateLimit = Annotated[str | None, Option(metavar="R", help="Per domain; 0 is no limit. Default: 5/s.")]
+IgnoreRobots = Annotated[bool, Option("--ignore-robots", help="For a site of your own.")]
+AllowNetwork = Annotated[list[str] | None, Option(metavar="CIDR", help="A private network to allow.")]
+UserAgent = Annotated[str | None, Option(metavar="UA", help="Default: pgcrawl/VERSION.")]
+Proxy = Annotated[list[str] | None, Option(metavar="URL", help="http or socks5. Several rotate.")]
 
 
 def check_encoding(name: str | None) -> None:

@@ -8,18 +8,18 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import control, crawl, data, inspect, operate
+from pgcrawl.cli import browser, control, crawl, data, inspect, operate, scrape
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
-    *(crawl.crawl, crawl.demo),
+    *(crawl.crawl, crawl.demo, scrape.scrape, scrape.serve),
     *(inspect.status, inspect.why, inspect.sql),
     *(data.export, data.reextract, data.search),
     *(control.pause, control.resume, control.cancel, control.retry, control.delete),
-    *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain),
+    *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain, browser.browser),
 ):
     app.command()(command)
 

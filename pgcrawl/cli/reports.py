@@ -21,6 +21,16 @@ def show_status(snapshot: dict[str, Any]) -> None:
     ]
     if rows:
         show_table(("worker", "turns", "slots", "max", "queues", "short of"), rows, "  ")
+    if nodes := snapshot["browsers"]:
+        show(count(len(nodes), "browser"))
+        header = ("browser", "kind", "open", "tabs", "pages", "serves")
+        show_table(
+            header, [(b["name"], b["kind"], b["open_tabs"], b["tabs"], b["pages"], _serves(b)) for b in nodes], "  "
+        )
+
+
+def _serves(browser: dict[str, Any]) -> str:
+    return "nobody yet" if not browser["ready"] else "its machine" if browser["loopback_only"] else "all"
 
 
 def _show_crawl(crawl: dict[str, Any]) -> None:
@@ -60,6 +70,8 @@ def show_url(row: Any, crawl_state: str | None) -> None:
         is_long = "\n" in (row.detail or "")
         detail = f"\n{textwrap.indent(row.detail, '    ')}" if is_long else f" ({row.detail})" if row.detail else ""
         show(f"  {row.reason}{meaning}{detail}")
+    elif row.detail:
+        show(f"  {row.detail}")
     if row.state == "pending" and row.reason != "deferred":
         show(f"  {_waiting_for(row, crawl_state)}")
     elif row.state == "leased":
@@ -77,8 +89,9 @@ def show_url(row: Any, crawl_state: str | None) -> None:
         show(f"  {count(row.crashes, 'worker')} died or froze while holding it")
     for fetch in row.fetches:
         outcome = f"HTTP {fetch['status']}" if fetch["status"] else fetch["error"]
+        rendered = ", rendered" if fetch["rendered"] else ""
         target = f" to {fetch['location']}" if fetch["location"] else ""
-        show(f"  {fetch['fetched_at'][:19].replace('T', ' ')}  run {fetch['run']}  {outcome}{target}")
+        show(f"  {fetch['fetched_at'][:19].replace('T', ' ')}  run {fetch['run']}  {outcome}{target}{rendered}")
 
 
 def _waiting_for(row: Any, crawl_state: str | None) -> str:

@@ -1,5 +1,6 @@
 """Writing for people. Results go to standard output, and everything else to standard error."""
 
+import json
 import re
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,15 @@ def say(line: str) -> None:
 
 def show(line: str = "") -> None:
     print(harmless(line))
+
+
+def show_data(data: object) -> None:
+    """Text as it is, and anything else as JSON. Only a terminal needs protecting from it."""
+    text = data if isinstance(data, str) else json.dumps(data, indent=2, ensure_ascii=False)
+    sys.stdout.buffer.write(
+        f"{harmless(text.replace(chr(13), '')) if sys.stdout.isatty() else text}\n".encode(errors="replace")
+    )
+    sys.stdout.flush()
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> None:

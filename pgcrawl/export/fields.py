@@ -12,9 +12,19 @@ ALL_FIELDS = (
     "parent",
     "headers",
     "links",
+    "rendered",
+    "screenshot",
     *BODY_FIELDS,
     *COPY_FIELDS,
 )
 # What a column holds, if it is not text. Items' columns are judged by their values.
-KINDS = {"status": "int", "depth": "int", "run": "int", "fetched_at": "time", "links": "texts", "headers": "json"}
+KINDS = {
+    "status": "int",
+    "depth": "int",
+    "run": "int",
+    "fetched_at": "time",
+    "links": "texts",
+    "headers": "json",
+    "rendered": "bool",
+}
 ITEM_KINDS = {"_run": "int", "_fetched_at": "time"}

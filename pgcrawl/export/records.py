@@ -1,5 +1,6 @@
 """Frontier rows and their pages as plain records."""
 
+import base64
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -58,6 +59,9 @@ class RecordMaker:
     def _record(self, row: AnyRow, body: bytes | None, links: list[str] | None) -> Record:
         values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body, "links": links}
         values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
+        if "screenshot" in self._fields and row.screenshot_size:
+            with self._database.short_transaction() as connection:
+                values["screenshot"] = base64.b64encode(stored.screenshot(connection, self._crawl, row) or b"").decode()
         if body is not None and self._needs_text and row.charset:
             values["html"] = html = decoding.decode(body, row.charset)
             values["text"] = visible_text(html) if "text" in self._fields else None

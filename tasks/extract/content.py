@@ -1,16 +1,19 @@
 """A page's main content, without the navigation around it: as text, as Markdown, and for telling what changed."""
 
+import contextlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
+import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import decoding
 
 PROSE_TYPES = ("text/plain", "text/markdown")
+_INVISIBLE = "script, style, template, noscript"
 _NEVER_CONTENT = (
-    "script, style, template, noscript, svg, button, select, dialog, a.headerlink, a.hash-link, .linenos,"
+    f"{_INVISIBLE}, svg, button, select, dialog, a.headerlink, a.hash-link, .linenos,"
     "[hidden]:not([role=tabpanel], [role=region], [hidden=until-found])"
 )
 _ACCORDION_BUTTONS = ":is(h1, h2, h3, h4, h5, h6, dt, summary, [role=heading]) > button"
@@ -39,6 +42,15 @@ _STAMP = re.compile(
     r"|\b(?:generated|rendered) in [0-9.]+ ?(?:m?s|secs?|(?:milli)?seconds?)\b",
     re.IGNORECASE,
 )
+
+
+class Choice(NamedTuple):
+    """Which part of a page is wanted. Selectors win over `main_only`."""
+
+    main_only: bool = True
+    select: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    without_inline_images: bool = True
 
 
 class Content(NamedTuple):
@@ -124,16 +136,62 @@ def _is_gutter(cell: LexborNode) -> bool:
     return len(numbers) > 1 and numbers == [str(number) for number in range(1, len(numbers) + 1)]
 
 
-def markdown(html: str, url: str) -> str:
-    from html_to_markdown import ConversionError, ConversionOptions, PreprocessingOptions, convert
+def _chosen(tree: LexborHTMLParser, choice: Choice) -> LexborNode | None:
+    if (body := tree.body) is None:
+        return None
+    if choice.remove:
+        _remove(body, ", ".join(choice.remove))
+    if choice.without_inline_images:
+        for image in body.css("img[src^='data:' i]"):
+            image.attrs["src"] = "data:,"
+    if choice.main_only and not choice.select:
+        return _main(tree)
+    _remove(body, _INVISIBLE)
+    if not choice.select:
+        return body
+    matches = {node.mem_id: node for node in tree.css(", ".join(choice.select))}
+    outermost = [node for node in matches.values() if not _is_inside(node, matches)]
+    return LexborHTMLParser("<body>" + "".join(f"<div>{node.html}</div>" for node in outermost)).body
 
+
+def _is_inside(node: LexborNode, others: Container[int]) -> bool:
+    while (parent := node.parent) is not None:
+        if (node := parent).mem_id in others:
+            return True
+    return False
+
+
+def _base(tree: LexborHTMLParser, url: str) -> str:
     from tasks.policy.urls import Resolver, normalise
 
-    tree = LexborHTMLParser(html)
     if (base := tree.css_first("base[href]")) and (own := normalise(url)):
-        url = (Resolver(own).resolve(base.attrs.get("href") or "") or own).href
-    if (root := _main(tree)) is None:
-        return ""
+        return (Resolver(own).resolve(base.attrs.get("href") or "") or own).href
+    return url
+
+
+def markdown(html: str, url: str) -> str:
+    tree = LexborHTMLParser(html)
+    base = _base(tree, url)
+    return "" if (root := _main(tree)) is None else _markdown(root, base)
+
+
+def markdown_and_html(html: str, url: str, choice: Choice) -> tuple[str, str]:
+    """Of the chosen part, both with absolute links."""
+    tree = LexborHTMLParser(html)
+    base = _base(tree, url)
+    if (root := _chosen(tree, choice)) is None:
+        return "", ""
+    for node in root.css("a[href], img[src]"):
+        name = "href" if node.tag == "a" else "src"
+        with contextlib.suppress(ValueError):
+            node.attrs[name] = ada_url.join_url(base, node.attrs.get(name) or "")
+    chosen = root.html or ""
+    return _markdown(root, base), chosen
+
+
+def _markdown(root: LexborNode, url: str) -> str:
+    from html_to_markdown import ConversionError, ConversionOptions, PreprocessingOptions, convert
+
     for block in root.css("pre"):
         for line_break in block.css("br"):
             line_break.replace_with("\n")
@@ -162,12 +220,12 @@ def gist(body: bytes, content_type: str | None) -> object:
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.
         paths = [(node.attrs.get("href") or node.attrs.get("src") or "").partition("?")[0] for node in pointing]
-        code = [_timeless(block.text()) for block in root.css("pre")] if root else []  # its indentation counts
-        return _timeless(f"{title.text() if title else ''} {_text(root)}"), paths, code
+        code = [timeless(block.text()) for block in root.css("pre")] if root else []  # its indentation counts
+        return timeless(f"{title.text() if title else ''} {_text(root)}"), paths, code
     if essence in PROSE_TYPES:
-        return _timeless(decoding.decode_text(body, content_type))
+        return timeless(decoding.decode_text(body, content_type))
     return body
 
 
-def _timeless(text: str) -> str:
+def timeless(text: str) -> str:
     return _STAMP.sub("", _MOMENT.sub("0", text))

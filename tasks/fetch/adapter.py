@@ -202,11 +202,15 @@ def _read_redirect(connection: Connection, request: PreparedRequest, head: http1
         return b"", False
 
 
-def _response(request: PreparedRequest, head: http1.Head, body: bytes, latency: float) -> Response:
+def whole_response(status: int, headers: Mapping[str, str], body: bytes) -> Response:
     response = Response()
-    response.status_code, response.reason = head.status, head.phrase
-    response.headers = CaseInsensitiveDict(head.headers)
-    response.url, response.request = request.url or "", request
-    response.elapsed = timedelta(seconds=latency)
+    response.status_code, response.headers = status, CaseInsensitiveDict(headers)
     vars(response).update(_content=body, _content_consumed=True)  # as if requests had read it
+    return response
+
+
+def _response(request: PreparedRequest, head: http1.Head, body: bytes, latency: float) -> Response:
+    response = whole_response(head.status, head.headers, body)
+    response.url, response.request, response.reason = request.url or "", request, head.phrase
+    response.elapsed = timedelta(seconds=latency)
     return response

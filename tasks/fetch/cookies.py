@@ -19,7 +19,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 Key = tuple[str, bool, str, str]
 
 
-def _key(cookie: Cookie) -> Key:
+def key_of(cookie: Cookie) -> Key:
     return cookie.domain, cookie.host_only, cookie.path, cookie.name
 
 
@@ -59,17 +59,29 @@ def parse_cookie(line: str, url: Url, now: float) -> Cookie | None:
         return None
     if name.lower().startswith("__host-") and (domain or path != "/"):
         return None
-    return Cookie(domain or url.domain, not domain, path, name, value, secure, _expiry(attributes, now))
+    return Cookie(
+        domain or url.domain, not domain, path, name, value, secure, _expiry(attributes, now), "httponly" in attributes
+    )
+
+
+def is_for_domain(cookie: Cookie, domain: str) -> bool:
+    return domain == cookie.domain or (not cookie.host_only and domain.endswith(f".{cookie.domain}"))
 
 
 def _applies(cookie: Cookie, url: Url, now: float) -> bool:
     path = url.path
     return (
-        (url.domain == cookie.domain or (not cookie.host_only and url.domain.endswith(f".{cookie.domain}")))
+        is_for_domain(cookie, url.domain)
         and (path == cookie.path or path.startswith(cookie.path if cookie.path.endswith("/") else cookie.path + "/"))
         and (url.scheme == "https" or not cookie.secure)
         and (cookie.expires is None or cookie.expires > now)
     )
+
+
+def joined(own: str, more: str) -> str:
+    """Two Cookie headers as one. Of two cookies with one name, the first header's wins."""
+    taken = {pair.partition("=")[0].strip() for pair in own.split(";")}
+    return "; ".join([own, *(pair for pair in more.split("; ") if pair.partition("=")[0] not in taken)])
 
 
 class Jar:
@@ -78,31 +90,36 @@ class Jar:
         self._cookies: dict[Key, Cookie] = {}
         self._unsaved: dict[Key, Cookie] = {}
 
+    def all(self) -> list[Cookie]:
+        with self._lock:
+            return list(self._cookies.values())
+
     def header(self, url: Url) -> str:
         if not self._cookies:
             return ""
         now = time.time()
-        with self._lock:
-            sent = [cookie for cookie in self._cookies.values() if _applies(cookie, url, now)]
+        sent = [cookie for cookie in self.all() if _applies(cookie, url, now)]
         sent.sort(key=lambda cookie: -len(cookie.path))
         return "; ".join(f"{cookie.name}={cookie.value}" if cookie.name else cookie.value for cookie in sent)
 
     def receive(self, url: Url, set_cookie: str) -> None:
         """`set_cookie` has one cookie on each line."""
         now = time.time()
-        cookies = [cookie for line in set_cookie.split("\n") if (cookie := parse_cookie(line, url, now))]
+        self.keep([cookie for line in set_cookie.split("\n") if (cookie := parse_cookie(line, url, now))])
+
+    def keep(self, cookies: list[Cookie]) -> None:
         with self._lock:
             for cookie in cookies:
-                if self._cookies.get(_key(cookie)) != cookie:
+                if self._cookies.get(key_of(cookie)) != cookie:
                     self._set(cookie)
             while len(self._cookies) > MAX_COOKIES:
                 self._set(next(iter(self._cookies.values()))._replace(expires=0.0))
 
     def _set(self, cookie: Cookie) -> None:
-        self._unsaved[_key(cookie)] = cookie
-        self._cookies.pop(_key(cookie), None)
+        self._unsaved[key_of(cookie)] = cookie
+        self._cookies.pop(key_of(cookie), None)
         if cookie.expires is None or cookie.expires > time.time():
-            self._cookies[_key(cookie)] = cookie
+            self._cookies[key_of(cookie)] = cookie
 
     def take_unsaved(self) -> list[Cookie]:
         with self._lock:
@@ -113,4 +130,4 @@ class Jar:
         """Cookies of a parent domain are replaced, because other workers change them too."""
         with self._lock:
             kept = {key: cookie for key, cookie in self._cookies.items() if cookie.host_only or key in self._unsaved}
-            self._cookies = {key: cookie for cookie in stored if (key := _key(cookie)) not in self._unsaved} | kept
+            self._cookies = {key: cookie for cookie in stored if (key := key_of(cookie)) not in self._unsaved} | kept

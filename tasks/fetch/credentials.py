@@ -3,7 +3,7 @@
 from requests import PreparedRequest
 
 from models.records import Access
-from tasks.fetch.cookies import Jar
+from tasks.fetch.cookies import Jar, joined
 from tasks.policy.requests import crawl_headers
 from tasks.policy.urls import Url
 
@@ -33,7 +33,14 @@ class Credentials:
             if not self._seed_origins.isdisjoint(origins):
                 given += crawl_headers(header_lines).private.items()
             for name, value in given:
-                request.headers.setdefault(name, value)
+                _add(request, name, value)
         if cookies := self.jar.header(url):
-            own = request.headers.get("Cookie")
-            request.headers["Cookie"] = f"{own!s}; {cookies}" if own else cookies
+            _add(request, "Cookie", cookies)
+
+
+def _add(request: PreparedRequest, name: str, value: str) -> None:
+    if name.lower() == "cookie":
+        own = request.headers.get(name)
+        request.headers[name] = joined(str(own), value) if own else value
+    else:
+        request.headers.setdefault(name, value)

@@ -3,6 +3,8 @@
 import functools
 from typing import Any
 
+from tasks.policy.urls import literal_address
+
 
 @functools.cache
 def _suffixes(accept_unknown: bool) -> Any:
@@ -19,6 +21,13 @@ def is_public_suffix(domain: str) -> bool:
 @functools.lru_cache(maxsize=4096)
 def is_top_level_domain(label: str) -> bool:
     return _suffixes(False).publicsuffix(f"a.{label}") is not None
+
+
+def is_same_site(one: str, other: str) -> bool:
+    """Like www.example.com and api.example.com, which have one owner."""
+    if one == other or literal_address(one) or literal_address(other):
+        return one == other
+    return bool((_suffixes(True).privatesuffix(one) or one) == _suffixes(True).privatesuffix(other))
 
 
 def with_parents(domain: str) -> list[str]:

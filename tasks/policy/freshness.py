@@ -13,6 +13,8 @@ def conditions(lease: Lease) -> dict[str, str]:
     previous = lease.previous
     if previous is None or previous.status != 200 or not previous.sha256 or lease.method != "GET":
         return {}
+    if previous.was_rendered:
+        return {}  # what its scripts load may have changed although the page has not
     if any(name.lower().startswith(("if-", "range")) for name in lease.headers or ()):
         return {}
     validators = {"If-None-Match": previous.etag, "If-Modified-Since": previous.last_modified}

@@ -121,3 +121,8 @@ def literal_address(domain: str) -> ipaddress.IPv4Address | ipaddress.IPv6Addres
         return ipaddress.ip_address(domain.strip("[]"))
     except ValueError:
         return None
+
+
+def is_loopback(host: str) -> bool:
+    address = literal_address(host)
+    return address.is_loopback if address else host == "localhost"

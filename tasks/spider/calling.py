@@ -10,6 +10,7 @@ import orjson
 
 from tasks.policy import urls
 from tasks.policy.requests import complaint
+from tasks.policy.wishes import META_KEY, request_wishes
 from tasks.spider.items import is_item, item_json, to_stored_json
 from tasks.spider.messages import DEFAULT_CALLBACK, Call, Errand, Output, Profile, Purpose
 from tasks.spider.request import Callback, Request, SessionHeaders
@@ -61,7 +62,9 @@ def _name_of(spider: Spider, callback: Callback | None) -> str | None:
 
 def errand_of(spider: Spider, request: Request) -> Errand:
     callback, errback = _name_of(spider, request.callback), _name_of(spider, request.errback)
-    meta = to_stored_json(request.meta).decode() if request.meta else None
+    wishes = request_wishes(request.render, request.wait_for, request.scroll, request.screenshot)
+    values = request.meta if wishes is None else {**request.meta, META_KEY: wishes}
+    meta = to_stored_json(values).decode() if values else None
     headers = request.headers or None
     if problem := complaint(request.method, headers):
         raise ValueError(problem)
@@ -73,6 +76,9 @@ def _request_of(errand: Errand) -> Request:
     # A row that was inserted by SQL may hold what a spider could not ask for.
     request.headers, request.priority = errand.headers or {}, errand.priority
     request.meta = orjson.loads(errand.meta or "{}")
+    # Taken out, so that `meta=response.meta` does not have the next page rendered too.
+    if isinstance(request.meta, dict) and (wishes := request.meta.pop(META_KEY, None)) is not None:
+        vars(request).update(wishes if isinstance(wishes, dict) else {}, render=wishes is not False)
     return request
 
 

@@ -32,6 +32,7 @@ class Answer(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
+    screenshot: bytes | None = None
 
 
 class Purpose(StrEnum):

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import read_seed
+from tasks.policy.wishes import request_wishes
 from tasks.spider.items import to_json
 
 Callback = Callable[..., Any] | str
@@ -39,6 +40,10 @@ class Request:
         meta: Mapping[str, Any] | None = None,
         priority: int = 0,
         errback: Callback | None = None,
+        render: bool | None = None,
+        wait_for: str | None = None,
+        scroll: int = 0,
+        screenshot: bool = False,
         **unsupported: Any,
     ) -> None:
         for name in (name for name, value in unsupported.items() if value is not None and value is not False):
@@ -49,6 +54,8 @@ class Request:
         if not isinstance(priority, int) or priority not in _PRIORITIES:
             raise ValueError("priority must be an integer of 32 bits")
         self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
+        request_wishes(render, wait_for, scroll, screenshot)
+        self.render, self.wait_for, self.scroll, self.screenshot = render, wait_for, scroll, screenshot
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()
         if data is not None and self.method in ("GET", "HEAD"):  # as a browser sends such a form
@@ -62,7 +69,8 @@ class Request:
             raise ValueError(problem)
         for key in self.meta:
             if _SCRAPY_META.fullmatch(str(key)):
-                raise ValueError(f"the meta key {key!r} steers Scrapy, and would do nothing here: remove or rename it")
+                advice = "pass render=True" if key.startswith("playwright") else "remove or rename it"
+                raise ValueError(f"the meta key {key!r} steers Scrapy, and would do nothing here: {advice}")
 
     def __repr__(self) -> str:
         return f"<{self.method} {self.url}>"

@@ -29,7 +29,10 @@ class Headers(CaseInsensitiveDict[str]):
 
 
 class Response:
-    def __init__(self, request: Request, status: int, headers: dict[str, str], body: bytes) -> None:
+    def __init__(
+        self, request: Request, status: int, headers: dict[str, str], body: bytes, screenshot: bytes | None = None
+    ) -> None:
+        self.screenshot = screenshot
         self.request, self.url, self.meta = request, request.url, request.meta
         self.status, self.headers, self.body = status, Headers(headers), body
 

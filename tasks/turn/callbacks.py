@@ -22,8 +22,8 @@ def errand_of(lease: Lease) -> Errand:
     )
 
 
-def answer_of(response: Response) -> Answer:
-    return Answer(response.status_code, dict(response.headers.lower_items()), response.content)
+def answer_of(response: Response, screenshot: bytes = b"") -> Answer:
+    return Answer(response.status_code, dict(response.headers.lower_items()), response.content, screenshot or None)
 
 
 def call_for(errand: Errand, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
@@ -58,7 +58,7 @@ class Callbacks:
         self.handled_statuses = pool.profile.handled_statuses
 
     def on_response(self, result: Result, response: Response, options: CrawlOptions) -> Iterator[Link]:
-        call = call_for(errand_of(result.lease), answer_of(response), self.handled_statuses)
+        call = call_for(errand_of(result.lease), answer_of(response, result.screenshot), self.handled_statuses)
         if call is None:
             result.items = b"[]"
         return self._run(call, result, options) if call else iter(())

@@ -22,7 +22,7 @@ from tasks.fetch.guard import Guard
 from tasks.policy import breaker, pacing, retries, urls
 from tasks.policy.requests import crawl_headers
 from tasks.policy.robots import PRODUCT_TOKEN
-from tasks.turn.gate import Gate, TurnOver
+from tasks.turn.gate import Gate, TurnOver, Wanted
 
 _HOST_FAILURES = (Reason.DNS_ERROR, Reason.CONNECTION_ERROR, Reason.TIMEOUT)
 _NOT_THE_HOST = (Reason.PROXY_ERROR, Reason.ADDRESS_REFUSED)
@@ -44,6 +44,10 @@ class Exchange(NamedTuple):
     during_outage: bool = False  # the host's fault and not the URL's, so it costs no attempt
 
 
+def user_agent(options: CrawlOptions) -> str:
+    return options.user_agent or f"{PRODUCT_TOKEN}/{VERSION}"
+
+
 def prepare(
     url: str,
     options: CrawlOptions,
@@ -56,7 +60,7 @@ def prepare(
     request.method, request.url, request.body = method, url, body
     request.headers = CaseInsensitiveDict(
         {
-            "User-Agent": options.user_agent or f"{PRODUCT_TOKEN}/{VERSION}",
+            "User-Agent": user_agent(options),
             "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
             "Accept-Encoding": ACCEPT_ENCODING,
         }
@@ -103,6 +107,18 @@ class Client:
                     return exchange
         return self._send(request, for_robots, limits)
 
+    def send_part(self, request: PreparedRequest, wanted: Wanted, **limits: Any) -> Exchange:
+        """For a page's sub-request. One that always fails must not slow the crawl or open the breaker."""
+        self._gate.enter(patient=True, probe=True, wanted=wanted)
+        try:
+            exchange = self._exchange(request, _url_of(request), limits)
+            if exchange.response is not None and exchange.response.status_code in (429, 503):
+                with self._gate.changed:
+                    self._pace(exchange)
+            return exchange
+        finally:
+            self._gate.leave()
+
     def _probe(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange | None:
         """Returns the exchange if the request itself served as the probe."""
         gate, patience = self._gate, get_settings().outage_seconds
@@ -127,26 +143,29 @@ class Client:
 
     def _send(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange:
         """Runs inside the gate, and leaves it."""
-        gate, started, url = self._gate, clock.now(), _url_of(request)
-        options, private_ca = gate.terms.options, get_settings().ca_bundle
+        gate, url = self._gate, _url_of(request)
         try:
-            try:
-                self.credentials.sign(request, url, options.headers)
-                verify = str(private_ca) if private_ca else True
-                response = self._adapter.send(request, timeout=options.timeout, verify=verify, **limits)
-            except RequestException as error:
-                if self._aborted:
-                    raise TurnOver from None
-                exchange = Exchange(started, clock.now() - started, None, reason_for(error), str(error)[:500])
-            else:
-                exchange = Exchange(started, clock.now() - started, response, *_fault_in(response))
-                if cookies := response.headers.get("set-cookie"):
-                    self.credentials.jar.receive(url, cookies)
+            exchange = self._exchange(request, url, limits)
             with gate.changed:
                 self._pace(exchange)
-                return self._tell_breaker(request, url, exchange, for_robots and options.retries > 0)
+                return self._tell_breaker(request, url, exchange, for_robots and gate.terms.options.retries > 0)
         finally:
             gate.leave()
+
+    def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
+        started, options, private_ca = clock.now(), self._gate.terms.options, get_settings().ca_bundle
+        try:
+            self.credentials.sign(request, url, options.headers)
+            verify = str(private_ca) if private_ca else True
+            limits = {"timeout": options.timeout, **limits}
+            response = self._adapter.send(request, verify=verify, **limits)
+        except RequestException as error:
+            if self._aborted:
+                raise TurnOver from None
+            return Exchange(started, clock.now() - started, None, reason_for(error), str(error)[:500])
+        if cookies := response.headers.get("set-cookie"):
+            self.credentials.jar.receive(url, cookies)
+        return Exchange(started, clock.now() - started, response, *_fault_in(response))
 
     def _pace(self, exchange: Exchange) -> None:
         host, response = self._gate.host, exchange.response

@@ -15,12 +15,15 @@ from tasks.fetch.allowance import Larger
 from tasks.fetch.errors import reason_for
 from tasks.policy import freshness, retries
 from tasks.policy.requests import without_cookie_values, without_secrets
+from tasks.render.job import RenderFailed
 from tasks.turn.client import Client, Exchange, prepare
 from tasks.turn.history import History, LastPage
 from tasks.turn.login import Login
 from tasks.turn.reader import Reader, Visit
+from tasks.turn.renderer import Renderer, require_browser
 
 CHECKED_BYTES = 16 * 1024
+_AWAIT_BROWSER_SECONDS = 3.0
 _SITEMAP_SIZE = Larger(sitemap.MAX_SITEMAP_BYTES, sitemap.is_sitemap)
 _FINAL = (Reason.TOO_LARGE, Reason.BLOCKED)
 
@@ -29,6 +32,8 @@ def failure(lease: Lease, exchange: Exchange, options: CrawlOptions) -> Result:
     reason, detail = exchange.reason, exchange.detail
     if reason is Reason.ADDRESS_REFUSED:
         return Result(lease, "skipped", reason, detail)
+    if reason is Reason.NO_BROWSER:
+        return Result(lease, "pending", reason, detail, retry_in=_AWAIT_BROWSER_SECONDS)
     if exchange.during_outage:
         return Result(lease, "pending", reason, detail, retry_in=retries.back_off(1))
     if reason in _FINAL or lease.attempts >= options.retries:
@@ -37,11 +42,33 @@ def failure(lease: Lease, exchange: Exchange, options: CrawlOptions) -> Result:
 
 
 class Fetcher:
-    def __init__(self, client: Client, reader: Reader, history: History, login: Login | None) -> None:
+    def __init__(
+        self, client: Client, reader: Reader, history: History, login: Login | None, renderer: Renderer
+    ) -> None:
         self._client, self._reader, self._history, self._login = client, reader, history, login
+        self._renderer = renderer
 
     def request(self, visit: Visit) -> tuple[Exchange, LastPage | None]:
         """After a 304, the stored page comes with it."""
+        if not visit.may_be_rendered:
+            return self._request(visit)
+        exchange = Exchange(0, 0, None)
+        try:
+            if visit.wishes.mode == "always" or visit.lease.awaits_browser:
+                require_browser()
+            exchange, last = self._request(visit)
+            if exchange.reason or exchange.response is None:
+                return exchange, last
+            page = last.response if last else exchange.response
+            visit.rendered = self._renderer.render(visit.url, page, visit.wishes, visit.lease.attempts)
+        except RenderFailed as failure:
+            return exchange._replace(response=None, reason=failure.reason, detail=str(failure)), None
+        if visit.rendered is None:
+            return exchange, last
+        visit.hold.take(len(visit.rendered.response.content) + len(visit.rendered.screenshot))
+        return exchange._replace(response=visit.rendered.response), None
+
+    def _request(self, visit: Visit) -> tuple[Exchange, LastPage | None]:
         conditions = {} if visit.is_only_checked else freshness.conditions(visit.lease)
         exchange = self._send(visit, conditions)
         if not conditions or exchange.response is None or exchange.response.status_code != 304:
@@ -76,11 +103,14 @@ class Fetcher:
         result = failure(lease, exchange, visit.options) if exchange.reason else Result(lease, "done")
         if response is not None and result.state == "done" and self._is_shut_out(lease, response.status_code):
             result = Result(lease, "failed", Reason.HTTP_ERROR, f"HTTP {response.status_code}", charged=True)
-        if exchange.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED):
+        if exchange.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED, Reason.NO_BROWSER):
             return result, iter(())
         result.fetch = fetch = Fetch(exchange.started, exchange.seconds, visit.sent_headers)
         if response is None:
             return result, iter(())
+        if visit.rendered:
+            fetch.rendered, result.screenshot = True, visit.rendered.screenshot
+            result.detail = result.detail or visit.rendered.shortfall
         fetch.status, fetch.headers = response.status_code, without_cookie_values(dict(response.headers.lower_items()))
         if last and lease.previous:
             response, fetch.sha256, fetch.reuses = last.response, lease.previous.sha256, lease.previous.content_id

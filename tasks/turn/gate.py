@@ -6,22 +6,32 @@ import threading
 from collections.abc import Callable
 
 from models import clock
+from models.database import DATABASE_ERRORS
 from models.options import request_interval
-from models.records import HostState, Reply, Terms
+from models.records import HostState, Reply, Terms, Update
 from tasks.policy import breaker, pacing
+from tasks.turn.passes import Pass
 
 LONGEST_WAIT = 2.0  # a turn gives up its slot rather than wait longer for its next request
 _ASK_AHEAD = 0.05  # how long before the domain is ready a ticket is asked for
 _TICKET_GRACE = 0.25  # a ticket that is used late would bunch up with others, so it lapses
 
 
+Wanted = Callable[[float], bool]  # whether a request is still wanted, if it has to wait so many seconds more
+
+
 class TurnOver(Exception):
     """No more requests in this turn. The URLs that it holds go back to the frontier."""
 
+    def __init__(self, wait: float = 0.0) -> None:
+        self.wait = wait  # until the next request could have started, if that is the cause
+
 
 class Gate:
-    def __init__(self, host: HostState, terms: Terms, ask_writer: Callable[[], None]) -> None:
-        self.host, self.terms = host, terms
+    is_guest = False
+
+    def __init__(self, domain: str, host: HostState, terms: Terms, ask_writer: Callable[[], None]) -> None:
+        self.domain, self.host, self.terms = domain, host, terms
         self.changed = threading.Condition()
         self.valid_until = 0.0
         self.closing = False  # only a chain of requests that is under way may go on
@@ -33,6 +43,8 @@ class Gate:
         self._granted_lanes: int | None = 1
         self._tickets: list[float] = []
         self._wants_ticket = self._asked_for_ticket = False
+        self._unshared: int | None = None  # once there are guests: the requests in flight from before
+        self._passes: dict[int, Pass] = {}  # by thread
 
     @property
     def concurrency(self) -> int:
@@ -43,39 +55,68 @@ class Gate:
     def gap(self) -> float:
         return pacing.gap(self.host, self.terms.interval)
 
-    def enter(self, *, patient: bool = False, probe: bool = False) -> bool:
+    @property
+    def is_shut(self) -> bool:
+        return self.closed or clock.now() >= self.valid_until
+
+    def enter(self, *, patient: bool = False, probe: bool = False, wanted: Wanted | None = None) -> bool:
         """Waits until a request may start; `leave` must follow. Returns False instead when the breaker is open."""
         with self.changed:
-            self._waiting += 1
-            try:
-                while True:
-                    now = clock.now()
-                    if self.closed or now >= self.valid_until or (self.closing and not patient):
-                        raise TurnOver
-                    if breaker.is_open(self.host) and not probe:
-                        return False
-                    wait = pacing.next_request_at(self.host, self.terms.interval) - now
-                    if wait > LONGEST_WAIT and not patient:
-                        raise TurnOver
-                    if self._in_flight >= self.concurrency:
-                        wait = math.inf
-                    elif wait <= _ASK_AHEAD:
-                        wait = max(wait, self._wait_for_ticket(now))
-                    elif self.terms.options.total_rate_limit:
-                        wait -= _ASK_AHEAD
-                    if wait <= 0:
-                        del self._tickets[:1]
-                        pacing.note_request(self.host, self.terms.interval, now)
-                        self._in_flight += 1
-                        self.requests += 1
-                        return True
-                    self.changed.wait(min(wait, 1.0))
-            finally:
-                self._waiting -= 1
+            if not self._admit(patient, probe, wanted):
+                return False
+            if self._unshared is None:
+                return True
+        self._passes[threading.get_ident()] = own = Pass(self.domain, self.host, is_guest=self.is_guest)
+        # Those ahead in line have each reserved a time.
+        leeway = self.terms.concurrency * self.gap
+        try:
+            own.wait(self.gap, self.terms.concurrency, lambda wait: self._check(wait, patient, wanted, leeway))
+        except BaseException as error:
+            self.leave()
+            if isinstance(error, DATABASE_ERRORS) and not self.is_guest:
+                raise TurnOver from None
+            raise
+        return True
+
+    def _check(self, wait: float, patient: bool, wanted: Wanted | None, leeway: float = 0.0) -> None:
+        is_too_long = not patient and (self.closing or wait > LONGEST_WAIT + leeway)
+        if self.is_shut or is_too_long or (wanted and not wanted(wait)):
+            raise TurnOver(wait)
+
+    def _admit(self, patient: bool, probe: bool, wanted: Wanted | None) -> bool:
+        self._waiting += 1
+        try:
+            while True:
+                now = clock.now()
+                is_barred = breaker.is_open(self.host) and not probe
+                wait = 0.0 if is_barred else pacing.next_request_at(self.host, self.terms.interval) - now
+                self._check(wait, patient, wanted)
+                if is_barred:
+                    return False
+                if self._in_flight >= self.concurrency:
+                    wait = math.inf
+                elif wait <= _ASK_AHEAD:
+                    wait = max(wait, self._wait_for_ticket(now))
+                elif self.terms.options.total_rate_limit:
+                    wait -= _ASK_AHEAD
+                if wait <= 0:
+                    del self._tickets[:1]
+                    pacing.note_request(self.host, self.terms.interval, now)
+                    self._in_flight += 1
+                    self.requests += 1
+                    return True
+                self.changed.wait(min(wait, 1.0))
+        finally:
+            self._waiting -= 1
 
     def leave(self) -> None:
+        if own := self._passes.pop(threading.get_ident(), None):
+            own.hand_back()
         with self.changed:
             self._in_flight -= 1
+            if self._unshared and not own:
+                self._unshared -= 1
+                self._ask_writer()
             if self._waiting:
                 self.changed.notify_all()
 
@@ -104,12 +145,12 @@ class Gate:
             # A paced domain could use only one before the others lapsed.
             return 1 if self.gap > _ASK_AHEAD else max(1, min(self._waiting, self.concurrency - self._in_flight))
 
-    def unsaved_host(self) -> HostState | None:
+    def fill(self, update: Update) -> None:
+        """Guests may go ahead once `unshared` is committed, so the time of the last request goes with it."""
         with self.changed:
-            if self.host == self._saved:
-                return None
-            self._saved = dataclasses.replace(self.host)
-            return self._saved
+            update.unshared = self._unshared
+            if (update.refresh or update.ending or self._unshared is not None) and self.host != self._saved:
+                update.host = self._saved = dataclasses.replace(self.host)
 
     def apply(self, reply: Reply, valid_until: float) -> None:
         with self.changed:
@@ -117,6 +158,9 @@ class Gate:
             news = self._asked_for_ticket or reply.lanes != self._granted_lanes or reply.terms not in (None, self.terms)
             self.terms = reply.terms or self.terms
             self._granted_lanes = reply.lanes
+            if self.terms.has_guests and self._unshared is None:
+                self._unshared = self._in_flight
+                self._ask_writer()
             self._tickets += reply.tickets
             if self._asked_for_ticket:
                 self._wants_ticket = self._asked_for_ticket = False

@@ -1,19 +1,18 @@
 """What a URL's last page was: for a 304, and for judging whether the new one differs."""
 
 import logging
-import threading
 from typing import NamedTuple
 
 from requests import Response
-from requests.structures import CaseInsensitiveDict
 
 from models.bodystore import BodyStoreError
-from models.database import DATABASE_ERRORS, Database
+from models.database import DATABASE_ERRORS, shared_database
 from models.options import CrawlOptions
 from models.queries import stored
 from models.reasons import Reason
 from models.records import Change, Lease, Result, items_digest
 from tasks.extract.content import gist
+from tasks.fetch.adapter import whole_response
 from tasks.fetch.memory import Hold
 from tasks.policy import freshness
 from tasks.turn.gate import TurnOver
@@ -22,7 +21,6 @@ from tasks.turn.parser import Parser
 logger = logging.getLogger(__name__)
 
 _RULED_OUT = (Reason.ROBOTS_DISALLOWED, Reason.EXCLUDED, Reason.NOT_INCLUDED, Reason.OUT_OF_SCOPE, Reason.MAX_DEPTH)
-_database, _database_lock = Database(), threading.Lock()  # one connection for all of a worker's lanes
 
 
 class LastPage(NamedTuple):
@@ -39,8 +37,8 @@ class History:
         if lease.previous is None:
             return None
         try:
-            with _database_lock:
-                found = stored.response(_database, self._crawl, self._domain, lease.digest, lease.previous.content_id)
+            with shared_database() as database:
+                found = stored.response(database, self._crawl, self._domain, lease.digest, lease.previous.content_id)
             if found is None:
                 return None
             body = found.body.read()
@@ -50,10 +48,7 @@ class History:
             logger.warning("%s, so %s counts as new", error, lease.url)
             return None
         hold.take(len(body))
-        response = Response()
-        response.status_code, response.headers = found.status, CaseInsensitiveDict(found.headers)
-        vars(response).update(_content=body, _content_consumed=True)
-        return LastPage(response, found.links)
+        return LastPage(whole_response(found.status, found.headers, body), found.links)
 
     def change(self, result: Result, response: Response, hold: Hold) -> Change | None:
         """For a page that is done. A spider's page has changed if its items have, and any other if its content has."""

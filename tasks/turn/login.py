@@ -62,6 +62,9 @@ class Login:
         """Whether no page has been fetched since this turn logged in."""
         return self._logins > 0 and self._session.strikes > 0
 
+    def headers_for(self, url: urls.Url) -> dict[str, str]:
+        return self._session.headers_for(url)
+
     def to_save(self) -> dict[str, Any]:
         return dataclasses.asdict(self._session)
 

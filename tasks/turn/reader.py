@@ -18,10 +18,12 @@ from tasks.policy.robots import forbids_following
 from tasks.policy.scope import root_of
 from tasks.policy.traps import Family, Traps
 from tasks.policy.urls import Resolver, Url
+from tasks.policy.wishes import Wishes
 from tasks.turn import redirects
 from tasks.turn.callbacks import Callbacks
 from tasks.turn.links import LinkMaker, page_resolver, resolve_links
 from tasks.turn.parser import Parser
+from tasks.turn.renderer import Rendered
 
 _CRASHES_BEFORE_ISOLATION = 2
 _BYTES_PER_LINK = 500
@@ -33,10 +35,12 @@ class Visit:
     url: Url
     options: CrawlOptions
     hold: Hold
+    wishes: Wishes
     family: Family | None = None  # set if the URL may be part of a trap
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
     sent_headers: dict[str, str] = field(default_factory=dict)
     response: Response | None = None
+    rendered: Rendered | None = None
 
     @property
     def may_be_sitemap(self) -> bool:
@@ -47,6 +51,10 @@ class Visit:
     @property
     def is_only_checked(self) -> bool:
         return self.is_leaf and self.lease.kind != Kind.ASSET
+
+    @property
+    def may_be_rendered(self) -> bool:
+        return self.wishes.mode != "never" and not self.is_leaf and self.lease.kind not in (Kind.ASSET, Kind.SITEMAP)
 
 
 class Reader:
@@ -121,7 +129,12 @@ class Reader:
         if response.status_code >= 400 or visit.is_leaf:
             return iter(())  # an error page's relative links lead to more error pages, without end
         resolver = page_resolver(url, document)
-        onward, references = redirects.refresh_targets(url, resolver, response, document)
+        onward, references = redirects.refresh_targets(url, resolver, response, document.refreshes)
+        if visit.rendered and visit.rendered.moves_to and not onward:
+            if redirects.is_only_a_stop(response):
+                onward = visit.rendered.moves_to
+            else:
+                references.append(visit.rendered.moves_to.href)
         targets = self._resolve(visit, resolver, document.references + references, fetch)
         if family:
             self._traps.observe(url, family, document.texts, document.images, targets)

@@ -5,12 +5,13 @@ import re
 from requests import Response
 
 from models.records import Lease
-from tasks.extract.document import Document
+from tasks.extract.document import visible_text
 from tasks.fetch.adapter import REDIRECT_STATUSES
 from tasks.policy.requests import harmless
 from tasks.policy.urls import Resolver, Url
 
 PROMPT_REFRESH_SECONDS = 5
+LEAST_CONTENT = 200  # characters
 _REFRESH = re.compile(
     r"\s*(?=[0-9.])([0-9]*+)[0-9.]*+(?:$|(?=[\s;,])\s*+[;,]?\s*+(?:url\s*=\s*)?(.*))", re.I | re.S | re.A
 )
@@ -39,11 +40,11 @@ def parse_refresh(content: str) -> tuple[float, str] | None:
 
 
 def refresh_targets(
-    url: Url, resolver: Resolver, response: Response, document: Document
+    url: Url, resolver: Resolver, response: Response, refreshes: list[tuple[str, bool]]
 ) -> tuple[Url | None, list[str]]:
     """The URL that the page promptly moves on to, which counts as a redirect, and those of its other refreshes."""
     header = response.headers.get("refresh")
-    stated = ([(_as_sent(header), False)] if header else []) + document.refreshes
+    stated = ([(_as_sent(header), False)] if header else []) + refreshes
     onward, others = None, []
     for content, is_for_noscript in stated:
         seconds, reference = parse_refresh(content) or (0, "")
@@ -53,6 +54,11 @@ def refresh_targets(
             else:
                 others.append(target.href)
     return onward, others
+
+
+def is_only_a_stop(rendered: Response) -> bool:
+    """For a page whose script moves on. One with content of its own, like a download's, is no redirect."""
+    return len(visible_text(rendered.content.decode())) < LEAST_CONTENT
 
 
 def next_hop(lease: Lease, url: Url, status: int, target: Url) -> Lease:

@@ -14,10 +14,11 @@ from tasks.turn.gate import Gate
 from tasks.turn.redirects import redirect_target
 
 _KEEP_SECONDS = 3600.0
-_KEEP_FAILURE_SECONDS = 0.9  # just under the shortest back-off, so that a retry asks again
 
 
 class Robots:
+    _keep_failure_seconds = 0.9  # just under the shortest back-off, so that a retry asks again
+
     def __init__(
         self, gate: Gate, client: Client, stored: list[RobotsFile], save: Callable[[RobotsFile], None]
     ) -> None:
@@ -26,8 +27,14 @@ class Robots:
         self._known: dict[str, tuple[Rules | Exchange, float]] = {}
         if gate.terms.options.ignore_robots:
             gate.host.crawl_delay = 0.0
+        self.load(stored)
+
+    def load(self, stored: list[RobotsFile]) -> None:
         for file in stored:
             self._remember(file)
+
+    def knows(self, origin: str) -> bool:
+        return origin in self._known
 
     def rules_for(self, url: Url) -> Rules | Exchange:
         """The rules, or the failed exchange that stands in their way."""
@@ -39,7 +46,7 @@ class Robots:
                     self._remember(outcome)
                     self._save(outcome)
                 else:
-                    self._known[origin] = (outcome, clock.now() + _KEEP_FAILURE_SECONDS)
+                    self._known[origin] = (outcome, clock.now() + self._keep_failure_seconds)
             return self._known[origin][0]
 
     def _remember(self, file: RobotsFile) -> None:

@@ -23,7 +23,7 @@ from tasks.turn.visit import Visitor
 logger = logging.getLogger(__name__)
 
 _FIRST_URLS = 8
-_REST_WITHOUT_SPIDER = 1.0
+_REST_WITHOUT_SPIDER, _REST_WITHOUT_BROWSER = 1.0, 2.0
 _LINKS_PER_COMMIT = 2000
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
 _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
@@ -120,6 +120,9 @@ class Turn:
         finally:
             hold.release()
         self._report(result)
+        if result.reason is Reason.NO_BROWSER:
+            self._least_rest = _REST_WITHOUT_BROWSER
+            self.stop()
 
     def _report(self, result: Result) -> None:
         self._ledger.report(result)
@@ -192,13 +195,14 @@ class Turn:
             update.lanes_wanted = min(wanted, self._ledger.held + sum(len(r.links) for r in update.results))
             update.tickets_wanted, update.refresh = self.gate.tickets_wanted(), refresh
             update.robots = [self._robots.pop(0) for _ in range(len(self._robots))]
-            update.host = self.gate.unsaved_host() if refresh or update.ending else None
+            self.gate.fill(update)
             update.rest = max(self.gate.rest(), self._least_rest) if update.ending else 0.0
         if self.visitor is not None:
             # After the results, so that no redirect is committed ahead of its cookie.
             update.cookies = self.visitor.client.credentials.jar.take_unsaved()
             update.traps = self.visitor.traps.to_save() if update.ending else None
             update.session = self.visitor.login.to_save() if update.ending and self.visitor.login else None
+            update.lessons = self.visitor.lessons.to_save() if update.ending else None
         return update
 
     def apply(self, update: Update, reply: Reply | None, valid_until: float) -> None:
@@ -213,7 +217,7 @@ class Turn:
                 self._answered.set()
                 return
             self._first_reply = reply
-            self.gate = Gate(reply.briefing.host, reply.terms, lambda: self._writer.ask(self, urgent=True))
+            self.gate = Gate(self.domain, reply.briefing.host, reply.terms, lambda: self._writer.ask(self, urgent=True))
         if self.visitor:
             self.visitor.links.remember([link for result in update.results for link in result.links])
             if reply.access:

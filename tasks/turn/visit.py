@@ -10,6 +10,8 @@ from tasks.fetch.memory import Hold
 from tasks.policy import traps, urls
 from tasks.policy.robots import Rules
 from tasks.policy.scope import Scope, root_of
+from tasks.policy.wishes import wishes_of
+from tasks.render import lessons
 from tasks.spider.messages import SpiderError
 from tasks.spider.processes import SpiderPool
 from tasks.turn.budget import DomainBudget
@@ -17,14 +19,17 @@ from tasks.turn.callbacks import Callbacks, printable, reason_of
 from tasks.turn.client import Client, Exchange, HostDown
 from tasks.turn.fetcher import Fetcher, failure
 from tasks.turn.gate import Gate
+from tasks.turn.guest import Site
 from tasks.turn.history import History, note_outcome
 from tasks.turn.links import LinkMaker, resolve_links
 from tasks.turn.login import Login
 from tasks.turn.parser import Parser
+from tasks.turn.parts import Home
 from tasks.turn.reader import Reader, Visit
+from tasks.turn.renderer import Renderer
 from tasks.turn.robots import Robots
 
-_NO_HTTPS = (Reason.CONNECTION_ERROR, Reason.TLS_ERROR, Reason.TIMEOUT)
+NO_HTTPS = (Reason.CONNECTION_ERROR, Reason.TLS_ERROR, Reason.TIMEOUT)
 
 Outcome = tuple[Result, Iterator[Link]]
 
@@ -51,14 +56,26 @@ class Visitor:
         if spider and spider.profile.login_domain:
             self.login = Login(domain, spider, gate, self.client, self._robots, briefing.session)
         reader = Reader(self.links, self.parser, self.traps, self._callbacks)
-        self._fetcher = Fetcher(self.client, reader, History(gate.terms.crawl, domain, self.parser), self.login)
+        history = History(gate.terms.crawl, domain, self.parser)
+        self.lessons = lessons.Lessons(briefing.lessons)
+        session = (gate.terms.crawl, gate.terms.began)
+        home = Home(Site(gate, self.client, self._robots), session, self.login.headers_for if self.login else None)
+        renderer = Renderer(home, session, self.lessons, self._is_changed_by_rendering)
+        self._fetcher = Fetcher(self.client, reader, history, self.login, renderer)
+
+    def _is_changed_by_rendering(self, url: urls.Url, plain: str, rendered: str) -> bool:
+        with self.parser.watching(max(len(plain), len(rendered))):
+            return lessons.is_changed(url, plain, rendered)
 
     def visit(self, lease: Lease, hold: Hold) -> Outcome:
         """Raises TurnOver when the URL has to wait for a later turn."""
         options, url = self._gate.terms.options, urls.split(lease.url)
         if url is None:
             return _alone(Result(lease, "skipped", Reason.INVALID_URL))
-        visit = Visit(lease, url, options, hold)
+        try:
+            visit = Visit(lease, url, options, hold, wishes_of(options, lease.meta))
+        except ValueError as error:
+            return _alone(Result(lease, "skipped", Reason.INVALID_REQUEST, str(error)))
         previous = lease.previous
         is_revisit = previous is not None and previous.run == self._gate.terms.run and previous.status < 500
         result, links = self._refusal(visit, is_revisit) or self._within_budget(visit, is_revisit)
@@ -123,7 +140,7 @@ class Visitor:
     def _fall_back(self, visit: Visit, first: Exchange) -> Outcome | None:
         """A seed that was written without a scheme is tried over http, if https does not answer."""
         lease = visit.lease
-        if lease.kind != Kind.BARE or first.reason not in _NO_HTTPS or first.during_outage:
+        if lease.kind != Kind.BARE or first.reason not in NO_HTTPS or first.during_outage:
             return None
         plain = urls.normalise(lease.url.replace("https:", "http:", 1))
         assert plain is not None

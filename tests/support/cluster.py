@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 
 import psycopg
 
@@ -102,6 +103,26 @@ class Cluster(Processes):
         self.beat, self.workers = self.start_beat(), [self.start_worker() for _ in range(workers)]
         until(lambda: self.value("SELECT count(*) FROM engine.workers") == workers)
         return self
+
+    def start_browser(self, *flags, **options):
+        node = self.start_pgcrawl("browser", *flags, **options)
+        until(lambda: self.endpoint_of(node) or node.poll())
+        assert node.poll() is None
+        return node
+
+    def endpoint_of(self, node):
+        return self.value(
+            "SELECT endpoint FROM engine.browsers WHERE name LIKE %s AND expires_at > now()", f"%/{node.pid}-%"
+        )
+
+    def tabs_in(self, node):
+        return self.value("SELECT count(*) FROM engine.seats WHERE browser LIKE %s", f"%/{node.pid}-%")
+
+    def start_server(self, *flags, **options):
+        """With its address as `url`."""
+        server = self.start_pgcrawl("serve", "--port", 0, *flags, **options)
+        server.url = until(lambda: re.search(r"Serving (\S+)/v2", server.log.read_text()))[1]
+        return server
 
     def sql(self, statement, *values):
         return postgres.sql(self.database, statement, *values)

@@ -1,5 +1,6 @@
 """Files from Debian packages, fetched without root when the package is not installed."""
 
+import contextlib
 import shutil
 import subprocess
 import tempfile
@@ -8,7 +9,7 @@ from pathlib import Path
 from models.settings import Settings
 
 
-def packaged(package, path):
+def packaged(package, path, with_dependencies=False):
     if Path(path).exists():
         return Path(path)
     unpacked = Settings().cache_dir / package
@@ -19,7 +20,28 @@ def packaged(package, path):
             Path(work, "partial").mkdir()
             apt = ["apt-get", "-qq", "-o", f"Dir::State::Lists={work}", "-o", f"Dir::Cache={work}"]
             subprocess.run([*apt, "update"], check=True)
-            subprocess.run([*apt, "download", package], cwd=work, check=True)
-            subprocess.run(["dpkg-deb", "--extract", *Path(work).glob("*.deb"), "files"], cwd=work, check=True)
-            Path(work, "files").rename(unpacked)
+            missing = ["install", "-y", "--download-only", "--no-install-recommends", "-o", "Debug::NoLocking=1"]
+            Path(work, "archives", "partial").mkdir(parents=True)
+            subprocess.run([*apt, *(missing if with_dependencies else ["download"]), package], cwd=work, check=True)
+            for archive in list(Path(work).rglob("*.deb")):
+                subprocess.run(["dpkg-deb", "--extract", archive, "files"], cwd=work, check=True)
+            with contextlib.suppress(OSError):  # another pytest process was first
+                Path(work, "files").rename(unpacked)
     return unpacked / path.lstrip("/")
+
+
+def chromium(folder):
+    """The program to run. One that is only unpacked needs a script that finds its libraries and fonts."""
+    if installed := shutil.which("chromium"):
+        return Path(installed)
+    program = packaged("chromium", "/usr/lib/chromium/chromium", with_dependencies=True)
+    root = program.parents[3]
+    libraries = ":".join(sorted({str(library.parent) for library in root.glob("**/lib*.so*")}))
+    fonts = f"<dir>/usr/share/fonts</dir><dir>{root}/usr/share/fonts</dir><cachedir>{folder}</cachedir>"
+    (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>")
+    script = folder / "chromium"
+    script.write_text(
+        f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" FONTCONFIG_FILE="{folder}/fonts.conf" exec "{program}" "$@"\n'
+    )
+    script.chmod(0o755)
+    return script

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import json
 import math
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +13,35 @@ NOT_FOUND = Reply("not found", 404)
 
 def page(*links: str, title: str = "", delay: float = 0.0) -> Reply:
     return Reply(f"<title>{title}</title>" + "".join(f'<a href="{link}">link</a>' for link in links), delay=delay)
+
+
+def scripted(code: str, body: str = "") -> Reply:
+    """`show(text)` adds a paragraph, and `link(url)` a link."""
+    helpers = """const add = (tag, values) => document.body.append(Object.assign(document.createElement(tag), values));
+        const show = (textContent) => add("p", {textContent}), link = (href) => add("a", {href});"""
+    return Reply(f"<!doctype html><body>{body}<script>{helpers}\n{code}</script>")
+
+
+def script(code: str, **headers: str) -> Reply:
+    return Reply(code, headers={"Content-Type": "text/javascript"} | headers)
+
+
+def app(size: int, delay: float = 0.0) -> Site:
+    """Like `tree`, but each page is an empty shell whose script asks /data for its text and links."""
+    code = """fetch("/data" + location.pathname).then((answer) => answer.json()).then(({text, links}) => {
+        document.body.innerHTML = `<p>${text}</p>` + links.map((to) => `<a href="/${to}"></a>`).join("");
+    })"""
+
+    def answer(request: Request) -> Reply:
+        if request.path == "/app.js":
+            return script(code)
+        if request.path.startswith("/data/"):
+            number = int(request.path.removeprefix("/data/") or 0)
+            links = list(range(10 * number + 1, min(10 * number + 11, size)))
+            return Reply(json.dumps({"text": f"Page {number}", "links": links}), delay=delay)
+        return NOT_FOUND if page_number(request, size) is None else Reply('<body><script src="/app.js"></script>')
+
+    return answer
 
 
 def redirect(location: str, status: int = 302) -> Reply:

@@ -105,3 +105,14 @@ class Bearer(Spider):
 
     def parse(self, response):
         yield {"page": response.text}
+
+
+class Shots(Spider):
+    def parse(self, response):
+        yield response.follow("/shot", self.look, wait_for="#late", screenshot=True, meta={"n": 1})
+        yield response.follow("/feed", self.look, scroll=10)
+
+    def look(self, response):
+        picture = response.screenshot and response.screenshot[:4].hex()
+        yield {"texts": response.css("p::text").getall(), "picture": picture} | response.meta
+        yield from response.follow_all(css="a", callback=self.look, meta=response.meta)

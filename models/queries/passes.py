@@ -1,0 +1,144 @@
+"""Requests to a domain from outside its turn: a scrape, or a sub-request of another domain's page.
+
+A guest marks the domain. Its turn, if it has one, sees that and commits `unshared`. From then on each request, the
+turn's too, needs a pass. Locks go in the order of a commit's: the turn, and then the host.
+"""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, text
+
+from models.database import to_json
+from models.limits import Limits, domain_limits
+from models.options import CrawlOptions
+from models.queries.hosts import ROBOTS_FILES, ROOTS
+from models.queries.terms import OFFER
+from models.records import RobotsFile, Root
+
+
+class GuestBriefing(NamedTuple):
+    limits: Limits
+    paused: bool
+    slowdown: float
+    robots: list[RobotsFile]
+    roots: list[Root]
+
+
+class Place(NamedTuple):
+    id: int
+    ahead: int  # requests in flight or in line
+    is_open: bool  # false while a turn still paces the domain alone
+    wait: float  # for the rate limit
+
+
+_SHARED_UNTIL = "clock_timestamp() + make_interval(secs => 2 * :seconds)"
+
+_BRIEF = text(f"""
+    WITH marked AS (
+        INSERT INTO engine.hosts (domain, shared_until) VALUES (:domain, {_SHARED_UNTIL})
+        ON CONFLICT (domain) DO UPDATE SET shared_until = excluded.shared_until
+        RETURNING domain, CAST(:crawl AS text) AS crawl, slowdown
+    )
+    SELECT d.rate_limit, d.concurrency, coalesce(d.paused, false), t.slowdown,
+           (SELECT json_agg({OFFER}) FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
+            WHERE b.domain = t.domain AND b.due_at IS NOT NULL),
+           {ROBOTS_FILES}, (SELECT {ROOTS} FROM engine.roots o WHERE (o.crawl, o.domain) = (t.crawl, t.domain))
+    FROM marked t LEFT JOIN domains d ON d.name = t.domain
+""")
+
+# A claim that is being committed now may have missed the mark, so wait for it. A later one sees the mark.
+_AWAIT_CLAIM = text("SELECT FROM engine.turns WHERE domain = :domain AND claim IS NULL FOR SHARE")
+_LOCK_HOST = text("""
+    SELECT coalesce(shared_until > clock_timestamp() + interval '1 second', false)
+    FROM engine.hosts WHERE domain = :domain FOR UPDATE
+""")
+
+# Under the host's lock, so that a domain's ids commit in order. A dead turn sent nothing after its lease ran out.
+_QUEUE = text("""
+    WITH known AS (
+        SELECT id FROM engine.passes WHERE domain = :domain AND id = :id AND expires_at > now()
+    ), added AS (
+        INSERT INTO engine.passes (domain, expires_at)
+        SELECT :domain, clock_timestamp() + make_interval(secs => :seconds) WHERE NOT EXISTS (TABLE known)
+        RETURNING id
+    )
+    SELECT own.id,
+           (SELECT count(*) FROM engine.passes WHERE domain = :domain AND id < own.id AND expires_at > now())
+               + CASE WHEN t.expires_at > now() THEN coalesce(t.unshared, 0) ELSE 0 END,
+           NOT coalesce(t.expires_at > now() AND t.unshared IS NULL, false),
+           extract(epoch FROM greatest(
+               greatest(h.last_request_at, CASE WHEN t.expires_at <= now() THEN t.expires_at END)
+                   + make_interval(secs => :gap),
+               h.blocked_until, clock_timestamp()) - clock_timestamp())::float
+    FROM (TABLE known UNION ALL TABLE added) own
+    LEFT JOIN engine.hosts h ON h.domain = :domain
+    LEFT JOIN engine.turns t ON t.domain = :domain AND t.claim IS NOT NULL
+""")
+
+_RESERVE = text("""
+    UPDATE engine.hosts SET last_request_at = clock_timestamp() + make_interval(secs => :wait) WHERE domain = :domain
+""")
+_MARK = text(f"UPDATE engine.hosts SET shared_until = {_SHARED_UNTIL} WHERE domain = :domain")
+_TELL = text("""
+    UPDATE engine.hosts
+    SET blocked_until = greatest(blocked_until, clock_timestamp() + make_interval(secs => :blocked_for)),
+        slowdown = :slowdown
+    WHERE domain = :domain
+""")
+_HAND_BACK = text("""
+    WITH gone AS MATERIALIZED (
+        SELECT id FROM engine.passes WHERE domain = :domain AND (id = :id OR expires_at < now()) FOR UPDATE SKIP LOCKED
+    )
+    DELETE FROM engine.passes p USING gone WHERE (p.domain, p.id) = (:domain, gone.id)
+""")
+_RENEW = text("""
+    UPDATE engine.passes p SET expires_at = clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:passes) AS r(domain text, id bigint)
+    WHERE (p.domain, p.id) = (r.domain, r.id) AND p.expires_at > now()
+""")
+
+
+def brief(connection: Connection, domain: str, crawl: str | None, own: CrawlOptions, seconds: float) -> GuestBriefing:
+    """Also marks the domain. The guest's own limits count beside those of the crawls that are running there."""
+    values = {"domain": domain, "crawl": crawl, "seconds": seconds}
+    rate, most, paused, slowdown, crawls, robots, roots = connection.execute(_BRIEF, values).one()
+    limits = domain_limits(rate, most, [*(crawls or ()), (crawl, own.rate_limit, own.concurrency)])
+    files = [RobotsFile(*file) for file in robots or ()]
+    return GuestBriefing(limits, paused, slowdown, files, [Root(*root) for root in roots or ()])
+
+
+def queue(
+    connection: Connection, domain: str, pass_id: int | None, gap: float, seconds: float, *, guest: bool
+) -> Place:
+    """Joins the line, or looks how far it has moved. The host stays locked for `reserve`."""
+    values = {"domain": domain, "id": pass_id, "gap": gap, "seconds": seconds}
+    if guest:
+        connection.execute(_AWAIT_CLAIM, values)
+    is_marked = connection.scalar(_LOCK_HOST, values)
+    place = Place(*connection.execute(_QUEUE, values).one())
+    if guest and not is_marked:
+        mark(connection, domain, seconds)
+        return place._replace(is_open=False)  # no turn can see the mark before it is committed
+    return place
+
+
+def reserve(connection: Connection, domain: str, wait: float) -> None:
+    connection.execute(_RESERVE, {"domain": domain, "wait": wait})
+
+
+def mark(connection: Connection, domain: str, seconds: float) -> None:
+    connection.execute(_MARK, {"domain": domain, "seconds": seconds})
+
+
+def tell(connection: Connection, domain: str, blocked_for: float | None, slowdown: float) -> None:
+    """What a response said about the host's strain."""
+    connection.execute(_TELL, {"domain": domain, "blocked_for": blocked_for, "slowdown": slowdown})
+
+
+def hand_back(connection: Connection, domain: str, pass_id: int) -> None:
+    connection.execute(_HAND_BACK, {"domain": domain, "id": pass_id})
+
+
+def renew(connection: Connection, held: list[tuple[str, int]], seconds: float) -> None:
+    rows = [{"domain": domain, "id": pass_id} for domain, pass_id in held]
+    connection.execute(_RENEW, {"passes": to_json(rows), "seconds": seconds})

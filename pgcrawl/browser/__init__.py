@@ -1,0 +1,1 @@
+"""A browser node: it starts or vouches for a browser, and keeps it registered."""

@@ -1,0 +1,134 @@
+"""One Chromium behind Playwright's WebSocket server."""
+
+import contextlib
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from playwright._impl._driver import compute_driver_executable
+
+from models.errors import PgcrawlError
+from pgcrawl.stack.children import die_with_parent
+
+_START_SECONDS, _STOP_SECONDS = 60.0, 5.0
+_FLAGS = (
+    # Workers make every request, so the browser itself needs no network at all.
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--disable-quic",
+    "--disable-gpu",
+    "--js-flags=--max-old-space-size=1024",  # a page that eats memory then crashes only its own tab
+)
+# Without a small young generation, Node grows by a hundred megabytes before it first collects.
+_NODE_FLAGS = ("--max-semi-space-size=4",)
+
+
+def launch_options(program: Path, host: str, port: int, secret: str) -> dict[str, object]:
+    return {
+        "executablePath": str(program),
+        "headless": True,
+        "chromiumSandbox": os.geteuid() != 0,  # Chromium refuses to start one as root
+        "args": _FLAGS,
+        "host": host,
+        "port": port,
+        "wsPath": f"/{secret}",
+    }
+
+
+class Chromium:
+    """Starts at once. `endpoint` is set by the `is_ready` that first returns true."""
+
+    def __init__(self, program: Path, host: str, port: int, address: str) -> None:
+        self.port, self.endpoint, self.started_at = port, "", time.monotonic()
+        self._address, self._secret = address, secrets.token_urlsafe(32)
+        self._folder = Path(tempfile.mkdtemp(prefix="pgcrawl-browser-"))
+        self._family: list[psutil.Process] = []
+        # In a private file, since anyone can read a command line.
+        (options := self._folder / "options.json").write_text(
+            json.dumps(launch_options(program, host, port, self._secret))
+        )
+        node, script = compute_driver_executable()
+        # A page that escaped the renderer must not find the database's password.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "AWS_"))}
+        environment |= dict.fromkeys(("TMPDIR", "XDG_CONFIG_HOME", "XDG_CACHE_HOME"), str(self._folder))
+        parent = os.getpid()
+        with (self._folder / "log").open("w") as log:
+            self._server = subprocess.Popen(
+                [node, *_NODE_FLAGS, script, "launch-server", "--browser", "chromium", "--config", options],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                process_group=0,
+                preexec_fn=lambda: die_with_parent(parent, signal.SIGKILL),
+            )
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.started_at
+
+    def is_ready(self) -> bool:
+        """Raises if it will never be."""
+        has_ended, output = self._server.poll() is not None, (self._folder / "log").read_text(errors="replace")
+        if listening := next((line for line in output.splitlines() if line.endswith(self._secret)), None):
+            port = listening.rpartition("/")[0].rpartition(":")[2]
+            self.endpoint = f"ws://{self._address}:{port}/{self._secret}"
+            self._family = self._processes()
+            return True
+        if has_ended or self.age > _START_SECONDS:
+            raise PgcrawlError(f"Chromium does not start: {_complaint(output)}")
+        return False
+
+    def is_running(self) -> bool:
+        return self._server.poll() is None
+
+    def _processes(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            if self.is_running():
+                server = psutil.Process(self._server.pid)
+                return [server, *server.children(recursive=True)]
+        return []
+
+    def memory(self) -> int:
+        """Each process's share, since they have most of their pages in common."""
+        total = 0
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
+                try:
+                    total += process.memory_full_info().pss
+                except psutil.AccessDenied:  # it is in the sandbox
+                    used = process.memory_info()
+                    total += used.rss - used.shared
+        return total
+
+    def stop(self) -> None:
+        """It holds nothing worth saving, and may be hung."""
+        for process in (family := [*self._processes(), *self._family]):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        self._server.wait()
+        deadline = time.monotonic() + _STOP_SECONDS
+        while any(map(_is_working, family)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+
+def _is_working(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _complaint(output: str) -> str:
+    if "sandboxing failed" in output or "No usable sandbox" in output:
+        return "it has no sandbox; install Debian's chromium-sandbox, or allow user namespaces"
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    telling = [line for line in lines if "[err]" in line and "unexpected operator" not in line][-1:]
+    return (telling or [line for line in lines if "Error" in line] or lines or ["no answer in time"])[0][:300]

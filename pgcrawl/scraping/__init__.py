@@ -1,0 +1,1 @@
+"""One page, at once, without the frontier."""

@@ -1,0 +1,74 @@
+"""Scraping from a script or the command line."""
+
+import atexit
+import contextlib
+import functools
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from models.errors import UsageError
+from models.options import CrawlOptions
+from pgcrawl.options import given_options
+from pgcrawl.scraping.helpers import Helpers
+from pgcrawl.scraping.page import Page
+from pgcrawl.seeds.cells import parse_seed
+from pgcrawl.session import open_session
+from tasks.extract.content import Choice
+from tasks.fetch.memory import ByteBudget, Hold
+from tasks.policy.wishes import is_selector, wishes_of
+
+OPTIONS = (
+    *("render", "wait_for", "scroll", "screenshot", "load_media", "timeout", "max_bytes", "allow_network"),
+    *("user_agent", "header", "auth", "proxy", "ignore_robots", "rate_limit", "delay", "concurrency"),
+)
+_memory = ByteBudget(128 * 10**6)
+_opening = threading.Lock()
+
+
+@functools.cache
+def _open() -> Helpers:
+    """Until the process ends, so that a loop of scrapes starts the local stack once."""
+    with contextlib.ExitStack() as cleanup:
+        helpers = cleanup.enter_context(contextlib.closing(Helpers()))
+        cleanup.enter_context(open_session()).database.close()
+        atexit.register(cleanup.pop_all().close)
+    return helpers
+
+
+def _selectors(flag: str, given: Iterable[str] | str | None) -> tuple[str, ...]:
+    selectors = (given,) if isinstance(given, str) else tuple(given or ())
+    for selector in selectors:
+        if not is_selector(selector):
+            raise UsageError(f"{flag} {selector!r} is not a CSS selector")
+    return selectors
+
+
+def scrape(
+    url: str,
+    *,
+    whole_page: bool = False,
+    select: Iterable[str] | str | None = None,
+    remove: Iterable[str] | str | None = None,
+    **options: Any,
+) -> Page:
+    """Fetches one page, under robots.txt and its domain's limits, and stores nothing. Raises ScrapeError.
+
+    The keywords are the flags of `pgcrawl scrape`, with underscores.
+    """
+    for name in options.keys() - OPTIONS:
+        raise UsageError(f"a scrape has no option {name!r}: choose from {', '.join(sorted(OPTIONS))}")
+    seed, given = parse_seed(str(url)), {"render": "auto"} | given_options(options)
+    if seed.authorization:
+        given["headers"] = (*given.get("headers", ()), f"Authorization: {seed.authorization}")
+    chosen = CrawlOptions(**given)  # type: ignore[arg-type]
+    choice = Choice(not whole_page, _selectors("--select", select), _selectors("--remove", remove))
+    with _opening:
+        helpers = _open()
+    from pgcrawl.scraping import scraper
+
+    hold = Hold(_memory)
+    try:
+        return scraper.scrape(scraper.Order(seed, chosen, wishes_of(chosen), choice, trusted=True), helpers, hold)
+    finally:
+        hold.release()

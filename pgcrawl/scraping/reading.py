@@ -1,0 +1,32 @@
+"""Turns a response into a scrape's formats. It runs in a helper process."""
+
+from typing import NamedTuple
+
+from tasks.extract import content, decoding
+from tasks.extract.document import read_document, visible_text
+from tasks.extract.metadata import read_metadata
+from tasks.policy.urls import Resolver, Url
+
+
+class Reading(NamedTuple):
+    markdown: str
+    content_html: str
+    links: list[str]
+    metadata: dict[str, str]
+    refreshes: list[tuple[str, bool]]
+    base: Url
+    charset: str
+    text_length: int
+
+
+def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice) -> Reading:
+    document = read_document(body, content_type)
+    html = decoding.decode(body, document.charset)
+    base = (document.base and Resolver(url).resolve(document.base)) or url
+    resolver = Resolver(base, decoding.query_encoding(document.charset))
+    links = [target.href for target in dict.fromkeys(map(resolver.resolve, document.references)) if target]
+    metadata = ({"title": document.title} if document.title else {}) | read_metadata(html, resolver)
+    markdown, chosen = content.markdown_and_html(html, url.href, choice)
+    return Reading(
+        markdown, chosen, links, metadata, document.refreshes, base, document.charset, len(visible_text(html))
+    )

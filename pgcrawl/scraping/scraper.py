@@ -1,0 +1,184 @@
+"""One URL's way through a scrape: robots.txt, its domain's limits, redirects, the browser, and the formats."""
+
+import functools
+import threading
+from typing import NamedTuple
+
+from requests import Response
+
+from models import clock
+from models.database import DATABASE_ERRORS, describe
+from models.errors import PgcrawlError
+from models.options import CrawlOptions
+from models.reasons import Reason
+from pgcrawl.scraping.helpers import Helpers
+from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
+from pgcrawl.scraping.reading import Reading, read_page
+from tasks.extract import decoding
+from tasks.extract.content import Choice
+from tasks.fetch.cookies import Jar
+from tasks.fetch.memory import Hold
+from tasks.policy import urls
+from tasks.policy.scope import MAX_HOPS, root_of
+from tasks.policy.seeds import Seed
+from tasks.policy.wishes import Wishes
+from tasks.render import lessons
+from tasks.render.job import RenderFailed
+from tasks.turn import redirects
+from tasks.turn.client import Exchange, prepare
+from tasks.turn.gate import TurnOver
+from tasks.turn.guest import Busy, Paused, Site, visit_as_guest
+from tasks.turn.parts import Home
+from tasks.turn.renderer import Rendered, Renderer, require_browser
+from tasks.turn.visit import NO_HTTPS
+
+_LESSONS_SECONDS = 3600
+_TEXT_TYPES = ("json", "xml", "javascript", "yaml")
+
+
+class Order(NamedTuple):
+    seed: Seed
+    options: CrawlOptions  # its timeout is for the whole scrape
+    wishes: Wishes
+    choice: Choice = Choice()
+    trusted: bool = False  # the operator's own URL, which may name a private address
+
+
+@functools.lru_cache(maxsize=2048)
+def _lessons(domain: str, period: int) -> lessons.Lessons:
+    return lessons.Lessons()
+
+
+def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
+    own = _Scrape(order, helpers, hold)
+    alarm = threading.Timer(order.options.timeout, own.close)
+    alarm.daemon = True
+    alarm.start()
+    try:
+        return own.run()
+    except Paused as error:
+        raise ScrapeError(PAUSED, str(error)) from None
+    except Busy as busy:
+        raise ScrapeError(BUSY, retry_after=max(1.0, busy.wait)) from None
+    except TurnOver:
+        raise ScrapeError(Reason.RENDER_TIMEOUT if own.is_rendering else Reason.TIMEOUT) from None
+    except DATABASE_ERRORS as error:
+        raise PgcrawlError(f"the database answered: {describe(error)}") from None
+    finally:
+        alarm.cancel()
+        own.close()
+
+
+class _Scrape:
+    def __init__(self, order: Order, helpers: Helpers, hold: Hold) -> None:
+        self._order, self._helpers, self._hold = order, helpers, hold
+        self._deadline = clock.now() + order.options.timeout
+        self._sites: dict[str, Site] = {}
+        self._jar = Jar()
+        self.is_rendering = False
+
+    def close(self) -> None:
+        for site in list(self._sites.values()):
+            site.close()
+
+    def run(self) -> Page:
+        seed = self._order.seed
+        url = seed.url
+        if self._order.wishes.mode == "always":
+            try:
+                require_browser()
+            except RenderFailed as failure:
+                raise ScrapeError(failure.reason, str(failure)) from None
+        for hops in range(MAX_HOPS + 1):
+            site, exchange = self._fetch(url)
+            if seed.is_bare and not hops and exchange.reason in NO_HTTPS:
+                url = urls.normalise(url.href.replace("https:", "http:", 1)) or url
+                site, exchange = self._fetch(url)
+            if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):
+                raise ScrapeError(exchange.reason or Reason.BAD_RESPONSE, exchange.detail)
+            outcome = redirects.redirect_target(url, exchange.response) or self._read(site, url, exchange.response)
+            if isinstance(outcome, Page):
+                return outcome
+            url = outcome
+        raise ScrapeError(Reason.TOO_MANY_REDIRECTS)
+
+    def _site_of(self, url: urls.Url) -> Site:
+        order = self._order
+        if url.domain not in self._sites:
+            self._sites[url.domain] = site = visit_as_guest(url.domain, order.options, self._deadline)
+            credentials = site.client.credentials
+            credentials.jar = self._jar
+            for origin in self._own_origins():
+                credentials.trust(origin)
+            if order.trusted and url.domain == order.seed.url.domain:
+                site.client.add_root(root_of(order.seed.url, "host", trusted=True))
+        return self._sites[url.domain]
+
+    def _own_origins(self) -> list[str]:
+        seed = self._order.seed
+        return [seed.url.origin, *[seed.url.origin.replace("https:", "http:", 1)] * seed.is_bare]
+
+    def _fetch(self, url: urls.Url) -> tuple[Site, Exchange]:
+        site, options = self._site_of(url), self._order.options
+        rules = None if options.ignore_robots else site.robots.rules_for(url)
+        if isinstance(rules, Exchange):
+            return site, rules
+        if rules and not rules.allows(url):
+            raise ScrapeError(Reason.ROBOTS_DISALLOWED, None if url == self._order.seed.url else url.href)
+        return site, site.client.send(prepare(url.href, options), hold=self._hold)
+
+    def _render(self, site: Site, url: urls.Url, response: Response) -> tuple[Rendered | None, str | None]:
+        """With a warning. Under `auto`, the page as it came is better than none."""
+        options, wishes = self._order.options, self._order.wishes
+        if wishes.mode == "never":
+            return None, None
+        is_anonymous = not (options.headers or self._order.trusted)
+        home = Home(site, (options.allow_networks, options.user_agent) if is_anonymous else None)
+        learnt = _lessons(url.domain, int(clock.now() // _LESSONS_SECONDS))
+        self.is_rendering, warning = True, None
+        try:
+            rendered = Renderer(home, None, learnt, self._is_changed).render(url, response, wishes)
+        except RenderFailed as failure:
+            if wishes.mode == "always":
+                raise ScrapeError(failure.reason, str(failure)) from None
+            rendered, warning = None, f"its scripts were not run: {failure}"
+        else:
+            warning = rendered.shortfall if rendered else None
+        self.is_rendering = False
+        return rendered, warning
+
+    def _is_changed(self, url: urls.Url, plain: str, rendered: str) -> bool:
+        return self._helpers.call(self._deadline, lessons.is_changed, url, plain, rendered)
+
+    def _read(self, site: Site, url: urls.Url, response: Response) -> Page | urls.Url:
+        """The page, or the URL that it moves on to."""
+        rendered, warning = self._render(site, url, response)
+        if rendered:
+            response = rendered.response
+            self._hold.take(len(response.content) + len(rendered.screenshot))
+        status, body, header = response.status_code, response.content, response.headers.get("content-type")
+        essence = decoding.content_type(header).essence
+        if not decoding.is_html(essence, body):
+            if body and not ((essence or "text/").startswith("text/") or (essence or "").endswith(_TEXT_TYPES)):
+                raise ScrapeError(NOT_TEXT, essence)
+            text = decoding.decode_text(body, header)
+            return Page(url.href, status, essence, False, text, text, "", [], {})
+        reading: Reading = self._helpers.call(self._deadline, read_page, url, body, header, self._order.choice)
+        onward, _ = redirects.refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)
+        if rendered and not onward and reading.text_length < redirects.LEAST_CONTENT:
+            onward = rendered.moves_to
+        if onward and status < 400:
+            return onward
+        return Page(
+            url=url.href,
+            status=status,
+            content_type=essence,
+            rendered=rendered is not None,
+            markdown=reading.markdown,
+            html=decoding.decode(body, reading.charset),
+            content_html=reading.content_html,
+            links=reading.links,
+            metadata=reading.metadata,
+            screenshot=(rendered and rendered.screenshot) or None,
+            warning=warning,
+        )

@@ -1,0 +1,110 @@
+"""The routes."""
+
+import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import orjson
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+
+from models.database import DATABASE_ERRORS, Database
+from models.errors import PgcrawlError
+from models.options import CrawlOptions
+from models.reasons import Reason
+from models.schema import REVISION, current_revision
+from models.version import VERSION
+from pgcrawl.scraping import page, scraper
+from pgcrawl.scraping.helpers import Helpers
+from pgcrawl.server import firecrawl
+from pgcrawl.server.door import Door, refusal
+from tasks.fetch.memory import Hold
+
+# Any other failure of the site is a 500, as in Firecrawl, whose client would repeat a 502 at once.
+_STATUSES = {
+    403: (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED, page.PAUSED),
+    408: (Reason.TIMEOUT, Reason.RENDER_TIMEOUT),
+    422: (Reason.TOO_LARGE, page.NOT_TEXT),
+    503: (page.BUSY, Reason.NO_BROWSER),
+}
+_MEANINGS = {
+    400: "An option is wrong or not supported",
+    401: "The key is missing or wrong",
+    403: "robots.txt, the address guard or a paused domain forbids the URL",
+    408: "The page did not arrive within `timeout`",
+    413: "The request is too large",
+    415: "The request is not JSON",
+    422: "The page is too large, or neither HTML nor text",
+    500: "The site could not be reached, or its page could not be read",
+    503: "No slot, browser or database, or no room in the domain's limits. See Retry-After",
+}
+
+
+def _scrape(wanted: firecrawl.ScrapeRequest, defaults: CrawlOptions, helpers: Helpers, hold: Hold) -> Response:
+    try:
+        found = scraper.scrape(wanted.order(defaults), helpers, hold)
+    except page.ScrapeError as error:
+        status = next((status for status, reasons in _STATUSES.items() if error.reason in reasons), 500)
+        return refusal(status, error.reason, str(error), max(error.retry_after, 1))
+    except PgcrawlError:
+        return refusal(503, "no_database", "the database does not answer")
+    return Response(orjson.dumps({"success": True, "data": wanted.document(found)}), media_type="application/json")
+
+
+def _is_database_ready(database: Database) -> bool:
+    with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
+        return current_revision(connection) >= REVISION
+    return False
+
+
+def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots: int) -> FastAPI:
+    # FastAPI's own pages load their scripts from a CDN.
+    app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None)
+    app.add_middleware(Door, key=key, slots=slots)
+    scraping, probing, database = ThreadPoolExecutor(slots), ThreadPoolExecutor(1), Database()
+    probes: list[asyncio.Future[bool]] = []
+
+    async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
+        """Fetch one page, under its site's robots.txt and limits."""
+        work = scraping.submit(_scrape, wanted, defaults, helpers, request.scope["hold"])
+        return await asyncio.wrap_future(work)
+
+    described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
+    for version in ("v2", "v1"):
+        app.post(
+            f"/{version}/scrape",
+            response_model=firecrawl.Scraped,
+            responses=described,
+            dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the description: the door checks it
+        )(scrape)
+
+    @app.get("/healthz")
+    async def health() -> dict[str, str]:
+        """The server is running."""
+        return {"status": "ok"}
+
+    @app.get("/readyz", response_model=dict[str, str], responses={503: {"model": firecrawl.Refused}})
+    async def readiness() -> Response | dict[str, str]:
+        """The database answers, and its schema is current."""
+        if not probes or probes[0].done():  # anyone may ask, so those who ask together share an answer
+            probes[:] = [asyncio.wrap_future(probing.submit(_is_database_ready, database))]
+        is_ready = await asyncio.shield(probes[0])
+        return {"status": "ok"} if is_ready else refusal(503, "no_database", "the database does not answer")
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return refusal(400, "bad_request", firecrawl.complaints(list(error.errors())))
+
+    @app.exception_handler(HTTPException)
+    async def unknown(_: Request, error: HTTPException) -> Response:
+        advice = "" if error.status_code == 400 else ": pgcrawl serves POST /v2/scrape and /v1/scrape"
+        return refusal(error.status_code, "bad_request", error.detail + advice)
+
+    @app.exception_handler(Exception)
+    async def broken(_: Request, __: Exception) -> Response:
+        return refusal(500, Reason.INTERNAL_ERROR, "pgcrawl raised an error; the server's log has the traceback")
+
+    return app

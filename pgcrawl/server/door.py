@@ -1,0 +1,105 @@
+"""What a request passes before any work is done on it: the key, the size limit, and a free slot."""
+
+import asyncio
+import contextlib
+import hmac
+import math
+
+import orjson
+from starlette.datastructures import URL, Headers
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tasks.fetch.memory import ByteBudget, Hold
+from tasks.policy.urls import is_loopback
+
+MAX_REQUEST_BYTES = 64 * 1024
+OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json")
+_READ_SECONDS, _WRITE_SECONDS = 10.0, 60.0
+_PIECE = 64 * 1024
+_BODIES_IN_MEMORY = 8 * 10**6  # each takes several times its size on its way to JSON
+
+
+def refusal(status: int, code: str, error: str, retry_after: float = 1.0) -> Response:
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(math.ceil(retry_after))}}.get(status)
+    body = orjson.dumps({"success": False, "code": code, "error": error.encode(errors="replace").decode()})
+    return Response(body, status, headers, "application/json")
+
+
+class Door:
+    def __init__(self, app: ASGIApp, key: str | None, slots: int) -> None:
+        self._app, self._key, self._free = app, key, slots
+        self._memory = ByteBudget(_BODIES_IN_MEMORY)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or (scope["path"] in OPEN_PATHS and scope["method"] != "POST"):
+            return await self._app(scope, receive, send)
+        if stop := self._check(scope):
+            return await stop(scope, receive, send)
+        if scope["method"] != "POST":
+            return await self._app(scope, receive, send)
+        body = await _read(receive)
+        if isinstance(body, Response):
+            return await body(scope, receive, send)
+        if not self._free:
+            return await refusal(503, "no_slot", "all slots are busy")(scope, receive, send)
+        return await self._in_slot(scope, body, send)
+
+    def _check(self, scope: Scope) -> Response | None:
+        headers = Headers(scope=scope)
+        if self._key is not None:
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._key.encode()):
+                return refusal(401, "unauthorized", "send PGCRAWL_API_KEY as `Authorization: Bearer KEY`")
+        elif not _is_from_this_machine(headers):
+            return refusal(403, "forbidden", "without PGCRAWL_API_KEY, only programs on this machine are served")
+        if scope["method"] == "POST" and not headers.get("content-type", "").lower().startswith("application/json"):
+            return refusal(415, "bad_request", "send JSON, with `Content-Type: application/json`")
+        return None
+
+    async def _in_slot(self, scope: Scope, body: bytes, send: Send) -> None:
+        """The slot is held until the answer has left, so a client that does not read cannot pile answers up."""
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def send_in_pieces(message: Message) -> None:
+            if len(data := message.get("body", b"")) <= _PIECE:
+                return await send(message)
+            with contextlib.suppress(TimeoutError):  # the server then hangs up
+                async with asyncio.timeout(_WRITE_SECONDS):
+                    for start in range(0, len(data), _PIECE):
+                        more = start + _PIECE < len(data)
+                        await send({"type": message["type"], "body": data[start : start + _PIECE], "more_body": more})
+            return None
+
+        self._free -= 1
+        hold = Hold(self._memory)
+        try:
+            await self._app({**scope, "hold": hold}, replay, send_in_pieces)
+        finally:
+            hold.release()
+            self._free += 1
+
+
+def _is_from_this_machine(headers: Headers) -> bool:
+    """A web page that the operator visits can reach loopback too, under a host name of its own."""
+    with contextlib.suppress(ValueError):
+        return is_loopback(URL(f"//{headers.get('host', 'localhost')}").hostname or "")
+    return False
+
+
+async def _read(receive: Receive) -> bytes | Response:
+    body = b""
+    message: Message = {"more_body": True}
+    try:
+        async with asyncio.timeout(_READ_SECONDS):
+            while message.get("more_body"):
+                body += (message := await receive()).get("body", b"")
+                if len(body) > MAX_REQUEST_BYTES:
+                    return refusal(413, "bad_request", f"a request may have at most {MAX_REQUEST_BYTES:,} bytes")
+    except TimeoutError:
+        stop = refusal(408, "bad_request", "the request did not arrive in time")
+        stop.headers["Connection"] = "close"
+        return stop
+    return body

@@ -1,0 +1,78 @@
+"""Whether and how a page is to be rendered."""
+
+from typing import Any, NamedTuple
+
+import orjson
+
+from models.options import CrawlOptions
+
+META_KEY = "pgcrawl.render"  # in a request's meta, so that it goes wherever the request does
+MODES = ("never", "auto", "always")
+MAX_SCROLLS = 100
+
+
+class Step(NamedTuple):
+    """One of these, once the page has loaded."""
+
+    wait_for: str | None = None
+    scroll: int = 0
+    pause: float = 0.0
+
+
+class Wishes(NamedTuple):
+    mode: str = "never"
+    steps: tuple[Step, ...] = ()
+    screenshot: str | None = None  # of the whole "page", or of the "window"
+    load_media: bool = False
+
+
+def is_selector(text: object) -> bool:
+    from selectolax.lexbor import LexborHTMLParser, SelectolaxError
+
+    try:
+        return isinstance(text, str) and bool(text.strip()) and LexborHTMLParser("").css(text) is not None
+    except (SelectolaxError, UnicodeError):
+        return False
+
+
+def request_wishes(
+    render: object = None, wait_for: object = None, scroll: object = 0, screenshot: object = False
+) -> Any:
+    """What a request keeps under META_KEY: None to leave it to the crawl, False for no browser, or its own options."""
+    if not isinstance(render, bool | None) or not isinstance(screenshot, bool):
+        raise ValueError("render and screenshot take True or False")
+    if wait_for is not None and not is_selector(wait_for):
+        raise ValueError(f"wait_for takes a CSS selector, and not {wait_for!r:.100}")
+    if not isinstance(scroll, int) or not 0 <= scroll <= MAX_SCROLLS:
+        raise ValueError(f"scroll takes the most times to scroll to the end, from 0 to {MAX_SCROLLS}")
+    given = {"wait_for": wait_for, "scroll": int(scroll), "screenshot": screenshot}
+    own = {name: value for name, value in given.items() if value}
+    if own and render is False:
+        raise ValueError(f"{next(iter(own))} needs a browser, so render cannot be False")
+    return own or render
+
+
+def wishes_of(options: CrawlOptions, meta: str | None = None) -> Wishes:
+    """Raises ValueError for a row that a user wrote wrongly."""
+    own = _own(meta) if meta and META_KEY in meta else None
+    mode = options.render if own is None else "always" if own else "never"
+    if mode == "never":
+        return _NEVER
+    own = own if isinstance(own, dict) else {}
+    wait_for, scroll = own.get("wait_for", options.wait_for), own.get("scroll", options.scroll)
+    steps = [Step(wait_for=wait_for)] * bool(wait_for) + [Step(scroll=scroll)] * bool(scroll)
+    screenshot = "page" if own.get("screenshot", options.screenshot) else None
+    return Wishes(mode, tuple(steps), screenshot, options.load_media)
+
+
+def _own(meta: str) -> Any:
+    values = orjson.loads(meta)
+    own = values.get(META_KEY) if isinstance(values, dict) else None
+    if not isinstance(own, dict):
+        return request_wishes(own)
+    if unknown := set(own) - {"wait_for", "scroll", "screenshot"}:
+        raise ValueError(f"{META_KEY} has no option {min(unknown)!r:.100}")
+    return request_wishes(True, **own)
+
+
+_NEVER = Wishes()

@@ -1,0 +1,56 @@
+"""The scripts, styles and images that a crawl's pages share, so that a site is not asked for them with every page."""
+
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from models import clock
+from tasks.render.job import Answer, Part
+
+LONGEST_SECONDS = 600
+_KINDS = frozenset({"script", "stylesheet", "image", "font"})
+_BYTES_PER_ENTRY = 2000
+
+
+def is_cacheable(part: Part) -> bool:
+    return part.kind in _KINDS and part.method == "GET" and "range" not in part.headers
+
+
+def _lifetime(answer: Answer) -> float:
+    control = answer.headers.get("cache-control", "").lower()
+    if answer.status not in (200, 404, 410) or "no-store" in control or "set-cookie" in answer.headers:
+        return 0
+    if re.search(r"\*|cookie|referer|authorization", answer.headers.get("vary", ""), re.IGNORECASE):
+        return 0
+    stated = re.search(r"\bmax-age=([0-9]{1,12})", control)
+    return 0 if "no-cache" in control else min(int(stated[1]), LONGEST_SECONDS) if stated else LONGEST_SECONDS
+
+
+class PartCache:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._entries: OrderedDict[Hashable, tuple[Answer, float]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Answer | None:
+        with self._lock:
+            answer, until = self._entries.get(key, (None, 0.0))
+            if until < clock.now():
+                return None
+            self._entries.move_to_end(key)
+            return answer
+
+    def put(self, key: Hashable, answer: Answer) -> None:
+        if not (seconds := _lifetime(answer)) or _size(answer) > self._max_bytes // 2:
+            return
+        with self._lock:
+            replaced, _ = self._entries.pop(key, (None, 0.0))
+            self._entries[key] = (answer, clock.now() + seconds)
+            self._bytes += _size(answer) - (_size(replaced) if replaced else 0)
+            while self._bytes > self._max_bytes:
+                self._bytes -= _size(self._entries.popitem(last=False)[1][0])
+
+
+def _size(answer: Answer) -> int:
+    return _BYTES_PER_ENTRY + len(answer.body) + sum(map(len, answer.headers.values()))

@@ -1,0 +1,74 @@
+"""What a browser is asked to do, and what comes of it."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from models.reasons import Reason
+from models.records import Cookie
+from tasks.fetch.memory import Hold
+from tasks.policy.urls import Url
+from tasks.policy.wishes import Wishes
+
+
+class Part(NamedTuple):
+    """A request that a page makes."""
+
+    url: Url
+    kind: str  # the browser's word: script, stylesheet, xhr, fetch, image, document and so on
+    method: str
+    headers: dict[str, str]
+    body: bytes | None
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class PartSource(Protocol):
+    def load(self, part: Part, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
+        """Runs on a thread of its own. None if the request is refused or fails."""
+
+    def is_worth_waiting_for(self, part: Part) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    url: Url
+    document: Answer
+    wishes: Wishes
+    session: Hashable | None  # pages of one session may share a tab; with None, the page has one to itself
+    user_agent: str
+    cookies: Callable[[], list[Cookie]]  # asked once a tab is free
+    seconds: float  # for the browser's own work, without the waits for parts
+    max_bytes: int
+    parts: PartSource
+    is_called_off: Callable[[], bool]
+
+
+class Rendering(NamedTuple):
+    html: str
+    screenshot: bytes
+    moves_to: Url | None  # where the page tried to send the browser
+    cookies: list[Cookie]  # those of the page's domain that changed
+
+
+class RenderFailed(Exception):
+    def __init__(self, reason: Reason, detail: str) -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class NoBrowser(RenderFailed):
+    def __init__(self, detail: str) -> None:
+        super().__init__(Reason.NO_BROWSER, detail)
+
+
+class CalledOff(Exception):
+    pass
+
+
+class NodeLost(Exception):
+    """The browser hung or died, which is probably no fault of the page."""

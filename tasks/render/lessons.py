@@ -1,0 +1,78 @@
+"""What `--render auto` has learnt about a site. Pages that use the same scripts are taken to behave alike."""
+
+import re
+import threading
+import zlib
+from typing import Any
+
+from tasks.extract.content import read_content, timeless
+from tasks.extract.document import read_document
+from tasks.policy.urls import Resolver, Url
+
+SAMPLES = 3  # in a row that rendering did not change, before pages like them are taken as they come
+_CHECK_GROWTH, _MOST_BETWEEN_CHECKS = 8, 10_000
+_MOST_KINDS = 32
+_MUST_RENDER = -1
+_SCRIPT = re.compile(rb"<(?:script|SCRIPT|Script)\b([^>]{0,2000})")
+_SOURCE = re.compile(rb"""\bsrc\s*=\s*["']?(?:[^"'?#\s]*/)?([^"'?#\s/]*)""", re.IGNORECASE)
+_DATA_BLOCK = re.compile(rb"""\btype\s*=\s*["']?[\w/+.-]*(?:json|template|html)""", re.IGNORECASE)
+_ON_LOAD = re.compile(rb"<body\b[^>]{0,2000}\bonload", re.IGNORECASE)
+_WORD = re.compile(r"\w+")
+
+
+def kind_of(body: bytes) -> str | None:
+    """None for a page without scripts, which no browser would change."""
+    if body.startswith((b"\xff\xfe", b"\xfe\xff")):
+        return "utf-16"
+    tags = [tag for tag in _SCRIPT.findall(body) if not _DATA_BLOCK.search(tag)]
+    if not tags:
+        return "onload" if (b"onload" in body or b"onLoad" in body) and _ON_LOAD.search(body) else None
+    files = [source[1] for tag in tags if (source := _SOURCE.search(tag))]
+    return f"{zlib.crc32(b' '.join(sorted(set(files)))):x}+{min(len(tags) - len(files), 8)}"
+
+
+def is_changed(url: Url, plain_html: str, rendered_html: str) -> bool:
+    """Whether rendering added a word to the title or the main content, or a link to the page's own domain."""
+    before, after = (_substance(url, html) for html in (plain_html, rendered_html))
+    return not after <= before
+
+
+def _substance(url: Url, html: str) -> set[object]:
+    document = read_document(html.encode(errors="replace"), "text/html; charset=utf-8")
+    words = _WORD.findall(timeless(f"{document.title or ''} {read_content(html).text}"))
+    targets = map(Resolver(url).resolve, document.references)
+    return {*words, *(target for target in targets if target and target.domain == url.domain and target != url)}
+
+
+class Lessons:
+    """For each kind of page: how many were seen, how many rendering left as they were, and when to check again."""
+
+    def __init__(self, saved: dict[str, Any] | None = None) -> None:
+        self._kinds: dict[str, list[int]] = saved or {}
+        self._lock = threading.Lock()
+
+    def _record(self, kind: str) -> list[int]:
+        own = kind if kind in self._kinds or len(self._kinds) < _MOST_KINDS else "others"
+        return self._kinds.setdefault(own, [0, 0, 0])
+
+    def calls_for_browser(self, kind: str) -> bool:
+        with self._lock:
+            record = self._record(kind)
+            record[0] += 1
+            seen, unchanged, next_check = record
+            if unchanged >= SAMPLES and seen < next_check:
+                return False
+            record[2] = min(seen * _CHECK_GROWTH, seen + _MOST_BETWEEN_CHECKS)
+            return True
+
+    def is_known_to_change(self, kind: str) -> bool:
+        with self._lock:
+            return self._record(kind)[1] == _MUST_RENDER
+
+    def learn(self, kind: str, *, changed: bool) -> None:
+        with self._lock:
+            record = self._record(kind)
+            record[1] = _MUST_RENDER if changed or record[1] == _MUST_RENDER else record[1] + 1
+
+    def to_save(self) -> dict[str, Any] | None:
+        return self._kinds or None

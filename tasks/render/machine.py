@@ -1,0 +1,45 @@
+"""What this machine offers in the way of browsers."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import socket
+from pathlib import Path
+
+from models.settings import get_settings
+
+_PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_DOWNLOADS = ("chromium_headless_shell-*/*/chrome-headless-shell", "chromium-*/*/chrome")
+
+HOW_TO_INSTALL = "install it with `apt install chromium` or `playwright install chromium`, or set PGCRAWL_CHROMIUM"
+_START_A_NODE = "run `pgcrawl browser` on a machine that has Chromium"
+
+
+@functools.cache
+def machine_id() -> str:
+    """The same for all processes that share a loopback interface, which containers on one host do not."""
+    marks = [socket.gethostname()]
+    with contextlib.suppress(OSError):
+        marks += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/net").readlink())]
+    return hashlib.sha256(" ".join(marks).encode()).hexdigest()[:12]
+
+
+def find_chromium() -> Path | None:
+    if given := get_settings().chromium:
+        return given.absolute()
+    if installed := next(filter(None, map(shutil.which, _PROGRAMS)), None):
+        return Path(installed)
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    downloads = Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or cache / "ms-playwright")
+    return next((found for pattern in _DOWNLOADS for found in sorted(downloads.glob(pattern), reverse=True)), None)
+
+
+def why_no_local_browser() -> str | None:
+    """For when no node is registered."""
+    if not get_settings().local_browser:
+        return f"no browser is registered, and PGCRAWL_LOCAL_BROWSER is off: {_START_A_NODE}"
+    if find_chromium() is None:
+        return f"rendering needs Chromium: {HOW_TO_INSTALL}; or {_START_A_NODE}"
+    return None

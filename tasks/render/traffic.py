@@ -1,0 +1,138 @@
+"""The requests of one page in a tab: which are made, and which the page is still waiting for."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+from collections import Counter
+
+from playwright.async_api import Error, Page, Request, Route
+
+from tasks.fetch.memory import ByteBudget, Hold
+from tasks.policy import urls
+from tasks.render.job import Answer, Job, Part
+from tasks.render.link import quietly, run
+
+logger = logging.getLogger(__name__)
+
+MARKER_PATH = "/.well-known/pgcrawl-at-rest"  # answered here, and never sent
+MAX_PARTS = 500
+_ALWAYS = frozenset({"document", "script", "stylesheet", "xhr", "fetch"})
+_VISIBLE = frozenset({"image", "font"})
+_AT_ONCE, _MOST_RELOADS = 6, 2
+_AWAITED_PER_URL, _AWAITED_PER_PATH = 2, 30  # more is a page that polls
+_ANSWER_SECONDS = 30.0
+# Apart from the budget for pages, which those that wait for a tab may have used up.
+_memory = ByteBudget(16 * 10**6)
+
+
+class Traffic:
+    def __init__(self, job: Job, page: Page) -> None:
+        self.moves_to: urls.Url | None = None
+        self.activity = 0  # grows whenever an awaited request starts or ends
+        self.is_over = False
+        self._job, self._page = job, page
+        self._kinds = _ALWAYS | (_VISIBLE if job.wishes.screenshot else frozenset())
+        self._kinds |= _VISIBLE | {"media"} if job.wishes.load_media else frozenset()
+        self._loads = self._parts = self._awaited = 0
+        self._repeats: Counter[object] = Counter()
+        self._lanes = asyncio.Semaphore(_AT_ONCE)
+        self._is_quiet = asyncio.Event()
+        self._is_quiet.set()
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._awaited > 0
+
+    async def wait_until_quiet(self) -> None:
+        await self._is_quiet.wait()
+
+    def start_step(self) -> None:
+        """After a scroll, the page may well ask the same API again."""
+        self._repeats.clear()
+
+    async def handle(self, route: Route) -> None:
+        request, job = route.request, self._job
+        url, is_navigation = urls.normalise(request.url), request.is_navigation_request()
+        is_top = is_navigation and self._is_of_own_top_frame(request)
+        if is_top and not self._loads:
+            self._loads = 1
+            await _answer(route, job.document)
+        elif url is None or url.path == MARKER_PATH:
+            await _refuse(route, quiet=True)
+        elif is_top and url != job.url:
+            self.moves_to = self.moves_to or (url if request.method == "GET" else None)
+            await _refuse(route, quiet=True)
+        elif not self._permits(request, url, is_top):
+            await _refuse(route, quiet=is_navigation)
+        else:
+            part = Part(url, request.resource_type, request.method, request.headers, request.post_data_buffer)
+            await self._load(route, part, is_top)
+
+    def _is_of_own_top_frame(self, request: Request) -> bool:
+        with contextlib.suppress(Error):  # a pop-up's first request has no frame yet
+            return request.frame == self._page.main_frame
+        return False
+
+    def _permits(self, request: Request, url: urls.Url, is_reload: bool) -> bool:
+        if request.resource_type not in self._kinds or self._parts >= MAX_PARTS:
+            return False
+        if is_reload:
+            self._loads += 1
+            return request.method == "GET" and self._loads <= 1 + _MOST_RELOADS
+        try:
+            is_own = request.frame.page == self._page
+        except Error:
+            return False
+        # What a frame from elsewhere shows is no part of the page.
+        return is_own and (request.resource_type != "document" or url.domain == self._job.url.domain)
+
+    async def _load(self, route: Route, part: Part, is_top: bool) -> None:
+        exact, path = (part.url.href, part.body), part.url.origin + part.url.path + "?"
+        self._repeats.update((exact, path))
+        is_poll = self._repeats[exact] > _AWAITED_PER_URL or self._repeats[path] > _AWAITED_PER_PATH
+        awaited = int(not is_poll and self._job.parts.is_worth_waiting_for(part))
+        self._parts += 1
+        self._count(awaited)
+        try:
+            async with self._lanes:
+                done, loop = asyncio.Event(), asyncio.get_running_loop()
+
+                def fetch() -> None:
+                    try:
+                        self._fetch(route, part, is_top)
+                    finally:
+                        loop.call_soon_threadsafe(done.set)
+
+                if not self.is_over:
+                    threading.Thread(target=fetch, name="part", daemon=True).start()
+                    await done.wait()
+        finally:
+            self._count(-awaited)
+
+    def _count(self, change: int) -> None:
+        self._awaited += change
+        self.activity += abs(change)
+        (self._is_quiet.clear if self._awaited else self._is_quiet.set)()
+
+    def _fetch(self, route: Route, part: Part, is_top: bool) -> None:
+        hold, answer = Hold(_memory), None
+        try:
+            answer = self._job.parts.load(part, hold, lambda: not self.is_over)
+        except Exception:
+            logger.exception("Loading %s for %s failed", part.url.href, self._job.url.href)
+        finally:
+            is_usable = answer is not None and not (is_top and answer.status != 200)
+            run(_answer(route, answer) if answer and is_usable else _refuse(route, quiet=is_top))
+            hold.release()
+
+
+async def _answer(route: Route, answer: Answer) -> None:
+    sending = route.fulfill(status=answer.status, headers=answer.headers, body=answer.body)
+    if not await quietly(sending, _ANSWER_SECONDS):
+        await _refuse(route, quiet=False)
+
+
+async def _refuse(route: Route, *, quiet: bool) -> None:
+    """A navigation that fails replaces the page with an error, but one that gets 204 leaves it as it is."""
+    await quietly(route.fulfill(status=204) if quiet else route.abort("blockedbyclient"))

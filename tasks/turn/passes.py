@@ -1,0 +1,80 @@
+"""A request's place in the line that Postgres keeps for a domain with guests."""
+
+import contextlib
+import functools
+import threading
+import time
+from collections.abc import Callable
+
+from models import clock
+from models.database import DATABASE_ERRORS, passing_transaction
+from models.queries import passes
+from models.records import HostState
+from models.settings import get_settings
+
+_POLL_SECONDS, _LONGEST_POLL = 0.02, 0.25
+_LATEST_START = 0.5  # a request that starts later than it was booked would bunch up with the next
+_held: set["Pass"] = set()
+_handed_back = threading.Condition()
+
+
+class Pass:
+    def __init__(self, domain: str, host: HostState, *, is_guest: bool) -> None:
+        self.domain, self.is_guest = domain, is_guest
+        self.id: int | None = None
+        self._host, self._strain = host, (host.blocked_until, host.slowdown)
+
+    def wait(self, gap: float, concurrency: int, check: Callable[[float], None]) -> None:
+        """Returns when the request may start. `check` gets the least time still to wait, and raises to give up."""
+        _keep_renewing()
+        _held.add(self)
+        seconds = get_settings().short_lease_seconds
+        while True:
+            with passing_transaction() as connection:
+                place = passes.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
+                self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
+                check(place.wait + max(0, behind - 1) * gap)
+                if is_granted := place.is_open and not behind:
+                    passes.reserve(connection, self.domain, max(0, place.wait))
+                    starts_at = clock.now() + place.wait
+            if not is_granted:
+                with _handed_back:
+                    _handed_back.wait(min(_POLL_SECONDS * (1 + behind), _LONGEST_POLL))
+                continue
+            while (left := starts_at - clock.now()) > 0:
+                time.sleep(min(left, _LONGEST_POLL))
+                check(0)
+            if -left < _LATEST_START:
+                return
+
+    def hand_back(self) -> None:
+        """One that cannot be handed back runs out."""
+        _held.discard(self)
+        if self.id is None:
+            return
+        until, slowdown = strain = self._host.blocked_until, self._host.slowdown
+        with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
+            if strain != self._strain:
+                passes.tell(connection, self.domain, until and until - clock.now(), slowdown)
+            passes.hand_back(connection, self.domain, self.id)
+        with _handed_back:
+            _handed_back.notify_all()
+
+
+@functools.cache
+def _keep_renewing() -> None:
+    threading.Thread(target=_renew, name="passes", daemon=True).start()
+
+
+def _renew() -> None:
+    seconds = get_settings().short_lease_seconds
+    while True:
+        time.sleep(seconds / 4)
+        if held := _held.copy():
+            with contextlib.suppress(*DATABASE_ERRORS):
+                with passing_transaction() as connection:
+                    passes.renew(connection, [(own.domain, own.id) for own in held if own.id], seconds)
+                # One at a time, since a commit locks its hosts in an order of its own.
+                for domain in {own.domain for own in held if own.is_guest}:
+                    with passing_transaction() as connection:
+                        passes.mark(connection, domain, seconds)

@@ -1,0 +1,100 @@
+"""Hands a page that has been fetched to a browser."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from requests import Response
+
+from models.database import DATABASE_ERRORS
+from models.reasons import Reason
+from tasks.extract import decoding
+from tasks.fetch.adapter import whole_response
+from tasks.policy.urls import Url
+from tasks.policy.wishes import Wishes
+from tasks.render import lessons
+from tasks.render.job import Answer, CalledOff, Job, RenderFailed, Rendering
+from tasks.turn.client import user_agent
+from tasks.turn.gate import TurnOver
+from tasks.turn.parts import Home, Parts
+
+_UTF8_HTML = "text/html; charset=utf-8"
+
+# Takes the page's URL, and its HTML before and after. It parses both, so the caller decides where it runs.
+Judge = Callable[[Url, str, str], bool]
+
+
+class Rendered(NamedTuple):
+    response: Response  # with the page as the browser has it
+    screenshot: bytes
+    moves_to: Url | None
+    shortfall: str | None
+
+
+def require_browser() -> None:
+    from tasks.render.pool import get_pool  # Playwright takes time and memory to import
+
+    with contextlib.suppress(*DATABASE_ERRORS):  # then it shows when the page is to be rendered
+        get_pool().require_browser()
+
+
+class Renderer:
+    def __init__(self, home: Home, session: Hashable | None, learnt: lessons.Lessons, judge: Judge) -> None:
+        self._home, self._session, self._lessons, self._judge = home, session, learnt, judge
+
+    def render(self, url: Url, response: Response, wishes: Wishes, attempts_made: int = 0) -> Rendered | None:
+        """None if the response is to be taken as it is. Raises RenderFailed."""
+        body, header = response.content, response.headers.get("content-type")
+        if not 200 <= response.status_code < 300 or not body:
+            return None
+        if not decoding.is_html(decoding.content_type(header).essence, body):
+            return None
+        kind = lessons.kind_of(body) if wishes.mode == "auto" else None
+        if wishes.mode == "auto" and not (kind and self._lessons.calls_for_browser(kind)):
+            return None
+        charset = decoding.sniff_charset(body, header)
+        document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
+        rendering, shortfall = self._in_browser(url, document, wishes, attempts_made)
+        if kind and not self._lessons.is_known_to_change(kind):
+            changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
+            self._lessons.learn(kind, changed=changed)
+            if not (changed or wishes.screenshot):
+                return None
+        headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
+        page = whole_response(response.status_code, headers, rendering.html.encode())
+        return Rendered(page, rendering.screenshot, rendering.moves_to, shortfall)
+
+    def _in_browser(
+        self, url: Url, document: Answer, wishes: Wishes, attempts_made: int
+    ) -> tuple[Rendering, str | None]:
+        from tasks.render.pool import get_pool
+
+        gate, jar = self._home.site.gate, self._home.site.client.credentials.jar
+        options = gate.terms.options
+        parts = Parts(self._home, url, is_awaiting_element=any(step.wait_for for step in wishes.steps))
+        job = Job(
+            url=url,
+            document=document,
+            wishes=wishes,
+            session=self._session,
+            user_agent=user_agent(options),
+            cookies=jar.all,
+            seconds=options.timeout,
+            max_bytes=options.max_bytes,
+            parts=parts,
+            is_called_off=lambda: gate.is_shut,
+        )
+        try:
+            rendering = get_pool().render(job)
+        except CalledOff:
+            raise TurnOver from None
+        except RenderFailed as failure:
+            raise RenderFailed(failure.reason, "; ".join(filter(None, [str(failure), parts.shortfall]))) from None
+        finally:
+            parts.close()
+        if gate.is_shut:
+            raise TurnOver  # its last parts may have been refused
+        jar.keep(rendering.cookies)
+        if parts.calls_for_retry(attempts_made, options.retries):
+            raise RenderFailed(Reason.RENDER_ERROR, parts.shortfall or "")
+        return rendering, parts.shortfall

@@ -1,0 +1,196 @@
+import contextlib
+import json
+import os
+import signal
+import socket
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+import requests
+
+from pgcrawl.browser.chromium import launch_options
+from pgcrawl.browser.node import tabs_for
+from tests.support.cluster import Cluster
+from tests.support.processes import open_folder
+from tests.support.sites import app
+from tests.support.waiting import until
+
+HANDSHAKE = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
+
+
+@pytest.fixture(scope="module")
+def running_cluster(postgres, chromium):
+    with open_folder() as path:
+        shared = Cluster(path, postgres.create_database(), chromium=chromium, local_browser=False, lease_seconds=12)
+        with contextlib.closing(shared):
+            yield shared.start(workers=1)
+
+
+@pytest.fixture
+def start_node(fleet):
+    nodes = []
+
+    def start(*flags):
+        nodes.append(fleet.start_browser(*flags, environment={"TMPDIR": str(fleet.folder)}))
+        return nodes[-1]
+
+    yield start
+    for node in nodes:
+        send(family(node), signal.SIGKILL)
+    fleet.sql("DELETE FROM engine.browsers")
+
+
+def family(node):
+    with contextlib.suppress(psutil.Error):
+        if node.poll() is None:
+            return [process := psutil.Process(node.pid), *process.children(recursive=True)]
+    return []
+
+
+def send(processes, number):
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def have_ended(processes):
+    def has_ended(process):
+        with contextlib.suppress(psutil.Error):
+            return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(has_ended, processes))
+
+
+def assert_whole(crawl, web, pages):
+    """Every page is rendered, and none had to be fetched twice."""
+    assert sorted(record["text"] for record in crawl.records("pages", "text")) == sorted(
+        f"Page {n}" for n in range(pages)
+    )
+    assert len([path for path in web.paths if not path.startswith(("/data", "/app"))]) == pages
+
+
+def test_nodes_are_killed_and_suspended_mid_crawl_and_nothing_is_lost(fleet, start_node, serve):
+    killed, suspended = start_node("--tabs", 2), start_node("--tabs", 2)
+    web = serve(app(45, delay=0.3))
+    crawl = fleet.crawl(web.url(), render="always", concurrency=4)
+    until(lambda: crawl.count("done") > 3 and fleet.tabs_in(killed) == fleet.tabs_in(suspended) == 2)
+
+    send(stopped := family(suspended), signal.SIGSTOP)
+    until(lambda: not fleet.endpoint_of(suspended) and not fleet.tabs_in(suspended))
+    send(stopped, signal.SIGCONT)
+    until(lambda: fleet.endpoint_of(suspended) and fleet.tabs_in(killed))
+
+    orphans, done = family(killed), crawl.count("done")
+    killed.kill()
+    assert done < 45
+    assert_whole(crawl.finish(), web, 45)
+    until(lambda: have_ended(orphans))
+
+
+def test_a_browser_is_replaced_when_worn_or_hung_and_no_page_is_lost(fleet, start_node, serve):
+    node = start_node("--tabs", 2, "--max-pages", 5)
+    first = family(node)[1:]
+    web = serve(app(30, delay=0.3))
+    crawl = fleet.crawl(web.url(), render="always")
+    until(lambda: "it has rendered" in node.log.read_text() and have_ended(first))
+    assert f"/{node.pid}-" not in fleet.workers[0].log.read_text(), "it was dropped"
+    until(lambda: fleet.tabs_in(node))
+    send(family(node)[1:], signal.SIGSTOP)
+    assert crawl.count("done") < 30
+    assert_whole(crawl.finish(), web, 30)
+
+    last = family(node)
+    node.terminate()
+    assert (node.wait(), fleet.endpoint_of(node), have_ended(last)) == (0, None, True)
+
+
+@pytest.mark.parametrize(("flags", "cause"), [(("--max-age", "1s"), "s old"), (("--max-memory", 50), "it takes")])
+def test_age_and_memory_wear_a_browser_out(fleet, start_node, serve, flags, cause):
+    node = start_node(*flags)
+    endpoint = fleet.endpoint_of(node)
+    assert fleet.crawl(serve(app(1)).url(), render="always").finish().count("done") == 1
+    until(lambda: cause in node.log.read_text() and fleet.endpoint_of(node) != endpoint)
+
+
+def test_without_a_browser_pages_wait_and_say_why_until_a_guarded_node_comes(fleet, start_node, serve):
+    web = serve(app(1))
+    crawl = fleet.crawl(web.url(), render="always", retries=0)
+    until(lambda: crawl.held_back_by() == "no_browser")
+    assert "run `pgcrawl browser`" in fleet.pgcrawl("why", web.url()).stdout
+    assert web.pages == []
+    node = start_node()
+    assert_whole(crawl.finish(), web, 1)
+
+    endpoint = urlsplit(fleet.endpoint_of(node))
+    listening = [one.laddr for process in family(node) for one in process.net_connections() if one.status == "LISTEN"]
+    assert listening == [("127.0.0.1", endpoint.port)]
+    answers = {
+        path: requests.get(f"http://{endpoint.netloc}{path}", headers=HANDSHAKE, stream=True)
+        for path in ("/", "/guess", endpoint.path)
+    }
+    assert [answer.status_code for answer in answers.values()] == [400, 400, 101]
+    shown = [
+        node.log.read_text(),
+        fleet.pgcrawl("status", "--json").stdout,
+        requests.get(f"http://{endpoint.netloc}/json").text,
+    ]
+    assert endpoint.path[1:] not in " ".join(
+        [*shown, *(word for process in family(node)[:2] for word in process.cmdline())]
+    )
+    assert [browser["kind"] for browser in json.loads(shown[1])["browsers"]] == ["node"]
+
+
+def test_an_outside_cdp_endpoint_is_used_while_it_answers(fleet, start_node, serve, chromium, folder):
+    flags = [
+        "--headless",
+        "--remote-debugging-port=0",
+        f"--user-data-dir={folder}",
+        "--host-resolver-rules=MAP * ~NOTFOUND",
+    ]
+    outside = fleet.spawn(chromium, *flags, *["--no-sandbox"] * (os.geteuid() == 0), "about:blank")
+    port = until(lambda: (file := folder / "DevToolsActivePort").exists() and file.read_text().split())[0]
+    node = start_node("--endpoint", f"http://127.0.0.1:{port}")
+    os.killpg(outside.pid, signal.SIGSTOP)
+    until(lambda: not fleet.endpoint_of(node))
+    os.killpg(outside.pid, signal.SIGCONT)
+    web = serve(app(3))
+    assert_whole(fleet.crawl(web.url(), render="always").finish(), web, 3)
+    os.killpg(outside.pid, signal.SIGKILL)
+
+
+def test_an_outside_playwright_server_is_recognised_and_a_dead_endpoint_is_refused(fleet, start_node):
+    outside = start_node("--endpoint", fleet.endpoint_of(start_node()))
+    assert until(lambda: "(playwright) is registered" in outside.log.read_text())
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        error = fleet.pgcrawl(
+            "browser", "--endpoint", f"ws://127.0.0.1:{unused.getsockname()[1]}?token=secret", status=1
+        ).stderr
+    assert "no Chromium answers" in error
+    assert "secret" not in error
+
+
+def test_a_crawl_that_needs_chromium_says_how_to_get_it(laptop, serve):
+    bare = {"PATH": str(laptop.folder), "PLAYWRIGHT_BROWSERS_PATH": str(laptop.folder)}
+    laptop.pgcrawl("up")
+    for command in (["crawl", "--render", "auto", serve(app(1)).url()], ["browser"]):
+        assert "apt install chromium" in laptop.pgcrawl(*command, status=1, environment=bare).stderr
+
+
+@pytest.mark.parametrize(("user", "sandboxed"), [(0, False), (1000, True)])
+def test_the_sandbox_is_off_only_for_root(monkeypatch, user, sandboxed):
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    assert launch_options(Path("chromium"), "127.0.0.1", 0, "secret")["chromiumSandbox"] is sandboxed
+
+
+@pytest.mark.parametrize(("gigabytes", "cores", "tabs"), [(1, 8, 1), (4, 8, 6), (64, 2, 6), (64, 16, 48)])
+def test_the_tabs_follow_from_memory_and_cores(gigabytes, cores, tabs):
+    assert tabs_for(gigabytes * 10**9, cores) == tabs

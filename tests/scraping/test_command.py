@@ -1,0 +1,43 @@
+import json
+import sys
+
+from tests.support.sites import app, page, redirect, robots, site
+from tests.support.web import Reply
+
+SCRIPT = """
+import sys, pgcrawl
+page = pgcrawl.scrape(sys.argv[1])
+print(page.status, page.markdown, page.links, page.rendered)
+try:
+    pgcrawl.scrape(sys.argv[1] + "private")
+except pgcrawl.ScrapeError as error:
+    print(error.reason)
+"""
+
+
+def test_a_script_scrapes_on_the_local_stack_and_leaves_nothing_running(laptop, serve, chromium):
+    web = serve(site({"/robots.txt": robots("User-agent: *\nDisallow: /private")}, app(2)))
+    script = laptop.spawn(sys.executable, "-c", SCRIPT, web.url(), environment={"PGCRAWL_CHROMIUM": str(chromium)})
+    assert script.wait() == 0
+    assert script.log.read_text().split("\n\n")[0] == "200 Page 0"
+    assert script.log.read_text().endswith(f"['{web.url('/1')}'] True\nrobots_disallowed\n")
+    assert laptop.stack_processes() == []
+
+
+def test_the_command_prints_each_format_and_keeps_credentials_to_their_site(cluster, serve):
+    other = serve(site({"/": Reply("<title>T</title><nav>menu</nav><main><h1>Hi</h1><a href=/a>a</a></main>")}))
+    web = serve(site({"/": Reply("<meta http-equiv=refresh content='0; /on'>"), "/on": redirect(other.url())}))
+    scrape = ["scrape", web.url(), "--allow-network", other.hosts[0], "--rate-limit", 0]
+    assert cluster.pgcrawl(*scrape, "--auth", "u:p").stdout == f"# Hi\n\n[a]({other.url('/a')})\n"
+    assert ["authorization" in one.headers for one in (*web.pages, *other.pages)] == [True, True, False]
+    found = json.loads(cluster.pgcrawl(*scrape, "--format", "json", "--select", "nav").stdout)
+    assert (found["url"], found["markdown"], found["metadata"]) == (other.url(), "menu", {"title": "T"})
+    assert "address_refused" in cluster.pgcrawl("scrape", web.url(), status=1).stderr
+    assert "HTTP 404" in cluster.pgcrawl("scrape", web.url("/gone"), status=1).stderr
+
+
+def test_without_a_browser_auto_warns_and_always_fails(cluster, serve):
+    web, off = serve(site({"/plain": page()}, app(1))), {"PGCRAWL_LOCAL_BROWSER": "false"}
+    assert "its scripts were not run" in cluster.pgcrawl("scrape", web.url(), environment=off).stderr
+    refused = cluster.pgcrawl("scrape", web.url("/plain"), "--wait-for", "a", environment=off, status=1)
+    assert ("run `pgcrawl browser`" in refused.stderr, "/plain" in web.paths) == (True, False)

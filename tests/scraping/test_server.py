@@ -1,0 +1,181 @@
+import base64
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from firecrawl import Firecrawl
+from firecrawl.v2.utils.error_handler import BadRequestError, UnauthorizedError
+
+from tests.support.postgres import sql
+from tests.support.sites import gaps, in_turn, most_at_once, most_within, page, redirect, robots, scripted, site, tree
+from tests.support.waiting import until
+from tests.support.web import Reply
+
+KEY = "a-long-random-text"
+SLOTS = 6
+ARTICLE = Reply("""<html lang=en><title>Moles</title><meta name=description content="On moles">
+    <meta property=og:title content="Moles!"><nav><a href="/home">Home</a></nav>
+    <main><h1>Moles</h1><p>They <a href="dig">dig</a>.<p class=advert>Buy spades</main>""")
+
+
+@pytest.fixture(scope="module")
+def server(running_cluster):
+    flags = ["--slots", SLOTS, "--allow-network", "127.2.0.0/15", "--rate-limit", 0, "--concurrency", 8]
+    return running_cluster.start_server(*flags, environment={"PGCRAWL_API_KEY": KEY})
+
+
+@pytest.fixture
+def post(server):
+    def send(url, **options):
+        headers = {"Authorization": f"Bearer {KEY}"}
+        return requests.post(f"{server.url}/v2/scrape", json={"url": url, **options}, headers=headers)
+
+    return send
+
+
+def outcome(answer):
+    return answer.status_code, answer.json().get("code")
+
+
+def test_firecrawls_own_client_works_unchanged_in_both_versions(server, serve):
+    web = serve(site({"/old": redirect("/moles/"), "/moles/": ARTICLE}))
+    client, markdown = Firecrawl(api_key=KEY, api_url=server.url), f"# Moles\n\nThey [dig]({web.url('/moles/dig')})."
+    assert client.scrape(web.url("/old")).markdown == markdown + "\n\nBuy spades"
+
+    formats = ["markdown", "html", "rawHtml", "links"]
+    found = client.scrape(web.url("/old"), formats=formats, exclude_tags=[".advert"], headers={"X-Own": "1"})
+    assert (found.markdown, found.raw_html) == (markdown, ARTICLE.body)
+    assert found.html.startswith(f'<main><h1>Moles</h1><p>They <a href="{web.url("/moles/dig")}">')
+    assert (found.links, web.pages[-1].headers["x-own"]) == ([web.url("/home"), web.url("/moles/dig")], "1")
+    about = found.metadata
+    assert (about.title, about.description, about.language, about.og_title) == ("Moles", "On moles", "en", "Moles!")
+    assert (about.source_url, about.url, about.status_code) == (web.url("/old"), web.url("/moles/"), 200)
+
+    assert client.v1.scrape_url(web.url("/moles/"), only_main_content=False).markdown.startswith("[Home]")
+    assert client.v1.scrape_url(web.url("/moles/"), include_tags=["h1", "main h1"]).markdown == "# Moles"
+    assert client.scrape(web.url("/gone")).metadata.status_code == 404
+    with pytest.raises(BadRequestError, match="mobile"):
+        client.scrape(web.url(), mobile=True)
+    with pytest.raises(UnauthorizedError):
+        Firecrawl(api_key="wrong", api_url=server.url).scrape(web.url())
+
+
+def test_a_page_is_rendered_when_it_needs_it_and_scrapes_share_no_state(server, serve):
+    code = "show(`[${document.cookie}]`); document.cookie = 'a=1'; setTimeout(() => add('h1', {textContent: 'late'}), 2100)"
+    web, client = serve(site({"/": scripted(code)})), Firecrawl(api_key=KEY, api_url=server.url)
+    assert client.scrape(web.url()).markdown.replace("\\", "") == "[]"
+    found = client.scrape(web.url(), formats=["markdown", "screenshot"], actions=[{"type": "wait", "selector": "h1"}])
+    assert found.markdown.replace("\\", "") == "[]\n\n# late"
+    assert base64.b64decode(found.screenshot.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+    assert client.scrape(web.url(), fast_mode=True).markdown == ""
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"location": {"country": "DE"}}, "location is not supported"),
+        ({"formats": ["summary"]}, "'summary' is not supported"),
+        ({"formats": [{"type": "screenshot", "quality": 5}]}, "quality is not supported"),
+        ({"actions": [{"type": "click", "selector": "a"}]}, "'click' is not supported"),
+        ({"skipTlsVerification": True}, "skipTlsVerification"),
+        ({"includeTags": ["a["]}, "includeTags.0: it is not a CSS selector"),
+        ({"headers": {"Host": "other"}}, "'Host' cannot be set"),
+        ({"waitFor": 5000, "timeout": 1000}, "shorter than timeout"),
+        ({"url": "file:///etc/passwd"}, "url: it must be an http or https URL"),
+    ],
+)
+def test_an_option_that_is_wrong_or_unsupported_is_named(post, serve, options, named):
+    web = serve(tree(1))
+    answer = post(**{"url": web.url()} | options)
+    assert (answer.status_code, answer.json()["success"], web.requests) == (400, False, [])
+    assert named in answer.json()["error"]
+
+
+def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serve):
+    # Each paragraph opens all the bold tags anew, which makes a tree of many gigabytes.
+    bomb = "<p>" + "".join(f"<b id={number}>" for number in range(8000)) + "<p>x" * 20_000
+    replies = {
+        "/robots.txt": robots("User-agent: *\nDisallow: /private"),
+        "/loop": redirect("/loop"),
+        "/slow": Reply(delay=30),
+        "/large": Reply("x" * 6_000_000),
+        "/file": Reply(b"%PDF", headers={"Content-Type": "application/pdf"}),
+        "/bomb": Reply(bomb),
+        "/": ARTICLE,
+    }
+    web = serve(site(replies))
+    assert [outcome(post(web.url(path))) for path in ("/private", "/loop", "/large", "/file", "/bomb", "/")] == [
+        *((403, "robots_disallowed"), (500, "too_many_redirects"), (422, "too_large"), (422, "not_text")),
+        *((500, "crashed"), (200, None)),
+    ]
+    assert outcome(post(web.url("/slow"), timeout=500)) == (408, "timeout")
+    assert [request.path for request in web.requests].count("/robots.txt") == 1
+    fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
+    assert outcome(post(web.url())) == (403, "paused")
+
+
+def test_with_all_slots_busy_it_answers_503_without_waiting(server, post, serve):
+    release = threading.Event()
+    web = serve(site({"/": Reply("page", until=release)}))
+    with ThreadPoolExecutor(SLOTS) as threads:
+        held = [threads.submit(post, web.url()) for _ in range(SLOTS)]
+        until(lambda: len(web.pages) == SLOTS)
+        refused = post(web.url())
+        assert (outcome(refused), refused.headers["Retry-After"]) == ((503, "no_slot"), "1")
+        assert requests.get(f"{server.url}/healthz").ok
+        release.set()
+    assert [answer.result().status_code for answer in held] == [200] * SLOTS
+    assert (post(web.url()).status_code, len(web.requests)) == (200, SLOTS + 2)
+
+
+def test_scrapes_and_a_running_crawl_keep_to_one_limit_together(fleet, post, serve):
+    web = serve(site({"/scraped": page(title="mine", delay=0.15)}, tree(1000, delay=0.15)))
+    fleet.sql("INSERT INTO domains (name, rate_limit, concurrency) VALUES (%s, '10/s', 2)", web.hosts[0])
+    crawl = fleet.crawl(web.url())
+    until(lambda: len(web.pages) > 3)
+    with ThreadPoolExecutor(3) as threads:
+        assert {answer.status_code for answer in threads.map(post, [web.url("/scraped")] * 18)} == {200}
+    assert crawl.state == "running"
+    first, last = web.paths.index("/scraped"), len(web.paths) - web.paths[::-1].index("/scraped")
+    assert last - first > 18 + 4, "the crawl goes on meanwhile"
+    assert (most_at_once(web.requests), most_within(web.requests, 2) <= 21) == (2, True)
+
+
+def test_a_domain_without_room_gives_503_and_the_time_to_come_back(fleet, post, serve):
+    slow = serve(site({"/robots.txt": robots("User-agent: *\nCrawl-delay: 1")}, tree(1)))
+    assert [post(slow.url()).status_code for _ in range(2)] == [200, 200]
+    assert min(gaps(slow.requests)) > 0.9
+
+    strained = serve(site({"/": in_turn(Reply(status=429, headers={"Retry-After": "120"}), page())}))
+    assert post(strained.url()).json()["data"]["metadata"]["statusCode"] == 429
+    began, refused = time.monotonic(), post(strained.url(), timeout=100_000)
+    assert (outcome(refused), len(strained.pages)) == ((503, "busy"), 1)
+    assert 120 - (time.monotonic() - began) - 5 < int(refused.headers["Retry-After"]) <= 120
+
+
+def test_the_key_and_the_size_limit_guard_all_but_health_and_the_description(server, post, serve):
+    assert requests.post(f"{server.url}/v1/scrape", json={}).headers["WWW-Authenticate"] == "Bearer"
+    assert post(serve(tree(1)).url(), origin="x" * 100_000).status_code == 413
+    assert [requests.get(f"{server.url}/{path}").status_code for path in ("healthz", "readyz", "other")] == [
+        200,
+        200,
+        401,
+    ]
+    described = requests.get(f"{server.url}/openapi.json").json()
+    assert set(described["paths"]) == {"/v1/scrape", "/v2/scrape", "/healthz", "/readyz"}
+    assert "onlyMainContent" in described["components"]["schemas"]["ScrapeRequest"]["properties"]
+
+
+def test_without_a_key_it_serves_only_this_machine_and_trusts_no_url(cluster, postgres, serve):
+    assert "PGCRAWL_API_KEY" in cluster.pgcrawl("serve", "--host", "0.0.0.0", status=2).stderr
+    url, web = cluster.start_server().url, serve(tree(1))
+    assert outcome(requests.post(f"{url}/v2/scrape", json={"url": web.url()})) == (403, "address_refused")
+    assert outcome(requests.post(f"{url}/v2/scrape", json={}, headers={"Host": "rebound.test"})) == (403, "forbidden")
+    assert requests.post(f"{url}/v2/scrape", data="{}").status_code == 415
+    assert web.requests == []
+
+    sql(postgres.create_database(), f"DROP DATABASE {cluster.value('SELECT current_database()')} WITH (FORCE)")
+    assert [requests.get(f"{url}/{path}").status_code for path in ("healthz", "readyz")] == [200, 503]
+    assert outcome(requests.post(f"{url}/v2/scrape", json={"url": web.url()})) == (503, "no_database")
