@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
@@ -27,11 +29,32 @@ def start_pgcrawl(folder: Path, *arguments: object, **settings: object) -> subpr
     )
 
 
+@contextmanager
+def running(folder: Path, *arguments: object) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """A command that serves until it is stopped, and the line that says it is ready."""
+    with start_pgcrawl(folder, *arguments) as command:
+        assert command.stdout is not None
+        try:
+            yield command, command.stdout.readline()
+        finally:
+            command.terminate()
+
+
 def finish(command: subprocess.Popen[str]) -> str:
     output, _ = command.communicate()
     if command.returncode:
         sys.exit(f"{command.args!r} failed:\n{output}")
     return output
+
+
+def family_mb(pid: int) -> float:
+    """The proportional set size of a process and all its descendants."""
+    total = 0
+    with suppress(psutil.Error):
+        for process in [own := psutil.Process(pid), *own.children(recursive=True)]:
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+    return total / 10**6
 
 
 def peak_mb(pid: int) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.sites import NOT_FOUND, page_number, robots, site
+from tests.support.sites import NOT_FOUND, page_number, robots, script, site, tree
 from tests.support.web import Reply, Request, Site
 
 MANUAL = Path("/usr/share/doc/postgresql-doc-15/html")
@@ -54,6 +54,19 @@ def _linked(size: int, latency: float) -> Site:
         return [*menu, *children, *random.Random(number).choices(range(size), k=30)]
 
     return _generated(size, latency, targets)
+
+
+def static_with_scripts(size: int) -> Site:
+    """Its scripts change nothing, which only a browser can find out."""
+    pages = tree(size)
+
+    def answer(request: Request) -> Reply:
+        if (number := page_number(request, size)) is None:
+            return NOT_FOUND
+        scripts = '<script src="/menu.js"></script><script>var page = 1</script>'
+        return Reply(f"{pages(request).body!s}{scripts}{article(number % 200)}")
+
+    return site({"/menu.js": script("document.documentElement.className = 'js'")}, answer)
 
 
 def _manual() -> Site:

@@ -63,11 +63,12 @@ def test_firecrawls_own_client_works_unchanged_in_both_versions(server, serve):
 
 
 def test_a_page_is_rendered_when_it_needs_it_and_scrapes_share_no_state(server, serve):
-    code = "show(`[${document.cookie}]`); document.cookie = 'a=1'; setTimeout(() => add('h1', {textContent: 'late'}), 2100)"
+    code = """show(document.cookie || "none"); document.cookie = "a=1";
+        setTimeout(() => add("h1", {textContent: "late"}), 2100)"""
     web, client = serve(site({"/": scripted(code)})), Firecrawl(api_key=KEY, api_url=server.url)
-    assert client.scrape(web.url()).markdown.replace("\\", "") == "[]"
+    assert client.scrape(web.url()).markdown == "none"
     found = client.scrape(web.url(), formats=["markdown", "screenshot"], actions=[{"type": "wait", "selector": "h1"}])
-    assert found.markdown.replace("\\", "") == "[]\n\n# late"
+    assert found.markdown == "none\n\n# late"
     assert base64.b64decode(found.screenshot.removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
     assert client.scrape(web.url(), fast_mode=True).markdown == ""
 
