@@ -96,12 +96,8 @@ def main() -> None:
     added = _p95(floods["plain"]) - baseline
     for name, outcomes in floods.items():
         statuses = dict(sorted(Counter(status for status, _ in outcomes).items()))
-        print(
-            f"{name} pages, {OVERLOAD * capacity:.0f} calls/s: {statuses}; a 503 takes {_p95(outcomes, 503):.0f} ms at p95"
-        )
-    print(
-        f"a plain fetch takes {baseline:.0f} ms at p95; the API adds {_p95(calm) - baseline:.0f} ms, and {added:.0f} ms in the flood"
-    )
+        print(f"{name} pages, {OVERLOAD * capacity:.0f} calls/s: {statuses}; 503 in {_p95(outcomes, 503):.0f} ms")
+    print(f"p95: plain fetch {baseline:.0f} ms; the API adds {_p95(calm) - baseline:.0f}, and {added:.0f} in the flood")
     print(f"peak {peak[0]:.0f} MB")
     is_answered = all(status in (200, 503) for outcomes in floods.values() for status, _ in outcomes)
     sys.exit(not (is_answered and peak[0] < MOST_MB and added < MOST_ADDED_MS))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.command import family_mb, finish, scratch_folder, start_pgcrawl
 from benchmarks.workloads import static_with_scripts
+from pgcrawl.browser.chromium import SPEED_FLAGS
 from tasks.render.machine import find_chromium
 from tests.support.sites import app
 from tests.support.web import Web
@@ -36,7 +37,9 @@ def _crawlee(folder: Path, home: str) -> None:
     program = Path(__file__).with_name("rendering_rival.py")
     finish(
         subprocess.Popen(
-            [sys.executable, "-P", str(program), home, str(find_chromium()), str(TABS)], cwd=folder, text=True
+            [sys.executable, "-P", str(program), home, str(find_chromium()), str(TABS), *SPEED_FLAGS],
+            cwd=folder,
+            text=True,
         )
     )
 
@@ -74,9 +77,7 @@ def memory() -> None:
             time.sleep(1)
         finish(command)
     fifths = [statistics.median(mb for share, mb in samples if n < 5 * share <= n + 1 and share < 1) for n in range(5)]
-    print(
-        f"memory in each fifth: {', '.join(f'{mb:.0f}' for mb in fifths)} MB; last to second {fifths[4] / fifths[1]:.2f}"
-    )
+    print(f"memory by fifths: {', '.join(f'{mb:.0f}' for mb in fifths)} MB; last to second {fifths[4] / fifths[1]:.2f}")
 
 
 def _static_seconds(mode: str, pages: int, rate: str) -> float:

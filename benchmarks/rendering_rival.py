@@ -1,6 +1,7 @@
-"""The Crawlee program that pgcrawl's rendering races: `python rendering_rival.py URL CHROMIUM TABS`."""
+"""The Crawlee program that pgcrawl's rendering races: `python rendering_rival.py URL CHROMIUM TABS [FLAG...]`."""
 
 import asyncio
+import logging
 import os
 import sys
 from typing import Any
@@ -10,9 +11,9 @@ from crawlee.crawlers import PlaywrightCrawler
 from crawlee.storage_clients import MemoryStorageClient
 
 
-async def main(home: str, chromium: str, tabs: int) -> None:
+async def main(home: str, chromium: str, tabs: int, flags: list[str]) -> None:
     """Obeys robots.txt and keeps each page, as pgcrawl does. It stores in memory, and makes no fingerprints."""
-    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*", "--disable-gpu"]
+    flags = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*", *flags]
     crawler = PlaywrightCrawler(
         browser_launch_options={"executable_path": chromium, "args": flags, "chromium_sandbox": os.geteuid() != 0},
         concurrency_settings=ConcurrencySettings(min_concurrency=tabs, desired_concurrency=tabs, max_concurrency=tabs),
@@ -36,4 +37,5 @@ async def main(home: str, chromium: str, tabs: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3])))
+    logging.disable(logging.WARNING)
+    asyncio.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3]), sys.argv[4:]))

@@ -18,12 +18,22 @@ from models.errors import PgcrawlError
 from pgcrawl.stack.children import die_with_parent
 
 _START_SECONDS, _STOP_SECONDS = 60.0, 5.0
+_FEATURES_OFF = (
+    # A window's own controls, and a new frame and process for each navigation, cost a third of a simple page's time.
+    *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
+    *("RenderDocument", "SpareRendererForSitePerProcess"),
+    # This list replaces Playwright's, so it repeats what Playwright depends on.
+    *("AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose"),
+    *("HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades", "PaintHolding", "ThirdPartyStoragePartitioning"),
+    *("AimEnabled", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints", "PreconnectToSearch"),
+)
+SPEED_FLAGS = ("--disable-gpu", f"--disable-features={','.join(_FEATURES_OFF)}")
 _FLAGS = (
+    *SPEED_FLAGS,
     # Workers make every request, so the browser itself needs no network at all.
     "--host-resolver-rules=MAP * ~NOTFOUND",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
-    "--disable-gpu",
     "--js-flags=--max-old-space-size=1024",  # a page that eats memory then crashes only its own tab
 )
 # Without a small young generation, Node grows by a hundred megabytes before it first collects.

@@ -40,9 +40,14 @@
   }
   new MutationObserver(() => events++).observe(document, { childList: true, characterData: true, subtree: true });
 
+  // The load event never comes on a page that has tried to move on.
+  async function loaded() {
+    while (document.readyState !== "complete") await pause(10);
+  }
+
   // The request for `marker` reaches the worker after those that the page made before it.
   async function rest(ms, marker) {
-    while (document.readyState !== "complete") await pause(10);
+    await loaded();
     const until = now() + ms;
     while (now() < until) {
       const before = events;
@@ -85,5 +90,5 @@
   }
 
   const height = () => (document.scrollingElement || document.documentElement).scrollHeight;
-  Object.defineProperty(window, "__pgcrawl", { value: Object.freeze({ rest, scroll, height, html }) });
+  Object.defineProperty(window, "__pgcrawl", { value: Object.freeze({ loaded, rest, scroll, height, html }) });
 })();

@@ -103,6 +103,7 @@ class Tab:
     async def _render(self, job: Job, traffic: Traffic) -> Rendering:
         await self._cookies.give(job.cookies(), job.url.domain)
         await self._page.goto(job.url.href, wait_until="commit")
+        await self._call("loaded")
         await self._come_to_rest(job, traffic)
         for step in job.wishes.steps:
             await self._take_step(step, job, traffic)
@@ -117,13 +118,11 @@ class Tab:
         return await _despite_reloads(lambda: self._page.evaluate(f"values => __pgcrawl.{name}(...values)", [*values]))
 
     async def _come_to_rest(self, job: Job, traffic: Traffic) -> None:
-        until, seen = None, -1
-        rest = min(_REST_SECONDS, job.seconds / 2)
-        while (seen != traffic.activity or traffic.is_waiting) and (until is None or self._spent < until):
+        until, seen = self._spent + min(_REST_SECONDS, job.seconds / 2), -1
+        while (seen != traffic.activity or traffic.is_waiting) and self._spent < until:
             await traffic.wait_until_quiet()
             seen = traffic.activity
-            await self._call("rest", 1000 * (until - self._spent if until else rest), job.url.origin + MARKER_PATH)
-            until = until or self._spent + rest
+            await self._call("rest", 1000 * (until - self._spent), job.url.origin + MARKER_PATH)
 
     async def _take_step(self, step: Step, job: Job, traffic: Traffic) -> None:
         if step.wait_for:
