@@ -52,7 +52,7 @@ SPIDER_FAULTS = (*CALLBACK_FAULTS, Reason.LOGIN_FAILED)
 
 EXPLANATIONS = {
     Reason.INVALID_URL: "it is not an http or https URL",
-    Reason.INVALID_REQUEST: "its method or headers cannot be sent",
+    Reason.INVALID_REQUEST: "its method, headers or rendering options are wrong",
     Reason.URL_TOO_LONG: "the URL is longer than servers accept",
     Reason.OUT_OF_SCOPE: "it is outside the crawl's --scope",
     Reason.EXCLUDED: "it matches --exclude",
