@@ -76,8 +76,9 @@ def memory() -> None:
             )
             time.sleep(1)
         finish(command)
-    fifths = [statistics.median(mb for share, mb in samples if n < 5 * share <= n + 1 and share < 1) for n in range(5)]
-    print(f"memory by fifths: {', '.join(f'{mb:.0f}' for mb in fifths)} MB; last to second {fifths[4] / fifths[1]:.2f}")
+    # By halves, since it rises while tabs are used and falls when they are replaced, every 400 pages.
+    first, second = (max(mb for share, mb in samples if (share > 0.5) == is_late) for is_late in (False, True))
+    print(f"memory: peak {first:.0f} MB in the first half, {second:.0f} MB in the second; ratio {second / first:.2f}")
 
 
 def _static_seconds(mode: str, pages: int, rate: str) -> float:

@@ -10,8 +10,9 @@ from tasks.extract.document import read_document
 from tasks.policy.urls import Resolver, Url
 
 SAMPLES = 3  # in a row that rendering did not change, before pages like them are taken as they come
-_CHECK_GROWTH, _MOST_BETWEEN_CHECKS = 8, 10_000
+_CHECK_GROWTH, _MOST_BETWEEN_CHECKS = 10, 20_000
 _MOST_KINDS = 32
+_TRIAL_SECONDS = 5.0  # for which others of its kind wait for a page's verdict
 _MUST_RENDER = -1
 _SCRIPT = re.compile(rb"<(?:script|SCRIPT|Script)\b([^>]{0,2000})")
 _SOURCE = re.compile(rb"""\bsrc\s*=\s*["']?(?:[^"'?#\s]*/)?([^"'?#\s/]*)""", re.IGNORECASE)
@@ -49,30 +50,38 @@ class Lessons:
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:
         self._kinds: dict[str, list[int]] = saved or {}
-        self._lock = threading.Lock()
+        self._changed = threading.Condition()
+        self._on_trial: set[str] = set()
 
     def _record(self, kind: str) -> list[int]:
         own = kind if kind in self._kinds or len(self._kinds) < _MOST_KINDS else "others"
         return self._kinds.setdefault(own, [0, 0, 0])
 
     def calls_for_browser(self, kind: str) -> bool:
-        with self._lock:
+        """If so, `learn` must follow. The first pages of a kind go one by one, so that a static site needs one tab."""
+        with self._changed:
             record = self._record(kind)
+            self._changed.wait_for(lambda: kind not in self._on_trial or not 0 <= record[1] < SAMPLES, _TRIAL_SECONDS)
             record[0] += 1
             seen, unchanged, next_check = record
             if unchanged >= SAMPLES and seen < next_check:
                 return False
             record[2] = min(seen * _CHECK_GROWTH, seen + _MOST_BETWEEN_CHECKS)
+            self._on_trial.add(kind)
             return True
 
     def is_known_to_change(self, kind: str) -> bool:
-        with self._lock:
+        with self._changed:
             return self._record(kind)[1] == _MUST_RENDER
 
-    def learn(self, kind: str, *, changed: bool) -> None:
-        with self._lock:
+    def learn(self, kind: str, *, changed: bool | None) -> None:
+        """None if the page could not show it."""
+        with self._changed:
             record = self._record(kind)
-            record[1] = _MUST_RENDER if changed or record[1] == _MUST_RENDER else record[1] + 1
+            if changed is not None and record[1] != _MUST_RENDER:
+                record[1] = _MUST_RENDER if changed else record[1] + 1
+            self._on_trial.discard(kind)
+            self._changed.notify_all()
 
     def to_save(self) -> dict[str, Any] | None:
         return self._kinds or None

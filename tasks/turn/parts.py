@@ -174,6 +174,11 @@ class Parts:
         return False
 
     @property
+    def has_lost_own_part(self) -> bool:
+        """To a fault that may pass."""
+        return any(missing.may_pass and self._is_own(url) for url, missing in self._missing.copy().items())
+
+    @property
     def shortfall(self) -> str | None:
         """Without queries, which may hold a secret."""
         missing = sorted(self._missing.copy().items(), key=lambda pair: (not pair[1].may_pass, pair[0]))

@@ -54,19 +54,23 @@ class Renderer:
             return None
         charset = decoding.sniff_charset(body, header)
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
-        rendering, shortfall = self._in_browser(url, document, wishes, attempts_made)
-        if kind and not self._lessons.is_known_to_change(kind):
-            changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
-            self._lessons.learn(kind, changed=changed)
-            if not (changed or wishes.screenshot):
-                return None
+        changed = None
+        try:
+            rendering, parts = self._in_browser(url, document, wishes, attempts_made)
+            if kind and not self._lessons.is_known_to_change(kind):
+                changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
+                if not changed and parts.has_lost_own_part:
+                    changed = None  # with that part, it might have
+        finally:
+            if kind:
+                self._lessons.learn(kind, changed=changed)
+        if changed is False and not wishes.screenshot:
+            return None
         headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
         page = whole_response(response.status_code, headers, rendering.html.encode())
-        return Rendered(page, rendering.screenshot, rendering.moves_to, shortfall)
+        return Rendered(page, rendering.screenshot, rendering.moves_to, parts.shortfall)
 
-    def _in_browser(
-        self, url: Url, document: Answer, wishes: Wishes, attempts_made: int
-    ) -> tuple[Rendering, str | None]:
+    def _in_browser(self, url: Url, document: Answer, wishes: Wishes, attempts_made: int) -> tuple[Rendering, Parts]:
         from tasks.render.pool import get_pool
 
         gate, jar = self._home.site.gate, self._home.site.client.credentials.jar
@@ -97,4 +101,4 @@ class Renderer:
         jar.keep(rendering.cookies)
         if parts.calls_for_retry(attempts_made, options.retries):
             raise RenderFailed(Reason.RENDER_ERROR, parts.shortfall or "")
-        return rendering, parts.shortfall
+        return rendering, parts
