@@ -154,5 +154,7 @@ def _check_rendering(given: dict[str, Any]) -> None:
 def check_combination(options: CrawlOptions) -> None:
     if options.is_steered and options.check_links:
         raise UsageError("--check-links follows every link, but a spider chooses its own: give only one")
+    if options.load_media and options.render == "never" and options.spider is None:
+        raise UsageError("--load-media is for rendered pages: add --render always, or use --assets")
     if options.recrawl_seconds and options.max_seconds_per_domain:
         raise UsageError("--recrawl goes on for good, so --max-seconds-per-domain would end it: give only one")

@@ -54,7 +54,11 @@ _HEARTBEAT = text(f"""
 """)
 _HAS_OPEN_TABS = text("SELECT EXISTS (SELECT FROM engine.seats WHERE browser = :name AND expires_at > now())")
 _WITHDRAW = text("DELETE FROM engine.browsers WHERE name = :name OR expires_at < now() - interval '1 hour'")
-_DROP = text("UPDATE engine.browsers SET endpoint = NULL WHERE name = :name AND endpoint = :endpoint")
+# If its node is alive, the next heartbeat comes before this runs out.
+_DROP = text("""
+    UPDATE engine.browsers SET endpoint = NULL, expires_at = least(expires_at, clock_timestamp() + interval '2 seconds')
+    WHERE name = :name AND endpoint = :endpoint
+""")
 
 _ALIVE = text("""
     SELECT name, kind, machine, protocol, endpoint, tabs, pages,

@@ -1,6 +1,7 @@
 """One Chromium behind Playwright's WebSocket server."""
 
 import contextlib
+import fcntl
 import json
 import os
 import secrets
@@ -10,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import IO
 
 import psutil
 from playwright._impl._driver import compute_driver_executable
@@ -18,6 +20,7 @@ from models.errors import PgcrawlError
 from pgcrawl.stack.children import die_with_parent
 
 _START_SECONDS, _STOP_SECONDS = 60.0, 5.0
+_PREFIX = "pgcrawl-browser-"
 _FEATURES_OFF = (
     # A window's own controls, and a new frame and process for each navigation, cost a third of a simple page's time.
     *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
@@ -58,7 +61,7 @@ class Chromium:
     def __init__(self, program: Path, host: str, port: int, address: str) -> None:
         self.port, self.endpoint, self.started_at = port, "", time.monotonic()
         self._address, self._secret = address, secrets.token_urlsafe(32)
-        self._folder = Path(tempfile.mkdtemp(prefix="pgcrawl-browser-"))
+        self._folder, self._lock = _claim_folder()
         self._family: list[psutil.Process] = []
         # In a private file, since anyone can read a command line.
         (options := self._folder / "options.json").write_text(
@@ -128,6 +131,20 @@ class Chromium:
         while any(map(_is_working, family)) and time.monotonic() < deadline:
             time.sleep(0.01)
         shutil.rmtree(self._folder, ignore_errors=True)
+        self._lock.close()
+
+
+def _claim_folder() -> tuple[Path, IO[str]]:
+    """Also removes those of nodes that were killed, which no longer hold their locks."""
+    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/lock"):
+        with contextlib.suppress(OSError), mark.open() as other:
+            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if mark.parent.lstat().st_uid == os.geteuid():
+                shutil.rmtree(mark.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
+    fcntl.flock(lock := (folder / "unlocked").open("w"), fcntl.LOCK_EX)
+    (folder / "unlocked").rename(folder / "lock")
+    return folder, lock
 
 
 def _is_working(process: psutil.Process) -> bool:

@@ -26,6 +26,8 @@ _BASE_BYTES, _BYTES_PER_TAB, _TABS_PER_CORE = 400 * 10**6, 250 * 10**6, 3
 _BEAT_SECONDS, _WEIGH_SECONDS = 0.5, 5.0
 _LONGEST_DRAIN = 120.0  # a page that takes longer goes to the next browser
 _LONGEST_DRAIN_AT_EXIT = 10.0
+_RETRY_SECONDS = 60.0
+_BROKEN = "it has hung or died, or a worker cannot reach it (see --advertise)"
 
 
 def tabs_for(memory: int, cores: int) -> int:
@@ -105,7 +107,8 @@ class Node:
         self._current: Chromium | None = None
         self._next: Chromium | None = None
         self._last: tuple[Chromium, float] | None = None  # with the time by which its pages must be done
-        self._is_offered = False
+        self._is_offered = self._is_broken = False
+        self._retry_at = 0.0
         self._weighed_at = self.used_at = time.monotonic()
 
     def run(self, goes_on: Callable[[], bool], *, drain: bool = True) -> None:
@@ -131,7 +134,7 @@ class Node:
 
     def _tend(self) -> None:
         now = time.monotonic()
-        if self._next and self._next.is_ready():
+        if self._next and self._is_ready(self._next):
             if self._current is None:
                 where = self._next.endpoint.rpartition("/")[0]
                 self._tell(f"The browser {self._registration.node.name} is at {where}, with {self._limits.tabs} tabs.")
@@ -142,15 +145,27 @@ class Node:
             return
         self._is_offered = True
         self.used_at = now if row.in_use else self.used_at
-        is_broken = self._current is not None and not (row.endpoint and self._current.is_running())
+        self._is_broken = is_broken = self._current is not None and not (row.endpoint and self._current.is_running())
         if self._last and (self._last[0].endpoint not in row.in_use or now > self._last[1] or is_broken):
             self._last[0].stop()
             self._last = None
-        if self._current and not (self._next or self._last):
-            cause = "it has hung or died" if is_broken else self._wear(self._current, row.pages)
+        if self._current and not (self._next or self._last) and (is_broken or now > self._retry_at):
+            cause = _BROKEN if is_broken else self._wear(self._current, row.pages)
             if cause:
                 self._tell(f"The browser is replaced, because {cause}.")
                 self._start_next()
+
+    def _is_ready(self, browser: Chromium) -> bool:
+        """A worn browser is better than none, so it goes on if its successor cannot start."""
+        try:
+            return browser.is_ready()
+        except PgcrawlError as error:
+            if self._current is None or self._is_broken:
+                raise
+            self._tell(f"{error}. The old browser goes on.")
+            browser.stop()
+            self._next, self._retry_at = None, time.monotonic() + _RETRY_SECONDS
+            return False
 
     def _wear(self, browser: Chromium, pages: int) -> str | None:
         if browser.age > self._limits.age:

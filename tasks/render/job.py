@@ -33,6 +33,8 @@ class PartSource(Protocol):
 
     def is_worth_waiting_for(self, part: Part) -> bool: ...
 
+    def note_missing(self, part: Part, cause: str) -> None: ...
+
 
 @dataclass(frozen=True)
 class Job:
@@ -50,6 +52,7 @@ class Job:
 
 class Rendering(NamedTuple):
     html: str
+    is_cut_short: bool  # a script stopped the parser, as one does that sends the browser elsewhere
     screenshot: bytes
     moves_to: Url | None  # where the page tried to send the browser
     cookies: list[Cookie]  # those of the page's domain that changed

@@ -90,6 +90,8 @@ class Links:
         self._closing: set[asyncio.Future[None]] = set()
 
     async def get(self, endpoint: str, protocol: str) -> Link:
+        if (known := self._links.get(endpoint)) and not _may_work(known):
+            await self.forget(endpoint)
         if endpoint not in self._links:
             self._links[endpoint] = asyncio.ensure_future(self._connect(endpoint, protocol))
         return await asyncio.shield(self._links[endpoint])
@@ -107,20 +109,21 @@ class Links:
     async def forget(self, endpoint: str) -> None:
         """Returns at once, and hangs up in the background."""
         if connecting := self._links.pop(endpoint, None):
-            self._closing.add(task := asyncio.ensure_future(self._close(connecting)))
+            # Links that are lost may be the driver's fault.
+            driver = None if any(map(_may_work, self._links.values())) else self._driver
+            self._driver = None if driver else self._driver
+            self._closing.add(task := asyncio.ensure_future(self._close(connecting, driver)))
             task.add_done_callback(self._closing.discard)
 
-    async def forget_if_lost(self, endpoint: str) -> None:
-        """Another thread may have connected anew."""
-        if (known := self._links.get(endpoint)) and known.done() and (known.exception() or known.result().lost):
-            await self.forget(endpoint)
-
-    async def _close(self, connecting: asyncio.Future[Link]) -> None:
+    async def _close(self, connecting: asyncio.Future[Link], driver: asyncio.Future[Playwright] | None) -> None:
         with contextlib.suppress(NodeLost):
             await (await connecting).close()
-        if not self._links and (driver := self._driver):
-            self._driver = None
+        if driver:
             await quietly(_stop(driver))
+
+
+def _may_work(connecting: asyncio.Future[Link]) -> bool:
+    return not (connecting.done() and (connecting.exception() or connecting.result().lost))
 
 
 async def _stop(driver: asyncio.Future[Playwright]) -> None:

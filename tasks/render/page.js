@@ -1,32 +1,34 @@
 // Runs before a page's own scripts. It tells when the page has come to rest, and reads it.
 (() => {
-  const LONGEST_TIMER = 2000, DEEPEST_TIMER = 3, QUIET = 25, MOST_SCROLL_STEPS = 60;
+  const LONGEST_TIMER = 2000, DEEPEST_TIMER = 3, LONGEST_CHAIN = 1000, QUIET = 25, MOST_SCROLL_STEPS = 60;
   const later = window.setTimeout.bind(window), request = window.fetch.bind(window);
   const nextFrame = window.requestAnimationFrame.bind(window), now = performance.now.bind(performance);
   const pause = (ms) => new Promise((resolve) => later(resolve, ms));
   const frame = () => new Promise((resolve) => { nextFrame(resolve); later(resolve, 100); });
   const timers = new Set();
-  let events = 0, depth = 0, reading = 0;
+  let events = 0, reading = 0, chain = null, isParsed = false;
 
   // These would leave the tab, block it, or reach the network without the worker.
   window.open = () => null;
   window.print = () => {};
   for (const name of ["RTCPeerConnection", "webkitRTCPeerConnection", "WebTransport", "SharedWorker"]) delete window[name];
 
-  // A timer that keeps setting itself is a clock or a carousel, and is not waited for.
+  // A timer that keeps repeating is a clock or a carousel, and is waited for only at first.
   for (const [set, clear] of [["setTimeout", "clearTimeout"], ["setInterval", "clearInterval"]]) {
     const start = window[set].bind(window), stop = window[clear].bind(window);
     window[set] = (callback, ms, ...values) => {
-      const own = depth + 1;
+      const own = { depth: (chain?.depth ?? 0) + 1, since: chain?.since ?? now() };
+      const isEarly = () => now() + (+ms || 0) < own.since + LONGEST_CHAIN;
       if (typeof callback !== "function") {
         later(() => timers.delete(id), ms);
       }
       const id = start(typeof callback !== "function" ? callback : function (...given) {
-        if (timers.delete(id)) events++;
-        depth = own;
-        try { return callback.apply(this, given); } finally { depth = 0; }
+        if (timers.has(id)) events++;
+        if (set === "setTimeout" || !isEarly()) timers.delete(id);
+        chain = own;
+        try { return callback.apply(this, given); } finally { chain = null; }
       }, ms, ...values);
-      if (own <= DEEPEST_TIMER && !(ms > LONGEST_TIMER)) timers.add(id);
+      if ((own.depth <= DEEPEST_TIMER && !(ms > LONGEST_TIMER)) || isEarly()) timers.add(id);
       return id;
     };
     window[clear] = (id) => { timers.delete(id); stop(id); };
@@ -40,30 +42,43 @@
   }
   new MutationObserver(() => events++).observe(document, { childList: true, characterData: true, subtree: true });
 
+  addEventListener("DOMContentLoaded", () => { isParsed = true; }, true);
+  const isLoaded = () => document.readyState === "complete";
+
   // The load event never comes on a page that has tried to move on.
-  async function loaded() {
-    while (document.readyState !== "complete") await pause(10);
+  async function loaded(ms) {
+    for (const until = now() + ms; !isLoaded() && now() < until;) await pause(10);
+    return isLoaded();
   }
 
   // The request for `marker` reaches the worker after those that the page made before it.
   async function rest(ms, marker) {
-    await loaded();
     const until = now() + ms;
     while (now() < until) {
       const before = events;
       await Promise.all([frame(), pause(QUIET)]);
-      if (events !== before || timers.size || reading) continue;
+      if (events !== before || timers.size || reading || !isLoaded()) continue;
       await request(marker).catch(() => pause(4 * QUIET));
       if (events === before && !timers.size && !reading) return;
     }
   }
 
+  const root = () => document.scrollingElement || document.documentElement;
+
+  // An app's window often stands still, and one of its panels scrolls.
+  function scroller() {
+    if (root().scrollHeight > innerHeight * 1.1) return root();
+    const scrolls = (one) => one.scrollHeight > one.clientHeight && /auto|scroll/.test(getComputedStyle(one).overflowY);
+    const area = (one) => one.clientWidth * one.clientHeight;
+    return [...document.querySelectorAll("*")].filter(scrolls).sort((a, b) => area(b) - area(a))[0] ?? root();
+  }
+
   // In steps, because content that loads lazily does so only when it comes into view.
   async function scroll() {
-    const root = document.scrollingElement || document.documentElement, from = root.scrollTop, end = root.scrollHeight;
-    const step = Math.max(innerHeight, (end - from) / MOST_SCROLL_STEPS);
+    const box = scroller(), from = box.scrollTop, end = box.scrollHeight;
+    const step = Math.max(Math.min(box.clientHeight, innerHeight), 100, (end - from) / MOST_SCROLL_STEPS);
     for (let top = from + step; top < end + step; top += step) {
-      root.scrollTo({ top, behavior: "instant" });
+      box.scrollTo({ top, behavior: "instant" });
       await frame();
     }
     return end;
@@ -79,16 +94,16 @@
     return copy;
   }
 
+  // The HTML, or null if it is too long; and whether a script stopped the parser.
   function html(most) {
-    let root = document.documentElement;
-    if (!root) return "";
-    if ([...root.querySelectorAll("*")].some((element) => element.shadowRoot)) {
-      root = flattened(root, document.implementation.createHTMLDocument());
+    let top = document.documentElement;
+    if (top && [...top.querySelectorAll("*")].some((element) => element.shadowRoot)) {
+      top = flattened(top, document.implementation.createHTMLDocument());
     }
-    const text = (document.doctype ? `<!DOCTYPE ${document.doctype.name}>` : "") + root.outerHTML;
-    return text.length > most ? null : text;
+    const text = (document.doctype ? `<!DOCTYPE ${document.doctype.name}>` : "") + (top?.outerHTML ?? "");
+    return [text.length > most ? null : text, isLoaded() && !isParsed];
   }
 
-  const height = () => (document.scrollingElement || document.documentElement).scrollHeight;
+  const height = (ofScroller) => (ofScroller ? scroller() : root()).scrollHeight;
   Object.defineProperty(window, "__pgcrawl", { value: Object.freeze({ loaded, rest, scroll, height, html }) });
 })();

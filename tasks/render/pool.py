@@ -149,7 +149,6 @@ class Pool:
             self._dismiss([place for place in self._places if place.seat.endpoint == endpoint])
         if is_news:
             self._roster.note_loss(lost.seat, cause)
-        run(self._links.forget_if_lost(endpoint))
 
     def _dismiss(self, places: list[_Place]) -> None:
         """Each after the page that it has."""

@@ -103,16 +103,20 @@ class Tab:
     async def _render(self, job: Job, traffic: Traffic) -> Rendering:
         await self._cookies.give(job.cookies(), job.url.domain)
         await self._page.goto(job.url.href, wait_until="commit")
-        await self._call("loaded")
+        # A document that is left open, or an image that keeps failing, never finishes loading.
+        while not await self._call("loaded", 500) and self._spent < job.seconds / 3:
+            pass
         await self._come_to_rest(job, traffic)
         for step in job.wishes.steps:
             await self._take_step(step, job, traffic)
         self._doing = "the page's scripts did not let go"
-        html, cookies = await asyncio.gather(self._call("html", job.max_bytes), self._cookies.take(job.url.domain))
+        reading = self._call("html", job.max_bytes), self._cookies.take(job.url.domain)
+        (html, is_cut_short), cookies = await asyncio.gather(*reading)
+        traffic.note_unanswered()
         if html is None or len(html) > job.max_bytes:
             raise RenderFailed(Reason.TOO_LARGE, f"the rendered page has more than {job.max_bytes} bytes")
         screenshot = await self._screenshot(job.wishes.screenshot == "page") if job.wishes.screenshot else b""
-        return Rendering(storable(html), screenshot, traffic.moves_to, cookies)
+        return Rendering(storable(html), bool(is_cut_short), screenshot, traffic.moves_to, cookies)
 
     async def _call(self, name: str, *values: object) -> Any:
         return await _despite_reloads(lambda: self._page.evaluate(f"values => __pgcrawl.{name}(...values)", [*values]))
@@ -146,7 +150,7 @@ class Tab:
             self._spent = 0.0
             height = await self._call("scroll")
             await self._come_to_rest(job, traffic)
-            if await self._call("height") == height:
+            if await self._call("height", True) == height:
                 break
 
     async def _screenshot(self, whole: bool) -> bytes:

@@ -16,12 +16,16 @@ from tasks.render.link import quietly, run
 logger = logging.getLogger(__name__)
 
 MARKER_PATH = "/.well-known/pgcrawl-at-rest"  # answered here, and never sent
-MAX_PARTS = 500
-_ALWAYS = frozenset({"document", "script", "stylesheet", "xhr", "fetch"})
+MAX_PARTS = 500  # and as many images, fonts and media
+_ALWAYS = frozenset({"document", "script", "stylesheet", "xhr", "fetch", "other"})  # a preload is "other"
 _VISIBLE = frozenset({"image", "font"})
 _AT_ONCE, _MOST_RELOADS = 6, 2
 _AWAITED_PER_URL, _AWAITED_PER_PATH = 2, 30  # more is a page that polls
 _ANSWER_SECONDS = 30.0
+# An image that failed would have the page try its fallback, perhaps without end.
+_BLANK_IMAGE = Answer(
+    200, {"content-type": "image/svg+xml"}, b'<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>'
+)
 # Apart from the budget for pages, which those that wait for a tab may have used up.
 _memory = ByteBudget(16 * 10**6)
 
@@ -34,7 +38,11 @@ class Traffic:
         self._job, self._page = job, page
         self._kinds = _ALWAYS | (_VISIBLE if job.wishes.screenshot else frozenset())
         self._kinds |= _VISIBLE | {"media"} if job.wishes.load_media else frozenset()
-        self._loads = self._parts = self._awaited = 0
+        self._loads = self._awaited = 0
+        self._parts: Counter[bool] = Counter()  # by whether they are of a kind that is always loaded
+        self._asked: dict[object, Part] = {}
+        self._answered: set[object] = set()
+        self._paths_answered: set[str] = set()  # since each was last asked for
         self._repeats: Counter[object] = Counter()
         self._lanes = asyncio.Semaphore(_AT_ONCE)
         self._is_quiet = asyncio.Event()
@@ -64,7 +72,11 @@ class Traffic:
             self.moves_to = self.moves_to or (url if request.method == "GET" else None)
             await _refuse(route, quiet=True)
         elif not self._permits(request, url, is_top):
-            await _refuse(route, quiet=is_navigation)
+            await (
+                _answer(route, _BLANK_IMAGE)
+                if request.resource_type == "image"
+                else _refuse(route, quiet=is_navigation)
+            )
         else:
             part = Part(url, request.resource_type, request.method, request.headers, request.post_data_buffer)
             await self._load(route, part, is_top)
@@ -75,7 +87,8 @@ class Traffic:
         return False
 
     def _permits(self, request: Request, url: urls.Url, is_reload: bool) -> bool:
-        if request.resource_type not in self._kinds or self._parts >= MAX_PARTS:
+        kind = request.resource_type
+        if kind not in self._kinds or "sec-purpose" in request.headers or (kind == "other" and request.method != "GET"):
             return False
         if is_reload:
             self._loads += 1
@@ -88,11 +101,17 @@ class Traffic:
         return is_own and (request.resource_type != "document" or url.domain == self._job.url.domain)
 
     async def _load(self, route: Route, part: Part, is_top: bool) -> None:
-        exact, path = (part.url.href, part.body), part.url.origin + part.url.path + "?"
-        self._repeats.update((exact, path))
+        self._parts[part.kind in _ALWAYS] += 1
+        if self._parts[part.kind in _ALWAYS] > MAX_PARTS:
+            self._job.parts.note_missing(part, f"the page makes over {MAX_PARTS} requests")
+            return await _refuse(route, quiet=is_top)
+        exact, path = (part.url.href, part.body), part.url.origin + part.url.path
+        # Many requests at once are no poll, so a path counts only when it is asked again after an answer.
+        self._repeats.update([exact, *[path] * (path in self._paths_answered)])
+        self._paths_answered.discard(path)
+        self._asked[exact] = part
         is_poll = self._repeats[exact] > _AWAITED_PER_URL or self._repeats[path] > _AWAITED_PER_PATH
         awaited = int(not is_poll and self._job.parts.is_worth_waiting_for(part))
-        self._parts += 1
         self._count(awaited)
         try:
             async with self._lanes:
@@ -108,7 +127,14 @@ class Traffic:
                     threading.Thread(target=fetch, name="part", daemon=True).start()
                     await done.wait()
         finally:
+            self._answered.add(exact)
+            self._paths_answered.add(path)
             self._count(-awaited)
+        return None
+
+    def note_unanswered(self) -> None:
+        for key in self._asked.keys() - self._answered:
+            self._job.parts.note_missing(self._asked[key], "it was not waited for")
 
     def _count(self, change: int) -> None:
         self._awaited += change

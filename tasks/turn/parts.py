@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
+import re
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
@@ -14,7 +16,8 @@ from models.records import Lease
 from tasks.fetch.memory import Hold
 from tasks.policy.domains import is_same_site
 from tasks.policy.requests import complaint, crawl_headers
-from tasks.policy.urls import Url
+from tasks.policy.retries import is_retryable
+from tasks.policy.urls import Resolver, Url
 from tasks.render.cache import PartCache, is_cacheable
 from tasks.render.job import Answer, Part
 from tasks.turn import redirects
@@ -22,13 +25,15 @@ from tasks.turn.client import Exchange, prepare
 from tasks.turn.gate import TurnOver
 from tasks.turn.guest import Paused, Site, visit_as_guest
 
-_MOST_HOPS, _MOST_HOPELESS, _MOST_NAMED = 10, 1000, 3
-_BRINGS_CONTENT = frozenset({"script", "xhr", "fetch"})
-_PASSING = (Reason.HTTP_ERROR, Reason.TIMEOUT, Reason.CONNECTION_ERROR, Reason.BAD_RESPONSE, Reason.PROXY_ERROR)
+_MOST_HOPS, _MOST_PATHS, _MOST_NAMED = 10, 1000, 3
+_LONG_POLL_SECONDS, _LONG_POLLS_AWAITED = 3.0, 2
+_BRINGS_CONTENT = frozenset({"script", "xhr", "fetch", "other"})
+_PASSING = (Reason.ROBOTS_UNREACHABLE, Reason.TIMEOUT, Reason.CONNECTION_ERROR, Reason.BAD_RESPONSE, Reason.PROXY_ERROR)
 _OURS_TO_SET = ("user-agent", "accept-encoding", "accept-language")
 # The body is decoded, and the others would have the browser fetch, save or move on by itself.
 _NOT_PASSED_ON = ("content-encoding", "content-length", "transfer-encoding", "content-disposition", "link", "location")
 _ALLOW_ORIGIN = "access-control-allow-origin"
+_RELATIVE_IMPORT = re.compile(rb"""(\b(?:from|import\s*\(?)\s*["'])(\.{0,2}/[^"'\s]+)""")
 _cache = PartCache(24 * 10**6)
 
 
@@ -39,40 +44,59 @@ class Home:
     site: Site
     cache_key: Hashable | None
     session_headers: Callable[[Url], dict[str, str]] | None = None
-    hopeless: set[str] = field(default_factory=set)  # paths that still failed on a page's last attempt
+    # For each path: None if it has ever worked, or else why it still failed on a page's last attempt.
+    paths: dict[str, str | None] = field(default_factory=dict)
 
 
 class _Missing(Exception):
     def __init__(self, cause: str, *, may_pass: bool = False) -> None:
         super().__init__(cause)
-        self.may_pass = may_pass
+        self.may_pass, self.is_script = may_pass, False
 
 
 def _path(url: Url) -> str:
     return url.origin + url.path
 
 
+def _with_absolute_imports(module: bytes, source: Url) -> bytes:
+    """The browser would resolve them against the URL that it asked for, and not the one that the redirect led to."""
+    resolver = Resolver(source)
+
+    def absolute(found: re.Match[bytes]) -> bytes:
+        target = resolver.resolve(found[2].decode(errors="replace"))
+        return found[1] + target.href.encode() if target else found[0]
+
+    return _RELATIVE_IMPORT.sub(absolute, module)
+
+
 class Parts:
     """For one page. Close it when the page is done."""
 
-    def __init__(self, home: Home, page: Url, *, is_awaiting_element: bool) -> None:
-        self._home, self._page, self._is_awaiting_element = home, page, is_awaiting_element
+    def __init__(self, home: Home, page: Url, *, has_steps: bool) -> None:
+        self._home, self._page, self._has_steps = home, page, has_steps
         self._options = home.site.gate.terms.options
         self._guests: dict[str, Site] = {}
         self._lock = threading.Lock()
         self._is_closed = False
         self._missing: dict[Url, _Missing] = {}
+        self._slow_answers: Counter[str] = Counter()
 
     def is_worth_waiting_for(self, part: Part) -> bool:
-        return _path(part.url) not in self._home.hopeless
+        path = _path(part.url)
+        is_long_poll = self._slow_answers[path] >= _LONG_POLLS_AWAITED or self._home.paths.get(path) == Reason.TIMEOUT
+        return self._has_steps or not is_long_poll
+
+    def note_missing(self, part: Part, cause: str) -> None:
+        self._note(part, _Missing(cause))
 
     def load(self, part: Part, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
         is_shared = self._home.cache_key is not None and is_cacheable(part)
         key = (self._home.cache_key, part.url.href, part.headers.get("origin"), self._is_own(part.url))
-        if is_shared and (known := _cache.get(key)):
-            return known
         try:
-            answer = self._follow(part, hold, is_wanted)
+            if not (is_shared and (answer := _cache.get(key))):
+                answer = self._follow(part, hold, is_wanted)
+                if is_shared:
+                    _cache.put(key, answer)
         except _Missing as missing:
             self._note(part, missing)
         except Paused:
@@ -81,13 +105,22 @@ class Parts:
             if is_wanted():
                 self._note(part, _Missing("its domain had no time for it", may_pass=True))
         else:
-            if is_shared:
-                _cache.put(key, answer)
+            if answer.status >= 400:
+                self._note(part, _Missing(f"HTTP {answer.status}", may_pass=is_retryable(answer.status)))
+            elif part.kind in _BRINGS_CONTENT:
+                self._missing.pop(part.url, None)  # the page may have asked again by itself
+                self._remember(part.url, None)
             return answer
         return None
 
+    def _remember(self, url: Url, fault: str | None) -> None:
+        paths = self._home.paths
+        if _path(url) in paths or len(paths) < _MOST_PATHS:
+            paths[_path(url)] = paths.get(_path(url), fault) and fault
+
     def _note(self, part: Part, missing: _Missing) -> None:
         if part.kind in _BRINGS_CONTENT:
+            missing.is_script = part.kind == "script"
             self._missing[part.url] = missing
 
     def _is_own(self, url: Url) -> bool:
@@ -102,16 +135,10 @@ class Parts:
         url, request = part.url, Lease("", part.url.href, part.method, headers, part.body)
         for _ in range(_MOST_HOPS):
             exchange = self._send(url, request, part.kind, hold, is_wanted)
-            if exchange.reason:
-                cause = exchange.detail if exchange.reason is Reason.HTTP_ERROR else exchange.reason
-                missing = _Missing(str(cause), may_pass=exchange.reason in _PASSING)
-                if exchange.response is None:
-                    raise missing
-                self._note(part, missing)
-            assert exchange.response is not None
+            self._slow_answers[_path(part.url)] += exchange.seconds > _LONG_POLL_SECONDS
+            if exchange.response is None:
+                raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING)
             if (target := redirects.redirect_target(url, exchange.response)) is None:
-                if not exchange.reason:
-                    self._missing.pop(part.url, None)  # the page has asked again by itself
                 return self._answer(part, url, exchange.response)
             url, request = target, redirects.next_hop(request, url, exchange.response.status_code, target)
         raise _Missing(Reason.TOO_MANY_REDIRECTS)
@@ -125,7 +152,7 @@ class Parts:
             raise _Missing(Reason.ROBOTS_DISALLOWED)
         headers = (self._home.session_headers(url) if self._home.session_headers else {}) | (request.headers or {})
         # A long poll would hold one of the domain's few requests for the whole timeout.
-        is_hurried = kind in ("xhr", "fetch") and not self._is_awaiting_element
+        is_hurried = kind in ("xhr", "fetch") and not self._has_steps
         longest_wait = options.timeout + (site.gate.gap if site is self._home.site else 0)
         return site.client.send_part(
             prepare(url.href, options, request.method, headers, request.body),
@@ -161,22 +188,27 @@ class Parts:
             if part.kind in ("xhr", "fetch", "document") and not is_readable:
                 raise _Missing("it redirects to an origin that the page may not read")
         headers.setdefault(_ALLOW_ORIGIN, "none")  # Playwright would otherwise allow every origin
-        return Answer(response.status_code, headers, response.content)
+        is_moved_module = source != part.url and part.kind == "script" and "origin" in part.headers
+        return Answer(
+            response.status_code,
+            headers,
+            _with_absolute_imports(response.content, source) if is_moved_module else response.content,
+        )
 
     def calls_for_retry(self, attempts_made: int, retries: int) -> bool:
         """Whether a script or a request for data failed in a way that may pass. Another site's gets one more try."""
-        passing = [url for url, missing in self._missing.copy().items() if missing.may_pass]
-        hopeful = [url for url in passing if _path(url) not in self._home.hopeless]
+        passing = {url: missing for url, missing in self._missing.copy().items() if missing.may_pass}
+        hopeful = [url for url in passing if not self._home.paths.get(_path(url))]
         if any(attempts_made < (retries if self._is_own(url) else min(retries, 1)) for url in hopeful):
             return True
-        if len(self._home.hopeless) < _MOST_HOPELESS:
-            self._home.hopeless.update(map(_path, hopeful))
+        for url in hopeful:
+            self._remember(url, str(passing[url]))
         return False
 
     @property
-    def has_lost_own_part(self) -> bool:
-        """To a fault that may pass."""
-        return any(missing.may_pass and self._is_own(url) for url, missing in self._missing.copy().items())
+    def may_differ_next_time(self) -> bool:
+        """Whether a script, or the site's own data, was lost to a fault that may pass."""
+        return any(one.may_pass and (one.is_script or self._is_own(url)) for url, one in self._missing.copy().items())
 
     @property
     def shortfall(self) -> str | None:

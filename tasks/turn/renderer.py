@@ -57,14 +57,16 @@ class Renderer:
         changed = None
         try:
             rendering, parts = self._in_browser(url, document, wishes, attempts_made)
+            if rendering.is_cut_short and len(body) > len(rendering.html):
+                rendering = rendering._replace(html=decoding.decode(body, charset))
             if kind and not self._lessons.is_known_to_change(kind):
                 changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
-                if not changed and parts.has_lost_own_part:
+                if not changed and parts.may_differ_next_time:
                     changed = None  # with that part, it might have
         finally:
             if kind:
                 self._lessons.learn(kind, changed=changed)
-        if changed is False and not wishes.screenshot:
+        if changed is False and not (wishes.screenshot or parts.shortfall):
             return None
         headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
         page = whole_response(response.status_code, headers, rendering.html.encode())
@@ -75,7 +77,7 @@ class Renderer:
 
         gate, jar = self._home.site.gate, self._home.site.client.credentials.jar
         options = gate.terms.options
-        parts = Parts(self._home, url, is_awaiting_element=any(step.wait_for for step in wishes.steps))
+        parts = Parts(self._home, url, has_steps=bool(wishes.steps))
         job = Job(
             url=url,
             document=document,

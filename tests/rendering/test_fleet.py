@@ -45,6 +45,7 @@ def start_node(fleet):
     for node in nodes:
         send(family(node), signal.SIGKILL)
     fleet.sql("DELETE FROM engine.browsers")
+    until(lambda: not fleet.value("SELECT count(browser) FROM engine.seats"))
 
 
 def family(node):
@@ -118,6 +119,14 @@ def test_age_and_memory_wear_a_browser_out(fleet, start_node, serve, flags, caus
     endpoint = fleet.endpoint_of(node)
     assert fleet.crawl(serve(app(1)).url(), render="always").finish().count("done") == 1
     until(lambda: cause in node.log.read_text() and fleet.endpoint_of(node) != endpoint)
+
+
+def test_a_browser_whose_successor_cannot_start_goes_on(fleet, start_node, serve):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        node = start_node("--port", taken.getsockname()[1] - 1, "--max-age", "1s")
+        until(lambda: "The old browser goes on" in node.log.read_text())
+    assert fleet.crawl(serve(app(1)).url(), render="always").finish().count("done") == 1
+    assert len(list(fleet.folder.glob("pgcrawl-browser-*"))) == 1, "those of killed nodes are gone"
 
 
 def test_without_a_browser_pages_wait_and_say_why_until_a_guarded_node_comes(fleet, start_node, serve):

@@ -60,6 +60,57 @@ def test_late_shadowed_and_oddly_encoded_content_arrives_and_a_restless_page_end
     )
 
 
+def test_common_idioms_render_as_in_a_browser(fleet, serve):
+    fallback = "<img src=/a.png onerror=\"this.src = '/b.png'\">"
+    preload = "<link rel=preload href=/data as=fetch crossorigin><link rel=prefetch href=/unwanted>"
+    chain = "const step = (n) => n ? setTimeout(() => step(n - 1), 20) : show('chain'); step(6)"
+    pages = {
+        "fallback": scripted("onload = () => show('fallback')", fallback),
+        "data": scripted(ASK + "ask('/data')", preload),
+        "module": Reply("<body><script type=module src=/package></script>"),
+        "chain": scripted(chain),
+        "tick": scripted("let n = 0; setInterval(() => ++n == 3 && show('tick'), 50)"),
+        "open": scripted("onload = () => setTimeout(() => { document.open(); document.write('<p>open</p>'); })"),
+        "above below": Reply("<p>above<script>location = 'app://open'</script><p>below" + " " * 100),
+    }
+    parts = {
+        "/data": Reply("data"),
+        "/package": redirect("/package@1/index.js"),
+        "/package@1/index.js": script('import {text} from "./text.js"; document.body.append(text)'),
+        "/package@1/text.js": script("export const text = 'module'"),
+    }
+    web = serve(site(parts | {f"/{number}": reply for number, reply in enumerate(pages.values())}))
+    crawl = fleet.crawl(*(web.url(f"/{n}") for n in range(len(pages))), render="always", timeout=9, concurrency=4)
+    assert list(texts(crawl.finish()).values()) == list(pages)
+    assert "/unwanted" not in web.paths
+
+
+def test_a_panel_is_scrolled_and_a_burst_of_requests_is_no_poll(fleet, serve):
+    feed = """const panel = document.querySelector("div"); let n = 0;
+        const more = () => panel.insertAdjacentHTML("beforeend", `<p style="height: 900px">${++n}</p>`);
+        more(); panel.onscroll = () => panel.scrollTop + 350 > panel.scrollHeight && n < 3 && more();"""
+    burst = ASK + "for (let n = 0; n < 40; n++) ask('/item?' + n); ask('/gone')"
+    replies = {"/": scripted(feed, '<div style="height: 300px; overflow: auto"></div>'), "/burst": scripted(burst)}
+    web = serve(
+        site(replies | {"/gone": Reply(status=403), "/robots.txt": robots("")}, lambda _: Reply("x", delay=0.05))
+    )
+    crawl = fleet.crawl(web.url(), web.url("/burst"), render="always", scroll=5).finish()
+    assert list(texts(crawl).values()) == ["1 2 3", " ".join("x" * 40)]
+    assert crawl.rows()[web.url("/burst")].detail == f"rendered without {web.url('/gone')} (HTTP 403)"
+
+
+def test_one_broken_record_or_a_cdn_outage_does_not_empty_other_pages(fleet, serve):
+    bundle = script(ASK + "fetch('/api' + location.search).then((a) => a.text()).then((t) => document.body.append(t))")
+    cdn = serve(site({"/app.js": in_turn(*[Reply(status=502)] * 3, bundle)}))
+    shell = Reply(f"<body><script src='{cdn.url('/app.js')}'></script>")
+    replies = {f"/?{n}": shell for n in range(6)} | {"/api?3": Reply(status=500), "/robots.txt": robots("")}
+    web = serve(site(replies, lambda _: Reply("data", delay=0.3)))
+    seeds = [web.url(f"/?{n}") for n in range(6)]
+    crawl = fleet.crawl(*seeds, render="auto", retries=0, concurrency=1, allow_networks=cdn.hosts).finish()
+    assert list(texts(crawl).values()) == ["", "", "", "", "data", "data"]
+    assert ["HTTP 50" in (crawl.rows()[seed].detail or "") for seed in seeds] == [True] * 4 + [False] * 2
+
+
 def test_sub_requests_keep_to_the_limits_of_their_own_domains_across_workers(fleet, serve):
     cdn = serve(site({"/robots.txt": robots("")}, lambda _: Reply("x", headers=ANYONE, delay=0.05)))
     code = f"for (const n of [1, 2, 3, 4]) {{ ask('/own' + n); ask('{cdn.url()}' + location.hostname + n); }}"
