@@ -12,6 +12,7 @@ from psycopg.types.json import set_json_loads
 from sqlalchemy import Connection, Engine, NullPool, Row, create_engine, text
 from sqlalchemy.exc import DBAPIError, PendingRollbackError
 
+from models.process import per_process
 from models.settings import get_settings
 
 __all__ = [
@@ -85,13 +86,17 @@ class Database:
     """One thread's connection, opened again after it breaks."""
 
     def __init__(self, url: str | None = None) -> None:
-        self._url = url
+        self._url, self.failed_connects = url, 0
         self._connection: Connection | None = None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
         if self._connection is None:
-            self._connection = connect(self._url)
+            try:
+                self._connection = connect(self._url)
+            except DATABASE_ERRORS:
+                self.failed_connects += 1
+                raise
         try:
             with self._connection.begin():
                 yield self._connection
@@ -115,14 +120,22 @@ class Database:
             self._connection = None
 
 
-_shared, _shared_lock = Database(), threading.Lock()
+_shared = per_process(lambda: (Database(), threading.Lock()))
 
 
 @contextlib.contextmanager
 def shared_database() -> Iterator[Database]:
     """One connection for the occasional statements of all a process's threads."""
-    with _shared_lock:
-        yield _shared
+    database, lock = _shared()
+    failed_before = database.failed_connects
+    with lock:
+        if database.failed_connects > failed_before:  # or each thread in line would wait out a timeout of its own
+            raise psycopg.OperationalError("the database cannot be reached")
+        try:
+            yield database
+        except KeyboardInterrupt:
+            database.close()  # it may have cut a statement in two
+            raise
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from models.records import Briefing, HostState, RobotsFile, Root, Update, as_dic
 
 _TIMES = ("last_request_at", "blocked_until", "down_since")
 
-# Guests move the first two times forward too.
+# Guests move the first two times forward too. While there are any, only passes lower the slowdown.
 _SAVE_HOSTS = text("""
     INSERT INTO engine.hosts AS h (domain, last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown,
                                    usual_latency, recent_latency, probe_url)
@@ -30,7 +30,8 @@ _SAVE_HOSTS = text("""
          recent_latency, probe_url)
       = (greatest(h.last_request_at, excluded.last_request_at), greatest(h.blocked_until, excluded.blocked_until),
          excluded.down_since, excluded.failures, excluded.crawl_delay,
-         excluded.slowdown, excluded.usual_latency, excluded.recent_latency, excluded.probe_url)
+         greatest(excluded.slowdown, CASE WHEN h.shared_until > now() THEN h.slowdown END),
+         excluded.usual_latency, excluded.recent_latency, excluded.probe_url)
 """)
 
 _SAVE_ROBOTS = text("""

@@ -19,7 +19,6 @@ from models.records import RobotsFile, Root
 class GuestBriefing(NamedTuple):
     limits: Limits
     paused: bool
-    slowdown: float
     robots: list[RobotsFile]
     roots: list[Root]
 
@@ -29,6 +28,7 @@ class Place(NamedTuple):
     ahead: int  # requests in flight or in line
     is_open: bool  # false while a turn still paces the domain alone
     wait: float  # for the rate limit
+    slowdown: float
 
 
 _SHARED_UNTIL = "clock_timestamp() + make_interval(secs => 2 * :seconds)"
@@ -37,9 +37,9 @@ _BRIEF = text(f"""
     WITH marked AS (
         INSERT INTO engine.hosts (domain, shared_until) VALUES (:domain, {_SHARED_UNTIL})
         ON CONFLICT (domain) DO UPDATE SET shared_until = excluded.shared_until
-        RETURNING domain, CAST(:crawl AS text) AS crawl, slowdown
+        RETURNING domain, CAST(:crawl AS text) AS crawl
     )
-    SELECT d.rate_limit, d.concurrency, coalesce(d.paused, false), t.slowdown,
+    SELECT d.rate_limit, d.concurrency, coalesce(d.paused, false),
            (SELECT json_agg({OFFER}) FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
             WHERE b.domain = t.domain AND b.due_at IS NOT NULL),
            {ROBOTS_FILES}, (SELECT {ROOTS} FROM engine.roots o WHERE (o.crawl, o.domain) = (t.crawl, t.domain))
@@ -68,8 +68,9 @@ _QUEUE = text("""
            NOT coalesce(t.expires_at > now() AND t.unshared IS NULL, false),
            extract(epoch FROM greatest(
                greatest(h.last_request_at, CASE WHEN t.expires_at <= now() THEN t.expires_at END)
-                   + make_interval(secs => :gap),
-               h.blocked_until, clock_timestamp()) - clock_timestamp())::float
+                   + make_interval(secs => greatest(:gap, h.slowdown)),
+               h.blocked_until, clock_timestamp()) - clock_timestamp())::float,
+           coalesce(h.slowdown, 0)
     FROM (TABLE known UNION ALL TABLE added) own
     LEFT JOIN engine.hosts h ON h.domain = :domain
     LEFT JOIN engine.turns t ON t.domain = :domain AND t.claim IS NOT NULL
@@ -78,6 +79,7 @@ _QUEUE = text("""
 _RESERVE = text("""
     UPDATE engine.hosts SET last_request_at = clock_timestamp() + make_interval(secs => :wait) WHERE domain = :domain
 """)
+_IS_BLOCKED = text("SELECT blocked_until > clock_timestamp() FROM engine.hosts WHERE domain = :domain")
 _MARK = text(f"UPDATE engine.hosts SET shared_until = {_SHARED_UNTIL} WHERE domain = :domain")
 _TELL = text("""
     UPDATE engine.hosts
@@ -101,10 +103,10 @@ _RENEW = text("""
 def brief(connection: Connection, domain: str, crawl: str | None, own: CrawlOptions, seconds: float) -> GuestBriefing:
     """Also marks the domain. The guest's own limits count beside those of the crawls that are running there."""
     values = {"domain": domain, "crawl": crawl, "seconds": seconds}
-    rate, most, paused, slowdown, crawls, robots, roots = connection.execute(_BRIEF, values).one()
+    rate, most, paused, crawls, robots, roots = connection.execute(_BRIEF, values).one()
     limits = domain_limits(rate, most, [*(crawls or ()), (crawl, own.rate_limit, own.concurrency)])
     files = [RobotsFile(*file) for file in robots or ()]
-    return GuestBriefing(limits, paused, slowdown, files, [Root(*root) for root in roots or ()])
+    return GuestBriefing(limits, paused, files, [Root(*root) for root in roots or ()])
 
 
 def queue(
@@ -124,6 +126,10 @@ def queue(
 
 def reserve(connection: Connection, domain: str, wait: float) -> None:
     connection.execute(_RESERVE, {"domain": domain, "wait": wait})
+
+
+def is_blocked(connection: Connection, domain: str) -> bool:
+    return bool(connection.scalar(_IS_BLOCKED, {"domain": domain}))
 
 
 def mark(connection: Connection, domain: str, seconds: float) -> None:

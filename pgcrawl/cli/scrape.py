@@ -15,7 +15,7 @@ from pgcrawl.options import given_options
 from pgcrawl.session import open_session
 
 _FORMATS = ("markdown", "html", "links", "metadata", "json")
-_SERVED_BYTES = 5_000_000
+_SERVED_BYTES, _PARSER_BYTES = 5_000_000, 500 * 10**6
 _SHUTDOWN_SECONDS = 30
 Render = Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: auto.")]
 
@@ -42,7 +42,7 @@ def scrape(
     auth: Annotated[str | None, Option(metavar="USER[:PASSWORD]", help="Basic auth for the URL's site.")] = None,
     proxy: flags.Proxy = None,
 ) -> int:
-    """Print one page as Markdown, HTML, links or metadata. Nothing is stored."""
+    """Print one page as Markdown, HTML, links or metadata. It is not stored."""
     from pgcrawl.scraping import api
 
     if format_name not in _FORMATS:
@@ -59,14 +59,12 @@ def scrape(
         say(f"pgcrawl: warning: {page.warning}")
     if page.status >= 400:
         raise PgcrawlError(f"the site answered HTTP {page.status}")
-    if screenshot:
+    if screenshot and page.screenshot:
         _save(screenshot, page.screenshot)
-    return 0
+    return int(bool(screenshot and not page.screenshot))
 
 
-def _save(file: Path, picture: bytes | None) -> None:
-    if picture is None:
-        raise PgcrawlError("there is no screenshot, because the response is not an HTML page")
+def _save(file: Path, picture: bytes) -> None:
     try:
         file.write_bytes(picture)
     except OSError as error:
@@ -119,10 +117,16 @@ def serve(
         process.raise_open_file_limit()
         process.tune_allocator()
         address, port = listener.getsockname()[:2]
-        with contextlib.closing(Helpers()) as helpers, contextlib.suppress(KeyboardInterrupt):
+        with contextlib.closing(Helpers(_PARSER_BYTES)) as helpers, contextlib.suppress(KeyboardInterrupt):
             app = create_app(defaults, helpers, key, slots)
+            # Unlike httptools, h11 limits the size of a request's headers.
             config = uvicorn.Config(
-                app, log_level="warning", ws="none", server_header=False, timeout_graceful_shutdown=_SHUTDOWN_SECONDS
+                app,
+                log_level="warning",
+                ws="none",
+                http="h11",
+                server_header=False,
+                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             )
             where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
             say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}. Stop with Ctrl-C.")

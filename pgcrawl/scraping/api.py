@@ -2,13 +2,13 @@
 
 import atexit
 import contextlib
-import functools
-import threading
+import os
 from collections.abc import Iterable
 from typing import Any
 
 from models.errors import UsageError
 from models.options import CrawlOptions
+from models.process import per_process
 from pgcrawl.options import given_options
 from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.scraping.page import Page
@@ -22,17 +22,18 @@ OPTIONS = (
     *("render", "wait_for", "scroll", "screenshot", "load_media", "timeout", "max_bytes", "allow_network"),
     *("user_agent", "header", "auth", "proxy", "ignore_robots", "rate_limit", "delay", "concurrency"),
 )
+_PARSER_BYTES = 2 * 10**9
 _memory = ByteBudget(128 * 10**6)
-_opening = threading.Lock()
 
 
-@functools.cache
+@per_process
 def _open() -> Helpers:
     """Until the process ends, so that a loop of scrapes starts the local stack once."""
     with contextlib.ExitStack() as cleanup:
-        helpers = cleanup.enter_context(contextlib.closing(Helpers()))
+        helpers = cleanup.enter_context(contextlib.closing(Helpers(_PARSER_BYTES)))
         cleanup.enter_context(open_session()).database.close()
-        atexit.register(cleanup.pop_all().close)
+        owner, close = os.getpid(), cleanup.pop_all().close
+        atexit.register(lambda: os.getpid() == owner and close())
     return helpers
 
 
@@ -52,7 +53,7 @@ def scrape(
     remove: Iterable[str] | str | None = None,
     **options: Any,
 ) -> Page:
-    """Fetches one page, under robots.txt and its domain's limits, and stores nothing. Raises ScrapeError.
+    """Fetches one page, under robots.txt and its domain's limits, without storing it. Raises ScrapeError.
 
     The keywords are the flags of `pgcrawl scrape`, with underscores.
     """
@@ -63,8 +64,7 @@ def scrape(
         given["headers"] = (*given.get("headers", ()), f"Authorization: {seed.authorization}")
     chosen = CrawlOptions(**given)  # type: ignore[arg-type]
     choice = Choice(not whole_page, _selectors("--select", select), _selectors("--remove", remove))
-    with _opening:
-        helpers = _open()
+    helpers = _open()
     from pgcrawl.scraping import scraper
 
     hold = Hold(_memory)

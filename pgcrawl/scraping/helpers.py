@@ -18,17 +18,16 @@ from pgcrawl.scraping.page import ScrapeError
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MOST_BYTES = 500 * 10**6
 _RETIRE_BYTES = 120 * 10**6  # memory that was once used is not given back
 _PATIENCE = 0.05  # before a call that waits gets a second process
 
 
 class _Helper:
-    def __init__(self) -> None:
+    def __init__(self, most_bytes: int) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             # -P keeps the current folder, which may hold another `tasks`, off the path.
-            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(most_bytes)]
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
@@ -45,11 +44,13 @@ class _Helper:
         try:
             self._pipe.send((deadline - clock.now(), *call))
             if not self._pipe.poll(max(0, deadline - clock.now())):
-                self.close()
                 raise ScrapeError(Reason.TIMEOUT, "the parser did not finish")
             value, problem, is_bloated = self._pipe.recv()
         except (OSError, EOFError):
-            problem, is_bloated = "the parser died", True
+            problem, is_bloated = "the parser died, or ran out of memory", True
+        except BaseException:
+            self.close()  # or the next call would get this one's answer
+            raise
         if is_bloated:
             self.close()
         if problem:
@@ -65,9 +66,9 @@ class _Helper:
 class Helpers:
     """One serves most calls. A second starts while the first is held up."""
 
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._idle = [_Helper()]
+    def __init__(self, most_bytes: int) -> None:
+        self._changed, self._most_bytes = threading.Condition(), most_bytes
+        self._idle = [_Helper(most_bytes)]
         self._busy: dict[object, float] = {}  # since when
 
     def call(self, deadline: float, function: Callable[P, T], *arguments: P.args, **_: P.kwargs) -> T:
@@ -81,7 +82,7 @@ class Helpers:
             helper = self._idle.pop() if self._idle else None
             self._busy[ticket := object()] = clock.now()
         try:
-            helper = helper if helper and helper.is_running() else _Helper()
+            helper = helper if helper and helper.is_running() else _Helper(self._most_bytes)
             result: T = helper.call(deadline, function, arguments)
         finally:
             with self._changed:
@@ -95,13 +96,13 @@ class Helpers:
             self._idle.pop().close()
 
 
-def _serve(pipe: Connection) -> None:
+def _serve(pipe: Connection, most_bytes: int) -> None:
     import html_to_markdown  # noqa: F401
     import psutil
 
     import pgcrawl.scraping.reading  # noqa: F401
 
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
     with contextlib.suppress(EOFError):
         while True:
             seconds, function, arguments = pipe.recv()
@@ -116,4 +117,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))

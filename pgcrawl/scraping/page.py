@@ -8,7 +8,7 @@ from models.reasons import EXPLANATIONS, Reason
 BUSY, PAUSED, NOT_TEXT = "busy", "paused", "not_text"
 _MEANINGS: dict[str, str] = {
     **{reason.value: meaning for reason, meaning in EXPLANATIONS.items()},
-    BUSY: "its domain's limits leave no room for it within the timeout",
+    BUSY: "there is no room for it within the timeout",
     PAUSED: "its domain is paused",
     NOT_TEXT: "it is neither HTML nor text",
     Reason.TIMEOUT: "it did not arrive within the timeout",

@@ -7,6 +7,8 @@ from tasks.extract.document import read_document, visible_text
 from tasks.extract.metadata import read_metadata
 from tasks.policy.urls import Resolver, Url
 
+_MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
+
 
 class Reading(NamedTuple):
     markdown: str
@@ -19,7 +21,8 @@ class Reading(NamedTuple):
     text_length: int
 
 
-def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice) -> Reading:
+def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice) -> Reading | None:
+    """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
     document = read_document(body, content_type)
     html = decoding.decode(body, document.charset)
     base = (document.base and Resolver(url).resolve(document.base)) or url
@@ -27,6 +30,8 @@ def read_page(url: Url, body: bytes, content_type: str | None, choice: content.C
     links = [target.href for target in dict.fromkeys(map(resolver.resolve, document.references)) if target]
     metadata = ({"title": document.title} if document.title else {}) | read_metadata(html, resolver)
     markdown, chosen = content.markdown_and_html(html, url.href, choice)
+    if len(markdown) + len(chosen) + sum(map(len, links)) > _MOST_GROWTH * len(body) + _ALWAYS_ALLOWED:
+        return None
     return Reading(
         markdown, chosen, links, metadata, document.refreshes, base, document.charset, len(visible_text(html))
     )

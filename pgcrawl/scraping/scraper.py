@@ -13,7 +13,7 @@ from models.options import CrawlOptions
 from models.reasons import Reason
 from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
-from pgcrawl.scraping.reading import Reading, read_page
+from pgcrawl.scraping.reading import read_page
 from tasks.extract import decoding
 from tasks.extract.content import Choice
 from tasks.fetch.cookies import Jar
@@ -59,7 +59,7 @@ def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
     except Paused as error:
         raise ScrapeError(PAUSED, str(error)) from None
     except Busy as busy:
-        raise ScrapeError(BUSY, retry_after=max(1.0, busy.wait)) from None
+        raise ScrapeError(BUSY, "under its domain's limits", retry_after=max(1.0, busy.wait)) from None
     except TurnOver:
         raise ScrapeError(Reason.RENDER_TIMEOUT if own.is_rendering else Reason.TIMEOUT) from None
     except DATABASE_ERRORS as error:
@@ -125,7 +125,7 @@ class _Scrape:
             return site, rules
         if rules and not rules.allows(url):
             raise ScrapeError(Reason.ROBOTS_DISALLOWED, None if url == self._order.seed.url else url.href)
-        return site, site.client.send(prepare(url.href, options), hold=self._hold)
+        return site, site.client.send(prepare(url.href, options))
 
     def _render(self, site: Site, url: urls.Url, response: Response) -> tuple[Rendered | None, str | None]:
         """With a warning. Under `auto`, the page as it came is better than none."""
@@ -153,17 +153,23 @@ class _Scrape:
     def _read(self, site: Site, url: urls.Url, response: Response) -> Page | urls.Url:
         """The page, or the URL that it moves on to."""
         rendered, warning = self._render(site, url, response)
-        if rendered:
-            response = rendered.response
-            self._hold.take(len(response.content) + len(rendered.screenshot))
+        response, screenshot = (rendered.response, rendered.screenshot) if rendered else (response, b"")
+        # Only now, so that no scrape waits for memory with a pass or a tab that another needs.
+        if not self._hold.take(len(response.content) + len(screenshot), max(0, self._deadline - clock.now())):
+            raise ScrapeError(BUSY, "beside other large pages")
+        if self._order.wishes.screenshot and not screenshot:
+            warning = "there is no screenshot, because the response is not a successful HTML page"
         status, body, header = response.status_code, response.content, response.headers.get("content-type")
         essence = decoding.content_type(header).essence
         if not decoding.is_html(essence, body):
-            if body and not ((essence or "text/").startswith("text/") or (essence or "").endswith(_TEXT_TYPES)):
+            is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
+            if body and status < 400 and not is_text:
                 raise ScrapeError(NOT_TEXT, essence)
-            text = decoding.decode_text(body, header)
-            return Page(url.href, status, essence, False, text, text, "", [], {})
-        reading: Reading = self._helpers.call(self._deadline, read_page, url, body, header, self._order.choice)
+            text = decoding.decode_text(body, header) if is_text else ""
+            return Page(url.href, status, essence, False, text, text, "", [], {}, None, warning)
+        reading = self._helpers.call(self._deadline, read_page, url, body, header, self._order.choice)
+        if reading is None:
+            raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
         onward, _ = redirects.refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)
         if rendered and not onward and reading.text_length < redirects.LEAST_CONTENT:
             onward = rendered.moves_to
@@ -179,6 +185,6 @@ class _Scrape:
             content_html=reading.content_html,
             links=reading.links,
             metadata=reading.metadata,
-            screenshot=(rendered and rendered.screenshot) or None,
+            screenshot=screenshot or None,
             warning=warning,
         )

@@ -22,17 +22,22 @@ class Hold:
         self._free = FREE_BYTES
         self._taken = 0
 
-    def take(self, size: int) -> None:
+    def take(self, size: int, seconds: float | None = None) -> bool:
+        """False if there is no room within `seconds`."""
         if size <= self._free:
             self._free -= size
-            return
+            return True
         budget = self._budget
         with budget.changed:
-            budget.changed.wait_for(lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self))
+            if not budget.changed.wait_for(
+                lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self), seconds
+            ):
+                return False
             if budget.used + size > budget.limit:
                 budget.overdrawn_by = self
             budget.used += size
         self._taken += size
+        return True
 
     def release(self) -> None:
         if not self._taken:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import re
 import threading
 from collections.abc import Coroutine
@@ -10,17 +9,17 @@ from typing import Any, TypeVar
 
 from playwright.async_api import Browser, Playwright, async_playwright
 
+from models.process import per_process
 from tasks.render.job import NodeLost
 
 T = TypeVar("T")
 
 _CONNECT_SECONDS, _CLOSE_SECONDS = 20.0, 3.0
 _PING_SECONDS = 1.0
-_starting = threading.Lock()
 
 
-@functools.cache
-def _start_loop() -> asyncio.AbstractEventLoop:
+@per_process
+def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)  # calls to a lost browser fail long after anyone waits for them
     threading.Thread(target=loop.run_forever, name="playwright", daemon=True).start()
@@ -28,9 +27,7 @@ def _start_loop() -> asyncio.AbstractEventLoop:
 
 
 def run(work: Coroutine[Any, Any, T]) -> T:
-    with _starting:
-        loop = _start_loop()
-    return asyncio.run_coroutine_threadsafe(work, loop).result()
+    return asyncio.run_coroutine_threadsafe(work, _loop()).result()
 
 
 def first_line(error: BaseException) -> str:

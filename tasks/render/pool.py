@@ -1,7 +1,6 @@
 """A process's tabs. Each holds a seat in Postgres, so that all processes together never overfill a browser."""
 
 import contextlib
-import functools
 import threading
 import time
 import uuid
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field
 
 from models import clock
 from models.database import DATABASE_ERRORS, passing_transaction
+from models.process import per_process
 from models.queries import browsers
 from models.reasons import Reason
 from models.settings import get_settings
@@ -191,10 +191,4 @@ class Pool:
                 )
 
 
-_creating = threading.Lock()
-_create = functools.cache(Pool)
-
-
-def get_pool() -> Pool:
-    with _creating:
-        return _create()
+get_pool = per_process(Pool)

@@ -96,7 +96,7 @@ def visit_as_guest(
     options = dataclasses.replace(options, total_rate_limit=None, total_concurrency=None, retries=0)
     interval, concurrency = request_interval(briefing.limits.rate_limit), briefing.limits.concurrency
     terms = Terms(crawl or "", options, interval, concurrency, halted=False, contested=False, has_guests=True)
-    gate = _GuestGate(domain, HostState(slowdown=briefing.slowdown), terms, lambda: None)
+    gate = _GuestGate(domain, HostState(), terms, lambda: None)
     gate.apply(Reply(terms.crawl), valid_until)
     client = Client(gate, briefing.roots)
     if crawl and signed:

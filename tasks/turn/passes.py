@@ -1,20 +1,19 @@
 """A request's place in the line that Postgres keeps for a domain with guests."""
 
 import contextlib
-import functools
 import threading
 import time
 from collections.abc import Callable
 
 from models import clock
-from models.database import DATABASE_ERRORS, passing_transaction
+from models.database import DATABASE_ERRORS, Database, passing_transaction
+from models.process import per_process
 from models.queries import passes
 from models.records import HostState
 from models.settings import get_settings
 
 _POLL_SECONDS, _LONGEST_POLL = 0.02, 0.25
 _LATEST_START = 0.5  # a request that starts later than it was booked would bunch up with the next
-_held: set["Pass"] = set()
 _handed_back = threading.Condition()
 
 
@@ -26,14 +25,16 @@ class Pass:
 
     def wait(self, gap: float, concurrency: int, check: Callable[[float], None]) -> None:
         """Returns when the request may start. `check` gets the least time still to wait, and raises to give up."""
-        _keep_renewing()
-        _held.add(self)
+        _held().add(self)
         seconds = get_settings().short_lease_seconds
         while True:
             with passing_transaction() as connection:
                 place = passes.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
-                check(place.wait + max(0, behind - 1) * gap)
+                self._host.slowdown = max(self._host.slowdown, place.slowdown)
+                self._strain = (self._host.blocked_until, self._host.slowdown)
+                # A turn keeps its place however long the line, or steady guests would stop its crawl.
+                check(place.wait + self.is_guest * max(0, behind - 1) * gap)
                 if is_granted := place.is_open and not behind:
                     passes.reserve(connection, self.domain, max(0, place.wait))
                     starts_at = clock.now() + place.wait
@@ -44,12 +45,17 @@ class Pass:
             while (left := starts_at - clock.now()) > 0:
                 time.sleep(min(left, _LONGEST_POLL))
                 check(0)
-            if -left < _LATEST_START:
+            if -left < _LATEST_START and not (place.wait > _POLL_SECONDS and self._is_blocked()):
                 return
+
+    def _is_blocked(self) -> bool:
+        """By a Retry-After that came while this request waited for its time."""
+        with passing_transaction() as connection:
+            return passes.is_blocked(connection, self.domain)
 
     def hand_back(self) -> None:
         """One that cannot be handed back runs out."""
-        _held.discard(self)
+        _held().discard(self)
         if self.id is None:
             return
         until, slowdown = strain = self._host.blocked_until, self._host.slowdown
@@ -61,20 +67,22 @@ class Pass:
             _handed_back.notify_all()
 
 
-@functools.cache
-def _keep_renewing() -> None:
+@per_process
+def _held() -> set[Pass]:
     threading.Thread(target=_renew, name="passes", daemon=True).start()
+    return set()
 
 
 def _renew() -> None:
-    seconds = get_settings().short_lease_seconds
+    """On a connection of its own, so that a wait for one domain does not let the passes of others run out."""
+    seconds, database = get_settings().short_lease_seconds, Database()
     while True:
         time.sleep(seconds / 4)
-        if held := _held.copy():
+        if held := _held().copy():
             with contextlib.suppress(*DATABASE_ERRORS):
-                with passing_transaction() as connection:
+                with database.short_transaction(durable=False) as connection:
                     passes.renew(connection, [(own.domain, own.id) for own in held if own.id], seconds)
                 # One at a time, since a commit locks its hosts in an order of its own.
                 for domain in {own.domain for own in held if own.is_guest}:
-                    with passing_transaction() as connection:
+                    with database.short_transaction(durable=False) as connection:
                         passes.mark(connection, domain, seconds)

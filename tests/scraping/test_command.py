@@ -4,6 +4,15 @@ import sys
 from tests.support.sites import app, page, redirect, robots, site
 from tests.support.web import Reply
 
+CROWD = """
+import sys, multiprocessing.pool, pgcrawl
+def is_right(number):
+    return pgcrawl.scrape(f"{sys.argv[1]}{number}", rate_limit=0).markdown == f"page {number}"
+for pool in (multiprocessing.pool.ThreadPool, multiprocessing.get_context("fork").Pool):
+    with pool(3) as workers:
+        print(all(workers.map(is_right, range(12))))
+print(is_right(0))
+"""
 SCRIPT = """
 import sys, pgcrawl
 page = pgcrawl.scrape(sys.argv[1])
@@ -22,6 +31,12 @@ def test_a_script_scrapes_on_the_local_stack_and_leaves_nothing_running(laptop, 
     assert script.log.read_text().split("\n\n")[0] == "200 Page 0"
     assert script.log.read_text().endswith(f"['{web.url('/1')}'] True\nrobots_disallowed\n")
     assert laptop.stack_processes() == []
+
+
+def test_threads_and_forked_processes_each_get_their_own_pages(cluster, serve):
+    web = serve(lambda request: Reply(f"<p>page {request.path[1:]}"))
+    script = cluster.spawn(sys.executable, "-c", CROWD, web.url())
+    assert (script.wait(), script.log.read_text()) == (0, "True\nTrue\nTrue\n")
 
 
 def test_the_command_prints_each_format_and_keeps_credentials_to_their_site(cluster, serve):

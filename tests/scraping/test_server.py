@@ -1,4 +1,5 @@
 import base64
+import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -104,6 +105,7 @@ def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serv
         "/large": Reply("x" * 6_000_000),
         "/file": Reply(b"%PDF", headers={"Content-Type": "application/pdf"}),
         "/bomb": Reply(bomb),
+        "/swells": Reply(f"<base href=/{'a' * 2000}/>" + "".join(f"<a href={n}>x</a>" for n in range(1000))),
         "/": ARTICLE,
     }
     web = serve(site(replies))
@@ -111,6 +113,7 @@ def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serv
         *((403, "robots_disallowed"), (500, "too_many_redirects"), (422, "too_large"), (422, "not_text")),
         *((500, "crashed"), (200, None)),
     ]
+    assert outcome(post(web.url("/swells"))) == (422, "too_large")
     assert outcome(post(web.url("/slow"), timeout=500)) == (408, "timeout")
     assert [request.path for request in web.requests].count("/robots.txt") == 1
     fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
@@ -144,6 +147,28 @@ def test_scrapes_and_a_running_crawl_keep_to_one_limit_together(fleet, post, ser
     assert (most_at_once(web.requests), most_within(web.requests, 2) <= 21) == (2, True)
 
 
+def test_a_crowd_of_scrapes_does_not_stop_a_crawl_and_their_429_slows_it(fleet, post, serve):
+    web = serve(site({"/scraped": page(), "/strained": Reply(status=429)}, tree(1000)))
+    fleet.sql("INSERT INTO domains (name, rate_limit, concurrency) VALUES (%s, '20/s', 1)", web.hosts[0])
+    fleet.crawl(web.url())
+    until(lambda: len(web.pages) > 3)
+    with ThreadPoolExecutor(SLOTS - 1) as threads:
+        list(threads.map(post, [web.url("/scraped")] * 25))
+    scraped = [number for number, path in enumerate(web.paths) if path == "/scraped"]
+    assert scraped[-1] - scraped[0] >= len(scraped) + 2
+    post(web.url("/strained"))
+    until(lambda: web.paths[-1] != "/strained")
+    assert gaps(web.pages)[web.paths.index("/strained")] > 0.08
+
+
+def test_retry_after_also_holds_the_scrapes_that_were_already_waiting(fleet, post, serve):
+    web = serve(site({"/": in_turn(Reply(status=503, headers={"Retry-After": "2"}), page())}))
+    fleet.sql("INSERT INTO domains (name, rate_limit, concurrency) VALUES (%s, '2/s', 4)", web.hosts[0])
+    with ThreadPoolExecutor(2) as threads:
+        assert [answer.status_code for answer in threads.map(post, [web.url()] * 2)] == [200, 200]
+    assert gaps(web.pages)[0] > 1.9
+
+
 def test_a_domain_without_room_gives_503_and_the_time_to_come_back(fleet, post, serve):
     slow = serve(site({"/robots.txt": robots("User-agent: *\nCrawl-delay: 1")}, tree(1)))
     assert [post(slow.url()).status_code for _ in range(2)] == [200, 200]
@@ -164,6 +189,9 @@ def test_the_key_and_the_size_limit_guard_all_but_health_and_the_description(ser
         200,
         401,
     ]
+    with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as endless:
+        endless.sendall(b"POST /v2/scrape HTTP/1.1\r\nX: " + b"x" * 70_000)
+        assert endless.recv(12) == b"HTTP/1.1 400"
     described = requests.get(f"{server.url}/openapi.json").json()
     assert set(described["paths"]) == {"/v1/scrape", "/v2/scrape", "/healthz", "/readyz"}
     assert "onlyMainContent" in described["components"]["schemas"]["ScrapeRequest"]["properties"]
