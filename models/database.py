@@ -141,7 +141,14 @@ def shared_database() -> Iterator[Database]:
 @contextlib.contextmanager
 def passing_transaction() -> Iterator[Connection]:
     """For what is outdated within seconds anyway, and so need not wait for the disk."""
-    with shared_database() as database, database.short_transaction(durable=False) as connection:
+    with shared_database() as database, contextlib.ExitStack() as stack:
+        failed_before = database.failed_connects
+        try:
+            connection = stack.enter_context(database.short_transaction(durable=False))
+        except DATABASE_ERRORS:
+            if database.failed_connects > failed_before:
+                raise
+            connection = stack.enter_context(database.short_transaction(durable=False))  # it broke while it was idle
         yield connection
 
 

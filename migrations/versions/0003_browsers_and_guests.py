@@ -5,6 +5,23 @@ from alembic import op
 revision = "0003"
 down_revision = "0002"
 
+# Running workers lock these in other orders. So take them all first, and give way before a deadlock is declared.
+LOCKS = """
+SET LOCAL lock_timeout = '100ms';
+DO $$ BEGIN
+    FOR attempt IN 1..300 LOOP
+        BEGIN
+            LOCK engine.turns, crawls, engine.backlogs, engine.hosts, engine.cookies, engine.fetches, pages;
+            RETURN;
+        EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
+            PERFORM pg_sleep(0.1 + random() / 5);
+        END;
+    END LOOP;
+    RAISE 'a long transaction holds the tables: end it, and migrate again';
+END $$;
+SET LOCAL lock_timeout = DEFAULT;
+"""
+
 TABLES = """
 ALTER TABLE crawls
     ADD render text NOT NULL DEFAULT 'never'
@@ -71,5 +88,5 @@ SELECT crawl, url, screenshot AS png, domain, fetched_at FROM engine.current_fet
 
 
 def upgrade() -> None:
-    for script in (TABLES, VIEWS):
+    for script in (LOCKS, TABLES, VIEWS):
         op.get_bind().exec_driver_sql(script)

@@ -59,7 +59,8 @@ def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
     except Paused as error:
         raise ScrapeError(PAUSED, str(error)) from None
     except Busy as busy:
-        raise ScrapeError(BUSY, "under its domain's limits", retry_after=max(1.0, busy.wait)) from None
+        wait = max(1.0, busy.wait)
+        raise ScrapeError(BUSY, f"its domain's limits ask for {wait:.0f} s more", wait) from None
     except TurnOver:
         raise ScrapeError(Reason.RENDER_TIMEOUT if own.is_rendering else Reason.TIMEOUT) from None
     except DATABASE_ERRORS as error:

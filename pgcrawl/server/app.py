@@ -23,6 +23,7 @@ from pgcrawl.server import firecrawl
 from pgcrawl.server.door import Door, refusal
 from tasks.fetch.memory import Hold
 
+_GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in a call that cannot be broken off
 # Any other failure of the site is a 500, as in Firecrawl, whose client would repeat a 502 at once.
 _STATUSES = {
     403: (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED, page.PAUSED),
@@ -55,8 +56,9 @@ def _scrape(wanted: firecrawl.ScrapeRequest, defaults: CrawlOptions, helpers: He
 
 
 def _is_database_ready(database: Database) -> bool:
-    with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
-        return current_revision(connection) >= REVISION
+    for _ in range(2):  # the connection may have broken while it was idle
+        with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
+            return current_revision(connection) >= REVISION
     return False
 
 
@@ -69,8 +71,12 @@ def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots:
 
     async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
         """Fetch one page, under its site's robots.txt and limits."""
-        work = scraping.submit(_scrape, wanted, defaults, helpers, request.scope["hold"])
-        return await asyncio.wrap_future(work)
+        work = scraping.submit(_scrape, wanted, defaults, helpers, hold := request.scope["hold"])
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(work), wanted.timeout / 1000 + _GRACE_SECONDS)
+        except TimeoutError:
+            work.add_done_callback(lambda _: hold.release())
+            return refusal(408, Reason.TIMEOUT, "the database or the name server did not answer in time")
 
     described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
     for version in ("v2", "v1"):

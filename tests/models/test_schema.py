@@ -11,6 +11,7 @@ from models.queries import crawls
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT, PROGRAMS
+from tests.support.waiting import until
 
 OURS = "relnamespace::regnamespace::text IN ('public', 'engine') AND relname <> 'pgcrawl_version'"
 DESCRIPTIONS = {
@@ -58,6 +59,19 @@ def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, fo
     old.pgcrawl("migrate")
     assert old.sql("SELECT url, status, change FROM pages") == [("http://a.test/", 200, "added")]
     assert "**apples**" in old.pgcrawl("search", "apple").stdout
+
+
+def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres, folder):
+    old = Cluster(folder, postgres.create_database("template0"))
+    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0002").wait() == 0
+    with psycopg.connect(old.database) as worker:
+        worker.execute("SELECT FROM engine.hosts")
+        migration = old.start_pgcrawl("migrate")
+        until(
+            lambda: old.value("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'engine.hosts'::regclass")
+        )
+        worker.execute("SELECT FROM crawls")
+    assert migration.wait() == 0
 
 
 def test_the_defaults_in_sql_are_those_of_the_command_line(database):

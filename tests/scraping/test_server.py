@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 import requests
 from firecrawl import Firecrawl
@@ -204,6 +205,16 @@ def test_without_a_key_it_serves_only_this_machine_and_trusts_no_url(cluster, po
     assert outcome(requests.post(f"{url}/v2/scrape", json={}, headers={"Host": "rebound.test"})) == (403, "forbidden")
     assert requests.post(f"{url}/v2/scrape", data="{}").status_code == 415
     assert web.requests == []
+
+    assert requests.get(f"{url}/readyz").ok
+    others = "datname = current_database() AND pid <> pg_backend_pid()"
+    cluster.sql(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
+    assert requests.get(f"{url}/readyz").ok
+    assert outcome(requests.post(f"{url}/v2/scrape", json={"url": web.url()})) == (403, "address_refused")
+
+    with psycopg.connect(cluster.database) as blocker:
+        blocker.execute("LOCK engine.hosts")
+        assert outcome(requests.post(f"{url}/v2/scrape", json={"url": web.url(), "timeout": 100})) == (408, "timeout")
 
     sql(postgres.create_database(), f"DROP DATABASE {cluster.value('SELECT current_database()')} WITH (FORCE)")
     assert [requests.get(f"{url}/{path}").status_code for path in ("healthz", "readyz")] == [200, 503]
