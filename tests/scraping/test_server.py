@@ -200,7 +200,7 @@ def test_the_key_and_the_size_limit_guard_all_but_health_and_the_description(ser
 
 def test_without_a_key_it_serves_only_this_machine_and_trusts_no_url(cluster, postgres, serve):
     assert "PGCRAWL_API_KEY" in cluster.pgcrawl("serve", "--host", "0.0.0.0", status=2).stderr
-    url, web = cluster.start_server().url, serve(tree(1))
+    url, web = cluster.start_server(environment={"PGCRAWL_LEASE_SECONDS": "30"}).url, serve(tree(1))
     assert outcome(requests.post(f"{url}/v2/scrape", json={"url": web.url()})) == (403, "address_refused")
     assert outcome(requests.post(f"{url}/v2/scrape", json={}, headers={"Host": "rebound.test"})) == (403, "forbidden")
     assert requests.post(f"{url}/v2/scrape", data="{}").status_code == 415
