@@ -1,5 +1,6 @@
 """What rendering costs: `python -m benchmarks.rendering [speed] [memory] [auto]`."""
 
+import contextlib
 import json
 import statistics
 import subprocess
@@ -8,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.command import family_mb, finish, scratch_folder, start_pgcrawl
+from benchmarks.command import family_mb, finish, running, scratch_folder, start_pgcrawl
 from benchmarks.workloads import static_with_scripts
 from pgcrawl.browser.chromium import SPEED_FLAGS
 from tasks.render.machine import find_chromium
@@ -17,7 +18,11 @@ from tests.support.web import Web
 
 ROUNDS, TABS = 3, 4
 RACED_PAGES, WATCHED_PAGES = 200, 1000
-STATIC_SITES = {"at the default limit": (200, "5/s"), "with no limit": (30_000, "0")}
+STATIC_SITES = {
+    "at the default limit": (200, "5/s", False),
+    "with no limit": (30_000, "0", False),
+    "with no limit and a node running": (30_000, "0", True),
+}
 
 
 def _crawl(folder: Path, home: str, mode: str, rate: str = "0", *more: object) -> subprocess.Popen[str]:
@@ -81,8 +86,12 @@ def memory() -> None:
     print(f"memory: peak {first:.0f} MB in the first half, {second:.0f} MB in the second; ratio {second / first:.2f}")
 
 
-def _static_seconds(mode: str, pages: int, rate: str) -> float:
-    with scratch_folder() as folder, Web(static_with_scripts(pages)) as web:
+def _static_seconds(mode: str, pages: int, rate: str, with_node: bool) -> float:
+    with (
+        scratch_folder() as folder,
+        Web(static_with_scripts(pages)) as web,
+        running(folder, "browser") if with_node else contextlib.nullcontext(),
+    ):
         finish(_crawl(folder, web.url(), mode, rate))
     if len({path for path in web.paths if not path.endswith(".js")}) != pages:
         sys.exit(f"--render {mode} missed pages")
@@ -90,11 +99,11 @@ def _static_seconds(mode: str, pages: int, rate: str) -> float:
 
 
 def auto() -> None:
-    """The start of the local browser counts."""
-    for name, (pages, rate) in STATIC_SITES.items():
-        rounds = [(_static_seconds("auto", pages, rate), _static_seconds("never", pages, rate)) for _ in range(ROUNDS)]
+    """Without a node, the start of the local browser counts."""
+    for name, site in STATIC_SITES.items():
+        rounds = [(_static_seconds("auto", *site), _static_seconds("never", *site)) for _ in range(ROUNDS)]
         learning, plain = map(statistics.median, zip(*rounds, strict=True))
-        print(f"auto, {pages:,} pages {name}: {learning:.1f} s, plain {plain:.1f} s; {_ratios(rounds)}", flush=True)
+        print(f"auto, {site[0]:,} pages {name}: {learning:.1f} s, plain {plain:.1f} s; {_ratios(rounds)}", flush=True)
 
 
 if __name__ == "__main__":

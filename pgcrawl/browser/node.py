@@ -108,7 +108,7 @@ class Node:
         self._next: Chromium | None = None
         self._last: tuple[Chromium, float] | None = None  # with the time by which its pages must be done
         self._is_offered = self._is_broken = False
-        self._retry_at = 0.0
+        self._retry_at, self._pages_weighed = 0.0, 0
         self._weighed_at = self.used_at = time.monotonic()
 
     def run(self, goes_on: Callable[[], bool], *, drain: bool = True) -> None:
@@ -172,9 +172,9 @@ class Node:
             return f"it is {browser.age:.0f} s old"
         if pages >= self._limits.pages:
             return f"it has rendered {pages:,} pages"
-        # A new browser would be no smaller than one that has done nothing.
-        if pages and time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
-            self._weighed_at = time.monotonic()
+        # Weighing takes CPU, and a browser grows only with its pages.
+        if pages not in (0, self._pages_weighed) and time.monotonic() - self._weighed_at > _WEIGH_SECONDS:
+            self._weighed_at, self._pages_weighed = time.monotonic(), pages
             if (memory := browser.memory()) > self._limits.memory:
                 return f"it takes {memory // 10**6:,} MB"
         return None

@@ -3,6 +3,7 @@
 import re
 import threading
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 from tasks.extract.content import read_content, timeless
@@ -11,21 +12,28 @@ from tasks.policy.urls import Resolver, Url
 
 SAMPLES = 3  # in a row that rendering did not change, before pages like them are taken as they come
 _CHECK_GROWTH, _MOST_BETWEEN_CHECKS = 10, 20_000
-_MOST_KINDS = 32
+_MOST_KINDS, _LONGEST_TAG = 32, 2000
 _TRIAL_SECONDS = 5.0  # for which others of its kind wait for a page's verdict
 _MUST_RENDER = -1
-_SCRIPT = re.compile(rb"<(?:script|SCRIPT|Script)\b([^>]{0,2000})")
 _SOURCE = re.compile(rb"""\bsrc\s*=\s*["']?(?:[^"'?#\s]*/)?([^"'?#\s/]*)""", re.IGNORECASE)
 _DATA_BLOCK = re.compile(rb"""\btype\s*=\s*["']?[\w/+.-]*(?:json|template|html)""", re.IGNORECASE)
 _ON_LOAD = re.compile(rb"<body\b[^>]{0,2000}\bonload", re.IGNORECASE)
 _WORD = re.compile(r"\w+")
 
 
+def _script_tags(body: bytes) -> Iterator[bytes]:
+    """This runs on every page, and `find` takes a third of a pattern's time."""
+    for opening in (b"<script", b"<SCRIPT", b"<Script"):
+        at = -1
+        while (at := body.find(opening, at + 1)) >= 0:
+            yield body[at : at + _LONGEST_TAG].partition(b">")[0]
+
+
 def kind_of(body: bytes) -> str | None:
     """None for a page without scripts, which no browser would change."""
     if body.startswith((b"\xff\xfe", b"\xfe\xff")):
         return "utf-16"
-    tags = [tag for tag in _SCRIPT.findall(body) if not _DATA_BLOCK.search(tag)]
+    tags = [tag for tag in _script_tags(body) if not _DATA_BLOCK.search(tag)]
     if not tags:
         return "onload" if (b"onload" in body or b"onLoad" in body) and _ON_LOAD.search(body) else None
     files = [source[1] for tag in tags if (source := _SOURCE.search(tag))]
