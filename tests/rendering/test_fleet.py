@@ -1,8 +1,10 @@
 import contextlib
+import dataclasses
 import json
 import os
 import signal
 import socket
+import threading
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,7 +16,7 @@ from pgcrawl.browser.chromium import launch_options
 from pgcrawl.browser.node import tabs_for
 from tests.support.cluster import Cluster
 from tests.support.processes import open_folder
-from tests.support.sites import app
+from tests.support.sites import app, page_number
 from tests.support.waiting import until
 
 HANDSHAKE = {
@@ -70,6 +72,17 @@ def have_ended(processes):
     return all(map(has_ended, processes))
 
 
+def in_two_halves(pages, second_half):
+    """The later pages wait for the event, so that no machine is fast enough to finish before the last fault."""
+    whole = app(pages, delay=0.3)
+
+    def answer(request):
+        is_late = (page_number(request, pages) or 0) >= pages // 2
+        return dataclasses.replace(whole(request), until=second_half) if is_late else whole(request)
+
+    return answer
+
+
 def assert_whole(crawl, web, pages):
     """Every page is rendered, and none had to be fetched twice."""
     assert sorted(record["text"] for record in crawl.records("pages", "text")) == sorted(
@@ -80,33 +93,36 @@ def assert_whole(crawl, web, pages):
 
 def test_nodes_are_killed_and_suspended_mid_crawl_and_nothing_is_lost(fleet, start_node, serve):
     killed, suspended = start_node("--tabs", 2), start_node("--tabs", 2)
-    web = serve(app(45, delay=0.3))
-    crawl = fleet.crawl(web.url(), render="always", concurrency=4)
-    until(lambda: crawl.count("done") > 3 and fleet.tabs_in(killed) == fleet.tabs_in(suspended) == 2)
+    web = serve(in_two_halves(44, second_half := threading.Event()))
+    crawl = fleet.crawl(web.url(), render="always", concurrency=4, timeout=120)
+    until(lambda: fleet.tabs_in(killed) == fleet.tabs_in(suspended) == 2)
 
     send(stopped := family(suspended), signal.SIGSTOP)
     until(lambda: not fleet.endpoint_of(suspended) and not fleet.tabs_in(suspended))
     send(stopped, signal.SIGCONT)
-    until(lambda: fleet.endpoint_of(suspended) and fleet.tabs_in(killed))
+    until(lambda: fleet.endpoint_of(suspended))
+    second_half.set()
+    until(lambda: crawl.count("done") > 22 and fleet.tabs_in(killed))
 
     orphans, done = family(killed), crawl.count("done")
     killed.kill()
-    assert done < 45
-    assert_whole(crawl.finish(), web, 45)
+    assert done < 44
+    assert_whole(crawl.finish(), web, 44)
     until(lambda: have_ended(orphans))
 
 
 def test_a_browser_is_replaced_when_worn_or_hung_and_no_page_is_lost(fleet, start_node, serve):
     node = start_node("--tabs", 2, "--max-pages", 5)
     first = family(node)[1:]
-    web = serve(app(30, delay=0.3))
-    crawl = fleet.crawl(web.url(), render="always")
+    web = serve(in_two_halves(24, second_half := threading.Event()))
+    crawl = fleet.crawl(web.url(), render="always", timeout=120)
     until(lambda: "it has rendered" in node.log.read_text() and have_ended(first))
     assert f"/{node.pid}-" not in fleet.workers[0].log.read_text(), "it was dropped"
+    second_half.set()
     until(lambda: fleet.tabs_in(node))
     send(family(node)[1:], signal.SIGSTOP)
-    assert crawl.count("done") < 30
-    assert_whole(crawl.finish(), web, 30)
+    assert crawl.count("done") < 24
+    assert_whole(crawl.finish(), web, 24)
 
     last = family(node)
     node.terminate()
