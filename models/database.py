@@ -25,6 +25,7 @@ __all__ = [
     "describe",
     "driver_connection",
     "is_disk_full",
+    "is_pooled",
     "is_refusal",
     "passing_transaction",
     "shared_database",
@@ -59,6 +60,12 @@ _PREPARE_TRANSACTION = text("""
 """)
 
 
+def _meets_a_pooler(connection: psycopg.Connection) -> bool:
+    """A pooler greets its clients with a process id of its own making."""
+    answer = connection.pgconn.exec_(b"SELECT pg_backend_pid()")
+    return answer.ntuples != 1 or answer.get_value(0, 0) != str(connection.info.backend_pid).encode()
+
+
 @functools.cache
 def _engine(url: str) -> Engine:
     def open_connection() -> psycopg.Connection:
@@ -66,6 +73,8 @@ def _engine(url: str) -> Engine:
         options = _CONNECTION_DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
         connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **options), prepare_threshold=1)
         set_json_loads(orjson.loads, connection)
+        if _meets_a_pooler(connection):
+            connection.prepare_threshold = None  # the next transaction may run in another session
         return connection
 
     return create_engine("postgresql+psycopg://", creator=open_connection, poolclass=NullPool, hide_parameters=True)
@@ -80,6 +89,11 @@ def driver_connection(connection: Connection) -> psycopg.Connection:
     driver: psycopg.Connection | None = connection.connection.driver_connection
     assert driver is not None
     return driver
+
+
+def is_pooled(connection: Connection) -> bool:
+    """Whether nothing may be left in the session from one transaction to the next."""
+    return driver_connection(connection).prepare_threshold is None
 
 
 class Database:
