@@ -103,6 +103,10 @@ class Database:
         self._url, self.failed_connects = url, 0
         self._connection: Connection | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._connection is not None
+
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
         if self._connection is None:

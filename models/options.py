@@ -76,3 +76,8 @@ def duration(text: str) -> float | None:
     """The seconds in a text like 7d, 12h, 30m or 45s."""
     match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([smhdw])", text.strip())
     return float(match[1]) * _DURATIONS[match[2]] if match else None
+
+
+def span(seconds: float) -> str:
+    unit, size = next(((u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= s), ("s", 1))
+    return f"{round(seconds / size, 1):g}{unit}"

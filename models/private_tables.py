@@ -7,10 +7,11 @@ from sqlalchemy import BigInteger, CheckConstraint, Identity, Index, PrimaryKeyC
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, TSVECTOR
 from sqlalchemy.orm import Mapped, mapped_column
 
+from models import fleet_tables, metric_tables
 from models.schema import PRIVATE_SCHEMA
 from models.tables import Base, Big, Json, Name, limit_checks
 
-__all__ = ["Base"]
+__all__ = ["Base", "fleet_tables", "metric_tables"]
 
 _PRIVATE = {"schema": PRIVATE_SCHEMA}
 
@@ -85,6 +86,7 @@ class Unindexed(Base):
     domain: Mapped[Name]
     digest: Mapped[uuid.UUID]
     since: Mapped[datetime] = mapped_column(server_default=func.now())
+    trace: Mapped[str | None]
 
 
 class Document(Base):
@@ -267,7 +269,7 @@ class Login(Base):
 
 class Host(Base):
     __tablename__ = "hosts"
-    __table_args__ = _PRIVATE
+    __table_args__ = (Index("hosts_down", "down_since", postgresql_where="down_since IS NOT NULL"), _PRIVATE)
 
     domain: Mapped[Name] = mapped_column(primary_key=True)
     last_request_at: Mapped[datetime | None]
@@ -291,47 +293,3 @@ class Robots(Base):
     status: Mapped[int] = mapped_column(SmallInteger)
     content: Mapped[str]
     fetched_at: Mapped[datetime] = mapped_column(server_default=func.now())
-
-
-class Worker(Base):
-    __tablename__ = "workers"
-    __table_args__ = _PRIVATE
-
-    name: Mapped[Name] = mapped_column(primary_key=True)
-    version: Mapped[str]
-    queues: Mapped[list[str] | None]
-    slots: Mapped[int]
-    max_slots: Mapped[int]
-    pressure: Mapped[str | None]
-    seen_at: Mapped[datetime]
-    spiders: Mapped[list[str]] = mapped_column(server_default="{}")
-
-
-class Browser(Base):
-    """Without `endpoint`, it is starting or recovering. With `machine`, it cannot be reached from any other."""
-
-    __tablename__ = "browsers"
-    __table_args__ = _PRIVATE
-
-    name: Mapped[Name] = mapped_column(primary_key=True)
-    kind: Mapped[str]
-    machine: Mapped[str | None]
-    protocol: Mapped[str]
-    endpoint: Mapped[str | None]
-    tabs: Mapped[int]
-    pages: Mapped[Big] = mapped_column(server_default=text("0"))
-    expires_at: Mapped[datetime]
-
-
-class Seat(Base):
-    """The right to one tab in a browser. Without `browser`, it is a place in line for any of those `wanted`."""
-
-    __tablename__ = "seats"
-    __table_args__ = _PRIVATE
-
-    id: Mapped[Big] = mapped_column(Identity(always=True), primary_key=True)
-    holder: Mapped[uuid.UUID]
-    wanted: Mapped[list[str]]
-    browser: Mapped[Name | None]
-    endpoint: Mapped[str | None]
-    expires_at: Mapped[datetime]

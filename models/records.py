@@ -56,8 +56,10 @@ class Lease(NamedTuple):
     kind: str | None = None
     trials: int = 0  # crashes while it was its worker's one suspect
     errback: str | None = None
-    awaits_browser: bool = False  # it was put back for want of one
+    reason: str | None = None  # why it was put back, if it was
+    id: int = 0
     previous: Previous | None = None
+    leased_at: float = 0.0
 
 
 class Root(NamedTuple):
@@ -139,6 +141,17 @@ class Fetch:
 
 
 @dataclass(slots=True)
+class Times:
+    """When an attempt passed each stage that it reached, for its trace."""
+
+    taken: float | None = None
+    received: float | None = None
+    parsed: float | None = None
+    compared: float | None = None
+    reported: float | None = None
+
+
+@dataclass(slots=True)
 class Result:
     """What becomes of a lease."""
 
@@ -157,6 +170,8 @@ class Result:
     change: Change | None = None
     is_revisit: bool = False  # it has been counted in this run
     revisit_seconds: float | None = None
+    times: Times = field(default_factory=Times)
+    trace: str | None = None  # if it is sampled
 
     @property
     def size(self) -> int:

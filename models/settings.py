@@ -31,6 +31,13 @@ def _seconds(value: object) -> object:
     return value
 
 
+def _share(value: object) -> object:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+(\.[0-9]+)? ?%", value):
+        return round(float(value.rstrip(" %")) / 100, 12)
+    return value
+
+
+Share = Annotated[float, BeforeValidator(_share)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(le=100 * 365 * 86400)]
 
 
@@ -64,6 +71,16 @@ class Settings(BaseSettings):
     keep_fetches: Duration | None = None
     body_store: str | None = None
     move_bodies_after: Duration = 30 * 86400
+
+    build: str | None = None
+    metrics: bool = True
+    event_log: Path | None = None
+    otlp_endpoint: str | None = None
+    sample: Share = Field(default=0.01, ge=0, le=1)
+    objective_availability: Share = Field(default=0.995, gt=0, lt=1)
+    objective_latency_ms: float = Field(default=500, gt=0, le=60_000)
+    objective_fresh_share: Share = Field(default=0.9, gt=0, lt=1)
+    objective_fresh_age: Duration = Field(default=7 * 86400, gt=0)
 
     memory_mb: int | None = Field(default=None, ge=128)
     autoscale_start: int = Field(default=64, ge=1)
@@ -105,6 +122,20 @@ class Settings(BaseSettings):
             raise ValueError("it must be ASCII text without spaces")
         return key
 
+    @field_validator("build")
+    @classmethod
+    def _is_a_label(cls, build: str | None) -> str | None:
+        if build is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", build):
+            raise ValueError("it must be up to 64 letters, digits, dots and dashes")
+        return build
+
+    @field_validator("otlp_endpoint")
+    @classmethod
+    def _is_http(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(r"https?://[^/\s]+\S*", url):
+            raise ValueError("it must be the address of OTLP over HTTP, like http://collector:4318")
+        return url
+
     @field_validator("body_store")
     @classmethod
     def _is_folder_or_bucket(cls, store: str | None) -> str | None:
@@ -122,6 +153,7 @@ class Settings(BaseSettings):
         """For a process that starts in another folder, where relative paths would mean something else."""
         paths = {"DATA_DIR": self.data_dir, "CACHE_DIR": self.cache_dir, "CA_BUNDLE": self.ca_bundle}
         paths["CHROMIUM"] = self.chromium and self.chromium.absolute()
+        paths["EVENT_LOG"] = None if str(self.event_log) == "-" else self.event_log and self.event_log.absolute()
         given = paths | {"SPIDERS": ",".join(self.spider_locations)}
         return {**os.environ, **{f"PGCRAWL_{name}": str(value) for name, value in given.items() if value}}
 
@@ -130,6 +162,13 @@ class Settings(BaseSettings):
         """Files and folders as absolute paths, and modules by name."""
         named = filter(None, map(str.strip, (self.spiders or "").split(",")))
         return [str(Path(name).absolute()) if Path(name).exists() else name for name in named]
+
+    @property
+    def release(self) -> str:
+        """The version that workers report and metrics carry."""
+        from models.version import VERSION
+
+        return f"{VERSION}+{self.build}" if self.build else VERSION
 
     @property
     def short_lease_seconds(self) -> float:

@@ -41,9 +41,9 @@ FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS)
 _TEN_YEARS = 10 * 365 * 86400
 
 
-def check_name(name: str | None) -> None:
+def check_name(name: str | None, label: str = "--name") -> None:
     if name is not None and not (0 < len(name) <= 100 and name.isprintable()):
-        raise UsageError("--name must have 1 to 100 printable characters")
+        raise UsageError(f"{label} must have 1 to 100 printable characters")
 
 
 def check_count(label: str, value: Any, least: int, most: int) -> int:

@@ -8,8 +8,10 @@ from models.database import DISK_FULL, Connection
 from models.errors import UsageError
 from models.limits import domain_limits
 from models.options import request_interval
-from models.queries import browsers, index, report
+from models.queries import beats, browsers, index, report, series
 from models.reasons import Reason
+from pgcrawl.health.objectives import objectives
+from pgcrawl.health.vitals import problems, read_vitals
 
 STATES = ("pending", "leased", "done", "failed", "skipped")
 _DOMAINS_SHOWN = 10
@@ -46,7 +48,7 @@ def reason_counts(crawl: Any, state: str) -> dict[str, int]:
     return dict(counts.most_common())
 
 
-def _domain(row: Any) -> dict[str, Any]:
+def describe_domain(row: Any) -> dict[str, Any]:
     limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
     rate, source = limits.rate_limit, limits.rate_source
     for gap, cause in ((row.crawl_delay, "Crawl-delay"), (row.slowdown, "slowed by errors or latency")):
@@ -81,7 +83,7 @@ def bottleneck(
         return None
     if not workers:
         return Bottleneck("no_worker", "no worker is running; start one with `pgcrawl up` or `pgcrawl worker`")
-    if not report.beat_leads(connection):
+    if not beats.any_leads(connection):
         return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
     if crawl.spider and not report.any_worker_has_spider(connection, crawl.name):
         advice = "start one with `pgcrawl worker --spider FILE`, or see the workers' logs"
@@ -126,10 +128,15 @@ def _freshness(connection: Connection, crawl: Any) -> dict[str, float | None] | 
     return {"target_seconds": target, "share": report.fresh_share(connection, crawl.name, target, pages)}
 
 
-def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -> dict[str, Any]:
-    domains = [_domain(row) for row in report.domains(connection, crawl.name, _DOMAINS_SHOWN)]
-    domains = domains if crawl.state not in ("finished", "cancelled") else []
+def describe_progress(
+    connection: Connection, crawl: Any, workers: Sequence[Any], rates: dict[str, float]
+) -> dict[str, Any]:
+    """The time left is for the URLs that are known so far."""
+    is_open, urls = crawl.state not in ("finished", "cancelled"), url_counts(crawl)
+    rows = report.domains(connection, crawl.name, _DOMAINS_SHOWN) if is_open else []
+    domains = [describe_domain(row) for row in rows]
     held_by = bottleneck(connection, crawl, workers, domains)
+    rate = rates.get(crawl.name, 0.0) if crawl.state == "running" else 0.0
     return {
         "name": crawl.name,
         "state": crawl.state,
@@ -138,16 +145,28 @@ def describe_crawl(connection: Connection, crawl: Any, workers: Sequence[Any]) -
         "spider": crawl.spider,
         "started_at": crawl.started_at,
         "finished_at": crawl.finished_at,
-        "urls": url_counts(crawl),
+        "urls": urls,
         "reasons": {state: reason_counts(crawl, state) for state in ("pending", "failed", "skipped")},
         "bottleneck": held_by and held_by._asdict() | {"another_worker_helps": held_by.code in _ANOTHER_WORKER_HELPS},
         "domains": domains,
-        "freshness": _freshness(connection, crawl),
-        "index_lag": index.lag(connection, crawl.name)._asdict(),
+        "urls_per_second": rate,
+        "seconds_left": (urls["pending"] + urls["leased"]) / rate if rate else None,
     }
 
 
-def _browser(row: Any) -> dict[str, Any]:
+def describe_crawl(
+    connection: Connection, crawl: Any, workers: Sequence[Any], rates: dict[str, float] | None = None
+) -> dict[str, Any]:
+    upkeep = {"freshness": _freshness(connection, crawl), "index_lag": index.lag(connection, crawl.name)._asdict()}
+    rates = series.crawl_rates(connection) if rates is None else rates
+    return describe_progress(connection, crawl, workers, rates) | upkeep
+
+
+def is_used(crawl: Any) -> bool:
+    return bool(crawl.name != "default" or crawl.tallies)
+
+
+def describe_browser(row: Any) -> dict[str, Any]:
     """Without its endpoint, which holds a secret."""
     shown = {name: getattr(row, name) for name in ("name", "kind", "open_tabs", "tabs", "pages")}
     return shown | {"ready": row.endpoint is not None, "loopback_only": row.machine is not None}
@@ -155,12 +174,13 @@ def _browser(row: Any) -> dict[str, Any]:
 
 def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
     """What `status --json` prints."""
-    crawls = [find_crawl(connection, name)] if name is not None else report.crawls(connection)
-    workers = report.workers(connection)
-    used = [crawl for crawl in crawls if name is not None or crawl.name != "default" or crawl.tallies]
+    crawls = [find_crawl(connection, name)] if name is not None else filter(is_used, report.crawls(connection))
+    vitals, rates = read_vitals(connection), series.crawl_rates(connection)
     return {
-        "crawls": [describe_crawl(connection, crawl, workers) for crawl in used],
-        "workers": [worker._asdict() for worker in workers],
-        "browsers": [_browser(row) for row in browsers.alive(connection)],
-        "beat": report.beat_leads(connection),
+        "crawls": [describe_crawl(connection, crawl, vitals.workers, rates) for crawl in crawls],
+        "workers": [worker._asdict() for worker in vitals.workers],
+        "browsers": [describe_browser(row) for row in vitals.browsers],
+        "beat": vitals.beat_leads,
+        "objectives": [objective._asdict() for objective in objectives(connection)],
+        "problems": [problem._asdict() for problem in problems(vitals)],
     }

@@ -3,7 +3,8 @@
 import logging
 
 from models import clock
-from models.database import describe
+from models.counts import recorder
+from models.database import DATABASE_ERRORS, describe
 
 _REPEAT_SECONDS = 60.0
 
@@ -14,6 +15,9 @@ class OutageLog:
         self._logged_at: float | None = None
 
     def failed(self, error: BaseException, *, unexpected: bool = False) -> None:
+        if isinstance(error, DATABASE_ERRORS):
+            with recorder() as batch:
+                batch.add_own_error("database")
         if self._logged_at is None or clock.now() - self._logged_at > _REPEAT_SECONDS:
             self._logged_at = clock.now()
             trace = error if unexpected else None

@@ -96,6 +96,8 @@ _LOAD_INVALID = text("""
     ON CONFLICT DO NOTHING
 """)
 
+_INSERT_SEEDS = text("INSERT INTO frontier (crawl, url) SELECT :crawl, unnest(CAST(:urls AS text[]))")
+
 
 def load_invalid(connection: Connection, crawl: str, seeds: list[dict[str, str]]) -> None:
     connection.execute(_LOAD_INVALID, {"crawl": crawl, "seeds": to_json(seeds)})
@@ -122,3 +124,8 @@ def refuse(connection: Connection, seeds: list[dict[str, Any]]) -> None:
 def admit(connection: Connection, seeds: list[dict[str, Any]]) -> None:
     if seeds:
         connection.execute(_ADMIT, {"seeds": to_json(seeds)})
+
+
+def insert_seeds(connection: Connection, crawl: str, urls: list[str]) -> None:
+    """As a user would by SQL."""
+    connection.execute(_INSERT_SEEDS, {"crawl": crawl, "urls": urls})

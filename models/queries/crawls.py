@@ -115,9 +115,12 @@ _RETRY = text("""
 _HAS_LIVE_TURN = text("""
     SELECT EXISTS (SELECT FROM engine.turns WHERE crawl = :crawl AND claim IS NOT NULL AND expires_at > now())
 """)
-_PAUSE_DOMAIN = text("""
-    INSERT INTO domains (name, paused) VALUES (:domain, :paused)
-    ON CONFLICT (name) DO UPDATE SET paused = excluded.paused
+_CHANGE_DOMAIN = text("""
+    INSERT INTO domains AS d (name, rate_limit, concurrency, paused)
+    SELECT :domain, rate_limit, concurrency, coalesce(paused, false)
+    FROM json_populate_record(NULL::domains, :changes)
+    ON CONFLICT (name) DO UPDATE SET (rate_limit, concurrency, paused)
+        = (SELECT rate_limit, concurrency, paused FROM json_populate_record(d, :changes))
 """)
 
 
@@ -203,5 +206,6 @@ def delete(connection: Connection, name: str) -> None:
     connection.execute(text("DELETE FROM crawls WHERE name = :crawl"), {"crawl": name})
 
 
-def pause_domain(connection: Connection, domain: str, *, paused: bool) -> None:
-    connection.execute(_PAUSE_DOMAIN, {"domain": domain, "paused": paused})
+def change_domain(connection: Connection, domain: str, changes: dict[str, Any]) -> None:
+    """Of rate_limit, concurrency and paused."""
+    connection.execute(_CHANGE_DOMAIN, {"domain": domain, "changes": to_json(changes)})

@@ -1,4 +1,4 @@
-"""Who is running: workers, their load, and the leading beat."""
+"""Who is running: the workers, and their load."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,12 +7,11 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow
 from models.queries.caps import IS_CAPPED
-from models.version import VERSION
+from models.settings import get_settings
 
 IS_ALIVE = "w.seen_at > now() - interval '5 seconds'"
 # A worker `w` has the spider of the crawl `c` by its name, or on the local stack by `registry.crawl_key`.
 HAS_SPIDER = "w.spiders && ARRAY[c.spider, 'crawl:' || encode(sha256(convert_to(c.name, 'UTF8')), 'hex')]"
-BEAT_LOCK = 0x70676362  # an advisory lock's key
 
 
 class Presence(NamedTuple):
@@ -35,11 +34,11 @@ class Demand(NamedTuple):
 
 
 _ANNOUNCE = text("""
-    INSERT INTO engine.workers (name, version, queues, slots, max_slots, pressure, seen_at, spiders)
-    VALUES (:name, :version, :queues, :slots, :max_slots, :pressure, now(), :spiders)
-    ON CONFLICT (name) DO UPDATE SET (version, queues, slots, max_slots, pressure, seen_at, spiders)
+    INSERT INTO engine.workers (name, version, queues, slots, max_slots, pressure, seen_at, spiders, cpu, memory)
+    VALUES (:name, :version, :queues, :slots, :max_slots, :pressure, now(), :spiders, :cpu, :memory)
+    ON CONFLICT (name) DO UPDATE SET (version, queues, slots, max_slots, pressure, seen_at, spiders, cpu, memory)
         = (excluded.version, excluded.queues, excluded.slots, excluded.max_slots, excluded.pressure, excluded.seen_at,
-           excluded.spiders)
+           excluded.spiders, excluded.cpu, excluded.memory)
 """)
 
 _DEMAND = text(f"""
@@ -68,20 +67,13 @@ _CRAWLS_WITH_DUE_DOMAINS = text(f"""
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)
 
-# The timeouts end the session of a beat that froze, even right after BEGIN, which frees the lock for another.
-_LEAD = text(f"""
-    SELECT set_config('idle_session_timeout', :milliseconds, false),
-           set_config('idle_in_transaction_session_timeout', :milliseconds, false),
-           EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {BEAT_LOCK} AND pid = pg_backend_pid())
-           OR pg_try_advisory_lock({BEAT_LOCK}) AS leads
-""")
-
 _WITHDRAW = text("DELETE FROM engine.workers WHERE name = :name")
 _FORGET_DEAD = text("DELETE FROM engine.workers WHERE seen_at < now() - interval '1 hour'")
 
 
-def announce(connection: Connection, presence: Presence) -> None:
-    connection.execute(_ANNOUNCE, presence._asdict() | {"version": VERSION, "spiders": list(presence.spiders)})
+def announce(connection: Connection, presence: Presence, cpu: float = 0, memory: float = 0) -> None:
+    more = {"version": get_settings().release, "spiders": list(presence.spiders), "cpu": cpu, "memory": memory}
+    connection.execute(_ANNOUNCE, presence._asdict() | more)
 
 
 def withdraw(connection: Connection, name: str) -> None:
@@ -104,7 +96,3 @@ def capacity(connection: Connection) -> Sequence[AnyRow]:
 def crawls_with_due_domains(connection: Connection) -> Sequence[AnyRow]:
     """For a crawl with a spider, `workers` has each worker's queues and whether it has that spider."""
     return connection.execute(_CRAWLS_WITH_DUE_DOMAINS).all()
-
-
-def try_to_lead(connection: Connection, patience: float) -> bool:
-    return bool(connection.execute(_LEAD, {"milliseconds": str(int(patience * 1000))}).one().leads)

@@ -28,7 +28,7 @@ _BACKLOGS = text("""
     FROM crawls c WHERE name = coalesce(:crawl, name) ORDER BY name
 """)
 _QUEUED = text("""
-    SELECT u.id, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256, p.size,
+    SELECT u.id, u.trace, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256, p.size,
            p.headers->>'content-type' AS type_header, p.headers->>'link' AS link_header,
            p.change <> 'removed' AND p.status < 300 AND p.location IS NULL AS is_present
     FROM (SELECT * FROM engine.unindexed WHERE crawl = :crawl ORDER BY id LIMIT 50) u

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
+from models import clock
 from models.database import AnyRow, to_json
 from models.records import Lease, Previous
 
@@ -74,7 +75,7 @@ _RELEASE_DUE_URLS = text("""
 # A page that was modified within the second of its fetch may change again under the same Last-Modified.
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
                     f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials,
-    f.errback, f.reason IS NOT DISTINCT FROM 'no_browser', CASE WHEN f.fetch_id IS NOT NULL THEN (
+    f.errback, f.reason, f.id, CASE WHEN f.fetch_id IS NOT NULL THEN (
         SELECT json_build_array(
             c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
             nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',
@@ -140,6 +141,7 @@ def held_urls(connection: Connection, tokens: list[str]) -> dict[str, list[Lease
 
 def _by_token(rows: Sequence[AnyRow]) -> dict[str, list[Lease]]:
     leases: dict[str, list[Lease]] = defaultdict(list)
+    now = clock.now()
     for row in rows:
-        leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]))))
+        leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]), now)))
     return leases

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.queries.fleet import BEAT_LOCK, HAS_SPIDER, IS_ALIVE
+from models.queries.fleet import HAS_SPIDER, IS_ALIVE
 from models.queries.terms import OFFER
 from models.reasons import SPIDER_FAULTS
 
+MOST_BACKLOG = 10_000
 _SAMPLE = 20_000
 
 _CRAWLS = text("""
@@ -24,19 +25,13 @@ _CRAWLS = text("""
 """)
 
 _WORKERS = text(f"""
-    SELECT name, version, queues, slots, max_slots, pressure,
+    SELECT name, version, queues, slots, max_slots, pressure, cpu, memory,
            ARRAY(SELECT s FROM unnest(spiders) s WHERE NOT starts_with(s, 'crawl:')) AS spiders,
            (SELECT count(*) FROM engine.turns t WHERE t.worker = w.name) AS turns
     FROM engine.workers w WHERE {IS_ALIVE} ORDER BY name
 """)
 
-_BEAT_LEADS = text(f"""
-    SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND objid = {BEAT_LOCK} AND granted
-                   AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
-""")
-
-_DOMAINS = text(f"""
-    SELECT w.domain, w.crawl, d.rate_limit, d.concurrency, d.queue, coalesce(d.paused, false) AS paused,
+_DOMAIN_COLUMNS = f"""w.domain, w.crawl, d.rate_limit, d.concurrency, d.queue, coalesce(d.paused, false) AS paused,
            t.worker, t.crawl AS turn_crawl, t.claim IS NULL AND t.dispatched_at IS NOT NULL AS queued,
            extract(epoch FROM w.due_at - now())::float AS due_in,
            coalesce(h.crawl_delay, 0) AS crawl_delay, coalesce(h.slowdown, 0) AS slowdown,
@@ -44,12 +39,47 @@ _DOMAINS = text(f"""
            extract(epoch FROM now() - h.down_since)::float AS down_for,
            (SELECT json_agg({OFFER}) FROM engine.backlogs b JOIN crawls c ON c.name = b.crawl
             WHERE b.domain = w.domain AND b.due_at IS NOT NULL
-              AND (b.crawl = w.crawl OR b.crawl IN (SELECT name FROM engine.active_crawls))) AS crawls
-    FROM (SELECT * FROM engine.backlogs WHERE crawl = :crawl AND due_at IS NOT NULL ORDER BY due_at LIMIT :limit) w
-    LEFT JOIN domains d ON d.name = w.domain
+              AND (b.crawl = w.crawl OR b.crawl IN (SELECT name FROM engine.active_crawls))) AS crawls"""
+_DOMAIN_JOINS = """LEFT JOIN domains d ON d.name = w.domain
     LEFT JOIN engine.turns t ON t.domain = w.domain
-    LEFT JOIN engine.hosts h ON h.domain = w.domain
+    LEFT JOIN engine.hosts h ON h.domain = w.domain"""
+_DOMAINS = text(f"""
+    SELECT {_DOMAIN_COLUMNS}
+    FROM (SELECT * FROM engine.backlogs WHERE crawl = :crawl AND due_at IS NOT NULL ORDER BY due_at LIMIT :limit) w
+    {_DOMAIN_JOINS}
     ORDER BY w.due_at
+""")
+
+# Each list comes from an index, and the backlog is counted only for those that are shown.
+_IS_OPEN = "b.due_at IS NOT NULL AND b.crawl = ANY (:crawls)"
+_PENDING = "SELECT FROM frontier WHERE crawl = w.crawl AND domain = w.domain AND state = 'pending' AND admitted"
+_NOTABLE_DOMAINS = text(f"""
+    WITH candidates AS (
+        (SELECT 1 AS rank, b.crawl, b.domain, b.due_at FROM (
+            SELECT domain FROM engine.hosts WHERE down_since IS NOT NULL ORDER BY down_since DESC LIMIT 1000
+         ) h JOIN engine.backlogs b USING (domain) WHERE :prefix = '' AND {_IS_OPEN} LIMIT :limit / 2)
+        UNION ALL
+        (SELECT 2, b.crawl, b.domain, b.due_at FROM engine.turns JOIN engine.backlogs b USING (domain, crawl)
+         WHERE :prefix = '' AND {_IS_OPEN} ORDER BY claimed_at LIMIT :limit)
+        UNION ALL
+        (SELECT 3, b.* FROM unnest(CAST(:crawls AS text[])) AS c(name) CROSS JOIN LATERAL (
+            SELECT crawl, domain, due_at FROM engine.backlogs WHERE crawl = c.name AND due_at IS NOT NULL
+            ORDER BY due_at LIMIT :limit
+         ) b WHERE :prefix = '')
+        UNION ALL
+        (SELECT 4, b.crawl, b.domain, b.due_at FROM engine.backlogs b
+         WHERE :prefix <> '' AND b.domain >= :prefix AND b.domain < :prefix || '~' AND {_IS_OPEN}
+         ORDER BY b.domain LIMIT :limit)
+    )
+    SELECT {_DOMAIN_COLUMNS},
+           (SELECT count(*) FROM (
+                ({_PENDING} AND due_at IS NULL ORDER BY priority DESC, depth, id LIMIT {MOST_BACKLOG})
+                UNION ALL ({_PENDING} AND due_at IS NOT NULL ORDER BY due_at LIMIT {MOST_BACKLOG})
+                UNION ALL SELECT FROM frontier WHERE state = 'leased' AND token = t.token AND t.crawl = w.crawl
+            ) urls) AS backlog
+    FROM (SELECT crawl, domain, due_at FROM candidates GROUP BY 1, 2, 3 ORDER BY min(rank), due_at LIMIT :limit) w
+    {_DOMAIN_JOINS}
+    ORDER BY h.down_since IS NULL, w.domain, w.crawl
 """)
 
 _HAS_SPIDER = text(f"""
@@ -107,7 +137,7 @@ _URL = text("""
            coalesce((SELECT paused FROM domains WHERE name = f.domain), false) AS domain_paused,
            (SELECT worker FROM engine.turns t WHERE t.domain = f.domain AND t.token = f.token) AS worker,
            (SELECT coalesce(json_agg(x ORDER BY x.id), '[]') FROM (
-                SELECT id, run, fetched_at, status, error, location, rendered FROM engine.fetches
+                SELECT id, run, fetched_at, seconds, worker, status, error, location, rendered FROM engine.fetches
                 WHERE (crawl, domain, digest) = (f.crawl, f.domain, f.digest) ORDER BY id DESC LIMIT 10) x) AS fetches
     FROM (
         SELECT f.* FROM json_each_text(:digests) AS c(name, digest) JOIN frontier f
@@ -128,13 +158,14 @@ def workers(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(_WORKERS).all()
 
 
-def beat_leads(connection: Connection) -> bool:
-    return bool(connection.scalar(_BEAT_LEADS))
-
-
 def domains(connection: Connection, crawl: str, limit: int) -> Sequence[AnyRow]:
     """The crawl's domains that have URLs left, soonest first."""
     return connection.execute(_DOMAINS, {"crawl": crawl, "limit": limit}).all()
+
+
+def notable_domains(connection: Connection, crawls: list[str], prefix: str, limit: int) -> Sequence[AnyRow]:
+    """Those that begin with the prefix; without one, those that are down, being served, or next."""
+    return connection.execute(_NOTABLE_DOMAINS, {"crawls": crawls, "prefix": prefix, "limit": limit}).all()
 
 
 def waits_for_worker(connection: Connection, crawl: str) -> bool:

@@ -97,7 +97,8 @@ _STORE = text("""
             charged boolean, retry_in float, age float, seconds float, status smallint, request_headers jsonb,
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
-            is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int)
+            is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int,
+            trace text)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -139,8 +140,8 @@ _STORE = text("""
         SELECT crawl, domain, digest, id, position, data
         FROM marked, json_array_elements(items) WITH ORDINALITY AS item(data, position)
     ), unindexed AS (
-        INSERT INTO engine.unindexed (crawl, domain, digest)
-        SELECT crawl, domain, digest FROM marked WHERE is_new_text
+        INSERT INTO engine.unindexed (crawl, domain, digest, trace)
+        SELECT crawl, domain, digest, trace FROM marked WHERE is_new_text
     )
     UPDATE engine.turns t SET pages = t.pages + done.pages
     FROM (SELECT domain, count(*) AS pages FROM marked WHERE state = 'done' AND NOT is_revisit GROUP BY domain) done
@@ -199,6 +200,7 @@ def store(connection: Connection, worker: str, finished: Finished) -> None:
             is_new_text=_is_new_text(result),
             is_revisit=result.is_revisit,
             revisit_seconds=result.revisit_seconds,
+            trace=result.trace,
             body_at=body_at,
             body_length=len(result.compressed_body),
             screenshot_length=len(result.screenshot),

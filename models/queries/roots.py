@@ -55,6 +55,11 @@ _REVIEW = text(f"""
     WHERE (f.crawl, f.domain, f.digest) = (covered.crawl, covered.domain, covered.digest)
 """)
 
+_IS_TRUSTED = text("""
+    SELECT EXISTS (
+        SELECT FROM engine.roots WHERE (crawl, domain, port, secure) = (:crawl, :domain, :port, :secure) AND trusted)
+""")
+
 
 def add(connection: Connection, roots: list[tuple[str, Root]]) -> None:
     if roots:
@@ -64,3 +69,8 @@ def add(connection: Connection, roots: list[tuple[str, Root]]) -> None:
 
 def review(connection: Connection, crawl: str, scope: str, *, last: bool) -> None:
     connection.execute(_REVIEW, {"crawl": crawl, "scope": scope, "leave": 0 if last else 1})
+
+
+def is_trusted(connection: Connection, crawl: str, root: Root) -> bool:
+    """Whether one of the operator's own seeds has the same origin."""
+    return bool(connection.scalar(_IS_TRUSTED, {"crawl": crawl, **root._asdict()}))

@@ -75,7 +75,8 @@ _END = text("""
 
 # SKIP LOCKED leaves a turn whose worker is committing at this moment.
 _LOCK_EXPIRED = text("""
-    SELECT domain, worker FROM engine.turns WHERE expires_at < clock_timestamp()
+    SELECT domain, worker, (SELECT version FROM engine.workers WHERE name = worker)
+    FROM engine.turns WHERE expires_at < clock_timestamp()
     ORDER BY domain LIMIT 1000 FOR UPDATE SKIP LOCKED
 """)
 
@@ -118,7 +119,7 @@ def end(connection: Connection, rests: dict[str, float], last: Iterable[Update] 
 
 
 def reap(connection: Connection) -> list[AnyRow]:
-    """Ends the turns whose lease ran out, and returns each one's domain and worker."""
+    """Ends the turns whose lease ran out, and returns each one's domain, and its worker with that one's version."""
     expired = list(connection.execute(_LOCK_EXPIRED))
     if expired:
         connection.execute(_ASSUME_LAST_REQUEST, {"domains": to_json([turn.domain for turn in expired])})

@@ -30,27 +30,17 @@ def _crawl(name: str) -> Iterator[tuple["Connection", Any]]:
 
 
 def _set_domain(name: str | None, host: str | None, *, paused: bool) -> None:
-    from tasks.policy.urls import normalise
+    from pgcrawl.controls import domain_named
 
     if (name is None) == (host is None):
         raise UsageError("give either a crawl's name or --domain HOST")
-    if not (url := normalise(f"{host}") or normalise(f"http://{host}/")):
+    if not (domain := domain_named(f"{host}")):
         raise UsageError(f"--domain {host!r} is not a host name: write it like example.com")
     with open_session() as session, session.database.transaction() as connection:
         from models.queries import crawls
 
-        crawls.pause_domain(connection, url.domain, paused=paused)
-    say(f"{'Paused' if paused else 'Resumed'} the domain {url.domain}")
-
-
-def _go_on(connection: "Connection", crawl: Any) -> None:
-    from models.queries import crawls, report
-
-    has_workers = bool(report.workers(connection))
-    # A command that is watching the crawl keeps it, so that its Ctrl-C still stops it.
-    crawls.resume(connection, crawl.name, detach=not crawl.attended)
-    if not has_workers:
-        say(f"No worker is running. Go on with: pgcrawl crawl --name {shlex.quote(crawl.name)}")
+        crawls.change_domain(connection, domain, {"paused": paused})
+    say(f"{'Paused' if paused else 'Resumed'} the domain {domain}")
 
 
 def pause(name: OptionalName = None, domain: Domain = None) -> None:
@@ -59,12 +49,10 @@ def pause(name: OptionalName = None, domain: Domain = None) -> None:
         _set_domain(name, domain, paused=True)
         return
     with _crawl(name) as (connection, crawl):
-        from models.queries import crawls
+        from pgcrawl import controls
 
-        if crawl.state == "cancelled":
-            raise UsageError(f"{name} is cancelled, so there is nothing to pause")
-        crawls.pause(connection, name)
-    say(f"Paused {name}")
+        outcome = controls.pause(connection, crawl)
+    say(outcome)
 
 
 def resume(name: OptionalName = None, domain: Domain = None) -> None:
@@ -73,11 +61,10 @@ def resume(name: OptionalName = None, domain: Domain = None) -> None:
         _set_domain(name, domain, paused=False)
         return
     with _crawl(name) as (connection, crawl):
-        if crawl.state == "finished":
-            say(f"{name} has finished. Start its next run with: pgcrawl crawl --name {shlex.quote(name)}")
-            return
-        _go_on(connection, crawl)
-    say(f"Resumed {name}")
+        from pgcrawl import controls
+
+        outcome = controls.resume(connection, crawl)
+    say(outcome)
 
 
 def cancel(name: flags.CrawlName) -> None:
@@ -98,12 +85,14 @@ def retry(name: flags.CrawlName) -> None:
     """Give a crawl's failed URLs their attempts back."""
     with _crawl(name) as (connection, crawl):
         from models.queries import crawls
+        from pgcrawl.controls import go_on
 
         if crawl.state == "cancelled":
             raise UsageError(f"{name} is cancelled: run `pgcrawl resume {shlex.quote(name)}` first")
         retried = crawls.retry(connection, name)
         if retried and crawl.state != "paused":
-            _go_on(connection, crawl)
+            for remark in go_on(connection, crawl):
+                say(remark)
     say(f"{count(retried, 'failed URL')} of {name} will be tried again")
 
 

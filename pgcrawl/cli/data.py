@@ -1,7 +1,6 @@
 """`export`, `reextract` and `search`. None of them sends a request."""
 
 import shlex
-import time
 from typing import Annotated
 
 from typer import Argument, Option
@@ -99,24 +98,17 @@ def search(
     with open_session() as session:
         import orjson
 
-        from models.queries import index
-        from pgcrawl.search import search
+        from pgcrawl.search import catch_up_and_search
         from pgcrawl.status import find_crawl
-        from tasks.maintain.indexer import catch_up
+        from tasks.telemetry.saving import Saver
 
-        database, deadline = session.database, time.monotonic() + _INDEXING_SECONDS
-        with database.transaction() as connection:
-            if crawl is not None:
+        database = session.database
+        if crawl is not None:
+            with database.transaction() as connection:
                 find_crawl(connection, crawl)
-            is_strained = index.is_fetching_strained(connection)
         with phase("Indexing") as advance:
-            for share in () if is_strained else catch_up(database, crawl):
-                advance(share)
-                if time.monotonic() > deadline:
-                    break
-        hits = search(database, " ".join(words), crawl, limit)
-        with database.transaction() as connection:
-            waiting = sum(index.lag(connection, backlog.name).pages for backlog in index.backlogs(connection, crawl))
+            hits, waiting = catch_up_and_search(database, " ".join(words), crawl, limit, _INDEXING_SECONDS, advance)
+        Saver(database, folds=True).save()
     for hit in hits:
         show(
             orjson.dumps(hit).decode()

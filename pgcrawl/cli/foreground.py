@@ -90,7 +90,7 @@ def _watch(session: Session, name: str, progress: Progress) -> Any:
                 if crawl.state == "paused":
                     note = f"paused: {crawl.detail or f'go on with `pgcrawl resume {name}`'}"
                 elif time.monotonic() - changed_at > _DIAGNOSE_SECONDS:
-                    held_by = status.describe_crawl(connection, crawl, report.workers(connection))["bottleneck"]
+                    held_by = status.describe_progress(connection, crawl, report.workers(connection), {})["bottleneck"]
                     note = held_by and f"waiting: {held_by['explanation']}"
             progress.update(urls, note)
         except DATABASE_ERRORS as error:

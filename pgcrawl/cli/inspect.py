@@ -17,7 +17,7 @@ def status(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: every crawl.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False,
 ) -> None:
-    """Show crawls, their domains' limits, the workers, and what holds a crawl back."""
+    """Show crawls, their domains' limits, the workers, the objectives, and what is wrong."""
     with open_session() as session, session.database.transaction() as connection:
         from pgcrawl.status import snapshot
 
@@ -34,29 +34,16 @@ def status(
 
 def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -> int:
     """Say whether a URL was fetched and, if not, why."""
-    from tasks.policy.identity import digest_of
-    from tasks.policy.seeds import read_seed
-
-    known = seed.url if (seed := read_seed(url)) else None
     with open_session() as session, session.database.transaction() as connection:
-        from models.queries import report, terms
-        from pgcrawl.cli.reports import show_url
+        from pgcrawl.cli.reports import show_story
+        from pgcrawl.why import in_no_crawl, stories
 
-        states = {crawl.name: crawl.state for crawl in report.crawls(connection)}
-        if known:
-            options = terms.crawl_options(connection, set(states))
-            digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
-            rows = report.url_rows(connection, known.domain, digests, [url, known.href])
-        else:
-            rows = report.url_rows(connection, "", {}, [url])
-    if not rows and not known:
-        raise UsageError(f"{url!r} is not an http or https URL: write it like https://example.com/")
-    if not rows:
-        show(f"{known.href if known else url} is in no crawl: it is not a seed, and no fetched page links to it")
-        return 1
-    for row in rows:
-        show_url(row, states.get(row.crawl))
-    return 0
+        found = stories(connection, url)
+    if not found:
+        show(in_no_crawl(url))
+    for story in found:
+        show_story(story)
+    return 0 if found else 1
 
 
 def sql(

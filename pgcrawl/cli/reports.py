@@ -1,11 +1,13 @@
 """The text that `status` and `why` print."""
 
-import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from models.options import span
 from models.queries.index import MOST_COUNTED
-from models.reasons import EXPLANATIONS
-from pgcrawl.cli.terminal import by_reason, count, show, show_table, span
+from pgcrawl.cli.terminal import by_reason, count, show, show_table
+
+if TYPE_CHECKING:
+    from pgcrawl.why import Story
 
 
 def show_status(snapshot: dict[str, Any]) -> None:
@@ -15,18 +17,32 @@ def show_status(snapshot: dict[str, Any]) -> None:
     if not snapshot["crawls"]:
         show("No crawls yet. Start one with `pgcrawl crawl URL`.\n")
     show(f"Beat is {'running' if snapshot['beat'] else 'not running'}; {count(len(snapshot['workers']), 'worker')}")
-    rows = [
-        (w["name"], w["turns"], w["slots"], w["max_slots"], ",".join(w["queues"] or ["all"]), w["pressure"] or "")
-        for w in snapshot["workers"]
-    ]
-    if rows:
-        show_table(("worker", "turns", "slots", "max", "queues", "short of"), rows, "  ")
+    if snapshot["workers"]:
+        columns = ("worker", "version", "turns", "slots", "max", "cpu", "memory", "queues", "short of")
+        show_table(columns, [_worker(worker) for worker in snapshot["workers"]], "  ")
     if nodes := snapshot["browsers"]:
         show(count(len(nodes), "browser"))
         header = ("browser", "kind", "open", "tabs", "pages", "serves")
         show_table(
             header, [(b["name"], b["kind"], b["open_tabs"], b["tabs"], b["pages"], _serves(b)) for b in nodes], "  "
         )
+    show("Objectives")
+    show_table(("objective", "now", "error budget"), [_objective(one) for one in snapshot["objectives"]], "  ")
+    for problem in snapshot["problems"]:
+        show(f"Needs attention: {problem['explanation']}")
+
+
+def _worker(worker: dict[str, Any]) -> list[object]:
+    loads = ["" if worker[name] is None else f"{worker[name]:.0%}" for name in ("cpu", "memory")]
+    sizes = [worker[name] for name in ("name", "version", "turns", "slots", "max_slots")]
+    return [*sizes, *loads, ",".join(worker["queues"] or ["all"]), worker["pressure"] or ""]
+
+
+def _objective(objective: dict[str, Any]) -> tuple[str, str, str]:
+    if (left := objective["budget_left"]) is None:
+        return objective["goal"], "no data", ""
+    now = f"{objective['actual']:.2%}" + (f" ({objective['detail']})" if objective["detail"] else "")
+    return objective["goal"], now, f"{left:.0%} left" if left >= 0 else f"spent {1 - left:,.1f} times over"
 
 
 def _serves(browser: dict[str, Any]) -> str:
@@ -38,6 +54,8 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
         f"{crawl['name']}: {crawl['state']}, run {crawl['run']}" + (f" ({crawl['detail']})" if crawl["detail"] else "")
     )
     show("  " + ", ".join(f"{number:,} {state}" for state, number in crawl["urls"].items()))
+    if crawl["seconds_left"]:
+        show(f"  {crawl['urls_per_second']:,.1f} URLs/s, so {span(crawl['seconds_left'])} for those that are known")
     for state, reasons in crawl["reasons"].items():
         if reasons:
             show(f"  {'waiting' if state == 'pending' else state}: {by_reason(reasons)}")
@@ -63,42 +81,12 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
         show_table(("domain", "rate limit", "at once", "now"), rows, "  ")
 
 
-def show_url(row: Any, crawl_state: str | None) -> None:
-    show(f"{'' if row.method == 'GET' else row.method + ' '}{row.url} in {row.crawl}: {row.state}")
-    if row.reason:
-        meaning = f": {EXPLANATIONS[row.reason]}" if row.reason in EXPLANATIONS else ""
-        is_long = "\n" in (row.detail or "")
-        detail = f"\n{textwrap.indent(row.detail, '    ')}" if is_long else f" ({row.detail})" if row.detail else ""
-        show(f"  {row.reason}{meaning}{detail}")
-    elif row.detail:
-        show(f"  {row.detail}")
-    if row.state == "pending" and row.reason != "deferred":
-        show(f"  {_waiting_for(row, crawl_state)}")
-    elif row.state == "leased":
-        show(f"  held by {row.worker or 'a turn that is about to start'}")
-    show(f"  found on {row.parent}, at depth {row.depth}" if row.parent else "  a seed")
-    if row.callback:
-        show(f"  for the callback {row.callback}")
-    if row.change:
-        show(f"  {row.change} in run {row.changed_run}")
-    if row.duplicate_of:
-        show(f"  a duplicate of {row.duplicate_of}")
-    if row.revisit_at:
-        show(f"  to be visited again at {row.revisit_at:%Y-%m-%d %H:%M:%S %Z}")
-    if row.crashes:
-        show(f"  {count(row.crashes, 'worker')} died or froze while holding it")
-    for fetch in row.fetches:
+def show_story(story: "Story") -> None:
+    show(story.headline)
+    for fact in story.facts:
+        show(f"  {fact}")
+    for fetch in story.fetches:
         outcome = f"HTTP {fetch['status']}" if fetch["status"] else fetch["error"]
         rendered = ", rendered" if fetch["rendered"] else ""
         target = f" to {fetch['location']}" if fetch["location"] else ""
         show(f"  {fetch['fetched_at'][:19].replace('T', ' ')}  run {fetch['run']}  {outcome}{target}{rendered}")
-
-
-def _waiting_for(row: Any, crawl_state: str | None) -> str:
-    if not row.domain:
-        return "beat has yet to admit it"
-    if crawl_state in ("paused", "interrupted", "cancelled"):
-        return f"the crawl is {crawl_state}"
-    if row.domain_paused:
-        return f"the domain {row.domain} is paused"
-    return f"due at {row.due_at:%Y-%m-%d %H:%M:%S %Z}" if row.due_at else "it waits for its domain's next turn"

@@ -99,7 +99,7 @@ def serve(
     user_agent: flags.UserAgent = None,
     proxy: flags.Proxy = None,
 ) -> None:
-    """Serve the scrape API, in Firecrawl's protocol."""
+    """Serve the dashboard, Prometheus metrics, and the scrape API in Firecrawl's protocol."""
     from models.settings import get_settings
 
     given = given_options(
@@ -129,5 +129,5 @@ def serve(
                 timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
             )
             where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-            say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}. Stop with Ctrl-C.")
+            say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
             uvicorn.Server(config).run([listener])

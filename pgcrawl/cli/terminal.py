@@ -41,10 +41,5 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def span(seconds: float) -> str:
-    unit, size = next(((u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= s), ("s", 1))
-    return f"{round(seconds / size, 1):g}{unit}"
-
-
 def by_reason(counts: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {reason}" for reason, number in counts.items())

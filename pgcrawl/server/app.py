@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import threading
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -12,16 +14,17 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 
 from models.database import DATABASE_ERRORS, Database
-from models.errors import PgcrawlError
+from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
 from models.reasons import Reason
 from models.schema import REVISION, current_revision
 from models.version import VERSION
 from pgcrawl.scraping import page, scraper
 from pgcrawl.scraping.helpers import Helpers
-from pgcrawl.server import firecrawl
-from pgcrawl.server.door import Door, refusal
+from pgcrawl.server import dashboard, firecrawl
+from pgcrawl.server.door import SCRAPE_PATHS, Door, refusal
 from tasks.fetch.memory import Hold
+from tasks.telemetry.saving import Saver
 
 _GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in a call that cannot be broken off
 # Any other failure of the site is a 500, as in Firecrawl, whose client would repeat a 502 at once.
@@ -62,10 +65,31 @@ def _is_database_ready(database: Database) -> bool:
     return False
 
 
+@contextlib.asynccontextmanager
+async def _saving_counts(_: FastAPI) -> AsyncIterator[None]:
+    """It folds them too, since a server needs no beat."""
+    saver, over = Saver(Database(), folds=True), threading.Event()
+
+    def save() -> None:
+        while not over.wait(0.2):
+            saver.save_if_due()
+        saver.save()
+
+    (saving := threading.Thread(target=save, daemon=True)).start()
+    yield
+    over.set()
+    saving.join(_GRACE_SECONDS)
+
+
 def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots: int) -> FastAPI:
     # FastAPI's own pages load their scripts from a CDN.
-    app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None)
-    app.add_middleware(Door, key=key, slots=slots)
+    app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=_saving_counts)
+    app.add_middleware(
+        Door, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.FILES}
+    )
+    with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: the door checks it
+    app.include_router(dashboard.file_routes())
+    app.include_router(dashboard.data_routes(defaults.allow_networks), dependencies=with_key)
     scraping, probing, database = ThreadPoolExecutor(slots), ThreadPoolExecutor(1), Database()
     probes: list[asyncio.Future[bool]] = []
 
@@ -79,13 +103,8 @@ def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots:
             return refusal(408, Reason.TIMEOUT, "the database or the name server did not answer in time")
 
     described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
-    for version in ("v2", "v1"):
-        app.post(
-            f"/{version}/scrape",
-            response_model=firecrawl.Scraped,
-            responses=described,
-            dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the description: the door checks it
-        )(scrape)
+    for path in SCRAPE_PATHS:
+        app.post(path, response_model=firecrawl.Scraped, responses=described, dependencies=with_key)(scrape)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -104,9 +123,14 @@ def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots:
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         return refusal(400, "bad_request", firecrawl.complaints(list(error.errors())))
 
+    @app.exception_handler(PgcrawlError)
+    async def refused(_: Request, error: PgcrawlError) -> Response:
+        is_wrong = isinstance(error, UsageError)
+        return refusal(400 if is_wrong else 503, "bad_request" if is_wrong else "no_database", str(error))
+
     @app.exception_handler(HTTPException)
     async def unknown(_: Request, error: HTTPException) -> Response:
-        advice = "" if error.status_code == 400 else ": pgcrawl serves POST /v2/scrape and /v1/scrape"
+        advice = "" if error.status_code == 400 else ": pgcrawl serves /, /metrics, and POST /v2/scrape"
         return refusal(error.status_code, "bad_request", error.detail + advice)
 
     @app.exception_handler(Exception)

@@ -4,18 +4,22 @@ import asyncio
 import contextlib
 import hmac
 import math
+from collections.abc import Collection
 
 import orjson
 from starlette.datastructures import URL, Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from models import clock
+from models.counts import recorder
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.urls import is_loopback
 
 MAX_REQUEST_BYTES = 64 * 1024
-OPEN_PATHS = ("/healthz", "/readyz", "/openapi.json")
+SCRAPE_PATHS = ("/v2/scrape", "/v1/scrape")
 _READ_SECONDS, _WRITE_SECONDS = 10.0, 60.0
+_OUTCOMES = {200: "ok", 408: "failed", 500: "failed", 503: "busy"}
 _PIECE = 64 * 1024
 _BODIES_IN_MEMORY = 8 * 10**6  # each takes several times its size on its way to JSON
 
@@ -27,12 +31,12 @@ def refusal(status: int, code: str, error: str, retry_after: float = 1.0) -> Res
 
 
 class Door:
-    def __init__(self, app: ASGIApp, key: str | None, slots: int) -> None:
-        self._app, self._key, self._free = app, key, slots
+    def __init__(self, app: ASGIApp, key: str | None, slots: int, open_paths: Collection[str]) -> None:
+        self._app, self._key, self._free, self._open_paths = app, key, slots, open_paths
         self._memory = ByteBudget(_BODIES_IN_MEMORY)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or (scope["path"] in OPEN_PATHS and scope["method"] != "POST"):
+        if scope["type"] != "http" or (scope["path"] in self._open_paths and scope["method"] != "POST"):
             return await self._app(scope, receive, send)
         if stop := self._check(scope):
             return await stop(scope, receive, send)
@@ -41,9 +45,17 @@ class Door:
         body = await _read(receive)
         if isinstance(body, Response):
             return await body(scope, receive, send)
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        if scope["path"] not in SCRAPE_PATHS:  # a crawl can be paused however busy the slots are
+            return await self._app(scope, replay, send)
         if not self._free:
+            with recorder() as batch:
+                batch.add("scrapes:busy")
             return await refusal(503, "no_slot", "all slots are busy")(scope, receive, send)
-        return await self._in_slot(scope, body, send)
+        return await self._in_slot(scope, replay, send)
 
     def _check(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
@@ -57,13 +69,14 @@ class Door:
             return refusal(415, "bad_request", "send JSON, with `Content-Type: application/json`")
         return None
 
-    async def _in_slot(self, scope: Scope, body: bytes, send: Send) -> None:
+    async def _in_slot(self, scope: Scope, replay: Receive, send: Send) -> None:
         """The slot is held until the answer has left, so a client that does not read cannot pile answers up."""
 
-        async def replay() -> Message:
-            return {"type": "http.request", "body": body}
-
         async def send_in_pieces(message: Message) -> None:
+            if status := message.get("status"):
+                with recorder() as batch:
+                    batch.add(f"scrapes:{_OUTCOMES.get(status, 'refused')}")
+                    batch.observe("scrape_seconds", clock.now() - began)
             if len(data := message.get("body", b"")) <= _PIECE:
                 return await send(message)
             with contextlib.suppress(TimeoutError):  # the server then hangs up
@@ -74,7 +87,7 @@ class Door:
             return None
 
         self._free -= 1
-        hold = Hold(self._memory)
+        hold, began = Hold(self._memory), clock.now()
         try:
             await self._app({**scope, "hold": hold}, replay, send_in_pieces)
         finally:

@@ -7,6 +7,13 @@ from kombu.exceptions import OperationalError
 from models.queries.lease import NewTurn
 from tasks import names
 
+_LOAD = {
+    "memory_bytes": "used_memory",
+    "memory_limit_bytes": "maxmemory",
+    "clients": "connected_clients",
+    "clients_limit": "maxclients",
+}
+
 
 class Publisher:
     def __init__(self, app: Any) -> None:
@@ -31,6 +38,22 @@ class Publisher:
                     ignore_result=True,
                 )
         except self.errors:
-            self._broker.collect()
-            self._broker = self._app.connection_for_write()
+            self._reconnect()
             raise
+
+    def _reconnect(self) -> None:
+        self._broker.collect()
+        self._broker = self._app.connection_for_write()
+
+    def broker_load(self) -> dict[str, float]:
+        try:
+            client = self._broker.ensure_connection(max_retries=0).default_channel.client
+            client.ping()
+        except self.errors:
+            self._reconnect()
+            return {"up": 0}
+        try:
+            info = client.info()
+        except self.errors:  # some hosted brokers forbid it
+            info = {}
+        return {"up": 1} | {ours: info[theirs] for ours, theirs in _LOAD.items() if theirs in info}

@@ -1,14 +1,17 @@
 """Beat's loop. It works in its own process, so busy workers cannot starve it."""
 
 import logging
+import os
+import socket
 from collections.abc import Callable
 from typing import Any
 
 from celery.beat import Scheduler
 
 from models import clock
+from models.counts import Batch
 from models.database import DATABASE_ERRORS, Connection, Database
-from models.queries import backlogs, fleet, turns
+from models.queries import backlogs, beats, fleet, series, turns
 from models.settings import get_settings
 from tasks.beat import admit, finish, sightings
 from tasks.beat.dispatch import Dispatcher
@@ -16,6 +19,7 @@ from tasks.beat.publish import Publisher
 from tasks.heartbeat import touch_heartbeat
 from tasks.outage import OutageLog
 from tasks.startup import exit_unless_database_is_ready
+from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
 
@@ -23,28 +27,33 @@ _BUSY_TICK = 0.05
 _IDLE_TICK = 0.2
 _STANDBY_TICK = 0.5
 _REVIEW_SECONDS = 0.2
+_ANNOUNCE_SECONDS = 1.0
 _TIDY_SECONDS = 2.0
 
 
 class FrontierScheduler(Scheduler):
-    """Ticks while it holds the advisory lock, and otherwise stands by. Every step is safe under two beats, too."""
+    """Ticks while it leads, and otherwise stands by. Every step is safe under two beats, too."""
 
     def __init__(self, *args: Any, lazy: bool = False, **kwargs: Any) -> None:
         exit_unless_database_is_ready()
         super().__init__(*args, lazy=lazy, **kwargs)
         # It is never closed: Celery calls `close` in a signal handler, which would deadlock on a running statement.
         self._database = Database()
-        publisher = Publisher(self.app)
+        self._name, self._saver = f"{socket.gethostname()}/{os.getpid()}", Saver(self._database)
+        self._publisher = publisher = Publisher(self.app)
         self._dispatcher = Dispatcher(self._database, publisher.publish)
         self._expected_errors = DATABASE_ERRORS + publisher.errors
         self._outages: dict[str, OutageLog] = {}
-        self._reviewed_at = self._tidied_at = 0.0
+        self._announced_at = self._reviewed_at = self._tidied_at = 0.0
 
     def setup_schedule(self) -> None:
         """There are no periodic tasks: they would pile up or starve behind turns."""
 
     def tick(self, *_: Any, **__: Any) -> float:
         touch_heartbeat()
+        if clock.now() - self._announced_at >= _ANNOUNCE_SECONDS:
+            self._attempt("Reporting", self._announce)
+            self._announced_at = clock.now()
         chores = self._step("Reading the database", self._lead)
         if chores is None:
             return _STANDBY_TICK
@@ -65,10 +74,18 @@ class FrontierScheduler(Scheduler):
         if now - self._tidied_at >= _TIDY_SECONDS:
             self._tidied_at = now
             self._step("Tidying", _tidy)
+            self._step("Adding up counts", series.fold)
         return _BUSY_TICK if any(chores) else _IDLE_TICK
 
     def _lead(self, connection: Connection) -> Any:
-        return backlogs.chores(connection) if fleet.try_to_lead(connection, get_settings().lease_seconds) else None
+        leads = beats.try_to_lead(connection, self._name, get_settings().lease_seconds)
+        return backlogs.chores(connection) if leads else None
+
+    def _announce(self) -> None:
+        broker = self._publisher.broker_load()
+        with self._database.short_transaction(durable=False) as connection:
+            beats.announce(connection, self._name, broker)
+        self._saver.save_if_due()
 
     def _step(self, activity: str, step: Callable[[Connection], Any]) -> Any:
         def in_transaction() -> Any:
@@ -90,9 +107,15 @@ class FrontierScheduler(Scheduler):
 
 
 def _reap(connection: Connection) -> None:
+    """A worker that died cannot count that itself."""
+    lost: dict[str, Batch] = {}
     for turn in turns.reap(connection):
         if turn.worker:
             logger.warning("The lease of %s on %s ran out, so its URLs are due again", turn.worker, turn.domain)
+            lost.setdefault(turn.version or get_settings().release, Batch()).add_own_error("lease")
+    if get_settings().metrics:
+        for version, batch in lost.items():
+            series.save(connection, version, batch)
 
 
 def _tidy(connection: Connection) -> None:

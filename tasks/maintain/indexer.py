@@ -5,11 +5,13 @@ from typing import Any
 
 from requests.utils import parse_header_links
 
+from models import clock
 from models.database import AnyRow, Connection, Database
 from models.queries import index, listing, stored, terms
 from tasks.extract import content, decoding, similarity
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
+from tasks.telemetry.traces import tracer
 
 INDEXED_BYTES = 300_000  # a tsvector holds at most a megabyte
 _COMPARED_CHARACTERS = 2_000_000
@@ -49,7 +51,8 @@ def _canonical(row: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> dic
     }
 
 
-def _add(connection: Connection, crawl: str, row: AnyRow, found: content.Content, ignored: tuple[str, ...]) -> None:
+def _add(connection: Connection, crawl: str, row: AnyRow, found: content.Content, ignored: tuple[str, ...]) -> bool:
+    """Returns whether the page repeats another."""
     # What has no text, or too much to compare, is a copy only of the very same bytes.
     is_comparable = 0 < len(found.text) <= _COMPARED_CHARACTERS
     own = similarity.fingerprint(found.text if is_comparable else row.sha256.hex(), crawl)
@@ -71,10 +74,12 @@ def _add(connection: Connection, crawl: str, row: AnyRow, found: content.Content
         "original_digest": original and original.digest,
     }
     index.add(connection, document)
+    return original is not None
 
 
 def index_some(database: Database, crawl: str) -> int | None:
     """One short transaction. Returns the last id that it took from the queue."""
+    spans = tracer()
     with database.transaction() as connection:
         index.lock(connection, crawl)
         options = terms.crawl_options(connection, {crawl}).get(crawl)
@@ -84,10 +89,12 @@ def index_some(database: Database, crawl: str) -> int | None:
         pages = list({row.digest: row for row in rows}.values())
         bodies = iter(stored.bodies(connection, crawl, [row for row in pages if has_text(row)]))
         for row in pages:
-            body = next(bodies) if has_text(row) else None
+            began, body = clock.now(), next(bodies) if has_text(row) else None
             index.forget(connection, crawl, row.domain, row.digest)
             if row.is_present and row.sha256:
-                _add(connection, crawl, row, content_of(row, body), options.ignore_params)
+                is_copy = _add(connection, crawl, row, content_of(row, body), options.ignore_params)
+                if spans and row.trace:
+                    spans.trace_indexing(row.trace, began, clock.now(), is_copy=is_copy)
         index.dequeue(connection, crawl, [row.id for row in rows])
         return int(rows[-1].id)
 

@@ -16,6 +16,7 @@ from tasks.heartbeat import touch_heartbeat
 from tasks.maintain.indexer import index_some
 from tasks.maintain.sweep import sweep
 from tasks.outage import OutageLog
+from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
 
@@ -33,9 +34,11 @@ class Maintainer:
     def run(self, check: Callable[[], None] = lambda: None) -> NoReturn:
         """`check` raises when it is time to stop."""
         os.nice(19)
+        saver = Saver(self._database)
         while True:
             check()
             touch_heartbeat()
+            saver.save_if_due()
             if not self._step():
                 time.sleep(_IDLE_SECONDS)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from requests import RequestException, Response
 
+from models import clock
 from models.compression import compress
 from models.options import CrawlOptions
 from models.reasons import Reason
@@ -54,7 +55,7 @@ class Fetcher:
             return self._request(visit)
         exchange = Exchange(0, 0, None)
         try:
-            if visit.wishes.mode == "always" or visit.lease.awaits_browser:
+            if visit.wishes.mode == "always" or visit.lease.reason == Reason.NO_BROWSER:
                 require_browser()
             exchange, last = self._request(visit)
             if exchange.reason or exchange.response is None:
@@ -108,6 +109,7 @@ class Fetcher:
         result.fetch = fetch = Fetch(exchange.started, exchange.seconds, visit.sent_headers)
         if response is None:
             return result, iter(())
+        result.times.received = clock.now()
         if visit.rendered:
             fetch.rendered, result.screenshot = True, visit.rendered.screenshot
             result.detail = result.detail or visit.rendered.shortfall
@@ -119,6 +121,7 @@ class Fetcher:
             result.compressed_body = compress(response.content)
         fetch.content_type = decoding.content_type(response.headers.get("content-type")).essence
         links = self._read(visit, response, result, fetch) if result.state == "done" else iter(())
+        result.times.parsed = clock.now()
         if result.state == "done":
             result.change = self._history.change(result, response, visit.hold)
         if last and fetch.links == last.links:

@@ -15,6 +15,7 @@ from tasks.policy.scope import relevant_domains
 from tasks.spider.catalogue import Catalogue
 from tasks.spider.messages import SpiderUnavailable
 from tasks.spider.processes import SpiderPool
+from tasks.telemetry.attempts import Witness
 from tasks.turn.gate import Gate, TurnOver
 from tasks.turn.ledger import Ledger
 from tasks.turn.outbox import Outbox
@@ -38,7 +39,14 @@ class Writer(Protocol):
 
 class Turn:
     def __init__(
-        self, domain: str, token: str, queue: str | None, writer: Writer, memory: ByteBudget, spiders: Catalogue
+        self,
+        domain: str,
+        token: str,
+        queue: str | None,
+        writer: Writer,
+        memory: ByteBudget,
+        spiders: Catalogue,
+        witness: Witness,
     ) -> None:
         self.domain, self.token, self.claim = domain, token, str(uuid.uuid4())
         self.thread = threading.get_native_id()
@@ -47,7 +55,7 @@ class Turn:
         self.gate: Gate | None = None
         self.visitor: Visitor | None = None
         self.spider: SpiderPool | None = None
-        self._writer, self._memory, self._spiders = writer, memory, spiders
+        self._writer, self._memory, self._spiders, self._witness = writer, memory, spiders, witness
         self._queue, self._least_rest = queue, 0.0
         self._ledger = Ledger()
         self._outbox = Outbox(lambda: writer.ask(self, urgent=True))
@@ -102,11 +110,12 @@ class Turn:
                 self._lanes_changed.notify_all()
 
     def _visit(self, visitor: Visitor, lease: Lease) -> None:
-        hold = Hold(self._memory)
+        hold, taken = Hold(self._memory), clock.now()
         try:
             try:
                 result, links = visitor.visit(lease, hold)
                 result.links = list(itertools.islice(links, _LINKS_PER_COMMIT))
+                result.times.compared = result.times.parsed and clock.now()
                 # The rest go ahead of the done-mark, in pieces that keep no other turn waiting for long.
                 while more := list(itertools.islice(links, _LINKS_PER_COMMIT)):
                     self._writer.make_room(weight(more))
@@ -119,12 +128,15 @@ class Turn:
             self._writer.make_room(weight(result.links, result.size))
         finally:
             hold.release()
+        result.times.taken = taken
         self._report(result)
         if result.reason is Reason.NO_BROWSER:
             self._least_rest = _REST_WITHOUT_BROWSER
             self.stop()
 
     def _report(self, result: Result) -> None:
+        result.times.reported = clock.now()
+        self._witness.sample(result)
         self._ledger.report(result)
         self._writer.ask(self, urgent=self._ledger.ready < self._lanes)
 
@@ -207,8 +219,9 @@ class Turn:
 
     def apply(self, update: Update, reply: Reply | None, valid_until: float) -> None:
         """Called by the writer once the update is committed."""
-        if reply is not None:
+        if reply is not None and update.results:
             self.outcomes.update(result.state for result in update.results)
+            self._witness.committed(reply.crawl, self.domain, update.results)
         if reply is None or update.ending:
             self.abandon()
             return

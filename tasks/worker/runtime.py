@@ -17,6 +17,9 @@ from tasks.fetch.memory import ByteBudget
 from tasks.heartbeat import touch_heartbeat
 from tasks.outage import OutageLog
 from tasks.spider.catalogue import Catalogue
+from tasks.telemetry.attempts import Witness
+from tasks.telemetry.saving import Saver
+from tasks.telemetry.traces import tracer
 from tasks.turn.turn import Turn
 from tasks.worker import sharing
 from tasks.worker.controller import Controller
@@ -48,6 +51,7 @@ class WorkerRuntime:
         self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2)
         self._meter = LoadMeter(settings.memory_mb)
         self._spiders = Catalogue(settings)
+        self._witness = Witness(settings, self._name)
         self._winding_down_since: float | None = None
         self._stuck = False
         self._withdrawn = threading.Event()
@@ -62,7 +66,7 @@ class WorkerRuntime:
         return int(autoscaler.max_concurrency) if autoscaler else self.slots
 
     def take_turn(self, domain: str, token: str, queue: str | None) -> dict[str, int]:
-        turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders)
+        turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders, self._witness)
         if self._winding_down_since is not None:
             turn.stop(at_once=True)
         self._writer.join(turn)
@@ -96,6 +100,12 @@ class WorkerRuntime:
     def stop(self) -> None:
         self.wind_down()
         self._withdrawn.wait(2)
+        # The turns ended after the last report. A database that hangs must not hold the exit up.
+        last_counts = threading.Thread(target=Saver(Database()).save, daemon=True)
+        last_counts.start()
+        if own := tracer():
+            own.close()
+        last_counts.join(2)
 
     def _watch(self) -> None:
         """Touches no database, so it goes on when Postgres is slow."""
@@ -131,17 +141,18 @@ class WorkerRuntime:
     def _report(self) -> None:
         database, outage = Database(), OutageLog(logger, "Reporting to the database")
         announced: fleet.Presence | None = None
-        announced_at = 0.0
+        announced_at, saver = 0.0, Saver(database)
         while self._winding_down_since is None:
             spiders = self._spiders.keys()
             presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure(), spiders)
             try:
                 with database.transaction() as connection:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):
-                        fleet.announce(connection, presence)
+                        fleet.announce(connection, presence, self.load.cpu, self.load.memory)
                         announced, announced_at = presence, clock.now()
                     self.demand = fleet.demand(connection, self.queues, spiders)
                 outage.succeeded()
+                saver.save_if_due()
             except DATABASE_ERRORS as error:
                 outage.failed(error)
                 time.sleep(0.5)

@@ -8,6 +8,7 @@ import threading
 import time
 
 from models import clock
+from models.counts import recorder
 from models.database import DATABASE_ERRORS, Database, describe, is_disk_full, is_refusal
 from models.queries.commit import commit
 from models.reasons import Reason
@@ -95,6 +96,9 @@ class Writer:
             size = sum(_weight(update) for _, update in batch)
             self._committing_since = clock.now()
             self._deliver([(turn, update) for turn, update in batch if not turn.is_over])
+            if batch:
+                with recorder() as counts:
+                    counts.observe("commit_seconds", self.backlog_seconds)
             self._measure(self.backlog_seconds)
             self._committing_since = None
             del batch

@@ -13,7 +13,7 @@ from sqlalchemy import text
 
 from models import clock
 from models.database import DATABASE_ERRORS, Database
-from models.queries import backlogs, fleet, turns
+from models.queries import backlogs, beats, fleet, turns
 from models.queries.commit import commit
 from models.records import Fetch, Link, Result, Update
 from tasks.beat import admit, finish
@@ -213,7 +213,7 @@ def test_a_message_that_outlived_its_turn_claims_the_next_one_on_its_queue(datab
 def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
     def leads(beat):
         with beat.transaction() as connection:
-            return fleet.try_to_lead(connection, 1)
+            return beats.try_to_lead(connection, "beat", 1)
 
     frozen, standby = Database(database), Database(database)
     assert leads(frozen)

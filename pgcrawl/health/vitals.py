@@ -1,0 +1,88 @@
+"""The state of the whole system at one moment, and what in it needs attention."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from models.counts import ERROR_KINDS, total
+from models.database import DISK_FULL, AnyRow, Connection
+from models.options import span
+from models.queries import beats, browsers, gauges, index, report, series
+from models.settings import get_settings
+
+# The rules in deploy/ alert at the same marks.
+_LATE_SECONDS = 900
+_FULL_SHARE = 0.85
+_ERROR_SHARE, _FEWEST_ERRORS = 0.1, 10
+_RECENT = series.Window(300, series.HOUR.step)
+
+
+class Vitals(NamedTuple):
+    frontier: AnyRow
+    database: AnyRow
+    workers: Sequence[AnyRow]
+    browsers: Sequence[AnyRow]
+    beat_leads: bool
+    broker: dict[str, Any] | None
+    index_lag: index.Lag
+    recent: dict[str, float]
+
+
+class Problem(NamedTuple):
+    code: str
+    explanation: str
+
+
+def read_vitals(connection: Connection) -> Vitals:
+    lags = [index.lag(connection, backlog.name) for backlog in index.backlogs(connection, None)]
+    return Vitals(
+        gauges.frontier(connection),
+        gauges.database(connection),
+        report.workers(connection),
+        browsers.alive(connection),
+        beats.any_leads(connection),
+        beats.broker(connection),
+        index.Lag(sum(lag.pages for lag in lags), max((lag.seconds for lag in lags), default=0.0)),
+        series.sums(connection, _RECENT),
+    )
+
+
+def problems(vitals: Vitals) -> list[Problem]:
+    """Causes come before their effects."""
+    return [*_of_the_database(vitals), *_of_the_fleet(vitals), *_of_the_work(vitals)]
+
+
+def _of_the_database(vitals: Vitals) -> Iterator[Problem]:
+    database, pressures = vitals.database, {worker.pressure for worker in vitals.workers}
+    if "disk" in pressures:
+        yield Problem("database", DISK_FULL)
+    if "database" in pressures:
+        yield Problem("database", "workers wait for their commits")
+    if database.connections > _FULL_SHARE * database.connections_limit:
+        yield Problem("database", f"{database.connections} of {database.connections_limit} connections are in use")
+
+
+def _of_the_fleet(vitals: Vitals) -> Iterator[Problem]:
+    if vitals.frontier.depth and not vitals.workers:
+        yield Problem("stalled", "URLs wait, and no worker is running")
+    if vitals.frontier.depth and not vitals.beat_leads:
+        yield Problem("stalled", "URLs wait, and beat is not running")
+    if vitals.broker and not vitals.broker["up"]:
+        yield Problem("stalled", "beat cannot reach the broker")
+    if vitals.frontier.awaiting_browser:
+        yield Problem("browsers", f"URLs that wait for a browser: {vitals.frontier.awaiting_browser:,}")
+
+
+def _of_the_work(vitals: Vitals) -> Iterator[Problem]:
+    recent, frontier = vitals.recent, vitals.frontier
+    failures, attempts = recent.get("failures", 0), total(recent, "attempts")
+    if failures >= _FEWEST_ERRORS and failures > _ERROR_SHARE * attempts:
+        errors = sorted(((recent.get(f"errors:{kind}", 0), kind) for kind in ERROR_KINDS), reverse=True)
+        kinds = ", ".join(f"{number:,.0f} {kind}" for number, kind in errors[:3] if number)
+        yield Problem("errors", f"{failures / attempts:.0%} of attempts failed in the last 5 minutes: {kinds}")
+    if frontier.domains_down:
+        yield Problem("errors", f"domains that do not answer: {frontier.domains_down:,}")
+    if frontier.lag > _LATE_SECONDS:
+        yield Problem("backlog", f"a domain has waited {span(frontier.lag)} for a worker")
+    # On the local stack, pages are indexed when they are first searched.
+    if vitals.index_lag.seconds > _LATE_SECONDS and not get_settings().is_local:
+        yield Problem("index", f"search is {span(vitals.index_lag.seconds)} behind; is `pgcrawl maintain` running?")

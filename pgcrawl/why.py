@@ -1,0 +1,77 @@
+"""What became of a URL, in words."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from models.database import Connection
+from models.errors import UsageError
+from models.queries import report, terms
+from models.reasons import EXPLANATIONS
+from tasks.policy.identity import digest_of
+from tasks.policy.seeds import read_seed
+
+
+class Story(NamedTuple):
+    headline: str
+    facts: list[str]
+    fetches: list[dict[str, Any]]
+
+
+def stories(connection: Connection, url: str) -> list[Story]:
+    """One for each crawl that knows the URL, in any spelling."""
+    known = seed.url if (seed := read_seed(url)) else None
+    states = {crawl.name: crawl.state for crawl in report.crawls(connection)}
+    if known:
+        options = terms.crawl_options(connection, set(states))
+        digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
+        rows = report.url_rows(connection, known.domain, digests, [url, known.href])
+    else:
+        rows = report.url_rows(connection, "", {}, [url])
+    if not rows and not known:
+        raise UsageError(f"{url!r} is not an http or https URL: write it like https://example.com/")
+    return [Story(_headline(row), list(_facts(row, states.get(row.crawl))), row.fetches) for row in rows]
+
+
+def in_no_crawl(url: str) -> str:
+    href = seed.url.href if (seed := read_seed(url)) else url
+    return f"{href} is in no crawl: it is not a seed, and no fetched page links to it"
+
+
+def _headline(row: Any) -> str:
+    return f"{'' if row.method == 'GET' else row.method + ' '}{row.url} in {row.crawl}: {row.state}"
+
+
+def _facts(row: Any, crawl_state: str | None) -> Iterator[str]:
+    if row.reason:
+        meaning = f": {EXPLANATIONS[row.reason]}" if row.reason in EXPLANATIONS else ""
+        is_long = "\n" in (row.detail or "")
+        detail = f"\n{textwrap.indent(row.detail, '    ')}" if is_long else f" ({row.detail})" if row.detail else ""
+        yield f"{row.reason}{meaning}{detail}"
+    elif row.detail:
+        yield row.detail
+    if row.state == "pending" and row.reason != "deferred":
+        yield _waiting_for(row, crawl_state)
+    elif row.state == "leased":
+        yield f"held by {row.worker or 'a turn that is about to start'}"
+    yield f"found on {row.parent}, at depth {row.depth}" if row.parent else "a seed"
+    if row.callback:
+        yield f"for the callback {row.callback}"
+    if row.change:
+        yield f"{row.change} in run {row.changed_run}"
+    if row.duplicate_of:
+        yield f"a duplicate of {row.duplicate_of}"
+    if row.revisit_at:
+        yield f"to be visited again at {row.revisit_at:%Y-%m-%d %H:%M:%S %Z}"
+    if row.crashes:
+        yield f"{row.crashes:,} worker{'' if row.crashes == 1 else 's'} died or froze while holding it"
+
+
+def _waiting_for(row: Any, crawl_state: str | None) -> str:
+    if not row.domain:
+        return "beat has yet to admit it"
+    if crawl_state in ("paused", "interrupted", "cancelled"):
+        return f"the crawl is {crawl_state}"
+    if row.domain_paused:
+        return f"the domain {row.domain} is paused"
+    return f"due at {row.due_at:%Y-%m-%d %H:%M:%S %Z}" if row.due_at else "it waits for its domain's next turn"
