@@ -5,7 +5,7 @@ COPY models /source/models
 COPY migrations /source/migrations
 COPY tasks /source/tasks
 COPY pgcrawl /source/pgcrawl
-RUN pip install --no-cache-dir /source && rm -r /source && useradd --create-home --uid 1000 pgcrawl
+RUN pip install --no-cache-dir '/source[otel]' && rm -r /source && useradd --create-home --uid 1000 pgcrawl
 
 USER pgcrawl
 WORKDIR /home/pgcrawl

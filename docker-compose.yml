@@ -89,5 +89,69 @@ services:
       interval: 10s
       start_period: 30s
 
+  # These start only with `--profile serve` or `--profile monitoring`, and need PGCRAWL_API_KEY too.
+  serve:
+    <<: *app
+    profiles: [serve, monitoring]
+    command: ["pgcrawl", "serve", "--host", "0.0.0.0"]
+    stop_grace_period: 35s
+    environment:
+      <<: *environment
+      PGCRAWL_API_KEY: ${PGCRAWL_API_KEY:-}
+    ports:
+      - 127.0.0.1:3002:3002
+    healthcheck:
+      test: ["CMD", "python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:3002/readyz')"]
+      interval: 10s
+      start_period: 30s
+
+  prometheus:
+    image: prom/prometheus:v2.53.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    command: ["--config.file=/etc/prometheus/prometheus.yml", "--storage.tsdb.path=/prometheus"]
+    secrets: [api_key]
+    volumes:
+      - ./deploy/prometheus:/etc/prometheus:ro
+      - prometheus:/prometheus
+    ports:
+      - 127.0.0.1:9090:9090
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:9090/-/ready"]
+
+  alertmanager:
+    image: prom/alertmanager:v0.27.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    volumes:
+      - ./deploy/alertmanager:/etc/alertmanager:ro
+      - alertmanager:/alertmanager
+    ports:
+      - 127.0.0.1:9093:9093
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:9093/-/ready"]
+
+  grafana:
+    image: grafana/grafana:11.2.0
+    profiles: [monitoring]
+    restart: unless-stopped
+    secrets: [api_key]
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /run/secrets/api_key
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+    volumes:
+      - ./deploy/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/grafana/dashboards:/etc/grafana/dashboards:ro
+    ports:
+      - 127.0.0.1:3000:3000
+    healthcheck:
+      test: ["CMD", "wget", "-q", "-O", "/dev/null", "http://127.0.0.1:3000/api/health"]
+
+secrets:
+  api_key:
+    environment: PGCRAWL_API_KEY
+
 volumes:
   postgres:
+  prometheus:
+  alertmanager:

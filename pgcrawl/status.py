@@ -176,11 +176,12 @@ def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
     """What `status --json` prints."""
     crawls = [find_crawl(connection, name)] if name is not None else filter(is_used, report.crawls(connection))
     vitals, rates = read_vitals(connection), series.crawl_rates(connection)
+    described = [describe_crawl(connection, crawl, vitals.workers, rates) for crawl in crawls]
     return {
-        "crawls": [describe_crawl(connection, crawl, vitals.workers, rates) for crawl in crawls],
+        "crawls": described,
         "workers": [worker._asdict() for worker in vitals.workers],
         "browsers": [describe_browser(row) for row in vitals.browsers],
         "beat": vitals.beat_leads,
         "objectives": [objective._asdict() for objective in objectives(connection)],
-        "problems": [problem._asdict() for problem in problems(vitals)],
+        "problems": [problem._asdict() for problem in problems(vitals, described)],
     }

@@ -15,6 +15,7 @@ ROLL_BACK, UNDECIDED = 3, 4
 
 def canary(
     version: Annotated[str | None, Argument(metavar="[VERSION]", help="Default: the one that began last.")] = None,
+    against: Annotated[str | None, Option(metavar="VERSION", help="Default: all the others.")] = None,
     window: Annotated[str, Option(metavar="AGE", help="How far to look back, up to 1h.")] = "15m",
     min_attempts: Annotated[int, Option(metavar="N", min=1, help="The fewest that each side must have made.")] = 200,
     more_errors: Annotated[float, Option(metavar="POINTS", min=0, help="Percentage points that may be added.")] = 2,
@@ -32,9 +33,11 @@ def canary(
     with open_session() as session, session.database.transaction() as connection:
         rows, running = series.sites(connection, seconds), {worker.version for worker in report.workers(connection)}
     version = version or newest_version(rows, running)
-    if version not in (known := running | {row.version for row in rows}):
+    known = running | {row.version for row in rows}
+    for named in {version, against or version} - known:
         seen = ", ".join(sorted(known)) or "none"
-        raise UsageError(f"no worker of {version} has run in the last {span(seconds)}; the versions are: {seen}")
+        raise UsageError(f"no worker of {named} has run in the last {span(seconds)}; the versions are: {seen}")
+    rows = [row for row in rows if against is None or row.version in (version, against)]
 
     verdict = judge(rows, version, more_errors / 100, slowdown)
     errors, latency = verdict.errors, verdict.latency
@@ -43,7 +46,7 @@ def canary(
         ("errors", f"{errors.canary:.1%}", f"{errors.expected:.1%}"),
         ("mean latency", f"{1000 * latency.canary:,.0f} ms", f"{1000 * latency.expected:,.0f} ms"),
     ]
-    show_table((f"last {span(seconds)}", version, "the rest, on its sites"), table)
+    show_table((f"last {span(seconds)}", version, f"{against or 'the rest'}, on such sites"), table)
     has_baseline = verdict.other_attempts >= min_attempts
     is_decided = has_baseline and verdict.attempts >= min_attempts
     # A canary that is too broken to make its attempts is not given the benefit of the doubt.

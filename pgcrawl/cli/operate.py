@@ -73,6 +73,7 @@ def worker(
     from pgcrawl.stack.children import stop_all
     from tasks.heartbeat import touch_heartbeat
     from tasks.spider.catalogue import Catalogue
+    from tasks.telemetry.checks import check_telemetry
     from tasks.worker.load import usable_cores
 
     if spider:
@@ -84,6 +85,7 @@ def worker(
         raise UsageError(f"--autoscale {autoscale!r} is wrong: write it like 256,8, with the larger number first")
     _ = get_settings().broker  # a missing one is reported here, and not by every worker
     Catalogue(get_settings())  # and so is a spider that cannot be loaded
+    check_telemetry(get_settings())
     flags = [f"--autoscale={autoscale}", *([f"--queues={queues}"] if queues else [])]
     with open_session(Request.CRAWLERS) as session, tempfile.TemporaryDirectory(prefix="pgcrawl-") as heartbeats:
         celery_processes.preload()

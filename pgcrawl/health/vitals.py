@@ -46,9 +46,19 @@ def read_vitals(connection: Connection) -> Vitals:
     )
 
 
-def problems(vitals: Vitals) -> list[Problem]:
-    """Causes come before their effects."""
-    return [*_of_the_database(vitals), *_of_the_fleet(vitals), *_of_the_work(vitals)]
+def problems(vitals: Vitals, crawls: list[dict[str, Any]]) -> list[Problem]:
+    """Causes come before their effects. The crawls are as `status` describes them."""
+    of_the_fleet = list(_of_the_fleet(vitals))
+    stuck = [] if any(problem.code == "stalled" for problem in of_the_fleet) else list(_of_the_crawls(crawls))
+    return [*_of_the_database(vitals), *of_the_fleet, *stuck, *_of_the_work(vitals)]
+
+
+def _of_the_crawls(crawls: list[dict[str, Any]]) -> Iterator[Problem]:
+    for crawl in crawls:
+        if (held_by := crawl["bottleneck"]) and held_by["code"] in ("no_worker", "no_spider", "broker"):
+            yield Problem("stalled", f"{crawl['name']}: {held_by['explanation']}")
+        elif crawl["state"] == "paused" and crawl["detail"]:  # pgcrawl paused it, and says why
+            yield Problem("stalled", f"{crawl['name']}: {crawl['detail']}")
 
 
 def _of_the_database(vitals: Vitals) -> Iterator[Problem]:

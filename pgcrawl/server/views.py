@@ -20,9 +20,10 @@ def overview(connection: Connection, prefix: str) -> dict[str, Any]:
     crawls = [crawl for crawl in crawls if crawl.name.startswith(prefix)]
     crawls.sort(key=lambda crawl: (crawl.state != "running", crawl.name not in open_crawls))
     domains = report.notable_domains(connection, open_crawls, prefix.lower(), _DOMAINS_SHOWN)
+    described = [describe_progress(connection, crawl, vitals.workers, rates) for crawl in crawls[:_CRAWLS_SHOWN]]
     return {
-        "problems": [problem._asdict() for problem in problems(vitals)],
-        "crawls": [describe_progress(connection, crawl, vitals.workers, rates) for crawl in crawls[:_CRAWLS_SHOWN]],
+        "problems": [problem._asdict() for problem in problems(vitals, described)],
+        "crawls": described,
         "more_crawls": max(0, len(crawls) - _CRAWLS_SHOWN),
         "domains": [describe_domain(row) | {"crawl": row.crawl, **_backlog(row)} for row in domains],
         "workers": [worker._asdict() for worker in vitals.workers],

@@ -11,6 +11,7 @@ from models.errors import PgcrawlError
 from models.settings import Settings
 from pgcrawl.stack import folders, servers
 from pgcrawl.stack.protocol import Answer, Request
+from tasks.telemetry.checks import check_telemetry
 
 _MOST_TRIES = 3
 
@@ -36,6 +37,8 @@ class LocalStack:
 
     def ask(self, request: Request) -> None:
         self._request = request
+        if request != Request.DATABASE:
+            check_telemetry(self._settings)
         if self._socket is None:
             folders.prepare(self._settings)
             if not self.connect():

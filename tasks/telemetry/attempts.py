@@ -9,6 +9,7 @@ from models.queries.series import CRAWL_FAMILY
 from models.reasons import SPIDER_FAULTS, Reason
 from models.records import Lease, Result
 from models.settings import Settings
+from tasks.telemetry.checks import check_telemetry
 from tasks.telemetry.events import EventLog
 from tasks.telemetry.traces import tracer
 
@@ -48,6 +49,7 @@ class Witness:
     """One worker's. Spans are made from a result's times after its commit, and only for those that are sampled."""
 
     def __init__(self, settings: Settings, worker: str) -> None:
+        check_telemetry(settings)
         self._counts = settings.metrics
         self._log = EventLog(settings, worker) if settings.event_log else None
         self._tracer = tracer()

@@ -3,19 +3,16 @@
 import logging
 import os
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import orjson
 
-from models.errors import UsageError
 from models.records import Result, storable
 from models.settings import Settings
 from tasks.outage import OutageLog
+from tasks.telemetry.checks import open_log
 
 logger = logging.getLogger(__name__)
-
-_STANDARD_OUTPUT = Path("-")
 
 
 class EventLog:
@@ -24,10 +21,6 @@ class EventLog:
         self._file, self._sample = settings.event_log, settings.sample
         self._source = {"worker": worker, "version": settings.release}
         self._outage = OutageLog(logger, "Writing the event log")
-        try:
-            self._append([])
-        except OSError as error:
-            raise UsageError(f"PGCRAWL_EVENT_LOG is wrong: cannot write {self._file}: {error.strerror}") from None
 
     def write(self, crawl: str, domain: str, attempts: list[tuple[Result, str | None]], now: float) -> None:
         """Each result comes with its kind of error. A log that cannot be written does not stop the crawl."""
@@ -61,8 +54,7 @@ class EventLog:
 
     def _append(self, lines: list[bytes]) -> None:
         """Opened each time, so that the file can be rotated. A write for each line keeps workers' lines whole."""
-        is_file = self._file != _STANDARD_OUTPUT
-        sink = os.open(self._file, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o640) if is_file else os.dup(1)
+        sink = open_log(self._file)
         try:
             for line in lines:
                 while line:

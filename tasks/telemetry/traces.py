@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
-from models.errors import UsageError
 from models.process import per_process
 from models.settings import get_settings
+from tasks.telemetry.checks import require_opentelemetry
 
 if TYPE_CHECKING:
     from tasks.telemetry.otlp import Tracer
@@ -14,10 +14,9 @@ def _create() -> "Tracer | None":
     settings = get_settings()
     if settings.otlp_endpoint is None:
         return None
-    try:
-        from tasks.telemetry.otlp import Tracer
-    except ImportError:
-        raise UsageError("PGCRAWL_OTLP_ENDPOINT needs pgcrawl's `otel` extra: pip install '.[otel]'") from None
+    require_opentelemetry()
+    from tasks.telemetry.otlp import Tracer
+
     return Tracer(settings.otlp_endpoint, settings.release)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -15,18 +16,38 @@ from tests.support.waiting import until
 @pytest.fixture(scope="module")
 def services():
     compose = next(downloaded(Settings(), "docker-compose", "docker-compose").rglob("docker-compose"))
-    command = [compose, "--file", CHECKOUT / "docker-compose.yml", "config", "--format", "json"]
+    command = [
+        compose,
+        "--file",
+        CHECKOUT / "docker-compose.yml",
+        "--profile",
+        "monitoring",
+        "config",
+        "--format",
+        "json",
+    ]
     passwords = {"POSTGRES_PASSWORD": "one", "FLOWER_PASSWORD": "two"}
     return json.loads(subprocess.check_output(command, env=clean_environment() | passwords))["services"]
 
 
 def test_every_service_is_watched_and_its_ports_are_on_loopback(services):
-    assert set(services) == {"postgres", "broker", "migrate", "beat", "worker", "maintain", "flower"}
+    always = {name for name, service in services.items() if "profiles" not in service}
+    assert always == {"postgres", "broker", "migrate", "beat", "worker", "maintain", "flower"}
+    assert set(services) - always == {"serve", "prometheus", "alertmanager", "grafana"}
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", [])} == {"127.0.0.1"}
     for name in set(services) - {"migrate"}:
         assert services[name]["healthcheck"]["test"]
         assert services[name]["restart"] == "unless-stopped"
     assert services["postgres"]["volumes"][0]["type"] == "volume"
+
+
+def test_the_monitoring_files_are_mounted_and_name_services_by_their_ports(services):
+    mounts = [v for service in services.values() for v in service.get("volumes", []) if v["type"] == "bind"]
+    text = "".join(file.read_text() for mount in mounts for file in Path(mount["source"]).rglob("*.yml"))
+    assert all(any(Path(mount["source"]).iterdir()) for mount in mounts)
+    for name in ("serve", "prometheus", "alertmanager"):
+        assert f"{name}:{services[name]['ports'][0]['target']}" in text
+    assert f"/run/secrets/{services['prometheus']['secrets'][0]['source']}" in text
 
 
 def test_the_services_commands_crawl_and_pass_their_health_checks(services, cluster, postgres, serve):
