@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -233,6 +234,7 @@ class Update:
     domain: str
     token: str  # as the message gave it
     claim: str
+    expires_at: datetime | None = None  # as the last reply gave it
     queue: str | None = None  # the message's, and set only in the first update
     root_domains: list[str] | None = None  # set in the first update, which asks for a briefing
     reload: bool = False
@@ -263,6 +265,7 @@ class Reply:
     """The answer to an update. A turn that has lost its lease gets none."""
 
     crawl: str
+    expires_at: datetime | None = None  # on the database's clock
     leases: list[Lease] = field(default_factory=list)
     terms: Terms | None = None
     briefing: Briefing | None = None

@@ -14,7 +14,7 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     """
     held = turns.renew(connection, worker, lease_seconds, updates)
     updates = [update for update in updates if update.claim in held]
-    replies = {claim: Reply(turn.crawl) for claim, turn in held.items()}
+    replies = {claim: Reply(turn.crawl, turn.expires_at) for claim, turn in held.items()}
 
     # Links go before done-marks: the other way round, two pages that link to each other deadlock.
     finished = [(held[update.claim], result) for update in updates for result in update.results]

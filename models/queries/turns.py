@@ -11,18 +11,23 @@ from models.records import Update
 # The first delivery of a message writes its own random claim, so a doubled message matches nothing.
 # A message that outlived its turn stands for the next one on its queue. Workers take one message from each queue
 # in rotation, so otherwise a domain whose turns expire faster than that would never get past its stale messages.
+# A lease that ends sooner than its turn was told shows that commits are lost, as on a replica that lagged. The turn
+# would not send their links again, so it must give up.
 # No indexed column changes, so the update stays within its page.
 _RENEW = text(f"""
     UPDATE engine.turns t
     SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
         unshared = coalesce(r.unshared, t.unshared), expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text, unshared int)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text, unshared int,
+                                        expires_at timestamptz)
     CROSS JOIN LATERAL (
         SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
     ) c
     WHERE t.domain = r.domain AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
-    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, c.run, c.max_depth, c.spider, c.capped
+      AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
+    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, t.expires_at,
+              c.run, c.max_depth, c.spider, c.capped
 """)
 
 _HAND_BACK = text("""
@@ -99,6 +104,7 @@ def renew(connection: Connection, worker: str, seconds: float, updates: list[Upd
             "suspect": u.suspect,
             "queue": u.queue,
             "unshared": u.unshared,
+            "expires_at": u.expires_at,
         }
         for u in updates
     ]

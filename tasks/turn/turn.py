@@ -5,6 +5,7 @@ import logging
 import threading
 import uuid
 from collections import Counter
+from datetime import datetime
 from typing import Protocol
 
 from models import clock
@@ -64,6 +65,7 @@ class Turn:
         self._lanes_changed = threading.Condition()
         self._answered, self._over = threading.Event(), threading.Event()
         self._first_reply: Reply | None = None
+        self._expires_at: datetime | None = None
         self._ending = self._stopping = False
 
     def run(self) -> None:
@@ -192,7 +194,7 @@ class Turn:
 
     def collect(self, *, refresh: bool) -> Update:
         """Called by the writer: everything that is ready to commit."""
-        update = Update(self.domain, self.token, self.claim)
+        update = Update(self.domain, self.token, self.claim, self._expires_at)
         if self.gate is None and not self._ending:
             update.root_domains, update.urls_wanted = relevant_domains(self.domain), _FIRST_URLS
             update.refresh = update.reload = True
@@ -225,6 +227,7 @@ class Turn:
         if reply is None or update.ending:
             self.abandon()
             return
+        self._expires_at = reply.expires_at
         if self.gate is None:
             if reply.briefing is None or reply.terms is None:
                 self._answered.set()
