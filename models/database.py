@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -22,6 +23,7 @@ __all__ = [
     "Connection",
     "Database",
     "connect",
+    "connection_options",
     "describe",
     "driver_connection",
     "is_disk_full",
@@ -59,6 +61,20 @@ _PREPARE_TRANSACTION = text("""
            CASE WHEN NOT :durable THEN set_config('synchronous_commit', 'off', true) END
 """)
 
+# A pooler takes a session back only when no transaction is open. One that has run no query holds no snapshot.
+_STAY = "{ending} AND CHAIN; SET LOCAL idle_in_transaction_session_timeout = 0"
+_CLEAR_SESSION = "CLOSE ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all()"
+_READ_ONLY = "25006"
+
+
+def connection_options(url: str) -> dict[str, Any]:
+    """libpq reads the URL, so all that it supports works: sockets, several hosts, TLS options."""
+    options: dict[str, Any] = _CONNECTION_DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
+    hosts = options.get("hostaddr") or options.get("host") or os.environ.get("PGHOST", "")
+    if "," in hosts and "PGTARGETSESSIONATTRS" not in os.environ:
+        options.setdefault("target_session_attrs", "read-write")
+    return options
+
 
 def _meets_a_pooler(connection: psycopg.Connection) -> bool:
     """A pooler greets its clients with a process id of its own making."""
@@ -69,9 +85,7 @@ def _meets_a_pooler(connection: psycopg.Connection) -> bool:
 @functools.cache
 def _engine(url: str) -> Engine:
     def open_connection() -> psycopg.Connection:
-        # libpq reads the URL, so all that it supports works: sockets, several hosts, TLS options.
-        options = _CONNECTION_DEFAULTS | psycopg.conninfo.conninfo_to_dict(url)
-        connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **options), prepare_threshold=1)
+        connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **connection_options(url)), prepare_threshold=1)
         set_json_loads(orjson.loads, connection)
         if _meets_a_pooler(connection):
             connection.prepare_threshold = None  # the next transaction may run in another session
@@ -102,6 +116,8 @@ class Database:
     def __init__(self, url: str | None = None) -> None:
         self._url, self.failed_connects = url, 0
         self._connection: Connection | None = None
+        self._session_users = 0
+        self._is_chained = False  # an empty transaction is keeping a pooler's session for us
 
     @property
     def is_open(self) -> bool:
@@ -115,13 +131,52 @@ class Database:
             except DATABASE_ERRORS:
                 self.failed_connects += 1
                 raise
+        connection = self._connection
         try:
-            with self._connection.begin():
-                yield self._connection
-        except BaseException:
-            if self._connection.invalidated or driver_connection(self._connection).closed:
+            with self._chained(connection) if self._session_users and is_pooled(connection) else connection.begin():
+                yield connection
+        except BaseException as error:
+            is_broken = connection.closed or connection.invalidated or driver_connection(connection).closed
+            # A server that has become read-only is no longer the primary, and a new connection finds the one that is.
+            if is_broken or _sqlstate(error) == _READ_ONLY:
                 self.close()
             raise
+
+    @contextlib.contextmanager
+    def one_session(self) -> Iterator[None]:
+        """Cursors, temporary tables and session locks last from one transaction to the next, behind a pooler too."""
+        self._session_users += 1
+        try:
+            yield
+        finally:
+            self._session_users -= 1
+            self._release_session()
+
+    @contextlib.contextmanager
+    def _chained(self, connection: Connection) -> Iterator[None]:
+        was_chained, self._is_chained = self._is_chained, False
+        if was_chained:
+            connection.exec_driver_sql("COMMIT AND CHAIN")  # so that now() is now
+        try:
+            yield
+            connection.exec_driver_sql(_STAY.format(ending="COMMIT"))
+        except BaseException:
+            with contextlib.suppress(*DATABASE_ERRORS):
+                connection.exec_driver_sql(_STAY.format(ending="ROLLBACK"))
+            raise
+        finally:
+            self._is_chained = self._connection is not None
+            self._release_session()
+
+    def _release_session(self) -> None:
+        """The pooler's next client must find nothing of ours."""
+        if self._is_chained and not self._session_users and self._connection is not None:
+            self._is_chained = False
+            try:
+                self._connection.exec_driver_sql(_CLEAR_SESSION)
+                self._connection.commit()
+            except DATABASE_ERRORS:
+                self.close()
 
     @contextlib.contextmanager
     def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
@@ -134,8 +189,10 @@ class Database:
     def close(self) -> None:
         if self._connection is not None:
             with contextlib.suppress(*DATABASE_ERRORS):
+                if self._is_chained:
+                    self._connection.invalidate()  # a rollback would hand the session on as it is
                 self._connection.close()
-            self._connection = None
+            self._connection, self._is_chained = None, False
 
 
 _shared = per_process(lambda: (Database(), threading.Lock()))

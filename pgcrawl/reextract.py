@@ -52,7 +52,7 @@ class Replay:
         self._links = LinkMaker(crawl, "", Scope("", ()))  # a turn judges a queued URL against the roots
 
     def run(self, advance: Callable[[int], None]) -> None:
-        """Pages that the spider does not ask for come last."""
+        """Pages that the spider does not ask for come last. It needs `Database.one_session`."""
         settings, spider, after = get_settings(), self._spider, 0
         assert spider.source is not None
         launch = Launch(spider.source, spider.name, spider.arguments, settings.callback_seconds)

@@ -17,16 +17,17 @@ GROUP_BYTES = 4 * 10**6
 def batches(database: Database, query: str, values: dict[str, Any]) -> Iterator[Sequence[AnyRow]]:
     """The rows as they were at the start. The server keeps them, so the query should list only keys."""
     cursor = f"listing_{uuid.uuid4().hex}"
-    with database.transaction() as connection:
-        connection.execute(text(f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR {query}"), values)
-    while True:
+    with database.one_session():
         with database.transaction() as connection:
-            rows = connection.execute(text(f"FETCH {_BATCH} FROM {cursor}")).all()
-        if not rows:
-            break
-        yield rows
-    with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
-        connection.execute(text(f"CLOSE {cursor}"))
+            connection.execute(text(f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR {query}"), values)
+        while True:
+            with database.transaction() as connection:
+                rows = connection.execute(text(f"FETCH {_BATCH} FROM {cursor}")).all()
+            if not rows:
+                break
+            yield rows
+        with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
+            connection.execute(text(f"CLOSE {cursor}"))
 
 
 def by_size(rows: Iterable[_Row], size_of: Callable[[_Row], int | None]) -> Iterator[list[_Row]]:

@@ -116,7 +116,7 @@ _SET_SPIDER = text("""
 
 
 def begin(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:
-    """The table lasts as long as the connection."""
+    """The table lasts as long as the connection. It needs `Database.one_session`."""
     connection.execute(_BEGIN)
     connection.execute(_SET_SPIDER, {"crawl": crawl, "spider": spider, "arguments": to_json(arguments)})
 

@@ -70,7 +70,7 @@ _LOCATIONS = text("SELECT location FROM engine.bodies WHERE crawl = :crawl AND l
 
 
 def try_to_sweep(connection: Connection) -> bool:
-    """Until the connection closes."""
+    """Until the connection closes. It needs `Database.one_session`."""
     return bool(connection.scalar(text(f"SELECT pg_try_advisory_lock({_SWEEP_LOCK})")))
 
 

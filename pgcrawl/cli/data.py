@@ -51,7 +51,7 @@ def reextract(
     """Run a spider over the stored pages, replace their items, and list the URLs that are new."""
     wanted = Output.optional(output, format_name, Selection.of(None, fields))
     wanted, arguments = wanted and wanted.fit(has_spider=True), flags.spider_arguments(argument)
-    with open_session() as session:
+    with open_session() as session, session.database.one_session():
         from models.queries import crawls, replay
         from pgcrawl import status
         from pgcrawl.reextract import Replay

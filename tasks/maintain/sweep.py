@@ -16,7 +16,7 @@ def sweep(settings: Settings, done: Counter[str]) -> Iterator[None]:
     """Yields between its steps. It does nothing while another process sweeps."""
     if settings.keep_fetches is None and settings.body_store is None:
         return
-    with contextlib.closing(Database()) as database:
+    with contextlib.closing(Database()) as database, database.one_session():
         with database.transaction() as connection:
             crawls = retention.crawl_names(connection) if retention.try_to_sweep(connection) else []
         for crawl in crawls:
