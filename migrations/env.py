@@ -1,5 +1,7 @@
 """Alembic's entry point, for `pgcrawl migrate` and the `alembic` command alike."""
 
+import contextlib
+
 from alembic import context
 from sqlalchemy import MetaData, text
 
@@ -20,7 +22,10 @@ def is_ours(name: str | None, kind: str, _parents: object) -> bool:
     return kind != "schema" or name in (None, PRIVATE_SCHEMA)
 
 
-with connect(context.config.attributes.get("url")) as connection, connection.begin():
+with contextlib.ExitStack() as own:
+    if (connection := context.config.attributes.get("connection")) is None:
+        connection = own.enter_context(connect(context.config.attributes.get("url")))
+        own.enter_context(connection.begin())
     # Two commands that start at once must not both migrate.
     connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('pgcrawl migrate'))"))
     context.configure(

@@ -36,6 +36,10 @@ def _reach(url: str | None) -> Connection:
         raise PgcrawlError(f"cannot reach the database ({describe(error)}): {advice}") from None
 
 
+def require_reachable() -> None:
+    _reach(None).close()
+
+
 def require_current(url: str | None = None) -> None:
     """A newer schema passes: the previous release's workers keep running through an upgrade."""
     with _reach(url) as connection:
@@ -47,25 +51,33 @@ def require_current(url: str | None = None) -> None:
         raise PgcrawlError(f"the database {problem}: run `pgcrawl migrate`")
 
 
-def migrate(url: str | None = None) -> bool:
-    """Returns whether there was anything to do."""
-    with _reach(url) as connection:
-        if current_revision(connection) >= REVISION:
-            return False
-        major = int(connection.scalar(text("SHOW server_version_num"))) // 10000
-        encoding = connection.scalar(text("SHOW server_encoding"))
+def require_fit_server(connection: Connection) -> None:
+    major = int(connection.scalar(text("SHOW server_version_num"))) // 10000
+    encoding = connection.scalar(text("SHOW server_encoding"))
     if major < OLDEST_POSTGRES:
         raise PgcrawlError(f"the server is Postgres {major}: use {OLDEST_POSTGRES} or later")
     if encoding != "UTF8":
         raise PgcrawlError(f"the database's encoding is {encoding}: create one with ENCODING 'UTF8'")
 
+
+def upgrade(url: str | None = None, connection: Connection | None = None) -> None:
+    """Given a connection, it works within that one's transaction."""
     from alembic import command
     from alembic.config import Config
 
-    config = Config(attributes={"url": url})
+    config = Config(attributes={"url": url, "connection": connection})
     config.set_main_option("script_location", str(migrations_folder()).replace("%", "%%"))
+    command.upgrade(config, "head")
+
+
+def migrate(url: str | None = None) -> bool:
+    """Returns whether there was anything to do."""
+    with _reach(url) as connection:
+        if current_revision(connection) >= REVISION:
+            return False
+        require_fit_server(connection)
     try:
-        command.upgrade(config, "head")
+        upgrade(url)
     except DATABASE_ERRORS as error:
         advice = "use a database of pgcrawl's own, and a role that may create tables"
         raise PgcrawlError(f"the migration failed and changed nothing ({describe(error)}): {advice}") from None

@@ -18,7 +18,7 @@ class Session(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_session(request: Request = Request.DATABASE) -> Iterator[Session]:
+def open_session(request: Request = Request.DATABASE, *, any_schema: bool = False) -> Iterator[Session]:
     from models.settings import get_settings
     from pgcrawl.stack.client import LocalStack
 
@@ -30,14 +30,14 @@ def open_session(request: Request = Request.DATABASE) -> Iterator[Session]:
             stack.ask(request)
 
         from models.database import DATABASE_ERRORS, Database, describe
-        from models.schema import require_current
+        from models.schema import require_current, require_reachable
 
         if stack:
             stack.wait()
         database = Database()
         cleanup.callback(database.close)
         try:
-            require_current()
+            (require_reachable if any_schema else require_current)()
             yield Session(database, stack)
         except DATABASE_ERRORS as error:
             raise PgcrawlError(f"the database answered: {describe(error)}") from None
