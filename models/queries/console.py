@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -51,6 +51,10 @@ def run(connection: Connection, script: str, stdin: BinaryIO, stdout: BinaryIO) 
             width = range(result.nfields)
             rows = [[(result.get_value(row, n) or b"").decode() for n in width] for row in range(result.ntuples)]
             yield Outcome(cursor.statusmessage or "", [column.name for column in cursor.description], rows)
+
+
+def connection_string(options: dict[str, Any]) -> str:
+    return make_conninfo("", **options)
 
 
 def without_password(url: str) -> tuple[str, str]:

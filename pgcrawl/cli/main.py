@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import browser, canary, control, crawl, data, inspect, operate, scrape
+from pgcrawl.cli import browser, canary, control, crawl, data, inspect, keep, operate, scrape
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
@@ -20,6 +20,7 @@ for command in (
     *(data.export, data.reextract, data.search),
     *(control.pause, control.resume, control.cancel, control.retry, control.delete),
     *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain, browser.browser),
+    *(keep.backup, keep.restore, keep.grant),
 ):
     app.command()(command)
 

@@ -32,8 +32,12 @@ def _major(folder: Path) -> int | None:
     # Under root the server runs as another user, who cannot reach programs in a private folder.
     if os.geteuid() == 0 and not all(step.stat().st_mode & 0o001 for step in (folder, *folder.parents)):
         return None
+    return _major_of(folder / "postgres")
+
+
+def _major_of(program: Path) -> int | None:
     try:
-        answer = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True).stdout
+        answer = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
     except OSError:
         return None
     version = re.search(r"\) (\d+)", answer)
@@ -54,6 +58,18 @@ def postgres_folder(settings: Settings) -> Path:
             return folder
     major = needed or _DOWNLOADED_POSTGRES
     return downloaded(settings, f"postgresql-{major}", f"postgresql {major}.*") / "bin"
+
+
+def client_program(settings: Settings, name: str, oldest: int) -> Path:
+    """The one nearest to that major version, since older servers and tools may not read what a newer one writes."""
+    folders = [marker.parent / "bin" for marker in settings.cache_dir.glob("postgresql-*/.complete")]
+    if not settings.download_servers:
+        on_path = shutil.which(name)
+        folders += [*_installed_postgres(), *([Path(on_path).parent] if on_path else [])]
+    majors = {folder / name: _major_of(folder / name) or 0 for folder in dict.fromkeys(folders)}
+    if fitting := [program for program, major in majors.items() if major >= oldest]:
+        return min(fitting, key=majors.__getitem__)
+    return downloaded(settings, f"postgresql-{oldest}", f"postgresql {oldest}.*") / "bin" / name
 
 
 def broker_program(settings: Settings) -> Path:

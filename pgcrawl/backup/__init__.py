@@ -1,0 +1,1 @@
+"""Backups in pg_dump's custom format, and restoring them."""

@@ -1,0 +1,92 @@
+"""Writing a backup. An older file is replaced only by a complete one."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from models import schema
+from models.database import Database, connection_options, is_pooled
+from models.errors import PgcrawlError, UsageError
+from models.queries import catalogue, console
+from models.settings import get_settings
+from pgcrawl.backup import checksum, tools
+from pgcrawl.stack import servers
+
+
+class Written(NamedTuple):
+    size: int
+    moved_bodies: int
+
+
+def check_writable(path: Path) -> None:
+    try:
+        parent = path.resolve().parent
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a file'}: give the name of a file")
+        if not (parent.is_dir() and os.access(parent, os.W_OK)):
+            raise UsageError(f"cannot write {path}: {parent} is not a folder that you can write to")
+    except (OSError, RuntimeError) as error:
+        raise UsageError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def back_up(database: Database, path: Path) -> Written:
+    with database.transaction() as connection:
+        if is_pooled(connection):
+            # It empties its session's search path, and the pooler would pass that session on to a worker.
+            raise UsageError("pg_dump cannot go through a pooler: set PGCRAWL_DATABASE_URL to Postgres itself")
+        if not schema.current_revision(connection):
+            raise PgcrawlError("the database has no pgcrawl tables to back up: check PGCRAWL_DATABASE_URL")
+        if path.exists() and path.stat().st_size and not catalogue.some_data(connection):
+            advice = "check PGCRAWL_DATABASE_URL and PGCRAWL_DATA_DIR, or give another name"
+            raise PgcrawlError(f"the database is empty, so {path} is not replaced: {advice}")
+        major, moved = catalogue.server_major(connection), catalogue.moved_bodies(connection)
+        schemas = (catalogue.public_schema(connection), schema.PRIVATE_SCHEMA)
+    program = servers.client_program(get_settings(), "pg_dump", major)
+    # Bodies are compressed already, so more effort would gain little.
+    flags = ["--format=custom", "--compress=1", "--no-password", *(f"--schema={name}" for name in schemas)]
+    try:
+        with _replacing(path.resolve()) as file, _login() as (address, secrets):
+            with tools.running([program, *flags, f"--dbname={address}"], stdout=file, environment=secrets):
+                pass
+            checksum.append(file)
+            return Written(file.tell(), moved)
+    except (OSError, tools.ToolError) as error:
+        raise PgcrawlError(
+            f"the backup failed, and {path} was not written: {getattr(error, 'strerror', error)}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _login() -> Iterator[tuple[str, dict[str, str]]]:
+    """The connection string, and variables for its secrets, since others can read a program's arguments."""
+    options = connection_options(get_settings().database)
+    password, key_password = options.pop("password", None), options.pop("sslpassword", None)
+    secrets = {"PGPASSWORD": password} if password else {}
+    with contextlib.ExitStack() as cleanup:
+        if key_password:  # libpq has no variable for this one
+            services = cleanup.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))
+            services.write(f"[pgcrawl]\nsslpassword={key_password}\n")
+            secrets |= {"PGSERVICEFILE": services.name, "PGSERVICE": "pgcrawl"}
+        yield console.connection_string(options), secrets
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """The file is private from its first byte."""
+    descriptor, name = tempfile.mkstemp(prefix=".pgcrawl-", suffix=".part", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "w+b") as file:
+            yield file
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
