@@ -69,7 +69,8 @@ def client_program(settings: Settings, name: str, oldest: int) -> Path:
     majors = {folder / name: _major_of(folder / name) or 0 for folder in dict.fromkeys(folders)}
     if fitting := [program for program, major in majors.items() if major >= oldest]:
         return min(fitting, key=majors.__getitem__)
-    return downloaded(settings, f"postgresql-{oldest}", f"postgresql {oldest}.*") / "bin" / name
+    major = max(oldest, data_major(settings) or _DOWNLOADED_POSTGRES)  # the local stack would fetch that one anyway
+    return downloaded(settings, f"postgresql-{major}", f"postgresql {major}.*") / "bin" / name
 
 
 def broker_program(settings: Settings) -> Path:
