@@ -36,7 +36,7 @@ def chromium(folder):
         return Path(installed)
     program = packaged("chromium", "/usr/lib/chromium/chromium", with_dependencies=True)
     root = program.parents[3]
-    libraries = ":".join(sorted({str(library.parent) for library in root.glob("**/lib*.so*")}))
+    libraries = _libraries(root)
     fonts = f"<dir>/usr/share/fonts</dir><dir>{root}/usr/share/fonts</dir><cachedir>{folder}</cachedir>"
     (folder / "fonts.conf").write_text(f"<fontconfig>{fonts}</fontconfig>")
     script = folder / "chromium"
@@ -45,3 +45,16 @@ def chromium(folder):
     )
     script.chmod(0o755)
     return script
+
+
+def pgbouncer():
+    """The command to run. One that is only unpacked is told where its libraries are."""
+    program = packaged("pgbouncer", "/usr/sbin/pgbouncer", with_dependencies=True)
+    root = program.parents[2]
+    if root == Path("/"):
+        return [program]
+    return ["env", f"LD_LIBRARY_PATH={_libraries(root)}", program]
+
+
+def _libraries(root):
+    return ":".join(sorted({str(library.parent) for library in root.glob("**/lib*.so*")}))

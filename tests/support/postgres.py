@@ -1,7 +1,6 @@
 """A real Postgres server, found or fetched as the local stack does it."""
 
 import itertools
-import os
 import signal
 
 import psycopg
@@ -21,13 +20,18 @@ def sql(url, statement, *values):
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, replica_of=None):
         self.sockets = folder / "postgres"
         self.sockets.mkdir()
         self.sockets.chmod(0o777)
         self._programs = servers.postgres_folder(Settings(data_dir=folder))
         self._processes = Processes(folder, clean_environment())
         self._numbers = itertools.count()
+        if replica_of:
+            flags = ["-h", replica_of.sockets, "-U", "pgcrawl", "-R", "-c", "fast", "-N", "-D", self.sockets / "data"]
+            assert self._processes.spawn(self._programs / "pg_basebackup", *flags, **UNPRIVILEGED).wait() == 0
+            self.start()
+            return
         flags = ["-U", "pgcrawl", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync", "-D", self.sockets / "data"]
         assert self._processes.spawn(self._programs / "initdb", *flags, **UNPRIVILEGED).wait() == 0
         self.start()
@@ -50,7 +54,7 @@ class Postgres:
 
     def crash(self):
         """Without a checkpoint, so the next start has to recover."""
-        os.kill(self._server.pid, signal.SIGQUIT)
+        self._server.send_signal(signal.SIGQUIT)
         self._server.wait()
 
     def create_database(self, template="migrated", name=None):

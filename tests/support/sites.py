@@ -85,6 +85,18 @@ def tree(size: int, delay: float = 0.0) -> Site:
     return answer
 
 
+def thin_tree(size: int, delay: float = 0.0) -> Site:
+    """Two children to a page, so half of all pages hold the only link to another."""
+
+    def answer(request: Request) -> Reply:
+        if (number := page_number(request, size)) is None:
+            return NOT_FOUND
+        children = range(2 * number + 1, min(2 * number + 3, size))
+        return page(*(f"/{child}" for child in children), title=str(number), delay=delay)
+
+    return answer
+
+
 def most_within(requests: Sequence[Request], seconds: float) -> int:
     starts = sorted(request.start for request in requests)
     return max(bisect.bisect_left(starts, start + seconds) - n for n, start in enumerate(starts))
