@@ -35,6 +35,7 @@ _INDEXING_SECONDS = 2.0
 _HITS = 20
 
 Text = Annotated[str, Query(max_length=8192, pattern=r"^[^\x00]*$")]
+Storable = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # a pattern also refuses half a surrogate pair
 
 
 class _Order(BaseModel):
@@ -42,18 +43,18 @@ class _Order(BaseModel):
 
 
 class Named(_Order):
-    name: str
+    name: Storable
 
 
 class Seeds(_Order):
-    crawl: str = "default"
-    urls: list[str]
+    crawl: Storable = "default"
+    urls: list[Storable]
 
 
 class DomainChange(Named):
     """What is left out stays, and a limit of null returns to that of the crawls."""
 
-    rate_limit: str | None = None
+    rate_limit: Storable | None = None
     concurrency: int | None = Field(default=None, ge=1, le=256)
     paused: bool = False
 

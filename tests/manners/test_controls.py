@@ -1,4 +1,6 @@
+import threading
 import time
+from dataclasses import replace
 
 from tests.support.sites import on_host, tree
 from tests.support.waiting import until
@@ -16,9 +18,11 @@ def let_beat_work(fleet, serve):
 
 
 def test_pause_stops_requests_and_resume_loses_nothing(fleet, serve):
-    web = serve(tree(100))
+    paused, pages = threading.Event(), tree(100)
+    web = serve(lambda request: replace(pages(request), until=paused if len(web.pages) > 20 else None))
     crawl = under_way(fleet, web)
     fleet.pgcrawl("pause", crawl.name)
+    paused.set()
     until(lambda: not crawl.turns, 5)
     seen = len(web.pages)
     let_beat_work(fleet, serve)

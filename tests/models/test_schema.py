@@ -45,6 +45,23 @@ def test_the_revision_constant_is_the_newest_migration():
     assert int(ScriptDirectory(schema.migrations_folder()).get_current_head()) == schema.REVISION
 
 
+def test_the_newest_migration_leaves_all_that_the_release_before_uses(postgres, folder):
+    old = Cluster(folder, postgres.create_database("template0"))
+    before = f"{schema.REVISION - 1:04}"
+    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", before).wait() == 0
+    views = f"SELECT relname, attname, atttypid FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE {OURS}"
+    functions = "SELECT oid::regprocedure::text AS call FROM pg_proc WHERE pronamespace = 'engine'::regnamespace"
+    questions = DESCRIPTIONS | {"views": views, "functions": functions}
+    had = {kind: set(old.sql(question)) for kind, question in questions.items()}
+    old.pgcrawl("migrate")
+    has = {kind: set(old.sql(question)) for kind, question in questions.items()}
+    assert {kind: had[kind] - has[kind] for kind in questions} == {kind: set() for kind in questions}
+    # Old code gives no value for a column that it does not know.
+    tables = {column.relname for column in had["columns"]}
+    added = [column for column in has["columns"] - had["columns"] if column.relname in tables]
+    assert [column for column in added if column.attnotnull and not (column.pg_get_expr or column.attidentity)] == []
+
+
 def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
     assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0001").wait() == 0

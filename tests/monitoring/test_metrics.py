@@ -28,7 +28,7 @@ def test_attempts_are_counted_exactly_by_kind_status_and_error(fleet, serve):
     web = serve(site(replies))
     crawl = fleet.crawl(web.url(), timeout=2, max_bytes=1000).finish().run_again()
     requests.get(f"{fleet.server.url}/api/search?words=link", headers=WITH_KEY).raise_for_status()
-    fleet.pgcrawl("search", "link")
+    fleet.pgcrawl("search", "nowhere", status=1)
     requests.post(f"{fleet.server.url}/v2/scrape", json={"url": web.url("/private")}, headers=WITH_KEY)
     until(lambda: (now := scrape(fleet.server))("attempts_total") == 12 and now("scrapes_total"))
 
@@ -120,7 +120,7 @@ def test_counts_are_kept_for_as_long_as_their_window_and_totals_for_good(databas
             assert series.totals(connection) == {"1": {"failures": 4}}
             assert [counts for _, counts in series.over_time(connection, series.HOUR) if counts] == [{"failures": 1}]
             series.fold(connection)
-    assert sql(database, "SELECT (SELECT count(*) FROM engine.samples), count(*) FROM engine.series") == [(0, 7)]
+    assert sql(database, "SELECT (SELECT count(*) FROM engine.samples) AS samples, count(*) FROM engine.series") == [(0, 7)]
 
 
 def test_a_histogram_is_exact_at_its_bounds_and_even_between_them():
