@@ -14,9 +14,9 @@ from tests.support.web import Web
 ROUNDS = 3
 
 
-def run_pgcrawl(folder: Path, seeds: list[str], workload: Workload) -> None:
+def run_pgcrawl(folder: Path, seeds: list[str], workload: Workload, **settings: object) -> None:
     flags = ["--rate-limit", workload.rate, "--concurrency", workload.concurrency]
-    finish(start_pgcrawl(folder, "crawl", *seeds, *flags, "--strict", "-o", "pages.jsonl"))
+    finish(start_pgcrawl(folder, "crawl", *seeds, *flags, "--strict", "-o", "pages.jsonl", **settings))
 
 
 def run_scrapy(folder: Path, seeds: list[str], workload: Workload) -> None:

@@ -4,13 +4,14 @@ import signal
 import sys
 from collections.abc import Callable
 
-from rehearsals import failover, pitr
+from rehearsals import failover, pitr, upgrade
 from rehearsals.report import Failure, Report
 from rehearsals.stage import Stage, open_stage
 
 REHEARSALS: dict[str, Callable[[Stage, Report], None]] = {
     "pitr": pitr.rehearse,
     "failover": failover.rehearse,
+    "upgrade": upgrade.rehearse,
 }
 
 

@@ -13,6 +13,7 @@ from rehearsals.report import Failure, wait_for
 from rehearsals.server import Server, inherited_environment
 
 PROGRAMS = Path(sys.executable).parent
+_CELERY = (PROGRAMS / "celery", "-A", "tasks")
 
 
 class Stage:
@@ -54,10 +55,12 @@ class Stage:
         self.spawn("broker", servers.broker_program(Settings()), "--port", 0, "--unixsocket", socket, "--save", "")
         self.pgcrawl("migrate")
         wait_for("the broker", socket.exists)
-        celery = (PROGRAMS / "celery", "-A", "tasks")
-        self.crawlers.append(self.spawn("beat", *celery, "beat"))
+        self.crawlers.append(self.spawn("beat", *_CELERY, "beat"))
         for name in ("worker-1", "worker-2"):
-            self.crawlers.append(self.spawn(name, *celery, "worker", "--autoscale=32,8", "-n", f"{name}@rehearsal"))
+            self.start_worker(name)
+
+    def start_worker(self, name: str) -> None:
+        self.crawlers.append(self.spawn(name, *_CELERY, "worker", "--autoscale=32,8", "-n", f"{name}@rehearsal"))
 
     def show_logs(self) -> None:
         for log in sorted([*self.folder.glob("*.log"), *self.folder.glob("*/*.log")]):

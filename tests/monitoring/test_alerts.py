@@ -61,6 +61,7 @@ def test_a_site_that_breaks_pages_someone_and_every_panel_shows_it(fleet, serve)
     queries = [target["expr"] for panel in panels for target in panel.get("targets", [])]
     recorded = re.findall(r"record: (\S+)", RULES["recording"])
     assert queries
+    until(lambda: len(monitoring.query("pgcrawl_objective_actual_ratio")) == 3)  # the server keeps them for a while
     for query in [*queries, *recorded]:
         values = monitoring.query(query.replace("$__rate_interval", "5m"))
         assert values and not any(map(math.isnan, values)), query

@@ -120,7 +120,9 @@ def test_counts_are_kept_for_as_long_as_their_window_and_totals_for_good(databas
             assert series.totals(connection) == {"1": {"failures": 4}}
             assert [counts for _, counts in series.over_time(connection, series.HOUR) if counts] == [{"failures": 1}]
             series.fold(connection)
-    assert sql(database, "SELECT (SELECT count(*) FROM engine.samples) AS samples, count(*) FROM engine.series") == [(0, 7)]
+    assert sql(database, "SELECT (SELECT count(*) FROM engine.samples) AS samples, count(*) FROM engine.series") == [
+        (0, 7)
+    ]
 
 
 def test_a_histogram_is_exact_at_its_bounds_and_even_between_them():

@@ -56,5 +56,17 @@ def pgbouncer():
     return ["env", f"LD_LIBRARY_PATH={_libraries(root)}", program]
 
 
+def alertmanager(folder):
+    """The program to run in that folder. Its templates' path is compiled in, so an unpacked one gets a relative one."""
+    program = packaged("prometheus-alertmanager", "/usr/bin/prometheus-alertmanager")
+    root, copy = program.parents[2], folder / program.name
+    if root == Path("/"):
+        return program
+    (folder / "root").symlink_to(root / "usr")
+    copy.write_bytes(program.read_bytes().replace(b"/usr/share/prometheus/", b"root/share/prometheus/"))
+    copy.chmod(0o755)
+    return copy
+
+
 def _libraries(root):
     return ":".join(sorted({str(library.parent) for library in root.glob("**/lib*.so*")}))

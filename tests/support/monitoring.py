@@ -18,12 +18,8 @@ WITH_KEY = {"Authorization": f"Bearer {KEY}"}
 
 
 def program(name):
-    package = "prometheus-alertmanager" if name in ("amtool", "prometheus-alertmanager") else "prometheus"
-    return debian.packaged("promtool" if name == "promtool" and _has_own_package() else package, f"/usr/bin/{name}")
-
-
-def _has_own_package():
-    return not debian.packaged("prometheus", "/usr/bin/promtool").exists()
+    found = debian.packaged("prometheus-alertmanager" if name == "amtool" else "prometheus", f"/usr/bin/{name}")
+    return found if found.exists() else debian.packaged(name, f"/usr/bin/{name}")  # from Debian 13, promtool's own
 
 
 def scrape(server):
@@ -62,7 +58,7 @@ class Monitoring:
         (folder / "prometheus.yml").write_text(re.sub(r"15s", "2s", config.replace("alertmanager:9093", alertmanager)))
 
         cluster.spawn(
-            program("prometheus-alertmanager"),
+            debian.alertmanager(cluster.folder),
             *(f"--config.file={folder}/alertmanager.yml", f"--storage.path={folder}/alerts"),
             *(f"--web.listen-address={alertmanager}", "--cluster.listen-address="),
         )
