@@ -4,6 +4,7 @@ import functools
 import math
 import statistics
 import sys
+from typing import Any
 
 from benchmarks.race import measure, run_pgcrawl
 from benchmarks.workloads import WORKLOADS
@@ -14,7 +15,7 @@ ROUNDS = 18
 
 def main(rounds: int) -> None:
     with Web(lambda _: Reply(headers={"Content-Type": "application/x-protobuf"})) as collector:
-        modes: dict[str, dict[str, object]] = {
+        modes: dict[str, dict[str, Any]] = {
             "nothing": {"metrics": False},
             "metrics": {},
             "metrics, logs and traces": {"event_log": "events.jsonl", "otlp_endpoint": collector.url("")},
