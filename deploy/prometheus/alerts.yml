@@ -44,11 +44,11 @@ groups:
           summary: "Domains that have stopped answering: {{ $value }}"
           runbook: runbooks.md#error-spike
       - alert: PgcrawlBacklogRising
-        expr: pgcrawl_frontier_lag_seconds > 900 and delta(pgcrawl_frontier_depth[30m]) > 0
+        expr: pgcrawl_frontier_lag_seconds > 900 and delta(pgcrawl_frontier_depth[30m]) >= 0
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: "The frontier grows, and a domain has waited {{ $value | humanizeDuration }} for a worker"
+          summary: "The frontier does not shrink, and a domain has waited {{ $value | humanizeDuration }} for a worker"
           runbook: runbooks.md#backlog-rising
       - alert: PgcrawlIndexLag
         expr: pgcrawl_index_lag_seconds > 900
@@ -77,11 +77,12 @@ groups:
       - alert: PgcrawlStalled
         expr: >-
           max(pgcrawl_frontier_depth) > 0
-          and on () (absent(pgcrawl_workers) or pgcrawl_beat_up == 0 or pgcrawl_broker_up == 0)
+          and on () (absent(pgcrawl_workers) or pgcrawl_beat_up == 0 or pgcrawl_broker_up == 0
+            or (pgcrawl_frontier_lag_seconds > 900 and on () sum(rate(pgcrawl_attempts_total[15m])) == 0))
         for: 2m
         labels: {severity: page}
         annotations:
-          summary: URLs wait, but the workers, beat or the broker are down
+          summary: URLs wait, but nothing fetches them
           runbook: runbooks.md#stalled
       - alert: PgcrawlDatabaseDown
         expr: pgcrawl_database_up == 0

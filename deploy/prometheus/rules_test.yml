@@ -109,7 +109,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: The frontier grows, and a domain has waited 20m 0s for a worker
+              summary: The frontier does not shrink, and a domain has waited 20m 0s for a worker
               runbook: runbooks.md#backlog-rising
       - {alertname: PgcrawlBacklogRising, eval_time: 75m}
       - {alertname: PgcrawlIndexLag, eval_time: 25m}
@@ -173,12 +173,30 @@ tests:
         exp_alerts: &stalled
           - exp_labels: {severity: page}
             exp_annotations:
-              summary: URLs wait, but the workers, beat or the broker are down
+              summary: URLs wait, but nothing fetches them
               runbook: runbooks.md#stalled
       - {alertname: PgcrawlStalled, eval_time: 10m}
       - {alertname: PgcrawlStalled, eval_time: 19m, exp_alerts: *stalled}
       - {alertname: PgcrawlStalled, eval_time: 35m, exp_alerts: *stalled}
       - {alertname: PgcrawlStalled, eval_time: 50m}
+
+  - name: a healthy fleet that cannot serve the only crawl is stalled too
+    interval: 1m
+    input_series:
+      - {series: pgcrawl_frontier_depth, values: 50x40}
+      - {series: pgcrawl_frontier_lag_seconds, values: 0+60x40}
+      - {series: pgcrawl_attempts_total, values: 7x40}
+      - {series: 'pgcrawl_workers{version="1"}', values: 2x40}
+    alert_rule_test:
+      - {alertname: PgcrawlStalled, eval_time: 14m}
+      - {alertname: PgcrawlStalled, eval_time: 20m, exp_alerts: *stalled}
+      - alertname: PgcrawlBacklogRising
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: The frontier does not shrink, and a domain has waited 30m 0s for a worker
+              runbook: runbooks.md#backlog-rising
 
   - name: losing the database, and then the server, is not mistaken for peace
     interval: 1m

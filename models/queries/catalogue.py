@@ -42,6 +42,7 @@ _OPTION_DEFAULTS = text("""
       AND attname NOT IN ('name', 'state', 'detail', 'run', 'started_at', 'finished_at')
 """)
 _MOVED_BODIES = text("SELECT count(*) FROM engine.bodies WHERE data IS NULL")
+_EXTENSIONS = text("SELECT extname FROM pg_extension WHERE extname <> 'plpgsql' ORDER BY 1")
 
 
 def run_script(connection: Connection, script: str) -> None:
@@ -76,3 +77,7 @@ def some_data(connection: Connection) -> str | None:
 
 def moved_bodies(connection: Connection) -> int:
     return int(connection.scalar(_MOVED_BODIES))
+
+
+def extensions(connection: Connection) -> list[str]:
+    return list(connection.scalars(_EXTENSIONS))

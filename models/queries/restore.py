@@ -90,10 +90,17 @@ _APPLY_PACING = """
 
 _DROPS = text(f"SELECT format('DROP %s IF EXISTS %s CASCADE', type, identity) FROM ({OBJECTS}) o")
 _OUTSIDE = text(f"""
-    SELECT oid::regclass::text FROM pg_class WHERE relkind IN ('v', 'm') AND relnamespace NOT IN {SCHEMAS}
-      AND relpersistence <> 't'
-    UNION ALL SELECT conname || ' on ' || conrelid::regclass FROM pg_constraint
-    WHERE contype = 'f' AND connamespace NOT IN {SCHEMAS}
+    WITH relations AS (
+        SELECT oid FROM pg_class WHERE relkind IN ('r', 'p', 'f', 'v', 'm', 'i') AND relpersistence <> 't'
+          AND relnamespace NOT IN {SCHEMAS} AND relnamespace <> 'pg_toast'::regnamespace
+    )
+    SELECT oid::regclass::text FROM relations
+    UNION ALL SELECT attrelid::regclass || '.' || attname FROM pg_attribute
+    WHERE attrelid IN (TABLE relations) AND attnum > 0 AND NOT attisdropped
+    UNION ALL SELECT conname || ' on ' || conrelid::regclass FROM pg_constraint WHERE conrelid IN (TABLE relations)
+    UNION ALL SELECT tgname || ' on ' || tgrelid::regclass FROM pg_trigger
+    WHERE tgrelid IN (TABLE relations) AND NOT tgisinternal
+    UNION ALL SELECT oid::regprocedure::text FROM pg_proc WHERE pronamespace NOT IN {SCHEMAS}
 """)
 
 # A row that runs out, or that says when its process was last seen, is about processes of another time.

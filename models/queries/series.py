@@ -81,7 +81,7 @@ _CRAWL_RATES = text(f"""
 
 _SITES = text(f"""
     SELECT version, key AS domain, sum((value->0)::float) AS attempts, sum((value->1)::float) AS errors,
-           sum((value->2)::float) AS seconds, min(at) AS since
+           sum((value->2)::float) AS seconds
     FROM engine.site_samples, jsonb_each(sites) WHERE at > {_AGO} GROUP BY 1, 2
 """)
 

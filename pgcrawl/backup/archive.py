@@ -13,7 +13,7 @@ from models.settings import get_settings
 from pgcrawl.backup import checksum, tools
 from pgcrawl.stack import servers
 
-_MAGIC = b"PGDMP"
+MAGIC = b"PGDMP"
 _FIRST_READERS = {(1, 15): 16, (1, 16): 17}  # by the format's version, the first Postgres that reads it
 _LONGEST_PIECE = 1 << 20
 _AS_SQL = ("--file=-", "--no-owner", "--no-privileges", "--no-comments", "--no-tablespaces")
@@ -29,7 +29,7 @@ class Archive:
                 raise UsageError(f"{path} is not a file: give one that `pgcrawl backup` wrote")
             self._file = path.open("rb", buffering=0)
             self._size, header = os.fstat(self._file.fileno()).st_size, self._file.read(7)
-            if len(header) < 7 or not header.startswith(_MAGIC):
+            if len(header) < 7 or not header.startswith(MAGIC):
                 raise self._foreign()
             if checksum.is_wrong(self._file):
                 raise self._damaged("its checksum is wrong")

@@ -13,12 +13,14 @@ from models.errors import PgcrawlError, UsageError
 from models.queries import catalogue, console
 from models.settings import get_settings
 from pgcrawl.backup import checksum, tools
+from pgcrawl.backup.archive import MAGIC
 from pgcrawl.stack import servers
 
 
 class Written(NamedTuple):
     size: int
     moved_bodies: int
+    extensions: list[str]
 
 
 def check_writable(path: Path) -> None:
@@ -26,6 +28,10 @@ def check_writable(path: Path) -> None:
         parent = path.resolve().parent
         if path.exists() and not path.is_file():
             raise UsageError(f"{path} is {'a folder' if path.is_dir() else 'not a file'}: give the name of a file")
+        if path.exists():
+            with path.open("rb") as older:
+                if older.read(len(MAGIC)) not in (MAGIC, b""):
+                    raise UsageError(f"{path} is not a backup, so it is not replaced: give another name")
         if not (parent.is_dir() and os.access(parent, os.W_OK)):
             raise UsageError(f"cannot write {path}: {parent} is not a folder that you can write to")
     except (OSError, RuntimeError) as error:
@@ -43,6 +49,7 @@ def back_up(database: Database, path: Path) -> Written:
             advice = "check PGCRAWL_DATABASE_URL and PGCRAWL_DATA_DIR, or give another name"
             raise PgcrawlError(f"the database is empty, so {path} is not replaced: {advice}")
         major, moved = catalogue.server_major(connection), catalogue.moved_bodies(connection)
+        extensions = catalogue.extensions(connection)
         schemas = (catalogue.public_schema(connection), schema.PRIVATE_SCHEMA)
     program = servers.client_program(get_settings(), "pg_dump", major)
     # Bodies are compressed already, so more effort would gain little.
@@ -52,7 +59,7 @@ def back_up(database: Database, path: Path) -> Written:
             with tools.running([program, *flags, f"--dbname={address}"], stdout=file, environment=secrets):
                 pass
             checksum.append(file)
-            return Written(file.tell(), moved)
+            return Written(file.tell(), moved, extensions)
     except (OSError, tools.ToolError) as error:
         raise PgcrawlError(
             f"the backup failed, and {path} was not written: {getattr(error, 'strerror', error)}"

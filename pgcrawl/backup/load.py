@@ -58,7 +58,7 @@ def _replace_all(
         restore.keep_pacing(connection)
     owner = restore.owner(connection)
     if casualties := restore.drop_all(connection):
-        raise PgcrawlError(f"{casualties[0]} depends on pgcrawl's tables, so nothing was changed: drop it first")
+        raise PgcrawlError(f"{casualties[0]} depends on what would be replaced, so nothing was changed")
     with restore.acting_as(connection, owner):
         restore.load_definitions(connection, archive.tables())
         with contextlib.closing(archive.rows()) as rows:

@@ -14,7 +14,7 @@ ROLL_BACK, UNDECIDED = 3, 4
 
 
 def canary(
-    version: Annotated[str | None, Argument(metavar="[VERSION]", help="Default: the one that began last.")] = None,
+    version: Annotated[str, Argument(metavar="VERSION", help="The new workers', as `status` shows it.")],
     against: Annotated[str | None, Option(metavar="VERSION", help="Default: all the others.")] = None,
     window: Annotated[str, Option(metavar="AGE", help="How far to look back, up to 1h.")] = "15m",
     min_attempts: Annotated[int, Option(metavar="N", min=1, help="The fewest that each side must have made.")] = 200,
@@ -23,7 +23,7 @@ def canary(
 ) -> int:
     """Compare a version's workers with the rest. It exits with 0 only if they are as good."""
     from models.queries import report, series
-    from pgcrawl.health.canary import judge, newest_version
+    from pgcrawl.health.canary import judge
 
     seconds = duration(window)
     if seconds is None or not 10 <= seconds <= series.SITES_KEPT_SECONDS:
@@ -32,7 +32,6 @@ def canary(
         raise UsageError("--more-errors and --slowdown must be numbers")
     with open_session() as session, session.database.transaction() as connection:
         rows, running = series.sites(connection, seconds), {worker.version for worker in report.workers(connection)}
-    version = version or newest_version(rows, running)
     known = running | {row.version for row in rows}
     for named in {version, against or version} - known:
         seen = ", ".join(sorted(known)) or "none"

@@ -36,6 +36,8 @@ def backup(file: Annotated[str, Argument(metavar="FILE", help="It is replaced on
     say(f"Wrote {path}, of {written.size / 10**6:,.1f} MB. Keep it private: it has the crawls' credentials.")
     if written.moved_bodies:
         say(f"It lacks the bodies in the body store ({written.moved_bodies:,}), so copy the store too.")
+    if written.extensions:
+        say(f"It lacks the extensions, so create them in a new database first: {', '.join(written.extensions)}.")
 
 
 def restore(

@@ -58,7 +58,8 @@ def migrate() -> None:
         with open_session():
             say(f"The schema is at version {schema.REVISION}. The local stack migrates whenever it starts.")
     else:
-        say(f"The schema is {'now' if schema.migrate() else 'already'} at version {schema.REVISION}.")
+        later = "" if (is_new := schema.migrate()) else " or later"
+        say(f"The schema is {'now' if is_new else 'already'} at version {schema.REVISION}{later}.")
 
 
 def worker(

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from models.counts import NO_SITE, OTHER_SITES
-from models.errors import UsageError
 
 _FEWEST_ON_A_SITE = 5
 _SIGMAS = 3
@@ -41,17 +40,6 @@ class Verdict(NamedTuple):
     other_attempts: int
     errors: Finding
     latency: Finding
-
-
-def newest_version(rows: Sequence[Any], running: Iterable[str]) -> str:
-    """One that has yet to report anything is the newest of all."""
-    since = dict.fromkeys(running, math.inf)
-    for row in rows:
-        since[row.version] = min(since.get(row.version, math.inf), row.since.timestamp())
-    if len(since) < 2:
-        found = f"only {next(iter(since))} has" if since else "no worker has"
-        raise UsageError(f"{found} run in that time: start the canary with a version or PGCRAWL_BUILD of its own")
-    return max(since, key=since.__getitem__)
 
 
 def _sum(works: Iterable[Work]) -> Work:

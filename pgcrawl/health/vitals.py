@@ -13,7 +13,7 @@ from models.settings import get_settings
 _LATE_SECONDS = 900
 _FULL_SHARE = 0.85
 _ERROR_SHARE, _FEWEST_ERRORS = 0.1, 10
-_RECENT = series.Window(300, series.HOUR.step)
+_RECENT, _JUST_NOW = series.Window(300, series.HOUR.step), series.Window(60, series.HOUR.step)
 
 
 class Vitals(NamedTuple):
@@ -25,6 +25,7 @@ class Vitals(NamedTuple):
     broker: dict[str, Any] | None
     index_lag: index.Lag
     recent: dict[str, float]
+    awaiting_browser: int
 
 
 class Problem(NamedTuple):
@@ -34,8 +35,11 @@ class Problem(NamedTuple):
 
 def read_vitals(connection: Connection) -> Vitals:
     lags = [index.lag(connection, backlog.name) for backlog in index.backlogs(connection, None)]
+    frontier = gauges.frontier(connection)
+    # The URLs of a paused domain keep their reason, but are not tried.
+    is_tried = frontier.awaiting_browser and series.sums(connection, _JUST_NOW).get("no_browser")
     return Vitals(
-        gauges.frontier(connection),
+        frontier,
         gauges.database(connection),
         report.workers(connection),
         browsers.alive(connection),
@@ -43,6 +47,7 @@ def read_vitals(connection: Connection) -> Vitals:
         beats.broker(connection),
         index.Lag(sum(lag.pages for lag in lags), max((lag.seconds for lag in lags), default=0.0)),
         series.sums(connection, _RECENT),
+        frontier.awaiting_browser if is_tried else 0,
     )
 
 
@@ -78,8 +83,8 @@ def _of_the_fleet(vitals: Vitals) -> Iterator[Problem]:
         yield Problem("stalled", "URLs wait, and beat is not running")
     if vitals.broker and not vitals.broker["up"]:
         yield Problem("stalled", "beat cannot reach the broker")
-    if vitals.frontier.awaiting_browser:
-        yield Problem("browsers", f"URLs that wait for a browser: {vitals.frontier.awaiting_browser:,}")
+    if vitals.awaiting_browser:
+        yield Problem("browsers", f"URLs that wait for a browser: {vitals.awaiting_browser:,}")
 
 
 def _of_the_work(vitals: Vitals) -> Iterator[Problem]:

@@ -76,9 +76,10 @@ def _counted(totals: Mapping[str, Counts]) -> Iterator[Metric]:
         yield _counter(name, meaning, ["version", label], dict(values.items()))
     for name, (shown, meaning) in _COUNTERS.items():
         yield _counter(shown, meaning, ["version"], {(version,): own.get(name, 0) for version, own in totals.items()})
-    limit = get_settings().objective_latency_ms / 1000
-    slow = {(version,): Histogram(own, "url_seconds").over(limit) for version, own in totals.items()}
-    yield _counter("slow_urls", "URLs that took longer than the latency objective", ["version"], dict(slow.items()))
+    # A new limit starts a new series. In the old one, its jump would pass for a burst of slow URLs.
+    limit, labels = get_settings().objective_latency_ms, ["version", "limit_ms"]
+    slow = {(v, f"{limit:g}"): Histogram(own, "url_seconds").over(limit / 1000) for v, own in totals.items()}
+    yield _counter("slow_urls", "URLs that took longer than the latency objective", labels, dict(slow.items()))
     for name, (shown, meaning) in _HISTOGRAMS.items():
         family = HistogramMetricFamily(f"pgcrawl_{shown}", f"{meaning}.", labels=["version"])
         for version, own in totals.items():
@@ -115,7 +116,7 @@ def _of_the_rest(vitals: Vitals) -> Iterator[Metric]:
     yield _gauge("browsers", "Browsers that are ready", len(ready))
     yield _gauge("browser_tabs_open", "Tabs in use", sum(node.open_tabs for node in ready))
     yield _gauge("browser_tabs_limit", "Tabs that the browsers offer", sum(node.tabs for node in ready))
-    yield _gauge("urls_awaiting_browser", "URLs that were put back for want of a browser", frontier.awaiting_browser)
+    yield _gauge("urls_awaiting_browser", "URLs that were put back for want of a browser", vitals.awaiting_browser)
     yield _gauge("index_lag_pages", "Pages not yet indexed, up to 100,000 for each crawl", vitals.index_lag.pages)
     yield _gauge("index_lag_seconds", "The age of the oldest page not yet indexed", vitals.index_lag.seconds)
     yield _gauge("broker_queued_turns", "Turns that were sent and have not started", frontier.queued_turns)

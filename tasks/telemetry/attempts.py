@@ -88,6 +88,7 @@ def _count(batch: Batch, crawl: str, domain: str, results: list[Result], now: fl
             batch.add("failures")
         elif result.state != "done":
             batch.add("skipped", result.state == "skipped")
+            batch.add("no_browser", result.reason is Reason.NO_BROWSER)
             continue
         attempts += 1
         batch.add(f"attempts:{attempt_kind(result.lease)}")

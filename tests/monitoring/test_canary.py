@@ -13,7 +13,7 @@ def test_the_gate_passes_a_sound_worker_and_calls_back_faulty_ones(cluster, serv
     shutil.copy(CHECKOUT / "tests" / "support" / "faulty.py", cluster.folder / "sitecustomize.py")
     web = serve(tree(120, delay=0.2), 8)
     cluster.start(workers=1)
-    assert f"only {VERSION} has run" in cluster.pgcrawl("canary", status=2).stderr
+    assert "Undecided" in cluster.pgcrawl("canary", VERSION, status=4).stdout
     # Each build gets two sites of its own, and the old worker the last two.
     for n, build in enumerate(("sound", "failing", "slow")):
         cluster.sql("INSERT INTO domains (name, queue) SELECT unnest(%s::text[]), %s", web.hosts[2 * n :][:2], build)

@@ -40,6 +40,7 @@ def test_attempts_are_counted_exactly_by_kind_status_and_error(fleet, serve):
     assert value("url_duration_seconds_count") == 12 > value("url_duration_seconds_bucket", le="1.5")
     assert (value("search_duration_seconds_count"), value("scrapes_total", outcome="refused")) == (2, 1)
     assert value("workers", version=VERSION) == value("beat_up") == value("broker_up") == 1
+    assert value("slow_urls_total", limit_ms="500") >= 1
     assert 0 < value("worker_memory_ratio") < 1 < value("database_connections")
     assert crawl.name not in value.text and web.hosts[0] not in value.text
     assert requests.get(f"{fleet.server.url}/metrics").status_code == 401
@@ -67,6 +68,13 @@ def test_what_waits_is_told_apart_from_what_is_held_back_on_purpose(fleet, serve
     assert f"Needs attention: {pinned.name}: no worker serves" in fleet.pgcrawl("status").stdout
     fleet.crawl(web.homes[2], render="always")
     until(lambda: scrape(fleet.server)("urls_awaiting_browser") == 1)
+    fleet.pgcrawl("pause", "--domain", web.hosts[2])
+
+    def forget_counts():
+        fleet.sql("DELETE FROM engine.samples; DELETE FROM engine.series")
+        return scrape(fleet.server)("urls_awaiting_browser") == 0
+
+    until(forget_counts)
 
 
 def test_the_faults_of_the_fleet_itself_are_seen(folder, serve):

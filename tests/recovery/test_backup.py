@@ -155,6 +155,9 @@ def test_what_is_not_pgcrawls_is_never_dropped(postgres, occupied, dump):
     occupied.sql("CREATE SCHEMA reports; CREATE VIEW reports.daily AS TABLE pages")
     with pytest.raises(PgcrawlError, match=r"reports\.daily depends"):
         restore(occupied.database, dump.file, replace=True)
+    occupied.sql("DROP VIEW reports.daily; CREATE TYPE mood AS ENUM (); CREATE TABLE reports.notes (own mood)")
+    with pytest.raises(PgcrawlError, match=r"reports\.notes\.own depends"):
+        restore(occupied.database, dump.file, replace=True)
 
 
 def test_a_bad_file_changes_nothing(postgres, occupied, dump):
@@ -211,7 +214,9 @@ def test_a_backup_of_an_older_schema_is_migrated(postgres, cluster):
 
 def test_a_backup_that_fails_keeps_the_older_file_and_shows_no_password(cluster):
     (folder := cluster.folder / "backups").mkdir()
-    (file := folder / "all.dump").write_text("yesterday's")
+    (file := folder / "all.dump").write_text("my notes")
+    assert "is not a backup" in cluster.pgcrawl("backup", file, status=2).stderr
+    file.write_text("PGDMP of yesterday")
     assert "the database is empty" in cluster.pgcrawl("backup", file, status=1).stderr
     cluster.sql("INSERT INTO frontier (url) VALUES ('http://a.test/')")
 
@@ -228,7 +233,7 @@ def test_a_backup_that_fails_keeps_the_older_file_and_shows_no_password(cluster)
     cluster.options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     small = {"PYTHONDONTWRITEBYTECODE": "1"}
     assert "File too large" in cluster.pgcrawl("backup", file, status=1, environment=small).stderr
-    assert [each.read_text() for each in folder.iterdir()] == ["yesterday's"]
+    assert [each.read_text() for each in folder.iterdir()] == ["PGDMP of yesterday"]
 
 
 @pytest.mark.parametrize("arguments", [("backup", "no/folder"), ("restore", "none")])
