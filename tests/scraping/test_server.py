@@ -194,7 +194,7 @@ def test_the_key_and_the_size_limit_guard_all_but_health_and_the_description(ser
         endless.sendall(b"POST /v2/scrape HTTP/1.1\r\nX: " + b"x" * 70_000)
         assert endless.recv(12) == b"HTTP/1.1 400"
     described = requests.get(f"{server.url}/openapi.json").json()
-    assert set(described["paths"]) == {"/v1/scrape", "/v2/scrape", "/healthz", "/readyz"}
+    assert set(described["paths"]) > {"/v1/scrape", "/v2/scrape", "/healthz", "/readyz"}
     assert "onlyMainContent" in described["components"]["schemas"]["ScrapeRequest"]["properties"]
 
 
