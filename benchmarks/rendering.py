@@ -39,7 +39,7 @@ def _ours(folder: Path, home: str) -> None:
 
 
 def _crawlee(folder: Path, home: str) -> None:
-    program = Path(__file__).with_name("rendering_rival.py")
+    program = Path(__file__).with_name("rivals") / "rendering_with_crawlee.py"
     finish(
         subprocess.Popen(
             [sys.executable, "-P", str(program), home, str(find_chromium()), str(TABS), *SPEED_FLAGS],

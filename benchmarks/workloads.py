@@ -20,6 +20,7 @@ class Workload(NamedTuple):
     hosts: int
     concurrency: int
     rate: int = 0
+    is_secure: bool = False
 
 
 @functools.cache
@@ -48,12 +49,25 @@ def _generated(size: int, latency: float, targets: Callable[[int], list[int]]) -
     return site({"/robots.txt": robots("User-agent: *\nDisallow: /admin/")}, answer)
 
 
-def _linked(size: int, latency: float) -> Site:
+def linked(size: int, latency: float) -> Site:
     def targets(number: int) -> list[int]:
         menu, children = range(min(size, 25)), range(10 * number + 1, min(10 * number + 11, size))
         return [*menu, *children, *random.Random(number).choices(range(size), k=30)]
 
     return _generated(size, latency, targets)
+
+
+def brief(size: int) -> Site:
+    """Pages of 3 kB, each with a menu and two children, so that the frontier grows for half of the crawl."""
+
+    def answer(request: Request) -> Reply:
+        if (number := page_number(request, size)) is None:
+            return NOT_FOUND
+        targets = (*range(min(size, 10)), *range(2 * number + 1, min(2 * number + 3, size)))
+        links = "".join(f'<a href="/{target or ""}">Page {target}</a>' for target in targets)
+        return Reply(f"<title>{request.host} {number}</title>{links}{article(number % 200)[:2600]}", delay=0.02)
+
+    return answer
 
 
 def static_with_scripts(size: int) -> Site:
@@ -80,9 +94,10 @@ def _manual() -> Site:
 
 
 WORKLOADS = {
-    "wide": Workload(lambda: _linked(100, 0.05), hosts=50, concurrency=4),
+    "wide": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4),
+    "tls": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4, is_secure=True),
     "manual": Workload(_manual, hosts=1, concurrency=8),
-    "broad": Workload(lambda: _linked(2, 0.1), hosts=2000, concurrency=1),
+    "broad": Workload(lambda: linked(2, 0.1), hosts=2000, concurrency=1),
     "chain": Workload(lambda: _generated(200, 0, lambda number: [min(number + 1, 199)]), hosts=1, concurrency=4),
-    "polite": Workload(lambda: _linked(20, 0.1), hosts=300, concurrency=1, rate=1),
+    "polite": Workload(lambda: linked(20, 0.1), hosts=300, concurrency=1, rate=1),
 }

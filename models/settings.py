@@ -83,6 +83,7 @@ class Settings(BaseSettings):
     objective_fresh_age: Duration = Field(default=7 * 86400, gt=0)
 
     memory_mb: int | None = Field(default=None, ge=128)
+    pin_workers: bool = True
     autoscale_start: int = Field(default=64, ge=1)
     autoscale_interval: float = Field(default=0.25, ge=0.05)
     autoscale_grow: float = Field(default=2, gt=1)

@@ -6,8 +6,10 @@ import os
 import signal
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from models import cores
 from models.settings import get_settings
 from pgcrawl.stack.children import Child, die_with_parent
 
@@ -60,7 +62,17 @@ def workers(
 ) -> list[Child]:
     """Mingle and gossip only delay the start: workers learn of each other through Postgres."""
     common = ["worker", "--without-mingle", "--without-gossip", *flags]
+    # With fewer workers than cores, other copies of this command might choose the same ones.
+    is_pinned = get_settings().pin_workers and count == len(cores.available())
+
+    def settle(n: int) -> None:
+        prepare()
+        if is_pinned:
+            cores.pin(cores.available()[n - 1])
+
     return [
-        _celery(f"worker-{n}", [*common, f"--hostname=worker-{n}.{os.getpid()}@%h"], heartbeats, logs, prepare)
+        _celery(
+            f"worker-{n}", [*common, f"--hostname=worker-{n}.{os.getpid()}@%h"], heartbeats, logs, partial(settle, n)
+        )
         for n in range(1, count + 1)
     ]

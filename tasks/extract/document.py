@@ -11,6 +11,7 @@ from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 _MAX_TITLE = 1000
 _NAVIGATING_RELATIONS = frozenset({"next", "prev", "previous"})
 _IMAGE_SOURCES = ("src", "srcset", "data-src", "data-srcset")
+_ASCII_AS_IT_IS = ("utf-8", "windows-1252")
 _INVISIBLE = ["script", "style", "template", "noscript"]
 
 
@@ -30,7 +31,7 @@ def read_document(
     body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
 ) -> Document:
     charset = sniff_charset(body, content_type)
-    tree = LexborHTMLParser(decode(body, charset))
+    tree = LexborHTMLParser(body if charset in _ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
     base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
     refreshes, nofollow = [], False
@@ -58,16 +59,24 @@ def _is_within(node: LexborNode, tag: str) -> bool:
     return False
 
 
+def _navigates(link: LexborNode) -> bool:
+    return not _NAVIGATING_RELATIONS.isdisjoint((link.attrs.get("rel") or "").lower().split())
+
+
 def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
     """Everything that a person can navigate by, without filling in a form."""
+    links = [node for node in tree.tags("link") if _navigates(node)]
+    # A selector is dear, and needed only to keep the page's order among several kinds of tag.
+    if all(_is_within(node, "head") for node in links) and not any(map(tree.tags, ("area", "frame", "iframe"))):
+        hrefs = [node.attrs.get("href") or node.attrs.get("xlink:href") for node in links + tree.tags("a")]
+        return list(filter(None, hrefs))
     found: list[str] = []
     for node in tree.css("a, area, frame, iframe, link"):
         tag, attributes = node.tag, node.attrs
         if tag in ("a", "area"):
             reference = attributes.get("href") or attributes.get("xlink:href")
         elif tag == "link":
-            relations = (attributes.get("rel") or "").lower().split()
-            reference = attributes.get("href") if _NAVIGATING_RELATIONS.intersection(relations) else None
+            reference = attributes.get("href") if _navigates(node) else None
         elif (inline := attributes.get("srcdoc")) and not nested:
             found += _references(LexborHTMLParser(inline), nested=True)
             continue

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+from models import cores
 from tasks.extract import document
 
 
@@ -20,7 +21,8 @@ def read_document_isolated(
     flags = [str(math.ceil(seconds)), content_type or "", "content" * with_content, "assets" * with_assets]
     command = [sys.executable, "-P", "-m", __name__, *flags]
     try:
-        done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
+        with cores.unpinned():
+            done = subprocess.run(command, input=body, capture_output=True, timeout=seconds)
     except subprocess.TimeoutExpired:
         raise ParserCrashed(f"the parser did not finish within {seconds:g} s") from None
     if done.returncode < 0:

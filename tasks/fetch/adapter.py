@@ -10,7 +10,6 @@ from typing import Any
 
 from requests import PreparedRequest, Response, exceptions
 from requests.adapters import BaseAdapter
-from requests.structures import CaseInsensitiveDict
 
 from models import clock
 from tasks.fetch import codings, http1
@@ -185,11 +184,15 @@ def _read_body(
     """The body, and whether the connection can be used again."""
     length = http1.body_length(request.method or "GET", head)
     allowance.check_length(length)
-    body = allowance.download(http1.read_body(connection, head, length))
+    if length is not None and length <= connection.unread:  # it came with the head
+        body = allowance.accept(connection.read(length) if length else b"")
+    else:
+        body = allowance.download(http1.read_body(connection, head, length))
     is_delimited = (length is not None or http1.is_chunked(head)) and not allowance.truncated
     # Some servers send a body after HEAD, which the next response would begin with.
-    reusable = head.keep_alive and is_delimited and not connection.has_unread and request.method != "HEAD"
-    return codings.decode(body, head.headers.get("content-encoding", ""), allowance.collect), reusable
+    reusable = head.keep_alive and is_delimited and not connection.unread and request.method != "HEAD"
+    coding = head.headers.get("content-encoding")
+    return codings.decode(body, coding, allowance.collect) if coding else body, reusable
 
 
 def _read_redirect(connection: Connection, request: PreparedRequest, head: http1.Head) -> tuple[bytes, bool]:
@@ -204,7 +207,9 @@ def _read_redirect(connection: Connection, request: PreparedRequest, head: http1
 
 def whole_response(status: int, headers: Mapping[str, str], body: bytes) -> Response:
     response = Response()
-    response.status_code, response.headers = status, CaseInsensitiveDict(headers)
+    response.status_code = status
+    for name, value in headers.items():
+        response.headers[name] = value
     vars(response).update(_content=body, _content_consumed=True)  # as if requests had read it
     return response
 

@@ -62,6 +62,14 @@ class Allowance:
                 since, size, reads = since + seconds, 0, 0
             yield piece
 
+    def accept(self, body: bytes) -> bytes:
+        """For one that is in memory already."""
+        if len(body) > self._max_bytes:
+            return self.download(iter([body]))
+        if self._hold:
+            self._hold.take(len(body))
+        return body
+
     def download(self, pieces: Iterator[bytes]) -> bytes:
         """A large body waits in a file until it is whole, so that a server that stalls holds none of the memory."""
         with tempfile.SpooledTemporaryFile(FREE_BYTES) as file:

@@ -20,7 +20,7 @@ class ClosedEarly(ConnectionError):
 class Connection:
     def __init__(self) -> None:
         self._socket: socket.socket | None = None
-        self._buffer = b""
+        self._buffer, self._at = b"", 0
         self._aborted = False
         self.time_left: Callable[[], float] = float
         self.received = 0
@@ -31,8 +31,8 @@ class Connection:
         return self._socket is not None
 
     @property
-    def has_unread(self) -> bool:
-        return bool(self._buffer)
+    def unread(self) -> int:
+        return len(self._buffer) - self._at
 
     def connect(self, addresses: list[Any], timeout: float) -> None:
         """To the first of getaddrinfo's entries that answers."""
@@ -55,7 +55,7 @@ class Connection:
             self._socket = tls = context.wrap_socket(self._socket, server_hostname=host, do_handshake_on_connect=False)
         except ValueError as error:
             raise ssl.SSLError(str(error)) from error
-        self._buffer = b""  # what came before the handshake must not pass for the server's answer
+        self._buffer, self._at = b"", 0  # what came before the handshake must not pass for the server's answer
         tls.do_handshake()
 
     def _check_not_aborted(self) -> None:
@@ -77,29 +77,33 @@ class Connection:
         self.received = 0
         self._timed_socket().sendall(data)
 
+    def _receive(self) -> bool:
+        self._buffer, self._at = self._timed_socket().recv(_READ_SIZE), 0
+        self._check_not_aborted()
+        self.received += len(self._buffer)
+        return bool(self._buffer)
+
     def read(self, most: int = _READ_SIZE) -> bytes:
         """Some bytes, or none once the server has closed the connection."""
-        if not self._buffer:
-            self._buffer = self._timed_socket().recv(_READ_SIZE)
-            self._check_not_aborted()
-            self.received += len(self._buffer)
-        data, self._buffer = self._buffer[:most], self._buffer[most:]
+        if not self.unread:
+            self._receive()
+        data = self._buffer[self._at : self._at + most]
+        self._at += len(data)
         return data
 
     def read_line(self) -> bytes:
         line = b""
-        while (end := self._buffer.find(b"\n")) < 0:
-            line, self._buffer = line + self._buffer, b""
+        while (end := self._buffer.find(b"\n", self._at)) < 0:
+            line, self._at = line + self._buffer[self._at :], len(self._buffer)
             if len(line) > _MAX_LINE:
                 raise BadResponse("a header line has no end")
-            self._buffer = self.read()
-            if not self._buffer:
+            if not self._receive():
                 raise ClosedEarly("the server closed the connection")
-        line, self._buffer = line + self._buffer[:end], self._buffer[end + 1 :]
+        line, self._at = line + self._buffer[self._at : end], end + 1
         return line.rstrip(b"\r")
 
     def rest(self) -> None:
-        self.idle_since = clock.now()
+        self._buffer, self._at, self.idle_since = b"", 0, clock.now()
 
     def abort(self) -> None:
         """Makes the thread that is using the connection fail at once."""
@@ -112,4 +116,4 @@ class Connection:
     def close(self) -> None:
         if self._socket is not None:
             self._socket.close()
-        self._socket, self._buffer = None, b""
+        self._socket, self._buffer, self._at = None, b"", 0

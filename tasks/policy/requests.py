@@ -55,9 +55,12 @@ def without_cookie_values(headers: dict[str, str]) -> dict[str, str]:
 
 
 def without_secrets(headers: dict[str, str]) -> dict[str, str]:
-    return {
-        name: value for name, value in headers.items() if _HARMLESS.fullmatch(name) or _OF_THE_PROTOCOL.fullmatch(name)
-    }
+    return {name: value for name, value in headers.items() if _is_no_secret(name)}
+
+
+@functools.lru_cache(maxsize=256)
+def _is_no_secret(name: str) -> bool:
+    return bool(_HARMLESS.fullmatch(name) or _OF_THE_PROTOCOL.fullmatch(name))
 
 
 def without_passwords(body: bytes) -> bytes:

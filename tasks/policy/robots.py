@@ -29,7 +29,9 @@ def _exact_agent(line: re.Match[str]) -> str:
 
 def forbids_following(directives: str) -> bool:
     """For a meta tag's content, or X-Robots-Tag headers with one to a line. `agent:` governs the rest of its line."""
-    for line in directives.lower().split("\n"):
+    if "no" not in (directives := directives.lower()):
+        return False
+    for line in directives.split("\n"):
         is_for_us = True
         for directive in line.split(","):
             agent, colon, rest = (part.strip() for part in directive.partition(":"))

@@ -1,10 +1,10 @@
 """The one URL normaliser, and a request's identity."""
 
 import codecs
-import functools
 import hashlib
 import ipaddress
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import ada_url
@@ -12,6 +12,8 @@ import ada_url
 MAX_URL_LENGTH = 8192
 _MAX_HOST_LENGTH = 253
 _CACHED_LENGTH = 300  # longer links are rare, and would let one site fill the cache with megabytes
+_CACHED_LINKS = 20_000
+_NO_BASE = "about:blank"
 _PARTS = re.compile(r"(https?)://(?:[^/@]*@)?(\[[^\]]*\]|[^/:]+)(?::([0-9]+))?(/[^#]*)")
 _ABSOLUTE = re.compile(r"https?://[^/\\\s]")
 
@@ -60,12 +62,29 @@ def _join(base: str, reference: str) -> Url | None:
         return None
 
 
-_join_cached = functools.lru_cache(maxsize=20_000)(_join)
+class _Joined:
+    """Resolved links, by base and then by reference. Threads share it without a lock: a race only costs an entry."""
+
+    def __init__(self) -> None:
+        self._by_base: dict[str, dict[str, Url]] = {}
+        self._size = 0
+
+    def under(self, base: str) -> dict[str, Url]:
+        return self._by_base.get(base) or {}
+
+    def keep(self, base: str, reference: str, url: Url) -> None:
+        if self._size >= _CACHED_LINKS:
+            self._by_base, self._size = {}, 0
+        self._by_base.setdefault(base, {})[reference] = url
+        self._size += 1
+
+
+_joined = _Joined()
 
 
 def normalise(text: str) -> Url | None:
     """None unless `text` is an absolute http or https URL."""
-    return _join("about:blank", text)
+    return _join(_NO_BASE, text)
 
 
 def _character_reference(error: UnicodeError) -> tuple[str, int]:
@@ -89,12 +108,18 @@ class Resolver:
     def __init__(self, base: Url, encoding: str = "utf-8") -> None:
         """`encoding` is Python's name for the page's, in which a browser sends a link's query."""
         self._base, self._encoding = base, "utf-8" if encoding.startswith("utf") else encoding
-        self._root = base.origin + "/"
-        self._folder = base.origin + base.path[: base.path.rindex("/") + 1]
+        origin, path = base.origin, base.path
+        # The mark keeps what is under the root apart from what is relative to it as a folder.
+        self._root, self._folder = origin + "/#", origin + path[: path.rindex("/") + 1]
 
-    def resolve(self, reference: str) -> Url | None:
-        reference, has_fragment, _ = reference.partition("#")
-        if self._encoding != "utf-8" and not reference.isascii() and "?" in reference:
+    def resolve_all(self, references: Iterable[str]) -> list[Url | None]:
+        rooted, relative, absolute = (_joined.under(base).get for base in (self._root, self._folder, _NO_BASE))
+        return [rooted(one) or relative(one) or absolute(one) or self.resolve(one) for one in references]
+
+    def resolve(self, written: str) -> Url | None:
+        reference, has_fragment, _ = written.partition("#")
+        needs_encoding = not reference.isascii() and "?" in reference
+        if needs_encoding and self._encoding != "utf-8":
             reference = _encode_query(reference, self._encoding)
         if has_fragment and reference[-1:] <= " ":
             # Without the fragment, a space at the end would be trimmed instead of escaped.
@@ -103,12 +128,15 @@ class Resolver:
         if first == "/":
             base = self._root
         elif _ABSOLUTE.match(reference):
-            base = "about:blank"
+            base = _NO_BASE
         elif first <= " " or first == "?" or ":" in reference:
-            base = self._base.href
+            return _join(self._base.href, reference)
         else:
             base = self._folder
-        return (_join_cached if len(base) + len(reference) <= _CACHED_LENGTH else _join)(base, reference)
+        url = _join(base, reference)
+        if url and not needs_encoding and len(base) + len(written) <= _CACHED_LENGTH:
+            _joined.keep(base, written, url)
+        return url
 
 
 def request_digest(method: str, href: str, body: bytes | None = None) -> str:

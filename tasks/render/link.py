@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from playwright.async_api import Browser, Playwright, async_playwright
 
+from models import cores
 from models.process import per_process
 from tasks.render.job import NodeLost
 
@@ -22,7 +23,8 @@ _PING_SECONDS = 1.0
 def _loop() -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     loop.set_exception_handler(lambda *_: None)  # calls to a lost browser fail long after anyone waits for them
-    threading.Thread(target=loop.run_forever, name="playwright", daemon=True).start()
+    with cores.unpinned():  # it starts the driver
+        threading.Thread(target=loop.run_forever, name="playwright", daemon=True).start()
     return loop
 
 

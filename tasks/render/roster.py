@@ -9,7 +9,7 @@ import sys
 import threading
 from collections import Counter
 
-from models import clock
+from models import clock, cores
 from models.database import DATABASE_ERRORS, AnyRow, Connection, passing_transaction
 from models.queries import browsers
 from models.settings import get_settings
@@ -57,6 +57,7 @@ class Roster:
                 return
         threading.Thread(target=self._run_local, name="local browser", daemon=True).start()
 
+    @cores.unpinned()
     def _run_local(self) -> None:
         # -P keeps the current folder off the path. It stops when this process does, which closes its input.
         command = [sys.executable, "-P", "-m", _LOCAL_PROGRAM]

@@ -11,6 +11,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from models import cores
 from tasks.spider.messages import Call, CallbackTimeout, Launch, Output, Profile, Source, SpiderError, SpiderUnavailable
 
 _GROW_AFTER = 0.5  # a new process takes about this long to start
@@ -30,7 +31,7 @@ class _Process:
         self._last_words = tempfile.TemporaryFile()  # noqa: SIM115
         ours, theirs = socket.socketpair()
         self._channel = Connection(ours.detach())
-        with theirs:
+        with theirs, cores.unpinned():
             shared = [theirs.fileno(), self._last_words.fileno()]
             # -P keeps the current folder off the path. What a spider prints must not mix with an export on stdout.
             command = [sys.executable, "-P", "-u", "-m", "tasks.spider.host", *map(str, shared)]

@@ -24,8 +24,8 @@ def page_resolver(url: Url, document: Document) -> Resolver:
 
 
 def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
-    found = dict.fromkeys(map(resolver.resolve, references))
-    return [target for target in found if target and len(target.href) <= _MAX_STORED_URL]
+    found = {target.href: target for target in resolver.resolve_all(references) if target}
+    return [target for href, target in found.items() if len(href) <= _MAX_STORED_URL]
 
 
 def _carrying(link: Link, request: Lease | Errand) -> Link:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import psutil
 
+from models import cores
+
 _SMOOTHING_SECONDS = 2.0
 _UNLIMITED = 2**60  # cgroup v1 writes a huge number for no limit
 
@@ -75,7 +77,7 @@ class Cgroup:
 
 
 def usable_cores() -> int:
-    on_machine = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    on_machine = len(cores.available()) or os.cpu_count() or 1
     return min(on_machine, math.ceil(Cgroup().cores or on_machine))
 
 

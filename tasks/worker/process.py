@@ -1,9 +1,11 @@
 """Fits the process's own limits to hundreds of threads and sockets."""
 
 import ctypes
+import gc
 import resource
 
 _OPEN_FILES = 65536
+_YOUNG_OBJECTS = 20_000
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -19,3 +21,9 @@ def tune_allocator() -> None:
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_THRESHOLD, 2 * 2**20)
         mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+
+
+def tune_collector() -> None:
+    """A page's objects are freed by their counts at its commit, so looking for cycles among them is wasted."""
+    gc.freeze()
+    gc.set_threshold(_YOUNG_OBJECTS)

@@ -21,6 +21,7 @@ class Runtime(bootsteps.StartStopStep):
         exit_unless_database_is_ready()
         process.raise_open_file_limit()
         process.tune_allocator()
+        process.tune_collector()
         chosen = worker.app.amqp.queues._consume_from
         with exit_on_error():
             self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))

@@ -20,7 +20,8 @@ def sql(url, statement, *values):
 
 
 class Postgres:
-    def __init__(self, folder, replica_of=None):
+    def __init__(self, folder, replica_of=None, flags=()):
+        self._flags = flags
         self.sockets = folder / "postgres"
         self.sockets.mkdir()
         self.sockets.chmod(0o777)
@@ -42,7 +43,7 @@ class Postgres:
 
     def start(self):
         # The tests crash the server and not the machine, so what reached the kernel is safe.
-        flags = ["-D", self.sockets / "data", "-k", self.sockets, "-h", "", "--fsync=off"]
+        flags = ["-D", self.sockets / "data", "-k", self.sockets, "-h", "", "--fsync=off", *self._flags]
         self._server = self._processes.spawn(self._programs / "postgres", *flags, **UNPRIVILEGED)
         until(self._answers)
 

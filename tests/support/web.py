@@ -97,9 +97,12 @@ class Web:
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def bind(self, host: str) -> socket.socket:
+        return socket.create_server((host, self.port))
+
     async def _listen(self) -> None:
         for host in self.hosts:
-            listener = socket.create_server((host, self.port))
+            listener = self.bind(host)
             self.port = listener.getsockname()[1]
             server = await self._loop.create_server(lambda: _Visitor(self), sock=listener, ssl=self._tls, backlog=512)
             self._servers.append(server)

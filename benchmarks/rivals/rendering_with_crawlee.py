@@ -1,4 +1,4 @@
-"""The Crawlee program that pgcrawl's rendering races: `python rendering_rival.py URL CHROMIUM TABS [FLAG...]`."""
+"""`python rendering_with_crawlee.py URL CHROMIUM TABS [FLAG...]`."""
 
 import asyncio
 import logging

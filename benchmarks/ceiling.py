@@ -1,0 +1,105 @@
+"""What one Postgres can take, with fetching left out: `python -m benchmarks.ceiling`.
+
+The statements are beat's and the workers' own, in their order. Only the pages are made up.
+"""
+
+import hashlib
+import os
+import random
+import uuid
+from typing import Any
+
+import psutil
+
+from benchmarks import fleet
+from models import clock
+from models.database import Database
+from models.queries import backlogs, commit, lease
+from models.queries import fleet as presence
+from models.records import Change, Fetch, Lease, Link, Reply, Result, Update
+from tasks.beat import admit
+from tasks.beat.dispatch import Dispatcher
+from tasks.policy.urls import request_digest
+
+DOMAINS, PAGES_EACH, TURNS_AT_ONCE, PAGES_A_COMMIT = 1000, 100, 32, 2
+LINKS, BODY_BYTES = 60, 12_000
+_HEADERS = {f"x-header-{n}": "a value of a usual length" for n in range(12)}
+_SIZES = """
+    SELECT relname, pg_total_relation_size(relid) AS size FROM pg_stat_user_tables
+    WHERE relname IN ('frontier', 'fetches', 'bodies') ORDER BY 1
+"""
+_WAL = "SELECT pg_current_wal_lsn() - '0/0'"
+
+
+def _result(domain: str, held: Lease, known: set[int]) -> Result:
+    """`known` is what the turn remembers having sent."""
+    number = int(held.url.rpartition("-")[2])
+    targets = {*random.sample(range(PAGES_EACH), LINKS - 2), *range(number + 1, min(number + 3, PAGES_EACH))}
+    urls = {target: f"https://{domain}/articles/a-title-of-a-usual-length-{target}" for target in targets}
+    body = os.urandom(BODY_BYTES)
+    fetch = Fetch(clock.now(), 0.1, {"User-Agent": "pgcrawl"}, 200, _HEADERS, "text/html", "utf-8", None, held.url)
+    fetch.sha256, fetch.size, fetch.links = hashlib.sha256(body).hexdigest(), 5 * BODY_BYTES, list(urls.values())
+    links = [
+        Link("default", domain, request_digest("GET", urls[n]), urls[n], held.depth + 1, held.seed, held.url)
+        for n in targets - known
+    ]
+    known |= targets
+    return Result(held, "done", fetch=fetch, compressed_body=body, links=links, change=Change.ADDED)
+
+
+def _serve(database: Database, turns: list[lease.NewTurn]) -> None:
+    claims = {str(uuid.uuid4()): turn for turn in turns}
+    ready: dict[str, list[Lease]] = {claim: [] for claim in claims}
+    known: dict[str, set[int]] = {claim: set() for claim in claims}
+    updates = [
+        Update(turn.domain, turn.token, claim, root_domains=[turn.domain], reload=True, refresh=True)
+        for claim, turn in claims.items()
+    ]
+    while updates:
+        with database.short_transaction() as connection:
+            replies: dict[str, Reply] = commit.commit(connection, "ceiling", 30, updates)
+        going_on, updates = [update for update in updates if not update.ending], []
+        for last in going_on:
+            held = ready[last.claim] + replies[last.claim].leases
+            ready[last.claim] = held[PAGES_A_COMMIT:]
+            results = [_result(last.domain, one, known[last.claim]) for one in held[:PAGES_A_COMMIT]]
+            updates.append(Update(last.domain, last.token, last.claim, results=results, ending=not held))
+            updates[-1].urls_wanted = PAGES_A_COMMIT
+
+
+def _cpu_seconds(postgres: Any) -> float:
+    """With the processes that have ended, like autovacuum's."""
+    postmaster = psutil.Process(int((postgres.sockets / "data" / "postmaster.pid").read_text().split()[0]))
+    return sum(sum(process.cpu_times()[:4]) for process in (postmaster, *postmaster.children()))
+
+
+def main() -> None:
+    with (
+        fleet.durable_postgres() as (folder, postgres),
+        fleet.cluster_on(folder, postgres.create_database()) as cluster,
+    ):
+        seeds = "SELECT format('https://site%s.test/articles/a-title-of-a-usual-length-0', n)"
+        cluster.sql(f"INSERT INTO frontier (url) {seeds} FROM generate_series(1, {DOMAINS}) n")
+        database, turns = Database(cluster.database), list[lease.NewTurn]()
+        dispatcher = Dispatcher(database, turns.extend)
+        cpu, wal, began = _cpu_seconds(postgres), cluster.value(_WAL), clock.now()
+        while fleet.pages_done(cluster) < DOMAINS * PAGES_EACH:
+            with database.short_transaction() as connection:
+                presence.announce(connection, presence.Presence("ceiling", None, TURNS_AT_ONCE, TURNS_AT_ONCE, None))
+                for step in (admit.admit_seeds, backlogs.fold_wakeups, backlogs.fold_tallies):
+                    step(connection)
+            dispatcher.dispatch()
+            if not turns:
+                raise RuntimeError("no domain is due, although pages are left")
+            _serve(database, turns)
+            turns.clear()
+        seconds, pages = clock.now() - began, fleet.pages_done(cluster)
+        cluster.sql("CHECKPOINT")
+        cpu, wal = _cpu_seconds(postgres) - cpu, cluster.value(_WAL) - wal
+        print(f"{pages:,} pages in {seconds:.0f} s: {pages / cpu:,.0f} for each second of Postgres's CPU")
+        sizes = ", ".join(f"{row.relname} {row.size / pages:,.0f}" for row in cluster.sql(_SIZES))
+        print(f"Bytes for each, with indexes and a compressed body of {BODY_BYTES:,}: {sizes}, log {wal / pages:,.0f}")
+
+
+if __name__ == "__main__":
+    main()
