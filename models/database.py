@@ -19,6 +19,7 @@ from models.settings import get_settings
 __all__ = [
     "DATABASE_ERRORS",
     "DISK_FULL",
+    "PREPARE_TRANSACTION",
     "AnyRow",
     "Connection",
     "Database",
@@ -29,7 +30,9 @@ __all__ = [
     "is_disk_full",
     "is_pooled",
     "is_refusal",
+    "open_connection",
     "passing_transaction",
+    "patience_ms",
     "shared_database",
     "to_json",
 ]
@@ -51,14 +54,14 @@ _CONNECTION_DEFAULTS = {
 
 # A plan is cached while the tables are still tiny, so rule out those that would not survive their growth.
 # The timeouts free the locks of a process that was suspended mid-transaction, before others' leases run out.
-_PREPARE_TRANSACTION = text("""
-    SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
-           set_config('enable_hashjoin', 'off', true), set_config('enable_mergejoin', 'off', true),
-           set_config('enable_material', 'off', true), set_config('jit', 'off', true),
-           set_config('plan_cache_mode', 'force_generic_plan', true),
-           set_config('idle_in_transaction_session_timeout', :patience, true),
-           set_config('lock_timeout', :patience, true),
-           CASE WHEN NOT :durable THEN set_config('synchronous_commit', 'off', true) END
+PREPARE_TRANSACTION = text("""
+    SELECT set_config(name, value, :is_local) FROM (VALUES
+        ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_hashjoin', 'off'),
+        ('enable_mergejoin', 'off'), ('enable_material', 'off'), ('jit', 'off'),
+        ('plan_cache_mode', 'force_generic_plan'),
+        ('idle_in_transaction_session_timeout', :patience), ('lock_timeout', :patience),
+        ('synchronous_commit', CASE WHEN NOT :durable THEN 'off' END)
+    ) settings(name, value) WHERE value IS NOT NULL
 """)
 
 # A pooler takes a session back only when no transaction is open. One that has run no query holds no snapshot.
@@ -82,16 +85,23 @@ def _meets_a_pooler(connection: psycopg.Connection) -> bool:
     return answer.ntuples != 1 or answer.get_value(0, 0) != str(connection.info.backend_pid).encode()
 
 
+def open_connection(url: str) -> psycopg.Connection:
+    connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **connection_options(url)), prepare_threshold=1)
+    set_json_loads(orjson.loads, connection)
+    if _meets_a_pooler(connection):
+        connection.prepare_threshold = None  # the next transaction may run in another session
+    return connection
+
+
+def patience_ms() -> str:
+    return str(int(get_settings().lease_seconds * 1000 / 3))
+
+
 @functools.cache
 def _engine(url: str) -> Engine:
-    def open_connection() -> psycopg.Connection:
-        connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **connection_options(url)), prepare_threshold=1)
-        set_json_loads(orjson.loads, connection)
-        if _meets_a_pooler(connection):
-            connection.prepare_threshold = None  # the next transaction may run in another session
-        return connection
-
-    return create_engine("postgresql+psycopg://", creator=open_connection, poolclass=NullPool, hide_parameters=True)
+    return create_engine(
+        "postgresql+psycopg://", creator=lambda: open_connection(url), poolclass=NullPool, hide_parameters=True
+    )
 
 
 def connect(url: str | None = None) -> Connection:
@@ -182,8 +192,7 @@ class Database:
     def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
         """For the lease protocol: index lookups only, and a bound on how long locks are held or awaited."""
         with self.transaction() as connection:
-            patience = str(int(get_settings().lease_seconds * 1000 / 3))
-            connection.execute(_PREPARE_TRANSACTION, {"patience": patience, "durable": durable})
+            connection.execute(PREPARE_TRANSACTION, {"patience": patience_ms(), "durable": durable, "is_local": True})
             yield connection
 
     def close(self) -> None:

@@ -40,6 +40,7 @@ app.conf.update(
     task_default_queue=names.SHARED_QUEUES[0],
     task_annotations={names.TURN_TASK: {"rate_limit": settings.turn_rate_limit}},
     task_ignore_result=True,
+    result_backend_thread_safe=True,  # there is none, but each turn's thread would make its own
     beat_scheduler="tasks.beat.scheduler:FrontierScheduler",
     worker_pool="tasks.worker.pool:ThreadPool",
     worker_autoscaler="tasks.worker.autoscale:FeedbackAutoscaler",

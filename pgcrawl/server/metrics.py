@@ -33,6 +33,7 @@ _HISTOGRAMS = {
     "search_seconds": ("search_duration_seconds", "A search, with its snippets"),
     "scrape_seconds": ("scrape_duration_seconds", "A call of the scrape API that got a slot"),
     "commit_seconds": ("commit_duration_seconds", "A worker's group commit, with its retries"),
+    "tick_seconds": ("beat_tick_duration_seconds", "One round of beat's work"),
 }
 _PRESSURES = ("cpu", "memory", "database", "disk")
 _BROKER = {

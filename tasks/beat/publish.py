@@ -1,5 +1,6 @@
 """Sends one message for each new turn, on its domain's queue."""
 
+import uuid
 from typing import Any
 
 from kombu.exceptions import OperationalError
@@ -26,20 +27,24 @@ class Publisher:
         try:
             self._broker.ensure_connection(max_retries=0)
             producer = self._app.amqp.Producer(self._broker, auto_declare=False)
-            for turn in started:
-                self._app.send_task(
-                    names.TURN_TASK,
-                    (turn.domain, turn.token),
-                    argsrepr=turn.domain,
-                    queue=names.queue(turn.queue),
-                    producer=producer,
-                    declare=[],
-                    retry=False,
-                    ignore_result=True,
-                )
+            with producer.batch():
+                for turn in started:
+                    self._send(producer, turn)
         except self.errors:
             self._reconnect()
             raise
+
+    def _send(self, producer: Any, turn: NewTurn) -> None:
+        """Celery's own message, without the routing of `send_task`, which costs more than the rest of a turn's start."""
+        message = self._app.amqp.create_task_message(
+            str(uuid.uuid4()),
+            names.TURN_TASK,
+            (turn.domain, turn.token),
+            argsrepr=turn.domain,
+            kwargsrepr="{}",
+            ignore_result=True,
+        )
+        producer.publish(message.body, turn.queue, headers=message.headers, serializer="json", **message.properties)
 
     def _reconnect(self) -> None:
         self._broker.collect()

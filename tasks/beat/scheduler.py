@@ -9,7 +9,7 @@ from typing import Any
 from celery.beat import Scheduler
 
 from models import clock
-from models.counts import Batch
+from models.counts import Batch, recorder
 from models.database import DATABASE_ERRORS, Connection, Database
 from models.queries import backlogs, beats, fleet, series, turns
 from models.settings import get_settings
@@ -50,6 +50,13 @@ class FrontierScheduler(Scheduler):
         """There are no periodic tasks: they would pile up or starve behind turns."""
 
     def tick(self, *_: Any, **__: Any) -> float:
+        began = clock.now()
+        pause = self._work()
+        with recorder() as counts:
+            counts.observe("tick_seconds", clock.now() - began)
+        return pause
+
+    def _work(self) -> float:
         touch_heartbeat()
         if clock.now() - self._announced_at >= _ANNOUNCE_SECONDS:
             self._attempt("Reporting", self._announce)

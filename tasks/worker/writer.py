@@ -9,7 +9,8 @@ import time
 
 from models import clock
 from models.counts import recorder
-from models.database import DATABASE_ERRORS, Database, describe, is_disk_full, is_refusal
+from models.database import DATABASE_ERRORS, describe, is_disk_full, is_refusal
+from models.pipeline import PipelinedDatabase
 from models.queries.commit import commit
 from models.reasons import Reason
 from models.records import Reply, Result, Update, weight
@@ -32,7 +33,7 @@ class Writer:
     def __init__(self, worker: str, lease_seconds: float, max_backlog_bytes: int) -> None:
         self._worker, self._lease_seconds, self._max_backlog_bytes = worker, lease_seconds, max_backlog_bytes
         self._refresh_every = min(1.0, lease_seconds / 4)
-        self._database = Database()
+        self._database = PipelinedDatabase()
         self._outage = OutageLog(logger, "Committing")
         self._asked = threading.Condition()
         self._room = threading.Condition()
