@@ -23,6 +23,7 @@ from models.settings import get_settings
 
 _DIALECT = postgresql.dialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 _BEGIN, _COMMIT = text("BEGIN"), text("COMMIT")
+_NOT_DURABLE = text("SET LOCAL synchronous_commit = off")
 
 
 @functools.cache
@@ -124,7 +125,7 @@ class PipelinedDatabase:
         self._pipeline: _Pipeline | None = None
 
     @contextlib.contextmanager
-    def short_transaction(self) -> Iterator[Connection]:
+    def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
         """As `Database.short_transaction`, but an error may come from an earlier statement than the one that raises."""
         is_new = self._pipeline is None
         self._pipeline = pipeline = self._pipeline or _Pipeline(self._url or get_settings().database)
@@ -133,6 +134,8 @@ class PipelinedDatabase:
             if is_new or pipeline.is_pooled:
                 settings = {"patience": patience_ms(), "durable": True, "is_local": pipeline.is_pooled}
                 pipeline.execute(PREPARE_TRANSACTION, settings)
+            if not durable:
+                pipeline.execute(_NOT_DURABLE)
             yield cast(Connection, pipeline)
             pipeline.execute(_COMMIT)
             pipeline.wait()

@@ -35,7 +35,7 @@ class Publisher:
             raise
 
     def _send(self, producer: Any, turn: NewTurn) -> None:
-        """Celery's own message, without the routing of `send_task`, which costs more than the rest of a turn's start."""
+        """Celery's own message, without the routing of `send_task`, which would double its cost."""
         message = self._app.amqp.create_task_message(
             str(uuid.uuid4()),
             names.TURN_TASK,

@@ -20,6 +20,12 @@ _HTML_START = re.compile(
     r"\s*<(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title|b|body|br|p|!--)[\s>]", re.IGNORECASE
 )
 _RAW_TEXT_TAG = re.compile(rb"<(?:script|style|title|textarea|xmp|iframe|noembed|noframes)(?=[\s/>])", re.IGNORECASE)
+# The usual start of a page, which needs no parser.
+_PLAIN_DECLARATION = re.compile(
+    rb"""(?:[^<]++|<(?:\?xml|!doctype|html|head|/?title|meta|link|base)(?: (?:[^<>"']++|"[^<>"']*+")*+)?>)*?"""
+    rb"""<meta (?:charset="([\w-]+)"|http-equiv="content-type" content="text/html; ?charset=([\w-]+)") ?/?>""",
+    re.IGNORECASE,
+)
 _PRESCAN_BYTES = 1024
 _META_BYTES = 256 * 1024  # a browser obeys a tag past the prescan too
 _GUESS_BYTES = 16 * 1024
@@ -88,6 +94,10 @@ def _declared_in(markup: bytes) -> str | None:
 
 
 def _meta_charset(body: bytes) -> str | None:
+    plain = _PLAIN_DECLARATION.match(body, 0, _PRESCAN_BYTES)
+    label = (plain[1] or plain[2]).decode() if plain and plain[0].lower().count(b"charset") == 1 else None
+    if name := _readable_as_ascii(label):
+        return name
     # The standard's prescan knows no raw text, so it also finds a tag that stands inside a script.
     prescanned = _RAW_TEXT_TAG.sub(b"<span", body[:_PRESCAN_BYTES])
     return _declared_in(prescanned) or (_declared_in(body[:_META_BYTES]) if len(body) > _PRESCAN_BYTES else None)

@@ -145,6 +145,8 @@ def request_digest(method: str, href: str, body: bytes | None = None) -> str:
 
 
 def literal_address(domain: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    if not (domain[-1:].isdigit() or ":" in domain):
+        return None
     try:
         return ipaddress.ip_address(domain.strip("[]"))
     except ValueError:

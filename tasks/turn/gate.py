@@ -56,6 +56,12 @@ class Gate:
         return pacing.gap(self.host, self.terms.interval)
 
     @property
+    def is_alone(self) -> bool:
+        """Whether no guest and no total limit has a say in its requests."""
+        options = self.terms.options
+        return self._unshared is None and options.total_rate_limit is None and options.total_concurrency is None
+
+    @property
     def is_shut(self) -> bool:
         return self.closed or clock.now() >= self.valid_until
 

@@ -3,9 +3,11 @@
 import threading
 from collections import deque
 
-from models.records import Lease, Result
+from models import clock
+from models.records import Lease, Link, Result
 
 _MOST_AHEAD = 500
+_MOST_LINKS_AHEAD = 100
 
 
 class Ledger:
@@ -14,6 +16,7 @@ class Ledger:
         self._ready: deque[Lease] = deque()
         self._held: set[str] = set()  # ready, being visited, or awaiting their commit
         self._results: list[Result] = []
+        self._sent_ahead = 0  # the results whose links have been
         self._idle_lanes = 0
         self._closed = False
 
@@ -46,10 +49,19 @@ class Ledger:
         with self._changed:
             self._results.append(result)
 
+    def links_ahead(self, patience: float) -> list[Link]:
+        """A few links that every lane waits for, unless their results have waited too long for their own commit."""
+        with self._changed:
+            results, self._sent_ahead = self._results[self._sent_ahead :], len(self._results)
+            if self._ready or self._closed or not 0 < sum(len(result.links) for result in results) <= _MOST_LINKS_AHEAD:
+                return []
+            is_overdue = clock.now() - (self._results[0].times.reported or 0) > patience
+            return [] if is_overdue else [link for result in results for link in result.links]
+
     def collect(self, lanes: int, gap: float) -> tuple[list[Result], int]:
         """The results to commit, and how many URLs to lease so that no lane waits for the next commit."""
         with self._changed:
-            results, self._results = self._results, []
+            results, self._results, self._sent_ahead = self._results, [], 0
             ahead = min(2 * lanes + 3 * len(results), _MOST_AHEAD)
             if gap and all(result.fetch for result in results):
                 ahead = min(ahead, 2 + int(1 / gap))

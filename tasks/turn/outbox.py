@@ -13,14 +13,18 @@ class Outbox:
         self._ask_writer = ask_writer
         self._changed = threading.Condition()
         self._links: list[Link] = []
-        self._filled = self._committed = 0
+        self._filled = self._committed = self._awaited = 0
         self._closed = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self.suspect is None and self._awaited <= self._committed
 
     def commit(self, links: list[Link]) -> None:
         """Returns once the links, the suspect and all earlier results are in Postgres."""
         with self._changed:
             self._links += links
-            awaited = self._filled + 1
+            self._awaited = awaited = self._filled + 1
         self._ask_writer()
         with self._changed:
             self._changed.wait_for(lambda: self._closed or self._committed >= awaited)

@@ -192,6 +192,27 @@ class Turn:
     def is_stopping(self) -> bool:
         return self._stopping or self._ending
 
+    def collect_ahead(self, patience: float) -> Update | None:
+        """Called by the writer: only the links that the lanes are waiting for. They come again with their results."""
+        gate = self.gate
+        if gate is None or gate.gap >= patience or self.is_stopping or not (gate.is_alone and self._outbox.is_idle):
+            return None
+        links = self._ledger.links_ahead(patience)
+        # Other domains and redirects may need the cookies and roots that come with the results.
+        if not links or any(link.redirected or link.domain != self.domain for link in links):
+            return None
+        wanted = 2 * gate.concurrency
+        return Update(self.domain, self.token, self.claim, self._expires_at, links=links, urls_wanted=wanted)
+
+    def apply_ahead(self, reply: Reply | None) -> None:
+        """The commit may yet be lost, so the gate does not count on its renewal. The next commit would notice."""
+        if reply is not None and self.visitor:
+            self._expires_at = reply.expires_at
+            if reply.access:
+                self.visitor.client.credentials.load(reply.access)
+            self._ledger.settle([], reply.leases)
+        self._writer.ask(self, urgent=not (reply and reply.leases))
+
     def collect(self, *, refresh: bool) -> Update:
         """Called by the writer: everything that is ready to commit."""
         update = Update(self.domain, self.token, self.claim, self._expires_at)

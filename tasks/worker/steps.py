@@ -10,6 +10,7 @@ from tasks.startup import exit_on_error, exit_unless_database_is_ready
 from tasks.worker import process, runtime
 
 _SYNC_SECONDS = 0.05
+_FEW_QUEUES, _BRIEF_IDLE_SECONDS = 16, 1.0
 
 
 class Runtime(bootsteps.StartStopStep):
@@ -71,7 +72,9 @@ class Subscriptions(bootsteps.StartStopStep):
                 task_consumer.add_queue(names.queue(name))
             task_consumer.consume()
         self._used_at.update(dict.fromkeys(in_use, now))
-        for name in [name for name, used_at in self._used_at.items() if now - used_at > names.QUEUE_IDLE_SECONDS]:
+        # Each queue makes every read dearer, and a crawl of small sites uses each only once.
+        patience = names.QUEUE_IDLE_SECONDS if len(self._used_at) <= _FEW_QUEUES else _BRIEF_IDLE_SECONDS
+        for name in [name for name, used_at in self._used_at.items() if now - used_at > patience]:
             del self._used_at[name]
             task_consumer.cancel_by_queue(name)
 

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 _LINGER = 0.05  # a commit has a fixed cost, so results wait this long for company while no lane is idle
 _URGENT_LINGER_PER_TURN = 0.001
-_LONGEST_URGENT_LINGER = 0.02
+_LONGEST_URGENT_LINGER = 0.04
 _LEASE_MARGIN = 0.9  # a turn counts on this much of its lease
 _LONGEST_RETRY_PAUSE = 1.0
 _SLOW_COMMIT, _SLOW_SHARE = 0.3, 0.4
@@ -93,7 +93,10 @@ class Writer:
 
     def run(self) -> None:
         while True:
-            batch = self._next_batch()
+            turns, refresh = self._next_turns()
+            if not refresh and self._send_links_ahead(turns):
+                continue
+            batch = [(turn, turn.collect(refresh=refresh)) for turn in turns]
             size = sum(_weight(update) for _, update in batch)
             self._committing_since = clock.now()
             self._deliver([(turn, update) for turn, update in batch if not turn.is_over])
@@ -107,7 +110,7 @@ class Writer:
                 self._backlog_bytes -= size
                 self._room.notify_all()
 
-    def _next_batch(self) -> Batch:
+    def _next_turns(self) -> tuple[set[Turn], bool]:
         with self._asked:
             while (wait := min(self._commit_at, self._refresh_at) - clock.now()) > 0:
                 self._asked.wait(wait)
@@ -116,7 +119,26 @@ class Writer:
                 self._refresh_at = clock.now() + self._refresh_every
             turns = self._turns | self._waiting if refresh else self._waiting
             self._waiting, self._commit_at = set(), math.inf
-        return [(turn, turn.collect(refresh=refresh)) for turn in turns]
+        return turns, refresh
+
+    def _send_links_ahead(self, turns: set[Turn]) -> bool:
+        """When all of them wait for their own links, those need wait neither for the pages nor for the disk."""
+        ahead = {}
+        for turn in turns:
+            if (update := turn.collect_ahead(_LINGER)) is None:
+                return False
+            ahead[turn] = update
+        self._committing_since = clock.now()
+        try:
+            replies, _ = self._commit(list(ahead.values()), durable=False)
+        except Exception:
+            return False  # the full commit finds the result at fault
+        finally:
+            self._measure(self.backlog_seconds)
+            self._committing_since = None
+        for turn, update in ahead.items():
+            turn.apply_ahead(replies.get(update.claim))
+        return True
 
     def _deliver(self, batch: Batch) -> None:
         """Commits the batch. If Postgres refuses it, halves it until the result at fault stands alone."""
@@ -150,13 +172,13 @@ class Writer:
             logger.error("The turn on %s cannot commit, so its lease is left to run out", turn.domain, exc_info=error)
             turn.abandon()
 
-    def _commit(self, updates: list[Update]) -> tuple[dict[str, Reply], float]:
+    def _commit(self, updates: list[Update], *, durable: bool = True) -> tuple[dict[str, Reply], float]:
         """Tries until Postgres accepts or refuses the updates."""
         pause = 0.02
         while True:
             began = clock.now()
             try:
-                with self._database.short_transaction() as connection:
+                with self._database.short_transaction(durable=durable) as connection:
                     replies = commit(connection, self._worker, self._lease_seconds, updates)
             except DATABASE_ERRORS as error:
                 if is_refusal(error):
