@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
+from models.queries.keys import same_backlog
 
 _CHORES = text("""
     SELECT (SELECT id FROM frontier WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT 1) IS NOT NULL AS seeds,
@@ -26,19 +27,21 @@ _FOLD_NEW_URLS = text("""
 """)
 
 # A rest was worked out under the old limit. The next turn works it out again from the host's last request.
-_FOLD_NEW_LIMITS = text("""
+_FOLD_NEW_LIMITS = text(f"""
     WITH taken AS (
         DELETE FROM engine.wakeups WHERE id = ANY (ARRAY(
             SELECT id FROM engine.wakeups WHERE due_at IS NULL ORDER BY id LIMIT 10000 FOR UPDATE SKIP LOCKED))
         RETURNING *
     ), resting AS (
-        SELECT b.domain, b.crawl FROM taken JOIN engine.backlogs b ON b.domain = taken.domain WHERE b.not_before > now()
-        UNION
-        SELECT b.domain, b.crawl FROM taken JOIN engine.backlogs b ON b.crawl = taken.crawl AND b.due_at > now()
-        WHERE b.not_before > now()
+        SELECT DISTINCT b.* FROM taken CROSS JOIN LATERAL (
+            SELECT domain, crawl FROM engine.backlogs WHERE domain = taken.domain AND not_before > now()
+            UNION ALL
+            SELECT domain, crawl FROM engine.backlogs
+            WHERE crawl = taken.crawl AND due_at > now() AND not_before > now() OFFSET 0
+        ) b
     )
     UPDATE engine.backlogs b SET not_before = NULL, due_at = CASE WHEN b.due_at IS NOT NULL THEN now() END
-    FROM resting WHERE (b.domain, b.crawl) = (resting.domain, resting.crawl)
+    FROM resting WHERE {same_backlog("b", "resting")}
 """)
 
 _FOLD_TALLIES = text("""

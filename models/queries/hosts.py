@@ -61,7 +61,7 @@ _BRIEFINGS = text(f"""
             CROSS JOIN LATERAL (SELECT * FROM engine.roots WHERE crawl = t.crawl AND domain = wanted.domain OFFSET 0) o)
     FROM json_to_recordset(:turns) AS r(domain text, root_domains text[])
     JOIN engine.turns t ON t.domain = r.domain
-    LEFT JOIN engine.backlogs b ON (b.domain, b.crawl) = (t.domain, t.crawl)
+    LEFT JOIN LATERAL (SELECT * FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl) OFFSET 0) b ON true
 """)
 
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import AnyRow, to_json
+from models.queries.keys import same_url
 from models.records import Lease, Previous
 
 
@@ -58,7 +59,7 @@ _START_TURNS = text("""
 """)
 
 # Ready and delayed URLs have an index each, so that neither kind is scanned for the other.
-_RELEASE_DUE_URLS = text("""
+_RELEASE_DUE_URLS = text(f"""
     WITH due AS MATERIALIZED (
         SELECT f.* FROM json_to_recordset(:wants) AS w(crawl text, domain text)
         CROSS JOIN LATERAL (
@@ -69,7 +70,7 @@ _RELEASE_DUE_URLS = text("""
         ) f
     )
     UPDATE frontier f SET due_at = NULL FROM due
-    WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
+    WHERE {same_url("f", "due")}
 """)
 
 # A page that was modified within the second of its fetch may change again under the same Last-Modified.
@@ -80,8 +81,10 @@ _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f
             c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
             nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',
             replace(f.items_digest::text, '-', ''), f.revisit_seconds, c.rendered)
-        FROM engine.fetches x JOIN engine.fetches c
-            ON (c.crawl, c.domain, c.digest, c.id) = (x.crawl, x.domain, x.digest, coalesce(x.reuses, x.id))
+        FROM engine.fetches x CROSS JOIN LATERAL (
+            SELECT * FROM engine.fetches
+            WHERE (crawl, domain, digest, id) = (x.crawl, x.domain, x.digest, coalesce(x.reuses, x.id)) OFFSET 0
+        ) c
         WHERE (x.crawl, x.domain, x.digest, x.id) = (f.crawl, f.domain, f.digest, f.fetch_id)) END"""
 
 # A CTE, because a locking subquery under IN can run twice and pass its LIMIT.
@@ -96,7 +99,7 @@ _LEASE_URLS = text(f"""
         ) f
     ), leased AS (
         UPDATE frontier f SET state = 'leased', token = picked.token FROM picked
-        WHERE (f.crawl, f.domain, f.digest) = (picked.crawl, picked.domain, picked.digest)
+        WHERE {same_url("f", "picked")}
         RETURNING f.*
     )
     SELECT {_LEASE_COLUMNS} FROM leased f ORDER BY priority DESC, depth, id

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import AnyRow, to_json
+from models.queries.keys import same_url
 from models.reasons import Reason
 from models.records import Kind, Link, Result, as_dict, items_digest
 
@@ -33,7 +34,8 @@ _ADD_LINKS = text(f"""
         SELECT l.*, nextval('frontier_id_seq') AS id,
                CASE WHEN l.needs_root IS NOT NULL AND (
                         SELECT 1 FROM unnest(l.needs_root) AS wanted(domain)
-                        JOIN engine.roots r ON r.crawl = l.crawl AND r.domain = wanted.domain LIMIT 1) IS NULL
+                        WHERE (SELECT 1 FROM engine.roots r WHERE r.crawl = l.crawl AND r.domain = wanted.domain
+                               LIMIT 1) IS NOT NULL LIMIT 1) IS NULL
                     THEN 'out_of_scope' ELSE l.reason END AS verdict
         FROM given l WHERE known_depth IS NULL
     ), inserted AS (
@@ -82,14 +84,14 @@ _REACH = text(f"""
       = ('pending', r.reason, NULL, r.depth, r.seed, r.parent, r.hops, r.priority, r.headers, r.callback, r.errback,
          r.meta::jsonb, r.kind),
         due_at = CASE WHEN r.reason = 'deferred' THEN {NEVER} END
-    FROM reached r WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest)
+    FROM reached r WHERE {same_url("f", "r")}
 """)
 
 # Everything is written from what the UPDATE returned, so a result whose lease has moved on leaves no trace.
 # A failure becomes the current fetch only when there is no good page to keep.
 # A known body is touched, which keeps retention from deleting it under this fetch. One that was moved
 # comes back, in case its store has lost it.
-_STORE = text("""
+_STORE = text(f"""
     WITH reported AS MATERIALIZED (
         SELECT r.*, CASE WHEN r.age IS NOT NULL THEN nextval('engine.fetches_id_seq') END AS id
         FROM json_to_recordset(:results) AS r(
@@ -118,7 +120,7 @@ _STORE = text("""
             revisit_seconds = coalesce(r.revisit_seconds, f.revisit_seconds),
             revisit_at = now() + make_interval(secs => r.revisit_seconds)
         FROM reported r
-        WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest) AND f.token = r.token
+        WHERE {same_url("f", "r")} AND f.token = ANY (ARRAY[r.token])
         RETURNING r.*
     ), fetched AS (
         INSERT INTO engine.fetches (crawl, domain, digest, id, run, fetched_at, seconds, worker, status, error,

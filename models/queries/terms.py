@@ -20,7 +20,7 @@ _TERMS = text(f"""
            coalesce((SELECT shared_until > now() FROM engine.hosts h WHERE h.domain = t.domain), false) AS has_guests
     FROM json_array_elements_text(:domains) AS wanted(domain)
     JOIN engine.turns t ON t.domain = wanted.domain
-    LEFT JOIN domains d ON d.name = t.domain
+    LEFT JOIN LATERAL (SELECT * FROM domains WHERE name = t.domain OFFSET 0) d ON true
     CROSS JOIN LATERAL (
         SELECT json_agg({OFFER}) AS crawls,
                bool_or(c.name = t.crawl) AS active,

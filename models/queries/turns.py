@@ -6,6 +6,7 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
 from models.queries.caps import IS_CAPPED
+from models.queries.keys import same_backlog, same_url
 from models.records import Update
 
 # The first delivery of a message writes its own random claim, so a doubled message matches nothing.
@@ -30,24 +31,26 @@ _RENEW = text(f"""
               c.run, c.max_depth, c.spider, c.capped
 """)
 
-_HAND_BACK = text("""
+_HAND_BACK = text(f"""
     UPDATE frontier f SET state = 'pending', token = NULL,
         crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int,
         trials = f.trials + (:crashed AND f.digest IS NOT DISTINCT FROM t.suspect)::int
     FROM json_array_elements_text(:domains) AS ended(domain) JOIN engine.turns t ON t.domain = ended.domain
-    WHERE f.state = 'leased' AND f.token = t.token
+    CROSS JOIN LATERAL (
+        SELECT crawl, domain, digest FROM frontier WHERE state = 'leased' AND token = t.token FOR UPDATE) held
+    WHERE {same_url("f", "held")}
 """)
 
 _LOCK_BACKLOGS = text("""
-    SELECT FROM json_array_elements_text(:domains) AS ended(domain)
-    JOIN engine.turns t ON t.domain = ended.domain
-    JOIN engine.backlogs b ON (b.domain, b.crawl) = (t.domain, t.crawl)
-    ORDER BY b.domain, b.crawl FOR UPDATE OF b
+    SELECT FROM (
+        SELECT t.domain, t.crawl FROM json_array_elements_text(:domains) AS ended(domain)
+        JOIN engine.turns t ON t.domain = ended.domain ORDER BY t.domain OFFSET 0
+    ) t CROSS JOIN LATERAL (SELECT FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl) FOR UPDATE) b
 """)
 
 # Runs after the lock, in a statement of its own: its snapshot then holds every URL whose wake-up beat has
 # folded in, and a later URL still has its wake-up ahead. A turn that never started keeps its place in line.
-_END = text("""
+_END = text(f"""
     WITH ended AS (
         DELETE FROM engine.turns t
         USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb, lessons jsonb)
@@ -75,7 +78,7 @@ _END = text("""
                 AND f.state = 'pending' AND f.admitted AND f.due_at IS NOT NULL ORDER BY f.due_at LIMIT 1)
         ) AS due_at OFFSET 0
     ) next
-    WHERE (b.domain, b.crawl) = (t.domain, t.crawl)
+    WHERE {same_backlog("b", "t")}
 """)
 
 # SKIP LOCKED leaves a turn whose worker is committing at this moment.

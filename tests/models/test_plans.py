@@ -1,0 +1,73 @@
+"""A plan is made once, perhaps while the tables are empty, and must still be cheap when they hold millions."""
+
+import re
+
+import pytest
+from sqlalchemy.dialects import postgresql
+
+from models.database import Database, driver_connection
+from models.queries import access, backlogs, finish, fleet, hosts, lease, results, terms, turns
+from tests.support.postgres import sql
+
+GROWING = ("frontier", "backlogs", "hosts", "robots", "roots", "fetches", "bodies", "cookies", "logins", "domains")
+KEY, BACKLOG = "frontier_pkey: crawl domain digest", "backlogs_pkey: domain crawl"
+READY, DELAYED = "frontier_ready: crawl domain", "frontier_delayed: crawl domain"
+FETCH, LEASED = "fetches_pkey: crawl domain digest id", "frontier_leased: token"
+PINNED = {
+    (lease, "_DUE_UNPINNED"): {"backlogs_due: crawl due_at", "domains_pkey: name"},
+    (lease, "_RELEASE_DUE_URLS"): {f"{DELAYED} due_at", KEY},
+    (lease, "_LEASE_URLS"): {READY, KEY, FETCH},
+    (lease, "_HELD_URLS"): {LEASED, FETCH},
+    (results, "_ADD_LINKS"): {KEY, "roots_pkey: crawl domain"},
+    (results, "_REACH"): {KEY},
+    (results, "_STORE"): {KEY},
+    (turns, "_HAND_BACK"): {LEASED, KEY},
+    (turns, "_LOCK_BACKLOGS"): {BACKLOG},
+    (turns, "_END"): {BACKLOG, READY, DELAYED},
+    (hosts, "_BRIEFINGS"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
+    (terms, "_TERMS"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
+    (access, "_READ"): {"cookies_pkey: crawl domain", "logins_pkey: crawl domain"},
+    (backlogs, "_CHORES"): {"frontier_unadmitted:"},
+    (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due: crawl"},
+    (finish, "_NEEDING_CARE"): {"roots_to_review: crawl", "frontier_revisits: crawl"},
+}
+FILLINGS = {
+    "empty": None,
+    "one domain": "'a.test'",
+    "many domains": "n / 2 || '.test'",
+}
+
+
+def scans(node):
+    if node.get("Relation Name") in GROWING and node["Node Type"] != "ModifyTable":
+        columns = re.findall(r"\((\w+) (?:=|<=|>) ", node.get("Index Cond", ""))
+        yield " ".join([f"{node.get('Index Name', node['Node Type'])}:", *dict.fromkeys(columns)])
+    for child in node.get("Plans", []):
+        yield from scans(child)
+
+
+def plan(connection, statement):
+    compiled = statement.compile(dialect=postgresql.dialect(paramstyle="numeric_dollar"))
+    driver = driver_connection(connection)
+    driver.execute(f"PREPARE hot AS {compiled.string}", prepare=False)
+    values = f"({', '.join(['NULL'] * len(compiled.positiontup))})" if compiled.positiontup else ""
+    found = driver.execute(f"EXPLAIN (FORMAT JSON) EXECUTE hot {values}", prepare=False).fetchone()[0][0]["Plan"]
+    driver.execute("DEALLOCATE hot", prepare=False)
+    return found
+
+
+@pytest.mark.parametrize("filling", ["never analysed", *FILLINGS])
+def test_the_hot_statements_reach_their_rows_by_key(database, filling):
+    if domain := FILLINGS.get(filling):
+        sql(
+            database,
+            f"""INSERT INTO frontier (url, domain, admitted) SELECT n, {domain}, true FROM generate_series(1, 20000) n;
+                INSERT INTO engine.backlogs (domain, crawl, due_at) SELECT domain, crawl, due_at FROM engine.wakeups""",
+        )
+    if filling in FILLINGS:
+        sql(database, "VACUUM ANALYZE")
+    with (own := Database(database)).short_transaction() as connection:
+        found = {(module, name): set(scans(plan(connection, getattr(module, name)))) for module, name in PINNED}
+    own.close()
+    wrong = {name: used for (module, name), used in found.items() if used != PINNED[module, name]}
+    assert not wrong, str(wrong)
