@@ -68,7 +68,7 @@ class _Pipeline:
         given = [values[name] for name in names] if values else []
         dumped = self._values.dump_sequence(given, [PyFormat.AUTO] * len(given))
         types, formats = self._values.types, self._values.formats
-        if self.is_pooled:
+        if self.is_pooled or not names:
             self._wire.send_query_params(sql, dumped, types, formats)
         else:
             if (name := self._prepared.get((sql, types))) is None:

@@ -1,3 +1,6 @@
+import re
+from unittest import mock
+
 import pytest
 import webencodings
 from hypothesis import given, settings
@@ -80,3 +83,19 @@ def test_utf8_that_nobody_declared_is_read_as_utf8(text):
 )
 def test_a_character_that_python_lacks_leaves_the_rest_whole(body, charset, text):
     assert decoding.decode(body, charset) == text
+
+
+HEAD_PIECES = [
+    *('<meta charset="koi8-r">', '<META CHARSET="utf-16" />', "<meta charset=big5>", '<meta charset="none">'),
+    *('<meta http-equiv="Content-Type" content="text/html; charset=euc-kr" />', '<meta name="a" content="b">'),
+    *("<!--", "-->", "<title>", "</title>", '<link href="', '">', "<html lang='", "'>", "<template>", "<", "text"),
+    *('<?xml version="1.0"?>', '<!DOCTYPE html PUBLIC "a">', "<head>", "<frameset>"),
+]
+
+
+@settings(max_examples=2000, deadline=None)
+@given(st.lists(st.sampled_from(HEAD_PIECES), max_size=6).map("".join))
+def test_the_short_cut_to_a_meta_charset_agrees_with_the_parser(head):
+    with mock.patch.object(decoding, "_PLAIN_DECLARATION", re.compile(b"(?!)")):
+        parsed = decoding.sniff_charset(head.encode(), None)
+    assert decoding.sniff_charset(head.encode(), None) == parsed

@@ -5,7 +5,7 @@ import pytest
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.isolated import read_document_isolated
 from tasks.extract.walls import wall_name
-from tasks.policy.urls import normalise
+from tasks.policy.urls import Resolver, normalise
 from tasks.turn.links import page_resolver, resolve_links
 from tasks.turn.redirects import parse_refresh
 
@@ -75,3 +75,20 @@ def test_visible_text_leaves_scripts_out():
 )
 def test_a_wall_is_told_from_a_page_about_one(status, headers, body, wall):
     assert wall_name(status, headers, body) == wall
+
+
+def test_a_page_without_frames_keeps_its_order_too():
+    assert targets(b"<link rel=next href=1><link rel=icon href=no><a href=2></a><svg><a xlink:href=3>") == [
+        "/1",
+        "/2",
+        "/3",
+    ]
+    assert targets(b"<a href=1></a><link rel=next href=2><a href=3>") == ["/1", "/2", "/3"]
+
+
+def test_what_one_page_has_resolved_does_not_mislead_another():
+    references = ["/a", "b", "?c", "", "#d", "/\u0436?\u0436", "//b.test/e", "http://b.test/f#g"]
+    for base in ("http://a.test/", "http://a.test/x", "http://a.test/y/z", "https://a.test/"):
+        for encoding in ("utf-8", "koi8-r"):
+            resolver = Resolver(normalise(base), encoding)
+            assert resolver.resolve_all(references) == list(map(resolver.resolve, references))

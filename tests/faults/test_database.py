@@ -7,7 +7,7 @@ import psycopg
 from tests.support.cluster import Cluster
 from tests.support.commit_cutter import CommitCutter
 from tests.support.postgres import Postgres
-from tests.support.sites import tree
+from tests.support.sites import page, site, tree
 from tests.support.waiting import until
 
 
@@ -68,3 +68,26 @@ def test_the_local_stack_pauses_before_its_disk_is_full(laptop, serve):
     (laptop.folder / "filler").unlink()
     assert command.wait(60) == 0
     assert len(laptop.records("pages.jsonl")) == len(web.pages) == 60
+
+
+def test_links_that_were_sent_ahead_and_lost_in_a_crash_are_found_again(folder, serve):
+    lazy = ["--wal_writer_delay=10s", "--wal_writer_flush_after=1GB"]
+    with (
+        contextlib.closing(Postgres(folder, flags=lazy)) as postgres,
+        contextlib.closing(Cluster(folder, postgres.create_database(), lease_seconds=4)) as cluster,
+    ):
+        # The page's own commit hangs, until the server has a new start time.
+        cluster.sql("""
+            CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                PERFORM pg_sleep(60) WHERE NEW.title = pg_postmaster_start_time()::text;
+                RETURN NEW;
+            END $$;
+            CREATE TRIGGER hang BEFORE INSERT ON engine.fetches FOR EACH ROW EXECUTE FUNCTION hang()""")
+        mark = cluster.value("SELECT pg_postmaster_start_time()::text")
+        web = serve(site({f"/{n or ''}": page(f"/{n + 1}", title=mark) for n in range(10)}))
+        crawl = cluster.start(workers=1).crawl(web.url())
+        until(lambda: cluster.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
+        postgres.crash()
+        postgres.start()
+        assert set(crawl.finish().outcomes().values()) == {"done"}
+        assert cluster.value("SELECT count(*) FROM engine.fetches") == len(set(web.paths)) == 11

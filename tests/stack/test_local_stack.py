@@ -1,7 +1,9 @@
+import os
 import signal
 
 import psutil
 
+from tasks.worker.load import usable_cores
 from tests.support.sites import tree
 from tests.support.waiting import until
 
@@ -85,3 +87,17 @@ def test_servers_are_fetched_once_when_none_is_installed(laptop):
     del laptop.environment["PGCRAWL_DOWNLOAD_SERVERS"]
     done = laptop.pgcrawl("sql", "-c", "SELECT count(*) FROM pages")
     assert (done.stdout.split(), done.stderr) == (["count", "22"], "")
+
+
+def test_each_worker_keeps_to_a_core_and_its_spider_processes_do_not(laptop, serve):
+    (laptop.folder / "cores.py").write_text(
+        "import os, pgcrawl\n"
+        "class Cores(pgcrawl.Spider):\n"
+        f"    start_urls = [{serve(tree(1)).url()!r}]\n"
+        "    def parse(self, response):\n"
+        "        yield {'own': len(os.sched_getaffinity(0)), 'worker': len(os.sched_getaffinity(os.getppid()))}\n"
+    )
+    cores = len(os.sched_getaffinity(0))
+    for wanted, workers in (("true", 1 if usable_cores() == cores else cores), ("false", cores)):
+        laptop.pgcrawl("crawl", "--spider", "cores.py", "-o", "out.jsonl", environment={"PGCRAWL_PIN_WORKERS": wanted})
+        assert laptop.records("out.jsonl") == [{"own": cores, "worker": workers}]

@@ -36,6 +36,8 @@ class _Relay(socketserver.BaseRequestHandler):
                 if source is client and is_writer and b"COMMIT" in data:
                     proxy.commits += 1
                     if proxy.commits % proxy.every == 1:
-                        postgres.recv(65536)  # it has committed, and the client never hears of it
+                        # It has committed, and the client never hears of it. Earlier answers may come first.
+                        while (answer := postgres.recv(65536)) and b"COMMIT" not in answer:
+                            pass
                         proxy.cuts += 1
                         return
