@@ -34,7 +34,7 @@ def _compiled(statement: TextClause) -> tuple[bytes, list[str]]:
 
 @functools.cache
 def _row_type(columns: tuple[bytes | None, ...]) -> Any:
-    return namedtuple("Row", [(column or b"").decode() for column in columns], rename=True)  # type: ignore[misc]
+    return namedtuple("Row", [(column or b"").decode() for column in columns], rename=True)
 
 
 class _Answer:

@@ -1,5 +1,6 @@
 """The command's entry point, where every expected error becomes one line."""
 
+import gc
 import os
 import signal
 import sys
@@ -55,6 +56,7 @@ def run() -> int:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # a short command would spend a fifth of its time searching its imports for garbage
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     try:
@@ -67,4 +69,5 @@ def main() -> None:
         # The reader, like `head`, has all that it wants.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
+    gc.freeze()
     sys.exit(status)
