@@ -65,7 +65,7 @@ def cluster_on(folder: Path, database: str, **settings: object) -> contextlib.Ab
 
 
 def start_crawlers(cluster: Any) -> dict[str, subprocess.Popen[bytes]]:
-    """Beat and a worker for each of two cores, with the local stack's flags."""
+    """Beat and two plain Celery workers, which are not pinned."""
     cluster.start_broker()
     workers = {f"worker {n}": cluster.start_worker("--without-gossip", "--autoscale=256,8") for n in (1, 2)}
     return {"beat": cluster.start_beat(), **workers}

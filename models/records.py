@@ -241,6 +241,7 @@ class Update:
     refresh: bool = False
     results: list[Result] = field(default_factory=list)
     links: list[Link] = field(default_factory=list)  # of pages that have too many for one commit
+    leased_ahead: list[str] = field(default_factory=list)  # digests, from commits that did not wait for the disk
     suspect: str | None = None  # the digest of the URL to blame if the worker dies now
     serial: int = 0
     robots: list[RobotsFile] = field(default_factory=list)

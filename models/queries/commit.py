@@ -22,6 +22,7 @@ def commit(connection: Connection, worker: str, lease_seconds: float, updates: l
     links = [link for update in updates for link in update.all_links()]
     depth_capped = {turn.crawl for turn in held.values() if turn.max_depth is not None}
     results.add_links(connection, links, depth_capped, {turn.crawl for turn in held.values() if turn.spider})
+    lease.lease_again(connection, [(held[u.claim], digest) for u in updates for digest in u.leased_ahead])
     results.store(connection, worker, finished)
     hosts.save(connection, updates)
     access.save_cookies(connection, [(held[u.claim].crawl, cookie) for u in updates for cookie in u.cookies])

@@ -105,6 +105,16 @@ _LEASE_URLS = text(f"""
     SELECT {_LEASE_COLUMNS} FROM leased f ORDER BY priority DESC, depth, id
 """)
 
+# It changes nothing unless Postgres has lost the first lease. A URL that was put back for a retry has a time.
+_LEASE_AGAIN = text(f"""
+    WITH lost AS MATERIALIZED (
+        SELECT r.* FROM json_to_recordset(:urls) AS r(crawl text, domain text, digest uuid, token uuid)
+        WHERE (SELECT state = 'pending' AND due_at IS NULL FROM frontier
+               WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest))
+    )
+    UPDATE frontier f SET state = 'leased', token = lost.token FROM lost WHERE {same_url("f", "lost")}
+""")
+
 _HELD_URLS = text(f"""
     SELECT {_LEASE_COLUMNS} FROM json_array_elements_text(:tokens) AS t(token)
     CROSS JOIN LATERAL (SELECT * FROM frontier WHERE state = 'leased' AND token = t.token::uuid OFFSET 0) f
@@ -136,6 +146,12 @@ def lease_urls(connection: Connection, wants: list[Want]) -> dict[str, list[Leas
     """The new leases, by token."""
     rows = [want._asdict() for want in wants if want.urls > 0]
     return _by_token(connection.execute(_LEASE_URLS, {"wants": to_json(rows)}).all() if rows else [])
+
+
+def lease_again(connection: Connection, urls: list[tuple[AnyRow, str]]) -> None:
+    """Each is a turn's row and a digest."""
+    if rows := [{"crawl": t.crawl, "domain": t.domain, "token": t.token, "digest": digest} for t, digest in urls]:
+        connection.execute(_LEASE_AGAIN, {"urls": to_json(rows)})
 
 
 def held_urls(connection: Connection, tokens: list[str]) -> dict[str, list[Lease]]:

@@ -68,7 +68,8 @@ def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
     links = [node for node in tree.tags("link") if _navigates(node)]
     # A selector is dear, and needed only to keep the page's order among several kinds of tag.
     if all(_is_within(node, "head") for node in links) and not any(map(tree.tags, ("area", "frame", "iframe"))):
-        hrefs = [node.attrs.get("href") or node.attrs.get("xlink:href") for node in links + tree.tags("a")]
+        hrefs = [node.attrs.get("href") for node in links]
+        hrefs += [node.attrs.get("href") or node.attrs.get("xlink:href") for node in tree.tags("a")]
         return list(filter(None, hrefs))
     found: list[str] = []
     for node in tree.css("a, area, frame, iframe, link"):

@@ -121,6 +121,10 @@ class Jar:
         if cookie.expires is None or cookie.expires > time.time():
             self._cookies[key_of(cookie)] = cookie
 
+    @property
+    def is_saved(self) -> bool:
+        return not self._unsaved
+
     def take_unsaved(self) -> list[Cookie]:
         with self._lock:
             unsaved, self._unsaved = self._unsaved, {}

@@ -57,9 +57,10 @@ class Gate:
 
     @property
     def is_alone(self) -> bool:
-        """Whether no guest and no total limit has a say in its requests."""
+        """Whether no guest and no limit on the whole crawl has a say in its requests."""
         options = self.terms.options
-        return self._unshared is None and options.total_rate_limit is None and options.total_concurrency is None
+        totals = (options.total_rate_limit, options.total_concurrency, options.max_pages)
+        return self._unshared is None and totals == (None, None, None)
 
     @property
     def is_shut(self) -> bool:

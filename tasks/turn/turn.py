@@ -65,6 +65,7 @@ class Turn:
         self._lanes_changed = threading.Condition()
         self._answered, self._over = threading.Event(), threading.Event()
         self._first_reply: Reply | None = None
+        self._leased_ahead: list[str] = []
         self._expires_at: datetime | None = None
         self._ending = self._stopping = False
 
@@ -198,16 +199,17 @@ class Turn:
         if gate is None or gate.gap >= patience or self.is_stopping or not (gate.is_alone and self._outbox.is_idle):
             return None
         links = self._ledger.links_ahead(patience)
-        # Other domains and redirects may need the cookies and roots that come with the results.
-        if not links or any(link.redirected or link.domain != self.domain for link in links):
+        # A link must not be stored without the cookies and roots that come with its result.
+        has_new_cookies = self.visitor is None or not self.visitor.client.credentials.jar.is_saved
+        if not links or has_new_cookies or any(link.redirected or link.domain != self.domain for link in links):
             return None
         wanted = 2 * gate.concurrency
         return Update(self.domain, self.token, self.claim, self._expires_at, links=links, urls_wanted=wanted)
 
     def apply_ahead(self, reply: Reply | None) -> None:
-        """The commit may yet be lost, so the gate does not count on its renewal. The next commit would notice."""
+        """The commit may yet be lost, so nothing counts on its renewal, and the next full one repeats its leases."""
         if reply is not None and self.visitor:
-            self._expires_at = reply.expires_at
+            self._leased_ahead += [lease.digest for lease in reply.leases]
             if reply.access:
                 self.visitor.client.credentials.load(reply.access)
             self._ledger.settle([], reply.leases)
@@ -223,6 +225,7 @@ class Turn:
             return update
         # Read first: once it is set, no lane adds a result.
         update.ending = self._ending
+        update.leased_ahead, self._leased_ahead = self._leased_ahead, []
         self._outbox.fill(update)  # before the results, so that those reported earlier are in its commit
         if self.gate is not None:
             wanted = self.gate.terms.concurrency

@@ -162,6 +162,7 @@ class Writer:
             # Only the second half tops up or ends the turn.
             first = Update(update.domain, update.token, update.claim, results=results[: len(results) // 2])
             first.cookies, first.suspect, first.expires_at = update.cookies, update.suspect, update.expires_at
+            first.leased_ahead = update.leased_ahead
             self._deliver([(turn, first)])
             self._deliver([(turn, dataclasses.replace(update, results=results[len(results) // 2 :]))])
         elif results and results[0].reason is not Reason.STORE_REFUSED:

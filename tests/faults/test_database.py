@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 
 import psycopg
 
@@ -9,6 +10,7 @@ from tests.support.commit_cutter import CommitCutter
 from tests.support.postgres import Postgres
 from tests.support.sites import page, site, tree
 from tests.support.waiting import until
+from tests.support.web import Reply
 
 
 def test_postgres_crashed_and_restarted(folder, begin_trial):
@@ -70,24 +72,53 @@ def test_the_local_stack_pauses_before_its_disk_is_full(laptop, serve):
     assert len(laptop.records("pages.jsonl")) == len(web.pages) == 60
 
 
-def test_links_that_were_sent_ahead_and_lost_in_a_crash_are_found_again(folder, serve):
+def hang_on_title(cluster, title):
+    """A commit with such a page hangs, until the server has a new start time."""
+    cluster.sql(f"""
+        CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            PERFORM pg_sleep(60) WHERE NEW.title = '{title}'
+                AND pg_postmaster_start_time() = '{cluster.value("SELECT pg_postmaster_start_time()")}';
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER hang BEFORE INSERT ON engine.fetches FOR EACH ROW EXECUTE FUNCTION hang()""")
+
+
+HANGING = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
+
+
+def test_a_crash_that_loses_links_sent_ahead_costs_no_request(folder, serve):
     lazy = ["--wal_writer_delay=10s", "--wal_writer_flush_after=1GB"]
     with (
         contextlib.closing(Postgres(folder, flags=lazy)) as postgres,
-        contextlib.closing(Cluster(folder, postgres.create_database(), lease_seconds=4)) as cluster,
+        contextlib.closing(Cluster(folder, postgres.create_database())) as cluster,
     ):
-        # The page's own commit hangs, until the server has a new start time.
-        cluster.sql("""
-            CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-                PERFORM pg_sleep(60) WHERE NEW.title = pg_postmaster_start_time()::text;
-                RETURN NEW;
-            END $$;
-            CREATE TRIGGER hang BEFORE INSERT ON engine.fetches FOR EACH ROW EXECUTE FUNCTION hang()""")
-        mark = cluster.value("SELECT pg_postmaster_start_time()::text")
-        web = serve(site({f"/{n or ''}": page(f"/{n + 1}", title=mark) for n in range(10)}))
-        crawl = cluster.start(workers=1).crawl(web.url())
-        until(lambda: cluster.sql("SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'"))
-        postgres.crash()
-        postgres.start()
-        assert set(crawl.finish().outcomes().values()) == {"done"}
-        assert cluster.value("SELECT count(*) FROM engine.fetches") == len(set(web.paths)) == 11
+
+        def loses_links():
+            hang_on_title(cluster, "link")
+            # The first page outlasts a renewal, and other commits would carry the links to the disk.
+            web = serve(site({f"/{n or ''}": page(f"/{n + 1}", title="link", delay=0 if n else 1.3) for n in range(9)}))
+            crawl = cluster.crawl(web.url())
+            until(lambda: web.pages)
+            cluster.beat.send_signal(signal.SIGSTOP)
+            until(lambda: cluster.sql(HANGING))
+            before = len(crawl.rows())
+            cluster.workers[0].send_signal(signal.SIGSTOP)
+            postgres.crash()
+            postgres.start()
+            lost = before - len(crawl.rows())
+            for process in (cluster.beat, *cluster.workers):
+                process.send_signal(signal.SIGCONT)
+            assert crawl.finish(20).count("done") == len(web.paths) == len(crawl.rows("pages")) == 10
+            cluster.sql("DROP FUNCTION hang CASCADE")
+            return lost
+
+        cluster.start(workers=1)
+        assert any(loses_links() for _ in range(8))
+
+
+def test_a_link_is_not_sent_ahead_of_the_cookie_that_it_needs(cluster, serve):
+    hang_on_title(cluster, "login")
+    login = Reply("<title>login</title><a href=/account>", headers={"Set-Cookie": "s=1"}, delay=0.4)
+    crawl = cluster.start(workers=1).crawl(serve(site({"/": login})).url())
+    until(lambda: cluster.sql(HANGING))
+    assert len(crawl.rows()) == 1

@@ -17,6 +17,7 @@ PINNED = {
     (lease, "_DUE_UNPINNED"): {"backlogs_due: crawl due_at", "domains_pkey: name"},
     (lease, "_RELEASE_DUE_URLS"): {f"{DELAYED} due_at", KEY},
     (lease, "_LEASE_URLS"): {READY, KEY, FETCH},
+    (lease, "_LEASE_AGAIN"): {KEY},
     (lease, "_HELD_URLS"): {LEASED, FETCH},
     (results, "_ADD_LINKS"): {KEY, "roots_pkey: crawl domain"},
     (results, "_REACH"): {KEY},
