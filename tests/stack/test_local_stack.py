@@ -1,3 +1,4 @@
+import contextlib
 import os
 import signal
 
@@ -64,7 +65,9 @@ def test_up_serves_sql_seeds_and_restarts_what_dies_or_freezes_until_down(laptop
     web = serve(tree(3))
     laptop.environment["PGCRAWL_LEASE_SECONDS"] = "3"
     assert "postgresql://" in laptop.pgcrawl("up").stdout
-    assert not [process for process in laptop.stack_processes() if process.net_connections("inet")]
+    for process in laptop.stack_processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # like the session of the command itself
+            assert not process.net_connections("inet")
     victims = set()
     for fate in (signal.SIGKILL, signal.SIGSTOP):
         victim = psutil.Process(min(until(lambda: workers(laptop) - victims)))
