@@ -5,6 +5,7 @@ import functools
 import os
 import socket
 import ssl
+import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from tasks.fetch.proxy import Proxy, tunnel
 from tasks.policy.urls import Url
 
 _ADDRESSES_TRIED = 3
+_loading_authorities = threading.Lock()  # or each of a new worker's turns would read them for itself
 
 
 class Route(NamedTuple):
@@ -68,7 +70,9 @@ def dial(connection: Connection, url: Url, route: Route) -> None:
             _check_target(url, route.guard)
             _dial_proxy(connection, url, route.proxy, route.seconds)
         if url.scheme == "https":
-            connection.start_tls(_tls_context(route.private_ca), url.domain.strip("[]"))
+            with _loading_authorities:
+                context = _tls_context(route.private_ca)
+            connection.start_tls(context, url.domain.strip("[]"))
     except TimeoutError as error:
         raise exceptions.ConnectTimeout(f"no connection within {route.seconds:g} s") from error
 
