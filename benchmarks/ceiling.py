@@ -7,9 +7,6 @@ import hashlib
 import os
 import random
 import uuid
-from typing import Any
-
-import psutil
 
 from benchmarks import fleet
 from models import clock
@@ -67,12 +64,6 @@ def _serve(database: Database, turns: list[lease.NewTurn]) -> None:
             updates[-1].urls_wanted = PAGES_A_COMMIT
 
 
-def _cpu_seconds(postgres: Any) -> float:
-    """With the processes that have ended, like autovacuum's."""
-    postmaster = psutil.Process(int((postgres.sockets / "data" / "postmaster.pid").read_text().split()[0]))
-    return sum(sum(process.cpu_times()[:4]) for process in (postmaster, *postmaster.children()))
-
-
 def main() -> None:
     with (
         fleet.durable_postgres() as (folder, postgres),
@@ -82,7 +73,7 @@ def main() -> None:
         cluster.sql(f"INSERT INTO frontier (url) {seeds} FROM generate_series(1, {DOMAINS}) n")
         database, turns = Database(cluster.database), list[lease.NewTurn]()
         dispatcher = Dispatcher(database, turns.extend)
-        cpu, wal, began = _cpu_seconds(postgres), cluster.value(_WAL), clock.now()
+        cpu, wal, began = fleet.postgres_cpu_seconds(postgres), cluster.value(_WAL), clock.now()
         while fleet.pages_done(cluster) < DOMAINS * PAGES_EACH:
             with database.short_transaction() as connection:
                 presence.announce(connection, presence.Presence("ceiling", None, TURNS_AT_ONCE, TURNS_AT_ONCE, None))
@@ -95,7 +86,7 @@ def main() -> None:
             turns.clear()
         seconds, pages = clock.now() - began, fleet.pages_done(cluster)
         cluster.sql("CHECKPOINT")
-        cpu, wal = _cpu_seconds(postgres) - cpu, cluster.value(_WAL) - wal
+        cpu, wal = fleet.postgres_cpu_seconds(postgres) - cpu, cluster.value(_WAL) - wal
         print(f"{pages:,} pages in {seconds:.0f} s: {pages / cpu:,.0f} for each second of Postgres's CPU")
         sizes = ", ".join(f"{row.relname} {row.size / pages:,.0f}" for row in cluster.sql(_SIZES))
         print(f"Bytes for each, with indexes and a compressed body of {BODY_BYTES:,}: {sizes}, log {wal / pages:,.0f}")

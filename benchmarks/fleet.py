@@ -75,6 +75,16 @@ def resident_mb(process: subprocess.Popen[bytes]) -> float:
     return psutil.Process(process.pid).memory_info().rss / 10**6
 
 
+def postgres_cpu_seconds(postgres: Any) -> float:
+    """With the processes that have ended, like autovacuum's."""
+    postmaster = psutil.Process(int((postgres.sockets / "data" / "postmaster.pid").read_text().split()[0]))
+    seconds = 0.0
+    for process in (postmaster, *postmaster.children()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
 def pages_done(cluster: Any) -> int:
     return int(cluster.value("SELECT coalesce(sum(urls), 0) FROM engine.tallies WHERE state = 'done'"))
 
