@@ -1,5 +1,6 @@
 """Storing what a turn found: new links, done-marks, fetches and bodies."""
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
@@ -155,6 +156,15 @@ def _rank(link: Link) -> tuple[bool, bool, int]:
     return link.reason is Reason.NOFOLLOW, link.kind != Kind.ASSET, link.depth
 
 
+def _merge(first: Link, second: Link) -> Link:
+    """A redirect's own address is kept: without its ignored parameters, it would look like a loop."""
+    kept = min(first, second, key=_rank)
+    if not (first.redirected or second.redirected):
+        return kept
+    addresses = [link.url for link in (first, second) if link.redirected and link.reason == kept.reason]
+    return dataclasses.replace(kept, url=max(addresses, default=kept.url), redirected=True)
+
+
 def reach(connection: Connection, requests: list[Link] | list[dict[str, Any]]) -> None:
     if requests:
         connection.execute(_REACH, {"links": to_json(requests)})
@@ -164,8 +174,7 @@ def add_links(connection: Connection, links: Iterable[Link], depth_capped: set[s
     best: dict[tuple[str, str], Link] = {}
     for link in links:
         if (known := best.setdefault((link.crawl, link.digest), link)) is not link:
-            best[link.crawl, link.digest] = kept = min(known, link, key=_rank)
-            kept.redirected = known.redirected or link.redirected
+            best[link.crawl, link.digest] = _merge(known, link)
     reach(connection, [link for link in best.values() if link.crawl in with_spider])
     if best:
         connection.execute(_ADD_LINKS, {"links": to_json(list(best.values())), "depth_capped": list(depth_capped)})

@@ -6,6 +6,7 @@ import uuid
 from collections import Counter
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
@@ -16,7 +17,7 @@ from models.database import DATABASE_ERRORS, Database
 from models.queries import backlogs, beats, fleet, turns
 from models.queries.commit import commit
 from models.records import Fetch, Link, Result, Update
-from tasks.beat import admit, finish
+from tasks.beat import admit, finish, sightings
 from tasks.beat.dispatch import Dispatcher
 from tasks.policy.urls import request_digest
 from tests.support.postgres import sql
@@ -208,6 +209,27 @@ def test_a_message_that_outlived_its_turn_claims_the_next_one_on_its_queue(datab
     beat.deliver(0, doubled=False)
     beat.deliver(0, doubled=False)
     assert [list(holder.leases) for holder in beat.holders] == [["http://a.test/0"]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("other_is_redirect", [False, True])
+def test_a_redirect_keeps_its_address_beside_another_link_to_the_same_url(database, order, other_is_redirect):
+    """The two have one digest, as when the crawl ignores `sid`."""
+    beat = Frontier(Database(database))
+    beat.insert_seed("free", ("a.test", 0))
+    beat.tick()
+    beat.deliver(0, doubled=False)
+    [holder] = beat.holders
+    [lease] = holder.leases.values()
+    target = f"{lease.url}?sid=1"
+    links = [
+        Link("free", "a.test", lease.digest, url, 0, None, "", redirected=redirected)
+        for url, redirected in [(lease.url, other_is_redirect), (target, True)][::order]
+    ]
+    fetch = Fetch(clock.now(), 0, {}, 302, location=target)
+    beat.send(holder, results=[Result(lease, "done", fetch=fetch, links=links)])
+    beat.step(sightings.follow_sightings)
+    assert beat.sql("SELECT url, state FROM frontier") == [(target, "pending")]
 
 
 def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
