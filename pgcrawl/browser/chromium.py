@@ -11,7 +11,6 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
-from typing import IO
 
 import psutil
 from playwright._impl._driver import compute_driver_executable
@@ -20,7 +19,7 @@ from models.errors import PgcrawlError
 from pgcrawl.stack.children import die_with_parent
 
 _START_SECONDS, _STOP_SECONDS = 60.0, 5.0
-_PREFIX = "pgcrawl-browser-"
+_PREFIX, _SUFFIX = "pgcrawl-", ".browser"
 _FEATURES_OFF = (
     # A window's own controls, and a new frame and process for each navigation, cost a third of a simple page's time.
     *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
@@ -134,17 +133,24 @@ class Chromium:
         self._lock.close()
 
 
-def _claim_folder() -> tuple[Path, IO[str]]:
-    """Also removes those of nodes that were killed, which no longer hold their locks."""
-    for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/lock"):
-        with contextlib.suppress(OSError), mark.open() as other:
-            fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if mark.parent.lstat().st_uid == os.geteuid():
-                shutil.rmtree(mark.parent)
+def _lock_folder(folder: Path) -> contextlib.ExitStack:
+    """Raises if another process holds it. Closing the result lets it go."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_DIRECTORY | os.O_NOFOLLOW))
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return stack.pop_all()
+
+
+def _claim_folder() -> tuple[Path, contextlib.ExitStack]:
+    """Also removes those of killed nodes. The lock is on the folder itself, so a half-removed one is found too."""
+    for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*{_SUFFIX}"):
+        with contextlib.suppress(OSError):
+            if other.lstat().st_uid == os.geteuid():
+                with _lock_folder(other):
+                    shutil.rmtree(other)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX))
-    fcntl.flock(lock := (folder / "unlocked").open("w"), fcntl.LOCK_EX)
-    (folder / "unlocked").rename(folder / "lock")
-    return folder, lock
+    lock = _lock_folder(folder)
+    return folder.rename(f"{folder}{_SUFFIX}"), lock  # only now can another node find it
 
 
 def _is_working(process: psutil.Process) -> bool:

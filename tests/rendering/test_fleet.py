@@ -142,7 +142,20 @@ def test_a_browser_whose_successor_cannot_start_goes_on(fleet, start_node, serve
         node = start_node("--port", taken.getsockname()[1] - 1, "--max-age", "1s")
         until(lambda: "The old browser goes on" in node.log.read_text())
     assert fleet.crawl(serve(app(1)).url(), render="always").finish().count("done") == 1
-    assert len(list(fleet.folder.glob("pgcrawl-browser-*"))) == 1, "those of killed nodes are gone"
+
+
+def test_a_new_node_removes_the_folders_of_killed_nodes_only(fleet, start_node):
+    def folders():
+        return set(fleet.folder.glob("pgcrawl-*.browser"))
+
+    start_node()
+    in_use = folders()
+    send(killed := family(start_node()), signal.SIGKILL)
+    until(lambda: have_ended(killed))
+    (fleet.folder / "pgcrawl-half-removed.browser").mkdir()
+    left = folders() - in_use
+    start_node()
+    assert (len(left), folders() & left, len(folders() & in_use)) == (2, set(), 1)
 
 
 def test_without_a_browser_pages_wait_and_say_why_until_a_guarded_node_comes(fleet, start_node, serve):
