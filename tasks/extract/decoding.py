@@ -19,7 +19,7 @@ _IN_XML = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([^"'>]*)["']""")
 _HTML_START = re.compile(
     r"\s*<(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title|b|body|br|p|!--)[\s>]", re.IGNORECASE
 )
-_RAW_TEXT_TAG = re.compile(rb"<(?:script|style|title|textarea|xmp|iframe|noembed|noframes)(?=[\s/>])", re.IGNORECASE)
+_HIDING_TAG = re.compile(rb"<(?:script|style|title|textarea|xmp|iframe|noembed|noframes|frameset)(?=[\s/>])", re.I)
 # The usual start of a page, which needs no parser.
 _PLAIN_DECLARATION = re.compile(
     rb"""(?:[^<]++|<(?:\?xml|!doctype|html|head|/?title|meta|link|base)(?: (?:[^<>"']++|"[^<>"']*+")*+)?>)*?"""
@@ -98,8 +98,8 @@ def _meta_charset(body: bytes) -> str | None:
     label = (plain[1] or plain[2]).decode() if plain and plain[0].lower().count(b"charset") == 1 else None
     if name := _readable_as_ascii(label):
         return name
-    # The standard's prescan knows no raw text, so it also finds a tag that stands inside a script.
-    prescanned = _RAW_TEXT_TAG.sub(b"<span", body[:_PRESCAN_BYTES])
+    # The standard's prescan knows no raw text and no frames, so it also finds a tag that stands inside a script.
+    prescanned = _HIDING_TAG.sub(b"<span", body[:_PRESCAN_BYTES])
     return _declared_in(prescanned) or (_declared_in(body[:_META_BYTES]) if len(body) > _PRESCAN_BYTES else None)
 
 

@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 import webencodings
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tasks.extract import decoding
@@ -93,7 +93,8 @@ HEAD_PIECES = [
 ]
 
 
-@settings(max_examples=2000, deadline=None)
+@settings(SEEDED, max_examples=2000)
+@example('<title><meta charset="koi8-r"><frameset>')
 @given(st.lists(st.sampled_from(HEAD_PIECES), max_size=6).map("".join))
 def test_the_short_cut_to_a_meta_charset_agrees_with_the_parser(head):
     with mock.patch.object(decoding, "_PLAIN_DECLARATION", re.compile(b"(?!)")):
