@@ -31,11 +31,13 @@ _RENEW = text(f"""
               c.run, c.max_depth, c.spider, c.capped
 """)
 
+# Without OFFSET 0, the planner may lock the URLs of every turn first, and only then pick the turns that end.
 _HAND_BACK = text(f"""
     UPDATE frontier f SET state = 'pending', token = NULL,
         crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int,
         trials = f.trials + (:crashed AND f.digest IS NOT DISTINCT FROM t.suspect)::int
-    FROM json_array_elements_text(:domains) AS ended(domain) JOIN engine.turns t ON t.domain = ended.domain
+    FROM json_array_elements_text(:domains) AS ended(domain)
+    CROSS JOIN LATERAL (SELECT token, claim, suspect FROM engine.turns WHERE domain = ended.domain OFFSET 0) t
     CROSS JOIN LATERAL (
         SELECT crawl, domain, digest FROM frontier WHERE state = 'leased' AND token = t.token FOR UPDATE) held
     WHERE {same_url("f", "held")}

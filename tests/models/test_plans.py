@@ -72,3 +72,22 @@ def test_the_hot_statements_reach_their_rows_by_key(database, filling):
     own.close()
     wrong = {name: used for (module, name), used in found.items() if used != PINNED[module, name]}
     assert not wrong, str(wrong)
+
+
+@pytest.mark.parametrize("running", [2, 26, 200])
+def test_ending_a_turn_locks_no_urls_of_other_turns(database, running):
+    """Else two workers that end turns deadlock. A few turns in a table that has held many invite such a plan."""
+    sql(
+        database,
+        f"""INSERT INTO engine.turns (crawl, domain, token, queue, pinned, expires_at)
+            SELECT 'default', n || '.test', gen_random_uuid(), 'queue', false, now() FROM generate_series(1, 2000) n;
+            DELETE FROM engine.turns WHERE split_part(domain, '.', 1)::int <= {2000 - running};
+            INSERT INTO frontier (url, domain, admitted) SELECT n, n || '.test', true FROM generate_series(1, 2000) n;
+            UPDATE frontier f SET state = 'leased', token = t.token FROM engine.turns t WHERE t.domain = f.domain""",
+    )
+    sql(database, "VACUUM ANALYZE")
+    with (own := Database(database)).short_transaction() as connection:
+        turns.end(connection, {"2000.test": 0.0})
+        unlocked = sql(database, "SELECT 1 FROM frontier WHERE state = 'leased' FOR UPDATE SKIP LOCKED")
+    own.close()
+    assert len(unlocked) == running - 1
