@@ -3,19 +3,11 @@
 import contextlib
 
 from alembic import context
-from sqlalchemy import MetaData, text
+from sqlalchemy import text
 
 from models.database import connect
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
-
-
-def model_metadata() -> MetaData | None:
-    """Only the `alembic` command compares with the models, and importing the ORM slows the first crawl."""
-    if context.config.cmd_opts is None:
-        return None
-    from models import private_tables
-
-    return private_tables.Base.metadata
+from models.tables import metadata, processes, public, scheduling, storage  # noqa: F401
 
 
 def is_ours(name: str | None, kind: str, _parents: object) -> bool:
@@ -30,7 +22,7 @@ with contextlib.ExitStack() as own:
     connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('pgcrawl migrate'))"))
     context.configure(
         connection=connection,
-        target_metadata=model_metadata(),
+        target_metadata=metadata,
         version_table=VERSION_TABLE,
         include_schemas=True,
         include_name=is_ours,

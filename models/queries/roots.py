@@ -4,6 +4,7 @@ from sqlalchemy import Connection, text
 
 from models.database import to_json
 from models.records import Root
+from models.tables.public import URL_TARGET
 
 # A prefix can pass the size of an index entry, so the key holds a digest. A crawl that has skipped nothing, and has
 # no turn that could be about to, needs no review.
@@ -23,7 +24,6 @@ _ADD = text("""
     ON CONFLICT DO NOTHING
 """)
 
-URL_TARGET = "substr(url, strpos(substr(url, 9), '/') + 8, 100)"  # the start of the path, as it is indexed
 
 # A link may have been skipped before the root that covers it arrived. This reopens each one that a new root might
 # cover, and its turn judges it. A commit can slip past the first review, so the last is made when the crawl is idle.

@@ -1,13 +1,14 @@
 import psycopg
 import pytest
 from alembic.script import ScriptDirectory
+from sqlalchemy import inspect
 
 from models import schema
 from models.compression import compress
 from models.database import connect
 from models.options import CrawlOptions
-from models.private_tables import Base
 from models.queries import crawls
+from models.tables import metadata, processes, views  # noqa: F401
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT, PROGRAMS
@@ -31,9 +32,18 @@ def test_the_migrations_equal_the_models(postgres, database):
     from_models = postgres.create_database("template0")
     sql(from_models, "CREATE SCHEMA engine")
     with connect(from_models) as connection, connection.begin():
-        Base.metadata.create_all(connection)
+        metadata.create_all(connection)
     for description in DESCRIPTIONS.values():
         assert set(sql(database, description)) == set(sql(from_models, description)) != set()
+
+
+@pytest.mark.parametrize("view", [views.active_crawls, views.current_fetches, views.copies], ids=str)
+def test_the_views_have_the_columns_that_queries_use(database, view):
+    with connect(database) as connection:
+        real = {column["name"]: column["type"] for column in inspect(connection).get_columns(view.name, view.schema)}
+    assert {column.name: column.type._type_affinity for column in view.c} == {
+        column.name: real[column.name]._type_affinity for column in view.c
+    }
 
 
 def test_the_alembic_command_finds_nothing_to_change(cluster):

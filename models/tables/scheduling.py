@@ -1,0 +1,141 @@
+"""The private tables that say what may be fetched, and when."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    PrimaryKeyConstraint,
+    SmallInteger,
+    Text,
+    func,
+    text,
+)
+
+from models.tables import Id, Json, Name, NotNull, Time, limit_checks, private_table, url_key
+
+# The lease on a domain. `token` comes from beat and marks the leased URLs; `claim` from the worker.
+turns = private_table(
+    "turns",
+    Column("domain", Name, primary_key=True),
+    NotNull("crawl", Name),
+    NotNull("token", Id),
+    NotNull("queue", Text),
+    NotNull("pinned", Boolean),
+    Column("claim", Id),
+    Column("worker", Text),
+    Column("suspect", Id),
+    NotNull("lanes", Integer, server_default="1"),  # its part of the crawl's total concurrency
+    NotNull("pages", Integer, server_default="0"),
+    NotNull("dispatched_at", Time, server_default=func.now()),
+    Column("claimed_at", Time),
+    NotNull("expires_at", Time),
+    Column("unshared", Integer),  # once it shares its domain: the requests still in flight that have no permit
+)
+
+# The permits of a shared domain: each is a request in flight, or one that waits in line by `id`.
+passes = private_table(
+    "passes",
+    Column("domain", Name, primary_key=True),
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    NotNull("expires_at", Time),
+)
+
+# When a crawl next needs a turn on a domain, what it has spent there in this run, and its spider's limits.
+backlogs = private_table(
+    "backlogs",
+    Column("domain", Name, primary_key=True),
+    Column("crawl", Name, primary_key=True),
+    Column("due_at", Time),
+    Column("not_before", Time),
+    NotNull("pages", BigInteger, server_default=text("0")),
+    NotNull("seconds", Double, server_default=text("0")),
+    Column("traps", LargeBinary),
+    Column("rate_limit", Text),
+    Column("concurrency", Integer),
+    Column("session", Json),
+    Column("lessons", Json),  # the statistics of `--render auto`
+    *limit_checks(),
+    Index("backlogs_due", "crawl", "due_at", postgresql_where="due_at IS NOT NULL"),
+)
+
+# With `due_at`, URLs became pending. Without, a limit changed on the crawl or the domain that it names.
+wakeups = private_table(
+    "wakeups",
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    Column("crawl", Name),
+    Column("domain", Name),
+    Column("due_at", Time),
+)
+
+# A change in the number of URLs in a state. A crawl's tallies add up to its exact counts.
+tallies = private_table(
+    "tallies",
+    NotNull("id", BigInteger, Identity(always=True)),
+    NotNull("crawl", Name),
+    NotNull("state", Text),
+    Column("reason", Text),
+    NotNull("urls", BigInteger),
+    PrimaryKeyConstraint("crawl", "id"),
+)
+
+# The lock for a crawl's caps. A crawl started in the foreground runs only until `attended_until`.
+controls = private_table(
+    "controls",
+    Column("crawl", Name, primary_key=True),
+    Column("next_ticket_at", Time),  # the first time slot of its total rate that is still free
+    Column("attended_until", Time),
+    NotNull("releasing", Boolean, server_default="false"),  # its deferred URLs, batch by batch
+)
+
+roots = private_table(
+    "roots",
+    *url_key(primary_key=True),
+    NotNull("port", Text),
+    NotNull("prefix", Text),
+    NotNull("trusted", Boolean),
+    NotNull("secure", Boolean),
+    NotNull("reviews_left", Integer),
+    Index("roots_to_review", "crawl", "reviews_left", postgresql_where="reviews_left > 0"),
+)
+
+# Link updates: a known URL was seen again at `depth`, by a link that may be `followed`, a redirect, or as an asset.
+sightings = private_table(
+    "sightings",
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    *url_key(),
+    NotNull("depth", Integer),
+    Column("parent", Text),
+    NotNull("followed", Boolean, server_default="false"),
+    Column("redirected_to", Text),
+    Column("kind", Text),
+)
+
+hosts = private_table(
+    "hosts",
+    Column("domain", Name, primary_key=True),
+    Column("last_request_at", Time),
+    Column("blocked_until", Time),
+    Column("down_since", Time),
+    NotNull("failures", Integer, server_default="0"),
+    NotNull("crawl_delay", Double, server_default=text("0")),
+    NotNull("slowdown", Double, server_default=text("0")),
+    NotNull("usual_latency", Double, server_default=text("0")),
+    NotNull("recent_latency", Double, server_default=text("0")),
+    Column("probe_url", Text),
+    Column("shared_until", Time),
+    Index("hosts_down", "down_since", postgresql_where="down_since IS NOT NULL"),
+)
+
+robots = private_table(
+    "robots",
+    Column("domain", Name, primary_key=True),
+    Column("origin", Name, primary_key=True),
+    NotNull("status", SmallInteger),
+    NotNull("content", Text),
+    NotNull("fetched_at", Time, server_default=func.now()),
+)

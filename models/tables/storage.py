@@ -1,0 +1,118 @@
+"""The private tables that hold what was fetched, and what a crawl needs to be let in."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    CheckConstraint,
+    Column,
+    Double,
+    Identity,
+    Index,
+    Integer,
+    LargeBinary,
+    PrimaryKeyConstraint,
+    SmallInteger,
+    Text,
+    func,
+)
+from sqlalchemy.dialects.postgresql import ARRAY, JSON, TSVECTOR
+
+from models.tables import Id, Json, Name, NotNull, Time, private_table, url_key
+
+# Appended for every request. After a 304, `reuses` names the fetch whose response still holds.
+fetches = private_table(
+    "fetches",
+    *url_key(),
+    NotNull("id", BigInteger, autoincrement=True),
+    NotNull("run", Integer),
+    NotNull("fetched_at", Time),
+    NotNull("seconds", Double),
+    NotNull("worker", Text),
+    Column("status", SmallInteger),
+    Column("error", Text),
+    Column("request_headers", Json),
+    Column("headers", Json),
+    Column("content_type", Text),
+    Column("charset", Text),
+    Column("location", Text),
+    Column("title", Text),
+    Column("sha256", LargeBinary),
+    Column("size", BigInteger),
+    Column("links", ARRAY(Text)),
+    Column("reuses", BigInteger),
+    NotNull("rendered", Boolean, server_default="false"),
+    Column("screenshot", LargeBinary),
+    PrimaryKeyConstraint("crawl", "domain", "digest", "id"),
+)
+
+# Held in `data`, or in object storage at `location`. `stored_at` moves on whenever a fetch brings it again.
+bodies = private_table(
+    "bodies",
+    Column("crawl", Name, primary_key=True),
+    Column("domain", Name, primary_key=True),
+    Column("sha256", LargeBinary, primary_key=True),
+    NotNull("compression", Text, server_default="zstd"),
+    Column("data", LargeBinary),
+    Column("location", Text),
+    NotNull("stored_at", Time, server_default=func.now()),
+    CheckConstraint("data IS NOT NULL OR location IS NOT NULL", "body_is_somewhere"),
+)
+
+# `data` is json and not jsonb, which would lose the order of the fields.
+items = private_table(
+    "items",
+    *url_key(primary_key=True),
+    Column("fetch_id", BigInteger, primary_key=True),
+    Column("position", Integer, primary_key=True),
+    NotNull("data", JSON),
+)
+
+# A page whose document is out of date.
+unindexed = private_table(
+    "unindexed",
+    NotNull("id", BigInteger, Identity(always=True)),
+    *url_key(),
+    NotNull("since", Time, server_default=func.now()),
+    Column("trace", Text),
+    PrimaryKeyConstraint("crawl", "id"),
+)
+
+# A page's words and likeness. Only an original has `bands`, by which its copies find it.
+documents = private_table(
+    "documents",
+    *url_key(primary_key=True),
+    NotNull("url", Text),
+    NotNull("words", TSVECTOR),
+    NotNull("sketch", LargeBinary),
+    Column("bands", ARRAY(BigInteger)),
+    Column("canonical", Text),
+    Column("canonical_domain", Name),
+    Column("canonical_digest", Id),
+    Column("original_domain", Name),
+    Column("original_digest", Id),
+    Index("documents_words", "words", postgresql_using="gin"),
+    Index("documents_bands", "bands", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
+    Index("documents_copies", "crawl", "original_digest", postgresql_where="original_digest IS NOT NULL"),
+)
+
+cookies = private_table(
+    "cookies",
+    *url_key(primary_key=True),
+    NotNull("host_only", Boolean),
+    NotNull("path", Text),
+    NotNull("name", Text),
+    NotNull("value", Text),
+    NotNull("secure", Boolean),
+    Column("expires", Double),
+    NotNull("changed_at", Time),
+    NotNull("http_only", Boolean, server_default="false"),
+)
+
+# The user and password of a seed's URL.
+logins = private_table(
+    "logins",
+    Column("crawl", Name, primary_key=True),
+    Column("domain", Name, primary_key=True),
+    Column("origin", Name, primary_key=True),
+    NotNull("header", Text),
+)
