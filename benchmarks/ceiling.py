@@ -11,8 +11,9 @@ import uuid
 from benchmarks import fleet
 from models import clock
 from models.database import Database
-from models.queries import backlogs, commit, lease
-from models.queries import fleet as presence
+from models.queries.frontier import commit, leasing
+from models.queries.scheduling import backlogs
+from models.queries.scheduling.fleet import Presence, announce
 from models.records import Change, Fetch, Lease, Link, Reply, Result, Update
 from tasks.beat import admit
 from tasks.beat.dispatch import Dispatcher
@@ -44,7 +45,7 @@ def _result(domain: str, held: Lease, known: set[int]) -> Result:
     return Result(held, "done", fetch=fetch, compressed_body=body, links=links, change=Change.ADDED)
 
 
-def _serve(database: Database, turns: list[lease.NewTurn]) -> None:
+def _serve(database: Database, turns: list[leasing.NewTurn]) -> None:
     claims = {str(uuid.uuid4()): turn for turn in turns}
     ready: dict[str, list[Lease]] = {claim: [] for claim in claims}
     known: dict[str, set[int]] = {claim: set() for claim in claims}
@@ -71,12 +72,12 @@ def main() -> None:
     ):
         seeds = "SELECT format('https://site%s.test/articles/a-title-of-a-usual-length-0', n)"
         cluster.sql(f"INSERT INTO frontier (url) {seeds} FROM generate_series(1, {DOMAINS}) n")
-        database, turns = Database(cluster.database), list[lease.NewTurn]()
+        database, turns = Database(cluster.database), list[leasing.NewTurn]()
         dispatcher = Dispatcher(database, turns.extend)
         cpu, wal, began = fleet.postgres_cpu_seconds(postgres), cluster.value(_WAL), clock.now()
         while fleet.pages_done(cluster) < DOMAINS * PAGES_EACH:
             with database.short_transaction() as connection:
-                presence.announce(connection, presence.Presence("ceiling", None, TURNS_AT_ONCE, TURNS_AT_ONCE, None))
+                announce(connection, Presence("ceiling", None, TURNS_AT_ONCE, TURNS_AT_ONCE, None))
                 for step in (admit.admit_seeds, backlogs.fold_wakeups, backlogs.fold_tallies):
                     step(connection)
             dispatcher.dispatch()

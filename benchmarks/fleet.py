@@ -16,7 +16,7 @@ import psutil
 from benchmarks.command import scratch_folder
 from models.counts import Histogram
 from models.database import connect
-from models.queries import series
+from models.queries.reporting import series
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.web import Site, Web

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 import psycopg
-from psycopg.types.json import set_json_loads
+from psycopg.types.json import set_json_dumps, set_json_loads
 from sqlalchemy import Connection, Engine, NullPool, Row, create_engine, text
 from sqlalchemy.exc import DBAPIError, PendingRollbackError
 
@@ -33,6 +33,7 @@ __all__ = [
     "open_connection",
     "passing_transaction",
     "patience_ms",
+    "row_dict",
     "shared_database",
     "to_json",
 ]
@@ -88,6 +89,7 @@ def _meets_a_pooler(connection: psycopg.Connection) -> bool:
 def open_connection(url: str) -> psycopg.Connection:
     connection = psycopg.connect(psycopg.conninfo.make_conninfo("", **connection_options(url)), prepare_threshold=1)
     set_json_loads(orjson.loads, connection)
+    set_json_dumps(orjson.dumps, connection)
     if _meets_a_pooler(connection):
         connection.prepare_threshold = None  # the next transaction may run in another session
     return connection
@@ -239,6 +241,11 @@ def passing_transaction() -> Iterator[Connection]:
 def to_json(value: object) -> str:
     """Rows for json_to_recordset: far cheaper than having the driver adapt one array per column."""
     return orjson.dumps(value).decode()
+
+
+def row_dict(row: AnyRow) -> dict[str, Any]:
+    """Core names a column with a subclass of str, which orjson refuses as a key."""
+    return dict(zip(map(str, row._fields), row, strict=True))
 
 
 def _cause(error: BaseException) -> BaseException:

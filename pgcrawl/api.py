@@ -10,7 +10,8 @@ from typing import Any, Self
 
 from models.database import DATABASE_ERRORS, Database, describe
 from models.errors import PgcrawlError, UsageError
-from models.queries import crawls, report
+from models.queries.admin import crawls
+from models.queries.reporting import report
 from pgcrawl import status
 from pgcrawl.cookiefile import read_cookies
 from pgcrawl.export.destination import Destination
@@ -146,7 +147,7 @@ class Crawl:
         """The crawl as `pgcrawl status --json` gives it."""
         with self._database() as database, database.transaction() as connection:
             found = status.find_crawl(connection, self.name)
-            return status.describe_crawl(connection, found, report.workers(connection))
+            return status.describe_crawl(connection, found, report.list_workers(connection))
 
     def items(self, *, wait: bool = True, **selection: Any) -> Iterator[dict[str, Any]]:
         """With `wait=False`, those that there are so far. The other keywords are the flags of `export`."""

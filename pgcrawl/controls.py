@@ -5,7 +5,8 @@ from typing import Any
 
 from models.database import Connection
 from models.errors import UsageError
-from models.queries import crawls, report
+from models.queries.admin import crawls
+from models.queries.reporting import report
 from tasks.policy.urls import normalise
 
 
@@ -25,7 +26,7 @@ def go_on(connection: Connection, crawl: Any) -> list[str]:
     """Returns what else there is to know."""
     # A command that is watching the crawl keeps it, so that its Ctrl-C still stops it.
     crawls.resume(connection, crawl.name, detach=not crawl.attended)
-    if report.workers(connection):
+    if report.list_workers(connection):
         return []
     return [f"No worker is running. Go on with: pgcrawl crawl --name {shlex.quote(crawl.name)}"]
 

@@ -15,13 +15,13 @@ from tasks.policy.urls import request_digest
 
 if TYPE_CHECKING:
     from models.database import Database
-    from models.queries.crawls import Start
+    from models.queries.admin.crawls import Start
     from pgcrawl.spiders import ChosenSpider
 
 
 def _require_browser(database: "Database") -> None:
     """Only on the local stack: a cluster's workers may have what this machine lacks."""
-    from models.queries import browsers
+    from models.queries.scheduling import browsers
     from tasks.render.machine import why_no_local_browser
 
     with database.transaction() as connection:
@@ -64,7 +64,7 @@ class Job:
 
     def inherit_options(self, database: "Database") -> None:
         """Without seeds, a crawl keeps the options that it has, apart from those that are given."""
-        from models.queries import crawls
+        from models.queries.admin import crawls
 
         if self.seeds.count:
             return
@@ -77,7 +77,9 @@ class Job:
 
     def start(self, database: "Database", *, attended: bool, advance: Callable[[float], None]) -> "Start":
         """A long list is loaded in many transactions, since one would hold other crawls' vacuum back."""
-        from models.queries import access, admit, crawls
+        from models.queries.admin import crawls
+        from models.queries.frontier import admission
+        from models.queries.storage import access
         from models.settings import get_settings
         from tasks.beat.admit import load_seeds
 
@@ -99,7 +101,7 @@ class Job:
             advance(min(1, number * len(first) / self.seeds.count))
         for invalid in self.seeds.invalid_batches():
             with database.short_transaction() as connection:
-                admit.load_invalid(connection, name, invalid)
+                admission.load_invalid(connection, name, invalid)
         with database.transaction() as connection:
             crawls.release(connection, name, attended=attended)
         return start

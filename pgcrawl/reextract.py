@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from models.database import AnyRow, Connection, Database
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
-from models.queries import listing, replay, results, stored
+from models.queries.frontier import commit, replay
+from models.queries.storage import listing, stored
 from models.reasons import Reason
 from models.records import Kind, Lease, Link
 from models.settings import get_settings
@@ -116,7 +117,7 @@ class Replay:
             filter(_is_for_spider, rows), lambda page: (page.size or 0) + page.screenshot_size
         ):
             with self._database.short_transaction() as connection:
-                bodies = stored.bodies(connection, self._crawl, group)
+                bodies = stored.read_bodies(connection, self._crawl, group)
                 screenshots = [stored.screenshot(connection, self._crawl, page) for page in group]
             for page, outcome in zip(group, threads.map(call, group, bodies, screenshots), strict=True):
                 with self._database.short_transaction() as connection:
@@ -137,7 +138,7 @@ class Replay:
         links = [link for link in links if link.reason in (None, Reason.DEFERRED)]
         replay.claim(connection, self._crawl, links)
         if self._queue:
-            results.add_links(connection, links, set(), {self._crawl})
+            commit.add_links(connection, links, set(), {self._crawl})
         if isinstance(outcome, Output):
             self.tally.pages += 1
             self.tally.items += replay.replace_items(connection, self._crawl, page, outcome.items)

@@ -7,7 +7,8 @@ from models import clock
 from models.counts import recorder
 from models.database import Database
 from models.errors import UsageError
-from models.queries import gauges, index, stored
+from models.queries.reporting import gauges
+from models.queries.storage import index, stored
 from tasks.maintain.indexer import catch_up, content_of, indexed_part
 
 
@@ -53,7 +54,7 @@ def search(database: Database, words: str, crawl: str | None, limit: int, patien
     hits = []
     for row in rows:
         with database.transaction() as connection:
-            text = indexed_part(content_of(row, stored.bodies(connection, row.crawl, [row])[0]).text)
+            text = indexed_part(content_of(row, stored.read_bodies(connection, row.crawl, [row])[0]).text)
             snippet = " ".join(index.snippet(connection, words, text).split())
         hits.append({"crawl": row.crawl, "url": row.url, "title": row.title, "score": row.score, "snippet": snippet})
     return hits

@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from models.database import DISK_FULL, Connection
+from models.database import DISK_FULL, Connection, row_dict
 from models.errors import UsageError
 from models.limits import domain_limits
 from models.options import request_interval
-from models.queries import beats, browsers, index, report, series
+from models.queries.reporting import gauges, report, series
+from models.queries.scheduling import browsers, fleet
+from models.queries.storage import index
 from models.reasons import Reason
 from pgcrawl.health.objectives import objectives
 from pgcrawl.health.vitals import problems, read_vitals
@@ -25,7 +27,7 @@ class Bottleneck(NamedTuple):
 
 
 def find_crawl(connection: Connection, name: str) -> Any:
-    found = report.crawls(connection, name)
+    found = report.list_crawls(connection, name)
     if not found:
         raise UsageError(f"there is no crawl named {name!r}: `pgcrawl status` lists them")
     return found[0]
@@ -83,7 +85,7 @@ def bottleneck(
         return None
     if not workers:
         return Bottleneck("no_worker", "no worker is running; start one with `pgcrawl up` or `pgcrawl worker`")
-    if not beats.any_leads(connection):
+    if not fleet.any_beat_leads(connection):
         return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
     if crawl.spider and not report.any_worker_has_spider(connection, crawl.name):
         advice = "start one with `pgcrawl worker --spider FILE`, or see the workers' logs"
@@ -125,7 +127,7 @@ def _freshness(connection: Connection, crawl: Any) -> dict[str, float | None] | 
         return None
     urls = url_counts(crawl)
     pages = urls["done"] + urls["failed"] + urls["pending"]
-    return {"target_seconds": target, "share": report.fresh_share(connection, crawl.name, target, pages)}
+    return {"target_seconds": target, "share": gauges.fresh_share_of_crawl(connection, crawl.name, target, pages)}
 
 
 def describe_progress(
@@ -133,7 +135,7 @@ def describe_progress(
 ) -> dict[str, Any]:
     """The time left is for the URLs that are known so far."""
     is_open, urls = crawl.state not in ("finished", "cancelled"), url_counts(crawl)
-    rows = report.domains(connection, crawl.name, _DOMAINS_SHOWN) if is_open else []
+    rows = report.open_domains(connection, crawl.name, _DOMAINS_SHOWN) if is_open else []
     domains = [describe_domain(row) for row in rows]
     held_by = bottleneck(connection, crawl, workers, domains)
     rate = rates.get(crawl.name, 0.0) if crawl.state == "running" else 0.0
@@ -174,12 +176,12 @@ def describe_browser(row: Any) -> dict[str, Any]:
 
 def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
     """What `status --json` prints."""
-    crawls = [find_crawl(connection, name)] if name is not None else filter(is_used, report.crawls(connection))
+    crawls = [find_crawl(connection, name)] if name is not None else filter(is_used, report.list_crawls(connection))
     vitals, rates = read_vitals(connection), series.crawl_rates(connection)
     described = [describe_crawl(connection, crawl, vitals.workers, rates) for crawl in crawls]
     return {
         "crawls": described,
-        "workers": [worker._asdict() for worker in vitals.workers],
+        "workers": [row_dict(worker) for worker in vitals.workers],
         "browsers": [describe_browser(row) for row in vitals.browsers],
         "beat": vitals.beat_leads,
         "objectives": [objective._asdict() for objective in objectives(connection)],

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from models.database import Connection
 from models.errors import UsageError
-from models.queries import report, terms
+from models.queries.reporting import report
+from models.queries.scheduling import crawl_settings
 from models.reasons import EXPLANATIONS
 from tasks.policy.identity import digest_of
 from tasks.policy.seeds import read_seed
@@ -21,9 +22,9 @@ class Story(NamedTuple):
 def stories(connection: Connection, url: str) -> list[Story]:
     """One for each crawl that knows the URL, in any spelling."""
     known = seed.url if (seed := read_seed(url)) else None
-    states = {crawl.name: crawl.state for crawl in report.crawls(connection)}
+    states = {crawl.name: crawl.state for crawl in report.list_crawls(connection)}
     if known:
-        options = terms.crawl_options(connection, set(states))
+        options = crawl_settings.crawl_options(connection, set(states))
         digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
         rows = report.url_rows(connection, known.domain, digests, [url, known.href])
     else:

@@ -10,7 +10,8 @@ from typing import IO, NamedTuple
 from models import schema
 from models.database import Database, connection_options, is_pooled
 from models.errors import PgcrawlError, UsageError
-from models.queries import catalogue, console
+from models.queries.admin import console, pg_catalog
+from models.queries.storage import retention
 from models.settings import get_settings
 from pgcrawl.backup import checksum, tools
 from pgcrawl.backup.archive import MAGIC
@@ -45,12 +46,12 @@ def back_up(database: Database, path: Path) -> Written:
             raise UsageError("pg_dump cannot go through a pooler: set PGCRAWL_DATABASE_URL to Postgres itself")
         if not schema.current_revision(connection):
             raise PgcrawlError("the database has no pgcrawl tables to back up: check PGCRAWL_DATABASE_URL")
-        if path.exists() and path.stat().st_size and not catalogue.some_data(connection):
+        if path.exists() and path.stat().st_size and not pg_catalog.some_data(connection):
             advice = "check PGCRAWL_DATABASE_URL and PGCRAWL_DATA_DIR, or give another name"
             raise PgcrawlError(f"the database is empty, so {path} is not replaced: {advice}")
-        major, moved = catalogue.server_major(connection), catalogue.moved_bodies(connection)
-        extensions = catalogue.extensions(connection)
-        schemas = (catalogue.public_schema(connection), schema.PRIVATE_SCHEMA)
+        major, moved = pg_catalog.server_major(connection), retention.count_moved(connection)
+        extensions = pg_catalog.extensions(connection)
+        schemas = (pg_catalog.public_schema(connection), schema.PRIVATE_SCHEMA)
     program = servers.client_program(get_settings(), "pg_dump", major)
     # Bodies are compressed already, so more effort would gain little.
     flags = ["--format=custom", "--compress=1", "--no-password", *(f"--schema={name}" for name in schemas)]

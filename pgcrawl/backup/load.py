@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from models import schema
 from models.database import DATABASE_ERRORS, Connection, Database, describe, is_disk_full
 from models.errors import PgcrawlError, UsageError
-from models.queries import catalogue, restore
+from models.queries.admin import pg_catalog, restore
 from models.settings import get_settings
 from pgcrawl.backup.archive import Archive
 
@@ -42,10 +42,10 @@ def load(database: Database, archive: Archive, advance: Callable[[float], None],
 def _check_target(connection: Connection, replace: bool) -> bool:
     """Returns whether it has pgcrawl's tables."""
     if not schema.current_revision(connection):
-        if found := catalogue.foreign_object(connection, is_migrated=False):
+        if found := pg_catalog.foreign_object(connection, is_migrated=False):
             raise UsageError(f"the database is not pgcrawl's, for it has the {found}: restore into one of its own")
         return False
-    if not replace and (found := catalogue.some_data(connection)):
+    if not replace and (found := pg_catalog.some_data(connection)):
         raise UsageError(f"the database is not empty ({found}): add --replace to discard all that it holds")
     return True
 

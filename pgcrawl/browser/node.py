@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from models.database import DATABASE_ERRORS, AnyRow, Database
 from models.errors import PgcrawlError
-from models.queries import browsers
+from models.queries.scheduling import browsers
 from models.settings import get_settings
 from pgcrawl.browser.chromium import Chromium
 from tasks.heartbeat import touch_heartbeat

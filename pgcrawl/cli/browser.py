@@ -18,7 +18,7 @@ _OUTSIDE_TABS = 4
 def _advertised(host: str) -> str:
     """For `0.0.0.0`, the address that the database sees: a clone of this machine then needs no setting of its own."""
     from models.database import shared_database
-    from models.queries import browsers
+    from models.queries.scheduling import browsers
 
     if host not in ("0.0.0.0", "::"):
         return host

@@ -22,7 +22,7 @@ def canary(
     slowdown: Annotated[float, Option(metavar="RATIO", min=1, help="How much longer a URL may take.")] = 1.5,
 ) -> int:
     """Compare a version's workers with the rest. It exits with 0 only if they are as good."""
-    from models.queries import report, series
+    from models.queries.reporting import report, series
     from pgcrawl.health.canary import judge
 
     seconds = duration(window)
@@ -31,7 +31,10 @@ def canary(
     if not math.isfinite(more_errors + slowdown):
         raise UsageError("--more-errors and --slowdown must be numbers")
     with open_session() as session, session.database.transaction() as connection:
-        rows, running = series.sites(connection, seconds), {worker.version for worker in report.workers(connection)}
+        rows, running = (
+            series.sites(connection, seconds),
+            {worker.version for worker in report.list_workers(connection)},
+        )
     known = running | {row.version for row in rows}
     for named in {version, against or version} - known:
         seen = ", ".join(sorted(known)) or "none"

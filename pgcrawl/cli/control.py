@@ -37,7 +37,7 @@ def _set_domain(name: str | None, host: str | None, *, paused: bool) -> None:
     if not (domain := domain_named(f"{host}")):
         raise UsageError(f"--domain {host!r} is not a host name: write it like example.com")
     with open_session() as session, session.database.transaction() as connection:
-        from models.queries import crawls
+        from models.queries.admin import crawls
 
         crawls.change_domain(connection, domain, {"paused": paused})
     say(f"{'Paused' if paused else 'Resumed'} the domain {domain}")
@@ -70,21 +70,22 @@ def resume(name: OptionalName = None, domain: Domain = None) -> None:
 def cancel(name: flags.CrawlName) -> None:
     """End a crawl's run. Its results stay, and the URLs that are left are skipped."""
     with _crawl(name) as (connection, crawl):
-        from models.queries import crawls, finish
+        from models.queries.admin import crawls
+        from models.queries.frontier import requeue
         from models.reasons import Reason
 
         if crawl.state == "finished" and not crawl.recrawl_seconds:
             say(f"{name} has already finished")
             return
         crawls.cancel(connection, name)
-        finish.skip_pending(connection, name, Reason.CANCELLED)  # beat skips the rest
+        requeue.skip_pending(connection, name, Reason.CANCELLED)  # beat skips the rest
     say(f"Cancelled {name}")
 
 
 def retry(name: flags.CrawlName) -> None:
     """Give a crawl's failed URLs their attempts back."""
     with _crawl(name) as (connection, crawl):
-        from models.queries import crawls
+        from models.queries.admin import crawls
         from pgcrawl.controls import go_on
 
         if crawl.state == "cancelled":
@@ -99,14 +100,15 @@ def retry(name: flags.CrawlName) -> None:
 def erase(connection: "Connection", name: str) -> None:
     """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
     from models import bodystore
-    from models.queries import crawls, index, retention
+    from models.queries.admin import crawls
+    from models.queries.storage import index, retention
     from models.settings import get_settings
     from tasks.spider import registry
 
     index.lock(connection, name)
     for location in retention.locations(connection, name):
         bodystore.remove(location)
-    crawls.delete(connection, name)
+    crawls.delete_crawl(connection, name)
     if get_settings().is_local:
         registry.forget(name)
 
@@ -114,7 +116,7 @@ def erase(connection: "Connection", name: str) -> None:
 def delete(name: flags.CrawlName) -> None:
     """Remove a crawl and all that it stored, for good."""
     with open_session() as session:
-        from models.queries import crawls
+        from models.queries.admin import crawls
         from pgcrawl.status import find_crawl
 
         with session.database.transaction() as connection:

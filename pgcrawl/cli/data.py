@@ -52,7 +52,8 @@ def reextract(
     wanted = Output.optional(output, format_name, Selection.of(None, fields))
     wanted, arguments = wanted and wanted.fit(has_spider=True), flags.spider_arguments(argument)
     with open_session() as session, session.database.one_session():
-        from models.queries import crawls, replay
+        from models.queries.admin import crawls
+        from models.queries.frontier import replay
         from pgcrawl import status
         from pgcrawl.reextract import Replay
         from pgcrawl.spiders import ChosenSpider

@@ -7,7 +7,8 @@ from typing import Any
 
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
-from models.queries import crawls, report
+from models.queries.admin import crawls
+from models.queries.reporting import report
 from models.reasons import EXPLANATIONS, SPIDER_FAULTS, Reason
 from pgcrawl import status
 from pgcrawl.cli.output import Output
@@ -78,7 +79,7 @@ def _watch(session: Session, name: str, progress: Progress) -> Any:
             with session.database.transaction() as connection:
                 crawls.attend(connection, name)
             with session.database.transaction() as connection:
-                found = report.crawls(connection, name)
+                found = report.list_crawls(connection, name)
                 if not found:
                     raise PgcrawlError(f"the crawl {name} was deleted while it ran")
                 crawl, note = found[0], None
@@ -90,7 +91,9 @@ def _watch(session: Session, name: str, progress: Progress) -> Any:
                 if crawl.state == "paused":
                     note = f"paused: {crawl.detail or f'go on with `pgcrawl resume {name}`'}"
                 elif time.monotonic() - changed_at > _DIAGNOSE_SECONDS:
-                    held_by = status.describe_progress(connection, crawl, report.workers(connection), {})["bottleneck"]
+                    held_by = status.describe_progress(connection, crawl, report.list_workers(connection), {})[
+                        "bottleneck"
+                    ]
                     note = held_by and f"waiting: {held_by['explanation']}"
             progress.update(urls, note)
         except DATABASE_ERRORS as error:

@@ -53,7 +53,7 @@ def sql(
     with open_session() as session:
         if command is None and sys.stdin.isatty():
             return _psql()
-        from models.queries import console
+        from models.queries.admin import console
 
         try:
             script = sys.stdin.buffer.read().decode("utf-8-sig") if command is None else command
@@ -69,7 +69,7 @@ def sql(
 
 
 def _psql() -> int:
-    from models.queries.console import without_password
+    from models.queries.admin.console import without_password
     from models.settings import get_settings
     from pgcrawl.stack.servers import postgres_folder
 

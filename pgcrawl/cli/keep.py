@@ -69,13 +69,13 @@ def restore(
 
 
 def _show_crawls(connection: "Connection") -> None:
-    from models.queries import report
+    from models.queries.reporting import report
     from models.settings import get_settings
     from pgcrawl.status import url_counts
     from tasks.spider import registry
 
     is_local = get_settings().is_local
-    for crawl in report.crawls(connection):
+    for crawl in report.list_crawls(connection):
         urls, name = url_counts(crawl), shlex.quote(crawl.name)
         if crawl.name == "default" and not any(urls.values()):
             continue
@@ -89,7 +89,7 @@ def _show_crawls(connection: "Connection") -> None:
 
 def _check_body_store(connection: "Connection") -> None:
     from models import bodystore
-    from models.queries.restore import some_locations
+    from models.queries.storage.retention import some_locations
 
     try:
         for location in some_locations(connection, _BODIES_TRIED):
@@ -106,7 +106,7 @@ def grant(
     if not 0 < len(role.encode()) <= _LONGEST_ROLE or role.lower() in ("public", "none") or role.startswith("pg_"):
         raise UsageError(f"{role!r} cannot be a role's name: choose one of your own, of up to {_LONGEST_ROLE} bytes")
     with open_session() as session, session.database.transaction() as connection:
-        from models.queries import roles
+        from models.queries.admin import roles
 
         if not roles.owns_tables(connection):
             raise PgcrawlError("only the tables' owner can grant rights: put that role in PGCRAWL_DATABASE_URL")
@@ -126,7 +126,7 @@ def grant(
 
 def _grant(connection: "Connection", role: str, *, exists: bool) -> None:
     from models.database import DATABASE_ERRORS, describe
-    from models.queries import roles
+    from models.queries.admin import roles
 
     if not exists:
         try:

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from models.options import span
-from models.queries.index import MOST_COUNTED
+from models.queries.storage.index import MOST_COUNTED
 from pgcrawl.cli.terminal import by_reason, count, show, show_table
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from models.database import AnyRow
-from models.queries.export import Key
+from models.queries.reporting.export import Key
 from models.reasons import SPIDER_FAULTS, Reason
 from pgcrawl.export.records import RecordMaker
 from pgcrawl.export.table import Record

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from models.database import AnyRow, Database
-from models.queries import export, listing, stored
+from models.queries.reporting import export
+from models.queries.storage import listing, stored
 from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
 from pgcrawl.export.table import Record
 from tasks.extract import content, decoding
@@ -26,14 +27,14 @@ class RecordMaker:
         self._needs_text = any(name in fields for name in BODY_FIELDS)
 
     def rows(self, keys: Sequence[AnyRow] | Sequence[export.Key]) -> Sequence[AnyRow]:
-        return export.pages(
+        return export.read_pages(
             self._database,
             self._crawl,
             keys,
             headers="headers" in self._fields or self._needs_text,
             links="links" in self._fields,
             request=self._raw,
-            copies=any(name in self._fields for name in COPY_FIELDS),
+            duplicates=any(name in self._fields for name in COPY_FIELDS),
         )
 
     def _needs_body(self, row: AnyRow) -> bool:
@@ -46,11 +47,11 @@ class RecordMaker:
         """For an archive, only those with a body."""
         for group in listing.by_size(rows, self._size):
             has_links = "links" in self._fields
-            links = export.links(self._database, self._crawl, group) if has_links else [None] * len(group)
+            links = export.read_links(self._database, self._crawl, group) if has_links else [None] * len(group)
             bodies: Iterator[stored.StoredBody | None] = iter(())
             if wanted := [row for row in group if self._needs_body(row)]:
                 with self._database.short_transaction() as connection:
-                    bodies = iter(stored.bodies(connection, self._crawl, wanted))
+                    bodies = iter(stored.read_bodies(connection, self._crawl, wanted))
             for row, own_links in zip(group, links, strict=True):
                 body = next(bodies) if self._needs_body(row) else None
                 if body or not self._raw:

@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 
 from models.database import AnyRow, Database
 from models.errors import UsageError
-from models.queries import crawls, export, listing
+from models.queries.admin import crawls
+from models.queries.reporting import export
+from models.queries.storage import listing
 from pgcrawl.export.fields import COPY_FIELDS, DEFAULT_FIELDS
 from pgcrawl.export.outcomes import Outcomes
 from pgcrawl.export.records import RecordMaker, timestamp
@@ -58,8 +60,10 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
             (export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), phase
         ):
             if selection.rows == "broken":
-                for group in listing.by_size(export.pages(database, crawl, keys, links=True), lambda p: p.links_size):
-                    for page, links in zip(group, export.links(database, crawl, group), strict=True):
+                for group in listing.by_size(
+                    export.read_pages(database, crawl, keys, links=True), lambda p: p.links_size
+                ):
+                    for page, links in zip(group, export.read_links(database, crawl, group), strict=True):
                         yield from outcomes.broken_links(page, links or [])
             else:
                 yield from (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(maker.rows(keys))
@@ -73,7 +77,7 @@ def _items(database: Database, chosen: export.Filter, selection: Selection, phas
     has_items, known = False, set[str]()
     for keys in _shown(export.item_keys(database, chosen, history=is_history), phase):
         for group in listing.by_size(keys, lambda key: 5 * (key.size or 0)):  # it is stored compressed
-            for row in export.items(database, chosen.crawl, group):
+            for row in export.read_items(database, chosen.crawl, group):
                 has_items, item = True, row.data or {}
                 if not (fields or added):
                     yield item

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from models.counts import Histogram, total
 from models.database import Connection
 from models.options import span
-from models.queries import gauges, series
+from models.queries.reporting import gauges, series
 from models.settings import get_settings
 
 LATENCY_SHARE = 0.95

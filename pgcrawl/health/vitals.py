@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from models.counts import ERROR_KINDS, total
 from models.database import DISK_FULL, AnyRow, Connection
 from models.options import span
-from models.queries import beats, browsers, gauges, index, report, series
+from models.queries.reporting import gauges, report, series
+from models.queries.scheduling import browsers, fleet
+from models.queries.storage import index
 from models.settings import get_settings
 
 # The rules in deploy/ alert at the same marks.
@@ -35,16 +37,16 @@ class Problem(NamedTuple):
 
 def read_vitals(connection: Connection) -> Vitals:
     lags = [index.lag(connection, backlog.name) for backlog in index.backlogs(connection, None)]
-    frontier = gauges.frontier(connection)
+    frontier = gauges.frontier_load(connection)
     # The URLs of a paused domain keep their reason, but are not tried.
     is_tried = frontier.awaiting_browser and series.sums(connection, _JUST_NOW).get("no_browser")
     return Vitals(
         frontier,
         gauges.database(connection),
-        report.workers(connection),
+        report.list_workers(connection),
         browsers.alive(connection),
-        beats.any_leads(connection),
-        beats.broker(connection),
+        fleet.any_beat_leads(connection),
+        fleet.broker_load(connection),
         index.Lag(sum(lag.pages for lag in lags), max((lag.seconds for lag in lags), default=0.0)),
         series.sums(connection, _RECENT),
         frontier.awaiting_browser if is_tried else 0,

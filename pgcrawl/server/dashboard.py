@@ -12,7 +12,7 @@ from models import clock
 from models.database import Connection
 from models.errors import PgcrawlError, UsageError
 from models.options import is_rate
-from models.queries import crawls
+from models.queries.admin import crawls
 from pgcrawl import controls, why
 from pgcrawl.health.objectives import Objective, objectives
 from pgcrawl.search import catch_up_and_search

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from models.database import DATABASE_ERRORS, Connection, Database, describe, is_refusal
 from models.errors import PgcrawlError, UsageError
-from models.queries import gauges
+from models.queries.reporting import gauges
 
 T = TypeVar("T")
 

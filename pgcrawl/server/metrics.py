@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from models.counts import ATTEMPT_KINDS, BOUNDS, ERROR_KINDS, STATUS_CLASSES, Counts, Histogram
 from models.database import Connection
-from models.queries import gauges, series
+from models.queries.reporting import gauges, series
 from models.settings import get_settings
 from pgcrawl.health.objectives import Objective
 from pgcrawl.health.vitals import Vitals, read_vitals

@@ -3,7 +3,9 @@
 from models.database import Connection
 from models.errors import UsageError
 from models.options import CrawlOptions
-from models.queries import admit, report, roots, terms
+from models.queries.frontier import admission
+from models.queries.reporting import report
+from models.queries.scheduling import crawl_settings, roots
 from pgcrawl.options import check_name
 from tasks.fetch.guard import Guard
 from tasks.policy.requests import crawl_headers
@@ -18,9 +20,9 @@ def add_seeds(connection: Connection, crawl: str, texts: list[str], allow_networ
     texts = list(dict.fromkeys(filter(None, map(str.strip, texts))))
     if not texts:
         raise UsageError("give at least one URL")
-    if any(found.state == "cancelled" for found in report.crawls(connection, crawl)):
+    if any(found.state == "cancelled" for found in report.list_crawls(connection, crawl)):
         raise UsageError(f"{crawl} is cancelled: resume it first")
-    options = terms.crawl_options(connection, {crawl}).get(crawl, CrawlOptions())
+    options = crawl_settings.crawl_options(connection, {crawl}).get(crawl, CrawlOptions())
     guard, has_secrets = Guard((*allow_networks, *options.allow_networks)), crawl_headers(options.headers).private
     for text in texts:
         if (seed := read_seed(text)) is None:
@@ -30,5 +32,5 @@ def add_seeds(connection: Connection, crawl: str, texts: list[str], allow_networ
             raise UsageError(f"{seed.url.domain} is not public: start the server or the crawl with --allow-network")
         if has_secrets and not roots.is_trusted(connection, crawl, root_of(seed.url, options.scope, trusted=True)):
             raise UsageError(f"{crawl} would send its secret headers to {seed.url.origin}: add this seed by SQL")
-    admit.insert_seeds(connection, crawl, texts)
+    admission.insert_seeds(connection, crawl, texts)
     return len(texts)

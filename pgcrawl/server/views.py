@@ -3,8 +3,8 @@
 from typing import Any
 
 from models.counts import ATTEMPT_KINDS, ERROR_KINDS, Counts, Histogram
-from models.database import Connection
-from models.queries import report, series
+from models.database import Connection, row_dict
+from models.queries.reporting import report, series
 from pgcrawl.health.vitals import problems, read_vitals
 from pgcrawl.status import describe_browser, describe_domain, describe_progress, is_used
 
@@ -15,7 +15,7 @@ _CRAWLS_SHOWN, _DOMAINS_SHOWN = 30, 20
 def overview(connection: Connection, prefix: str) -> dict[str, Any]:
     """Only the crawls and domains whose names begin with the prefix."""
     vitals, rates = read_vitals(connection), series.crawl_rates(connection)
-    crawls = [crawl for crawl in reversed(report.crawls(connection)) if is_used(crawl)]
+    crawls = [crawl for crawl in reversed(report.list_crawls(connection)) if is_used(crawl)]
     open_crawls = [crawl.name for crawl in crawls if crawl.state not in ("finished", "cancelled")]
     crawls = [crawl for crawl in crawls if crawl.name.startswith(prefix)]
     crawls.sort(key=lambda crawl: (crawl.state != "running", crawl.name not in open_crawls))
@@ -26,7 +26,7 @@ def overview(connection: Connection, prefix: str) -> dict[str, Any]:
         "crawls": described,
         "more_crawls": max(0, len(crawls) - _CRAWLS_SHOWN),
         "domains": [describe_domain(row) | {"crawl": row.crawl, **_backlog(row)} for row in domains],
-        "workers": [worker._asdict() for worker in vitals.workers],
+        "workers": [row_dict(worker) for worker in vitals.workers],
         "browsers": [describe_browser(row) for row in vitals.browsers],
         "beat": vitals.beat_leads,
     }

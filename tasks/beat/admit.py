@@ -5,7 +5,9 @@ from typing import Any
 
 from models.database import Connection
 from models.options import CrawlOptions
-from models.queries import access, admit, results, roots, terms
+from models.queries.frontier import admission, commit
+from models.queries.scheduling import crawl_settings, roots
+from models.queries.storage import access
 from models.reasons import Reason
 from models.records import Kind
 from tasks.policy.identity import digest_of
@@ -18,10 +20,10 @@ _BATCH = 2000
 
 
 def admit_seeds(connection: Connection) -> None:
-    rows = admit.lock_seeds(connection, _BATCH)
+    rows = admission.lock_seeds(connection, _BATCH)
     crawls = {row.crawl for row in rows}
-    admit.create_crawls(connection, crawls)
-    options = dict.fromkeys(crawls, CrawlOptions()) | terms.crawl_options(connection, crawls)
+    admission.create_crawls(connection, crawls)
+    options = dict.fromkeys(crawls, CrawlOptions()) | crawl_settings.crawl_options(connection, crawls)
     accepted, refused, seeds = [], [], []
     for row in rows:
         key = {"crawl": row.crawl, "old_domain": row.domain, "old_digest": row.digest}
@@ -34,19 +36,19 @@ def admit_seeds(connection: Connection) -> None:
             accepted.append(key | _columns(seed, options[row.crawl], method, row.body) | {"method": method})
             seeds.append((row.crawl, seed))
     _add_sites(connection, seeds, options)
-    admit.refuse(connection, refused)
-    admit.admit(connection, accepted)
+    admission.refuse(connection, refused)
+    admission.admit(connection, accepted)
 
 
 def load_seeds(connection: Connection, crawl: str, options: CrawlOptions, seeds: list[Seed]) -> None:
     """Admits a command's seeds at once, which spares beat a million rows."""
     _add_sites(connection, [(crawl, seed) for seed in seeds], {crawl: options})
     if not options.spider:
-        admit.load(connection, crawl, [_columns(seed, options) for seed in seeds])
+        admission.load(connection, crawl, [_columns(seed, options) for seed in seeds])
         return
     rows = [_request_columns(crawl, seed, options) for seed in seeds]
-    results.reach(connection, rows)
-    admit.load(connection, crawl, rows)
+    commit.reach(connection, rows)
+    admission.load(connection, crawl, rows)
 
 
 def _request_columns(crawl: str, seed: Seed, options: CrawlOptions) -> dict[str, Any]:

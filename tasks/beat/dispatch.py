@@ -6,7 +6,8 @@ from typing import Any
 
 from models import clock
 from models.database import Connection, Database
-from models.queries import caps, fleet, lease, turns
+from models.queries.frontier import ending, leasing
+from models.queries.scheduling import caps, fleet
 from models.settings import get_settings
 from tasks import names
 from tasks.spider import registry
@@ -18,7 +19,7 @@ _FIRST_URLS = 2
 
 
 class Dispatcher:
-    def __init__(self, database: Database, publish: Callable[[list[lease.NewTurn]], None]) -> None:
+    def __init__(self, database: Database, publish: Callable[[list[leasing.NewTurn]], None]) -> None:
         self._database, self._publish = database, publish
         self._own_queues: dict[str, float] = {}  # when each domain last used its own queue
 
@@ -35,7 +36,7 @@ class Dispatcher:
                 if started:
                     self._publish(started)  # after the commit, so that no message outruns its turn
 
-    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[lease.NewTurn]:
+    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[leasing.NewTurn]:
         able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
         crawls = [crawl for crawl in crawls if any(able[crawl.name])]
         rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
@@ -44,21 +45,21 @@ class Dispatcher:
             {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.unclaimed, room)}
             for c in crawls
         ]
-        due = lease.lock_due_domains(connection, shares, room, queue)
+        due = leasing.lock_due_domains(connection, shares, room, queue)
         if not due:
             return []
         self._retire_idle_queues()
         wanted = [
-            lease.NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
+            leasing.NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
             for crawl, domain in due
         ]
         seconds = min(_UNCLAIMED_SECONDS, get_settings().lease_seconds)
-        started = lease.start_turns(connection, wanted, queue is not None, seconds)
-        lease.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in started])
-        wants = [lease.Want(t.crawl, t.domain, t.token, 1 if t.crawl in allowances else _FIRST_URLS) for t in started]
-        leased = lease.lease_urls(connection, wants)
+        started = leasing.start_turns(connection, wanted, queue is not None, seconds)
+        leasing.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in started])
+        wants = [leasing.Want(t.crawl, t.domain, t.token, 1 if t.crawl in allowances else _FIRST_URLS) for t in started]
+        leased = leasing.lease_urls(connection, wants)
         # A wake-up can outlive its URLs. Ending the turn here corrects the backlog without a message.
-        turns.end(connection, {turn.domain: 0.0 for turn in started if not leased[turn.token]})
+        ending.end(connection, {turn.domain: 0.0 for turn in started if not leased[turn.token]})
         return [turn for turn in started if leased[turn.token]]
 
     def _retire_idle_queues(self) -> None:

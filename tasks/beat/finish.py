@@ -4,7 +4,8 @@ import logging
 import shutil
 
 from models.database import Connection
-from models.queries import finish, roots, runs
+from models.queries.frontier import requeue
+from models.queries.scheduling import runs
 from models.reasons import Reason
 from models.settings import get_settings
 
@@ -15,24 +16,24 @@ _SPARE_MB = 50  # so that a crawl does not pause again the moment that it goes o
 
 
 def review_crawls(connection: Connection) -> None:
-    for crawl in finish.crawls_needing_care(connection):
+    for crawl in runs.crawls_needing_care(connection):
         if crawl.state == "cancelled":
-            finish.skip_pending(connection, crawl.name, Reason.CANCELLED)
+            requeue.skip_pending(connection, crawl.name, Reason.CANCELLED)
         elif crawl.has_revisits:
-            runs.reopen_revisits(connection, crawl.name)
-            finish.reopen(connection, crawl.name)
+            requeue.reopen_revisits(connection, crawl.name)
+            runs.reopen(connection, crawl.name)
         elif crawl.state == "finished":
-            finish.reopen(connection, crawl.name)
+            runs.reopen(connection, crawl.name)
         elif crawl.is_full and not crawl.is_idle:
-            finish.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
+            requeue.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
         elif crawl.deferred and (crawl.releasing or crawl.deferred == crawl.open_urls):
-            runs.release_deferred(connection, crawl.name)
+            requeue.release_deferred(connection, crawl.name)
         elif crawl.reviews_left > 1 or (crawl.reviews_left and crawl.is_idle):
-            roots.review(connection, crawl.name, crawl.scope, last=crawl.is_idle)
+            requeue.review_roots(connection, crawl.name, crawl.scope, last=crawl.is_idle)
         elif (
             crawl.is_idle
-            and not runs.remove_unreached(connection, crawl.name)
-            and finish.finish(connection, crawl.name)
+            and not requeue.remove_unreached(connection, crawl.name)
+            and runs.finish(connection, crawl.name)
         ):
             logger.info("The crawl %s has finished", crawl.name)
 
@@ -44,7 +45,7 @@ def watch_disk(connection: Connection) -> None:
         return
     free_mb = shutil.disk_usage(settings.data_dir).free / 10**6
     if free_mb < settings.min_free_disk_mb:
-        for name in finish.pause_all(connection, DISK_FULL):
+        for name in runs.pause_all(connection, DISK_FULL):
             logger.warning("The crawl %s is paused: %s", name, DISK_FULL)
     elif free_mb >= settings.min_free_disk_mb + _SPARE_MB:
-        finish.resume_all(connection, DISK_FULL)
+        runs.resume_all(connection, DISK_FULL)

@@ -5,7 +5,7 @@ from typing import Any
 
 from kombu.exceptions import OperationalError
 
-from models.queries.lease import NewTurn
+from models.queries.frontier.leasing import NewTurn
 from tasks import names
 
 _LOAD = {

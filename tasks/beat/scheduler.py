@@ -11,7 +11,9 @@ from celery.beat import Scheduler
 from models import clock
 from models.counts import Batch, recorder
 from models.database import DATABASE_ERRORS, Connection, Database
-from models.queries import backlogs, beats, fleet, series, turns
+from models.queries.frontier import ending
+from models.queries.reporting import series
+from models.queries.scheduling import backlogs, fleet
 from models.settings import get_settings
 from tasks.beat import admit, finish, sightings
 from tasks.beat.dispatch import Dispatcher
@@ -85,13 +87,13 @@ class FrontierScheduler(Scheduler):
         return _BUSY_TICK if any(chores) else _IDLE_TICK
 
     def _lead(self, connection: Connection) -> Any:
-        leads = beats.try_to_lead(connection, self._name, get_settings().lease_seconds)
+        leads = fleet.try_to_lead(connection, self._name, get_settings().lease_seconds)
         return backlogs.chores(connection) if leads else None
 
     def _announce(self) -> None:
         broker = self._publisher.broker_load()
         with self._database.short_transaction(durable=False) as connection:
-            beats.announce(connection, self._name, broker)
+            fleet.announce_beat(connection, self._name, broker)
         self._saver.save_if_due()
 
     def _step(self, activity: str, step: Callable[[Connection], Any]) -> Any:
@@ -116,13 +118,14 @@ class FrontierScheduler(Scheduler):
 def _reap(connection: Connection) -> None:
     """A worker that died cannot count that itself."""
     lost: dict[str, Batch] = {}
-    for turn in turns.reap(connection):
+    for turn in ending.reap(connection):
         if turn.worker:
             logger.warning("The lease of %s on %s ran out, so its URLs are due again", turn.worker, turn.domain)
             lost.setdefault(turn.version or get_settings().release, Batch()).add_own_error("lease")
     if get_settings().metrics:
         for version, batch in lost.items():
-            series.save(connection, version, batch)
+            series.save(connection, version, batch.counts)
+            series.save_sites(connection, version, batch.sites)
 
 
 def _tidy(connection: Connection) -> None:

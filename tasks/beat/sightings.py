@@ -4,7 +4,8 @@ from typing import Any
 
 from models.database import Connection
 from models.options import CrawlOptions
-from models.queries import roots, sightings, terms
+from models.queries.frontier import updates
+from models.queries.scheduling import crawl_settings, roots
 from models.reasons import Reason
 from models.records import Kind
 from tasks.policy.identity import digest_of
@@ -19,14 +20,14 @@ _NOT_FOR_ASSETS = (*_NOT_FOR_SEEDS, Reason.MAX_DEPTH)
 
 
 def follow_sightings(connection: Connection) -> None:
-    seen = sightings.take(connection)
-    options = terms.crawl_options(connection, {row.crawl for row in seen})
+    seen = updates.take(connection)
+    options = crawl_settings.crawl_options(connection, {row.crawl for row in seen})
     seen = [row for row in seen if row.crawl in options]
     _apply(connection, [(row, _changes(row)) for row in seen])
     # After the reopening, since a loop with a URL that is to be asked for again may yet open up.
     loop = {"state": "failed", "reason": Reason.REDIRECT_LOOP}
     _apply(connection, [(row, _changes(row) | loop) for row in seen if _loops(connection, row, options[row.crawl])])
-    sightings.log_if_nearer(connection, [link for row in seen for link in _now_nearer(row, options[row.crawl])])
+    updates.log_if_nearer(connection, [link for row in seen for link in _now_nearer(row, options[row.crawl])])
     seed_redirects = [(row.crawl, split(row.location)) for row in seen if row.seen_depth == 0 and row.location]
     new_roots = [(crawl, root_of(url, options[crawl].scope, trusted=False)) for crawl, url in seed_redirects if url]
     roots.add(connection, new_roots)
@@ -34,7 +35,7 @@ def follow_sightings(connection: Connection) -> None:
 
 def _apply(connection: Connection, changes: list[tuple[Any, dict[str, Any]]]) -> None:
     rows = [{name: getattr(row, name) for name in _COLUMNS} | change for row, change in changes if change]
-    sightings.change(connection, rows)
+    updates.change(connection, rows)
 
 
 def _changes(row: Any) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def _loops(connection: Connection, row: Any, options: CrawlOptions) -> bool:
     domain, digest = row.domain, row.digest.replace("-", "")
     start = digest
     for _ in range(MAX_HOPS):
-        target = split(sightings.redirect_of(connection, row.crawl, domain, digest) or "")
+        target = split(updates.redirect_of(connection, row.crawl, domain, digest) or "")
         if target is None:
             return False
         domain, digest = target.domain, digest_of(target, options.ignore_params)

@@ -7,7 +7,8 @@ from requests.utils import parse_header_links
 
 from models import clock
 from models.database import AnyRow, Connection, Database
-from models.queries import index, listing, stored, terms
+from models.queries.scheduling import crawl_settings
+from models.queries.storage import index, listing, stored
 from tasks.extract import content, decoding, similarity
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
@@ -82,12 +83,12 @@ def index_some(database: Database, crawl: str) -> int | None:
     spans = tracer()
     with database.transaction() as connection:
         index.lock(connection, crawl)
-        options = terms.crawl_options(connection, {crawl}).get(crawl)
+        options = crawl_settings.crawl_options(connection, {crawl}).get(crawl)
         rows = next(listing.by_size(index.queued(connection, crawl), lambda row: has_text(row) and row.size), None)
         if not rows or options is None:
             return None
         pages = list({row.digest: row for row in rows}.values())
-        bodies = iter(stored.bodies(connection, crawl, [row for row in pages if has_text(row)]))
+        bodies = iter(stored.read_bodies(connection, crawl, [row for row in pages if has_text(row)]))
         for row in pages:
             began, body = clock.now(), next(bodies) if has_text(row) else None
             index.forget(connection, crawl, row.domain, row.digest)

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from models.bodystore import BodyStoreError
 from models.database import DATABASE_ERRORS, Database
-from models.queries import index
+from models.queries.storage import index
 from models.settings import get_settings
 from tasks.heartbeat import touch_heartbeat
 from tasks.maintain.indexer import index_some

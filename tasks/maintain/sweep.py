@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from models import bodystore
 from models.database import Database
-from models.queries import index, listing, retention, stored
+from models.queries.storage import index, listing, retention, stored
 from models.settings import Settings
 
 _MOVED_AT_ONCE = 20  # the transaction stays open while they are written
@@ -49,10 +49,10 @@ def _move(database: Database, crawl: str, store: str, seconds: float, done: Coun
             with database.transaction() as connection:
                 index.lock(connection, crawl)
                 moved = []
-                for key, body in zip(group, stored.bodies(connection, crawl, group), strict=True):
+                for key, body in zip(group, stored.read_bodies(connection, crawl, group), strict=True):
                     if body and body.data is not None:
                         location = bodystore.location_in(store, crawl, key.domain, key.sha256)
                         bodystore.put(location, body.data)
-                        moved.append({"domain": key.domain, "sha256": key.sha256.hex(), "location": location})
+                        moved.append((key.domain, key.sha256, location))
                 done["bodies moved"] += retention.mark_moved(connection, crawl, moved)
             yield

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from models import clock
 from models.database import DATABASE_ERRORS, passing_transaction
 from models.process import per_process
-from models.queries import browsers
+from models.queries.scheduling import browsers
 from models.reasons import Reason
 from models.settings import get_settings
 from tasks.render.job import CalledOff, Job, NodeLost, RenderFailed, Rendering

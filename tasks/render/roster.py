@@ -11,7 +11,7 @@ from collections import Counter
 
 from models import clock, cores
 from models.database import DATABASE_ERRORS, AnyRow, Connection, passing_transaction
-from models.queries import browsers
+from models.queries.scheduling import browsers
 from models.settings import get_settings
 from tasks.render.job import NoBrowser
 from tasks.render.machine import machine_id, why_no_local_browser

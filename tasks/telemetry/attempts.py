@@ -5,7 +5,7 @@ import random
 
 from models import clock
 from models.counts import Batch, recorder
-from models.queries.series import CRAWL_FAMILY
+from models.queries.reporting.series import CRAWL_FAMILY
 from models.reasons import SPIDER_FAULTS, Reason
 from models.records import Lease, Result
 from models.settings import Settings

@@ -4,7 +4,7 @@ import time
 
 from models.counts import recorder
 from models.database import DATABASE_ERRORS, Database
-from models.queries import series
+from models.queries.reporting import series
 from models.settings import get_settings
 
 SAVE_SECONDS = 2
@@ -35,7 +35,8 @@ class Saver:
         batch.bound_sites()
         try:
             with self._database.short_transaction(durable=False) as connection:
-                series.save(connection, settings.release, batch, SAVE_SECONDS / 2)
+                series.save(connection, settings.release, batch.counts, SAVE_SECONDS / 2)
+                series.save_sites(connection, settings.release, batch.sites)
                 if self._folds:
                     series.fold(connection)
         except DATABASE_ERRORS:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from models import clock
 from models.database import passing_transaction
 from models.options import CrawlOptions, request_interval
-from models.queries import access, hosts, passes
+from models.queries.scheduling import domain_state, shared_domains
+from models.queries.storage import access
 from models.records import HostState, Reply, RobotsFile, Terms
 from models.settings import get_settings
 from tasks.policy.robots import Rules
@@ -65,7 +66,7 @@ class _GuestRobots(Robots):
 
     def _store(self, file: RobotsFile) -> None:
         with passing_transaction() as connection:
-            hosts.save_robots(connection, [(self._gate.domain, file)])
+            domain_state.save_robots(connection, [(self._gate.domain, file)])
 
     def rules_for(self, url: Url) -> Rules | Exchange:
         if self.knows(url.origin):
@@ -81,9 +82,9 @@ class _GuestRobots(Robots):
             reading.release()
 
 
-def _brief(domain: str, crawl: str | None, options: CrawlOptions) -> passes.GuestBriefing:
+def _brief(domain: str, crawl: str | None, options: CrawlOptions) -> shared_domains.GuestBriefing:
     with passing_transaction() as connection:
-        return passes.brief(connection, domain, crawl, options, get_settings().short_lease_seconds)
+        return shared_domains.brief(connection, domain, crawl, options, get_settings().short_lease_seconds)
 
 
 def visit_as_guest(

@@ -8,7 +8,7 @@ from requests import Response
 from models.bodystore import BodyStoreError
 from models.database import DATABASE_ERRORS, shared_database
 from models.options import CrawlOptions
-from models.queries import stored
+from models.queries.storage import stored
 from models.reasons import Reason
 from models.records import Change, Lease, Result, items_digest
 from tasks.extract.content import gist
@@ -37,11 +37,11 @@ class History:
         if lease.previous is None:
             return None
         try:
-            with shared_database() as database:
-                found = stored.response(database, self._crawl, self._domain, lease.digest, lease.previous.content_id)
+            with shared_database() as database, database.short_transaction() as connection:
+                found = stored.response(connection, self._crawl, self._domain, lease.digest, lease.previous.content_id)
             if found is None:
                 return None
-            body = found.body.read()
+            body = stored.StoredBody(found.data, found.location).read()
         except DATABASE_ERRORS:
             raise TurnOver from None
         except BodyStoreError as error:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from models import clock
 from models.database import DATABASE_ERRORS, Database, passing_transaction
 from models.process import per_process
-from models.queries import passes
+from models.queries.scheduling import shared_domains
 from models.records import HostState
 from models.settings import get_settings
 
@@ -29,14 +29,14 @@ class Pass:
         seconds = get_settings().short_lease_seconds
         while True:
             with passing_transaction() as connection:
-                place = passes.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
+                place = shared_domains.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
                 self._host.slowdown = max(self._host.slowdown, place.slowdown)
                 self._strain = (self._host.blocked_until, self._host.slowdown)
                 # A turn keeps its place however long the line, or steady guests would stop its crawl.
                 check(place.wait + self.is_guest * max(0, behind - 1) * gap)
                 if is_granted := place.is_open and not behind:
-                    passes.reserve(connection, self.domain, max(0, place.wait))
+                    shared_domains.reserve(connection, self.domain, max(0, place.wait))
                     starts_at = clock.now() + place.wait
             if not is_granted:
                 with _handed_back:
@@ -51,7 +51,7 @@ class Pass:
     def _is_blocked(self) -> bool:
         """By a Retry-After that came while this request waited for its time."""
         with passing_transaction() as connection:
-            return passes.is_blocked(connection, self.domain)
+            return shared_domains.is_blocked(connection, self.domain)
 
     def hand_back(self) -> None:
         """One that cannot be handed back runs out."""
@@ -61,8 +61,8 @@ class Pass:
         until, slowdown = strain = self._host.blocked_until, self._host.slowdown
         with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
             if strain != self._strain:
-                passes.tell(connection, self.domain, until and until - clock.now(), slowdown)
-            passes.hand_back(connection, self.domain, self.id)
+                shared_domains.tell(connection, self.domain, until and until - clock.now(), slowdown)
+            shared_domains.hand_back(connection, self.domain, self.id)
         with _handed_back:
             _handed_back.notify_all()
 
@@ -81,8 +81,8 @@ def _renew() -> None:
         if held := _held().copy():
             with contextlib.suppress(*DATABASE_ERRORS):
                 with database.short_transaction(durable=False) as connection:
-                    passes.renew(connection, [(own.domain, own.id) for own in held if own.id], seconds)
+                    shared_domains.renew(connection, [(own.domain, own.id) for own in held if own.id], seconds)
                 # One at a time, since a commit locks its hosts in an order of its own.
                 for domain in {own.domain for own in held if own.is_guest}:
                     with database.short_transaction(durable=False) as connection:
-                        passes.mark(connection, domain, seconds)
+                        shared_domains.mark(connection, domain, seconds)

@@ -11,7 +11,7 @@ from typing import Any
 
 from models import clock
 from models.database import DATABASE_ERRORS, Database
-from models.queries import fleet
+from models.queries.scheduling import fleet
 from models.settings import get_settings
 from tasks.fetch.memory import ByteBudget
 from tasks.heartbeat import touch_heartbeat

@@ -2,7 +2,7 @@
 
 import math
 
-from models.queries.fleet import Demand
+from models.queries.scheduling.fleet import Demand
 from tasks.turn.turn import Turn
 
 TIME_SLICE = 5.0

@@ -11,7 +11,7 @@ from models import clock
 from models.counts import recorder
 from models.database import DATABASE_ERRORS, describe, is_disk_full, is_refusal
 from models.pipeline import PipelinedDatabase
-from models.queries.commit import commit
+from models.queries.frontier.commit import commit
 from models.reasons import Reason
 from models.records import Reply, Result, Update, weight
 from tasks.outage import OutageLog

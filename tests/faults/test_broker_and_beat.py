@@ -4,7 +4,7 @@ import pytest
 from celery import Celery
 from redis import Redis
 
-from models.queries.lease import NewTurn
+from models.queries.frontier.leasing import NewTurn
 from tasks.beat.publish import Publisher
 from tests.support.processes import kill
 from tests.support.waiting import until

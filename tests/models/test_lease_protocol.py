@@ -14,8 +14,9 @@ from sqlalchemy import text
 
 from models import clock
 from models.database import DATABASE_ERRORS, Database
-from models.queries import backlogs, beats, fleet, turns
-from models.queries.commit import commit
+from models.queries.frontier import ending
+from models.queries.frontier.commit import commit
+from models.queries.scheduling import backlogs, fleet
 from models.records import Fetch, Link, Result, Update
 from tasks.beat import admit, finish, sightings
 from tasks.beat.dispatch import Dispatcher
@@ -129,7 +130,7 @@ class Frontier(RuleBasedStateMachine):
     @rule(domain=st.sampled_from(DOMAINS))
     def expire(self, domain):
         self.sql("UPDATE engine.turns SET expires_at = now() - interval '1 s' WHERE domain = :domain", domain=domain)
-        self.step(turns.reap)
+        self.step(ending.reap)
 
     @invariant()
     def each_result_is_stored_once(self):
@@ -235,7 +236,7 @@ def test_a_redirect_keeps_its_address_beside_another_link_to_the_same_url(databa
 def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
     def leads(beat):
         with beat.transaction() as connection:
-            return beats.try_to_lead(connection, "beat", 1)
+            return fleet.try_to_lead(connection, "beat", 1)
 
     frozen, standby = Database(database), Database(database)
     assert leads(frozen)

@@ -6,7 +6,9 @@ import pytest
 from sqlalchemy.dialects import postgresql
 
 from models.database import Database, driver_connection
-from models.queries import access, backlogs, finish, fleet, hosts, lease, results, terms, turns
+from models.queries.frontier import commit, ending, leasing
+from models.queries.scheduling import backlogs, crawl_settings, domain_state, fleet, runs
+from models.queries.storage import access
 from tests.support.postgres import sql
 
 GROWING = ("frontier", "backlogs", "hosts", "robots", "roots", "fetches", "bodies", "cookies", "logins", "domains")
@@ -14,23 +16,23 @@ KEY, BACKLOG = "frontier_pkey: crawl domain digest", "backlogs_pkey: domain craw
 READY, DELAYED = "frontier_ready: crawl domain", "frontier_delayed: crawl domain"
 FETCH, LEASED = "fetches_pkey: crawl domain digest id", "frontier_leased: token"
 PINNED = {
-    (lease, "_DUE_UNPINNED"): {"backlogs_due: crawl due_at", "domains_pkey: name"},
-    (lease, "_RELEASE_DUE_URLS"): {f"{DELAYED} due_at", KEY},
-    (lease, "_LEASE_URLS"): {READY, KEY, FETCH},
-    (lease, "_LEASE_AGAIN"): {KEY},
-    (lease, "_HELD_URLS"): {LEASED, FETCH},
-    (results, "_ADD_LINKS"): {KEY, "roots_pkey: crawl domain"},
-    (results, "_REACH"): {KEY},
-    (results, "_STORE"): {KEY},
-    (turns, "_HAND_BACK"): {LEASED, KEY},
-    (turns, "_LOCK_BACKLOGS"): {BACKLOG},
-    (turns, "_END"): {BACKLOG, READY, DELAYED},
-    (hosts, "_BRIEFINGS"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
-    (terms, "_TERMS"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
+    (leasing, "_DUE_UNPINNED"): {"backlogs_due: crawl due_at", "domains_pkey: name"},
+    (leasing, "_RELEASE_DUE_URLS"): {f"{DELAYED} due_at", KEY},
+    (leasing, "_LEASE_URLS"): {READY, KEY, FETCH},
+    (leasing, "_LEASE_AGAIN"): {KEY},
+    (leasing, "_HELD_URLS"): {LEASED, FETCH},
+    (commit, "_ADD_LINKS"): {KEY, "roots_pkey: crawl domain"},
+    (commit, "_REACH"): {KEY},
+    (commit, "_STORE"): {KEY},
+    (ending, "_HAND_BACK"): {LEASED, KEY},
+    (ending, "_LOCK_BACKLOGS"): {BACKLOG},
+    (ending, "_END"): {BACKLOG, READY, DELAYED},
+    (domain_state, "_BRIEFINGS"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
+    (crawl_settings, "_TERMS"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
     (access, "_READ"): {"cookies_pkey: crawl domain", "logins_pkey: crawl domain"},
     (backlogs, "_CHORES"): {"frontier_unadmitted:"},
     (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due: crawl"},
-    (finish, "_NEEDING_CARE"): {"roots_to_review: crawl", "frontier_revisits: crawl"},
+    (runs, "_NEEDING_CARE"): {"roots_to_review: crawl", "frontier_revisits: crawl"},
 }
 FILLINGS = {
     "empty": None,
@@ -87,7 +89,7 @@ def test_ending_a_turn_locks_no_urls_of_other_turns(database, running):
     )
     sql(database, "VACUUM ANALYZE")
     with (own := Database(database)).short_transaction() as connection:
-        turns.end(connection, {"2000.test": 0.0})
+        ending.end(connection, {"2000.test": 0.0})
         unlocked = sql(database, "SELECT 1 FROM frontier WHERE state = 'leased' FOR UPDATE SKIP LOCKED")
     own.close()
     assert len(unlocked) == running - 1

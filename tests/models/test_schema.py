@@ -7,7 +7,7 @@ from models import schema
 from models.compression import compress
 from models.database import connect
 from models.options import CrawlOptions
-from models.queries import crawls
+from models.queries.admin import crawls
 from models.tables import metadata, processes, views  # noqa: F401
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql

@@ -6,7 +6,7 @@ import requests
 
 from models.counts import OTHER_SITES, Batch, Histogram
 from models.database import connect
-from models.queries import series
+from models.queries.reporting import series
 from models.version import VERSION
 from tests.support.cluster import Cluster
 from tests.support.monitoring import KEY, WITH_KEY, scrape
@@ -118,7 +118,7 @@ def test_a_short_crawl_on_the_local_stack_is_counted_whole_unless_metrics_are_of
 def test_counts_are_kept_for_as_long_as_their_window_and_totals_for_good(database):
     with connect(database) as connection, connection.begin():
         for age in (30, 7200, 3 * 86400, 40 * 86400):
-            series.save(connection, "1", Batch({"failures": 1}), age)
+            series.save(connection, "1", {"failures": 1}, age)
         for _ in range(2):
             assert [series.sums(connection, w)["failures"] for w in (series.HOUR, series.DAY, series.MONTH)] == [
                 1,

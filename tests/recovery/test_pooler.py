@@ -2,9 +2,10 @@ import contextlib
 from collections import Counter
 
 import pytest
+from sqlalchemy import func, select
 
 from models.database import DATABASE_ERRORS, Database, is_pooled
-from models.queries import listing, retention
+from models.queries.storage import listing, retention
 from tests.support.pgbouncer import POOL, PgBouncer
 from tests.support.postgres import sql
 from tests.support.processes import open_folder
@@ -55,10 +56,10 @@ def test_a_pooler_is_noticed_and_one_session_is_kept_only_on_request(pooled, dat
 
 
 def test_a_listing_holds_no_snapshot_and_may_be_abandoned(pooled, database):
-    numbers = "SELECT generate_series(1, 1200)"
+    numbers = select(func.generate_series(1, 1200))
     with contextlib.closing(Database(pooled)) as own:
-        assert sum(map(len, listing.batches(own, numbers, {}))) == 1200
-        next(abandoned := listing.batches(own, numbers, {}))
+        assert sum(map(len, listing.batches(own, numbers))) == 1200
+        next(abandoned := listing.batches(own, numbers))
         waiting = (
             "SELECT backend_xmin FROM pg_stat_activity WHERE state ~ 'in transaction' AND datname = current_catalog"
         )
@@ -66,7 +67,7 @@ def test_a_listing_holds_no_snapshot_and_may_be_abandoned(pooled, database):
         with own.transaction():
             abandoned.close()
         assert sql(database, waiting) == []
-        next(cut_off := listing.batches(own, numbers, {}))
+        next(cut_off := listing.batches(own, numbers))
     cut_off.close()
 
 

@@ -1,8 +1,8 @@
 import psycopg
 import pytest
 
-from models.queries.catalogue import PUBLIC_RELATIONS
-from models.queries.roles import SEED_COLUMNS
+from models.queries.admin.pg_catalog import PUBLIC_RELATIONS
+from models.queries.admin.roles import SEED_COLUMNS
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT, open_folder

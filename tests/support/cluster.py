@@ -8,7 +8,7 @@ import re
 import psycopg
 
 from models.database import Database
-from models.queries import crawls
+from models.queries.admin import crawls
 from models.settings import Settings
 from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import AnyRow, to_json
-from models.queries.keys import same_url
-from models.records import Lease, Previous
+from models.queries.frontier import same_url
+from models.queries.scheduling.caps import IS_CAPPED
+from models.records import Lease, Previous, Update
 
 
 class Want(NamedTuple):
@@ -122,6 +123,29 @@ _HELD_URLS = text(f"""
 """)
 
 
+# The first delivery of a message writes its own random claim, so a doubled message matches nothing.
+# A message that outlived its turn stands for the next one on its queue. Workers take one message from each queue
+# in rotation, so otherwise a domain whose turns expire faster than that would never get past its stale messages.
+# A lease that ends sooner than its turn was told shows that commits are lost, as on a replica that lagged. The turn
+# would not send their links again, so it must give up.
+# No indexed column changes, so the update stays within its page.
+_RENEW = text(f"""
+    UPDATE engine.turns t
+    SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
+        unshared = coalesce(r.unshared, t.unshared), expires_at = clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text, unshared int,
+                                        expires_at timestamptz)
+    CROSS JOIN LATERAL (
+        SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
+        FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
+    ) c
+    WHERE t.domain = r.domain AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
+      AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
+    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, t.expires_at,
+              c.run, c.max_depth, c.spider, c.capped
+""")
+
+
 def lock_due_domains(
     connection: Connection, crawls: list[dict[str, Any]], room: int, queue: str | None
 ) -> Sequence[AnyRow]:
@@ -164,3 +188,21 @@ def _by_token(rows: Sequence[AnyRow]) -> dict[str, list[Lease]]:
     for row in rows:
         leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]), now)))
     return leases
+
+
+def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
+    """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
+    rows = [
+        {
+            "domain": u.domain,
+            "token": u.token,
+            "claim": u.claim,
+            "suspect": u.suspect,
+            "queue": u.queue,
+            "unshared": u.unshared,
+            "expires_at": u.expires_at,
+        }
+        for u in updates
+    ]
+    held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
+    return {turn.claim: turn for turn in held}

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.queries.results import NEVER
+from models.queries.frontier import NEVER
 
 _LOCK_SEEDS = text("""
     SELECT crawl, domain, digest::text, url, method, headers::text, body FROM frontier

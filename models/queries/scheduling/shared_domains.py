@@ -11,8 +11,8 @@ from sqlalchemy import Connection, text
 from models.database import to_json
 from models.limits import Limits, domain_limits
 from models.options import CrawlOptions
-from models.queries.hosts import ROBOTS_FILES, ROOTS
-from models.queries.terms import OFFER
+from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
+from models.queries.scheduling.domain_state import ROBOTS_FILES, ROOTS
 from models.records import RobotsFile, Root
 
 
@@ -40,7 +40,7 @@ _BRIEF = text(f"""
         RETURNING domain, CAST(:crawl AS text) AS crawl
     )
     SELECT d.rate_limit, d.concurrency, coalesce(d.paused, false),
-           (SELECT json_agg({OFFER}) FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
+           (SELECT json_agg({CRAWL_LIMITS}) FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl
             WHERE b.domain = t.domain AND b.due_at IS NOT NULL),
            {ROBOTS_FILES}, (SELECT {ROOTS} FROM engine.roots o WHERE (o.crawl, o.domain) = (t.crawl, t.domain))
     FROM marked t LEFT JOIN domains d ON d.name = t.domain

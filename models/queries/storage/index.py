@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
-from models.queries.fleet import IS_ALIVE
+from models.queries.scheduling.fleet import IS_ALIVE
 
 MOST_COUNTED = 100_000
 _STORAGE_LOCK = 0x70676369  # with a hash of the crawl's name, an advisory lock's key

@@ -8,7 +8,7 @@ from models.options import CrawlOptions, request_interval
 from models.records import Terms
 
 # A crawl's limits on a domain: its spider's for that domain, in the backlog `b`, or else those of the crawl `c`.
-OFFER = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
+CRAWL_LIMITS = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
 
 _TERMS = text(f"""
     SELECT t.domain, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
@@ -22,7 +22,7 @@ _TERMS = text(f"""
     JOIN engine.turns t ON t.domain = wanted.domain
     LEFT JOIN LATERAL (SELECT * FROM domains WHERE name = t.domain OFFSET 0) d ON true
     CROSS JOIN LATERAL (
-        SELECT json_agg({OFFER}) AS crawls,
+        SELECT json_agg({CRAWL_LIMITS}) AS crawls,
                bool_or(c.name = t.crawl) AS active,
                bool_or(c.name <> t.crawl AND b.due_at <= now()) AS rival
         FROM engine.backlogs b JOIN engine.active_crawls c ON c.name = b.crawl

@@ -4,12 +4,13 @@ import contextlib
 import re
 from collections.abc import Iterable, Iterator
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, func, select, text, update
 
 from models.database import driver_connection
-from models.queries import turns
-from models.queries.catalogue import OBJECTS, SCHEMAS, public_schema, run_script
+from models.queries.admin.pg_catalog import OBJECTS, SCHEMAS, public_schema, run_script
+from models.queries.frontier import ending
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
+from models.tables.scheduling import controls, turns
 
 _COPIED_AT_ONCE = 1 << 18
 _END_OF_ROWS = b"\\.\n"
@@ -108,11 +109,9 @@ _FORGET_PROCESSES = text(f"""
     SELECT DISTINCT format('DELETE FROM %s', c.oid::regclass) FROM pg_class c JOIN pg_attribute ON attrelid = c.oid
     WHERE relnamespace = '{PRIVATE_SCHEMA}'::regnamespace AND relkind = 'r' AND attname IN ('expires_at', 'seen_at')
 """)
-_END_ATTENDANCE = text("UPDATE engine.controls SET attended_until = now() WHERE attended_until > now()")
 _ANALYZE = text(f"""
     SELECT format('ANALYZE %s', oid::regclass) FROM pg_class WHERE relnamespace IN {SCHEMAS} AND relkind = 'r'
 """)
-_SOME_LOCATIONS = text("SELECT location FROM engine.bodies WHERE data IS NULL ORDER BY random() LIMIT :limit")
 
 
 def _run_each(connection: Connection, statements: Iterable[str]) -> None:
@@ -204,14 +203,10 @@ def _reset_settings(connection: Connection) -> None:
 
 def forget_processes(connection: Connection) -> None:
     """URLs in flight go back at no cost, since no page is to blame for it."""
-    turns.end(connection, dict.fromkeys(connection.scalars(text("SELECT domain FROM engine.turns")), 0.0))
+    ending.end(connection, dict.fromkeys(connection.scalars(select(turns.c.domain)), 0.0))
     _run_each(connection, connection.scalars(_FORGET_PROCESSES))
-    connection.execute(_END_ATTENDANCE)
+    connection.execute(update(controls).where(controls.c.attended_until > func.now()).values(attended_until=func.now()))
 
 
 def analyze(connection: Connection) -> None:
     _run_each(connection, connection.scalars(_ANALYZE))
-
-
-def some_locations(connection: Connection, limit: int) -> list[str]:
-    return list(connection.scalars(_SOME_LOCATIONS, {"limit": limit}))

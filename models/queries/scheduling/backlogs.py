@@ -3,7 +3,12 @@
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
-from models.queries.keys import same_backlog
+
+
+def same_backlog(target: str, given: str) -> str:
+    """A join condition that can only be looked up, like `frontier.same_url`."""
+    return f"{target}.domain = ANY (ARRAY[{given}.domain]) AND {target}.crawl = {given}.crawl"
+
 
 _CHORES = text("""
     SELECT (SELECT id FROM frontier WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT 1) IS NOT NULL AS seeds,

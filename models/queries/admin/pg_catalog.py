@@ -41,7 +41,6 @@ _OPTION_DEFAULTS = text("""
     WHERE attrelid = 'crawls'::regclass AND attnum > 0 AND NOT attisdropped
       AND attname NOT IN ('name', 'state', 'detail', 'run', 'started_at', 'finished_at')
 """)
-_MOVED_BODIES = text("SELECT count(*) FROM engine.bodies WHERE data IS NULL")
 _EXTENSIONS = text("SELECT extname FROM pg_extension WHERE extname <> 'plpgsql' ORDER BY 1")
 
 
@@ -73,10 +72,6 @@ def some_data(connection: Connection) -> str | None:
     if connection.scalar(text(f"SELECT EXISTS (SELECT FROM crawls WHERE {differs})")):
         return "options for the crawl default"
     return foreign_object(connection, is_migrated=True)
-
-
-def moved_bodies(connection: Connection) -> int:
-    return int(connection.scalar(_MOVED_BODIES))
 
 
 def extensions(connection: Connection) -> list[str]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
-from models.reasons import Reason
 
 _OPEN_URLS = (
     "coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state IN ('pending', 'leased')), 0)"
@@ -32,19 +31,6 @@ _NEEDING_CARE = text(f"""
                        WHEN 'finished' THEN open_urls > 0 OR reviews_left > 0 OR has_revisits ELSE open_urls > 0 END
 """)
 
-_SKIP_PENDING = text("""
-    WITH ready AS MATERIALIZED (
-        SELECT crawl, domain, digest FROM frontier
-        WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NULL
-        ORDER BY domain, priority DESC LIMIT 5000 FOR UPDATE SKIP LOCKED
-    ), delayed AS MATERIALIZED (
-        SELECT crawl, domain, digest FROM frontier
-        WHERE crawl = :crawl AND state = 'pending' AND admitted AND due_at IS NOT NULL
-        ORDER BY domain, due_at LIMIT 5000 FOR UPDATE SKIP LOCKED
-    )
-    UPDATE frontier f SET state = 'skipped', reason = :reason, detail = NULL, due_at = NULL
-    FROM (TABLE ready UNION ALL TABLE delayed) p WHERE (f.crawl, f.domain, f.digest) = (p.crawl, p.domain, p.digest)
-""")
 
 # Both skip a row that a user's open transaction holds, and check again under the lock.
 _LOCK_CRAWL = text("SELECT state FROM crawls WHERE name = :crawl FOR UPDATE SKIP LOCKED")
@@ -68,11 +54,6 @@ _RESUME_ALL = text("""
 
 def crawls_needing_care(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(_NEEDING_CARE).all()
-
-
-def skip_pending(connection: Connection, crawl: str, reason: Reason) -> None:
-    """One batch, so that a beat tick stays short."""
-    connection.execute(_SKIP_PENDING, {"crawl": crawl, "reason": reason.value})
 
 
 def finish(connection: Connection, crawl: str) -> bool:

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from sqlalchemy import text
+from sqlalchemy import Select, text
 
 from models.database import DATABASE_ERRORS, AnyRow, Database
 
@@ -14,12 +14,13 @@ _BATCH = 500
 GROUP_BYTES = 4 * 10**6
 
 
-def batches(database: Database, query: str, values: dict[str, Any]) -> Iterator[Sequence[AnyRow]]:
+def batches(database: Database, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[AnyRow]]:
     """The rows as they were at the start. The server keeps them, so the query should list only keys."""
     cursor = f"listing_{uuid.uuid4().hex}"
     with database.one_session():
         with database.transaction() as connection:
-            connection.execute(text(f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR {query}"), values)
+            sql = query.compile(connection, compile_kwargs={"render_postcompile": True})
+            connection.exec_driver_sql(f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR {sql}", sql.params)
         while True:
             with database.transaction() as connection:
                 rows = connection.execute(text(f"FETCH {_BATCH} FROM {cursor}")).all()

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
-from models.queries.catalogue import PUBLIC_RELATIONS, SCHEMAS, run_script
+from models.queries.admin.pg_catalog import PUBLIC_RELATIONS, SCHEMAS, run_script
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 
 SEED_COLUMNS = ("url", "crawl", "priority", "due_at", "method", "headers", "body", "callback", "errback", "meta")

@@ -1,0 +1,37 @@
+"""Every statement that writes a frontier row.
+
+    admission   a user's row or a command's seed  ->  pending, or skipped
+    leasing     pending  ->  leased
+    commit      leased   ->  done, failed, skipped, or pending for a retry;  a new link  ->  pending, or skipped
+    ending      leased   ->  pending, when the turn ends or its lease runs out
+    updates     a new path to a known URL reopens it, or closes a loop of redirects
+    requeue     done, failed or skipped  <->  pending, for a new run, a revisit, a retry, a cancel or a cap
+    replay      done  <->  failed, when a spider is run over stored pages
+
+A worker's group commit, `commit.commit`, takes its locks in this order:
+
+    1. its own turns                5. host state, and then cookies
+    2. roots and new links, by key  6. the caps of capped crawls
+    3. leases that are repeated     7. new leases, with SKIP LOCKED
+    4. done-marks and results       8. the backlogs of the turns that end, by domain
+
+Beat takes turns, backlogs and URLs with SKIP LOCKED. Admitting seeds inserts by key, as step 2 does. A command that
+changes a whole crawl can still deadlock with a commit. Postgres then ends one of the two, and a commit is sent again.
+"""
+
+from models.queries import constant
+from models.tables.public import frontier
+
+NEVER = "timestamptz '9999-01-01 UTC'"  # when a deferred URL is due, until beat releases it
+IS_PENDING = (frontier.c.state == constant("pending")) & frontier.c.admitted
+IS_SEED = (frontier.c.depth == 0) & (frontier.c.hops == 0)
+
+
+def same_url(target: str, given: str) -> str:
+    """A join condition for updating rows by key.
+
+    With `=` on an index's first column, the planner also considers reading that whole index, and chooses to while the
+    table is tiny. `= ANY` can only be looked up.
+    """
+    rest = f"({target}.domain, {target}.digest) = ({given}.domain, {given}.digest)"
+    return f"{target}.crawl = ANY (ARRAY[{given}.crawl]) AND {rest}"

@@ -1,0 +1,1 @@
+"""What `status`, `why`, exports and metrics read."""

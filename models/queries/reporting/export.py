@@ -1,0 +1,152 @@
+"""Reading a crawl's results: first the keys of a selection, and then the rows of a few keys at a time."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    FromClause,
+    Integer,
+    Select,
+    Text,
+    exists,
+    false,
+    func,
+    null,
+    select,
+    true,
+)
+
+from models.database import AnyRow, Database
+from models.queries import given_rows, looked_up, same_key
+from models.queries.frontier import IS_SEED
+from models.queries.storage import listing
+from models.tables import Id
+from models.tables.public import frontier
+from models.tables.storage import documents, fetches, items
+from models.tables.views import copies, current_fetches
+
+_url = frontier.c
+_KEY = (_url.domain, _url.digest.cast(Text).label("digest"))
+_TOTAL = func.count().over().label("total")
+
+
+class Filter(NamedTuple):
+    crawl: str
+    changed_run: int | None = None
+    since: datetime | None = None
+    distinct: bool = False
+    fetched_run: int | None = None
+
+    @property
+    def is_about_changes(self) -> bool:
+        return self.changed_run is not None or self.since is not None
+
+    def conditions(self) -> Iterator[ColumnElement[bool]]:
+        yield _url.crawl == self.crawl
+        if self.changed_run is not None:
+            yield _url.changed_run == self.changed_run
+        if self.since is not None:
+            yield _url.changed_at >= self.since
+        if self.distinct:
+            yield ~exists().where(same_key(copies, frontier))
+        if self.fetched_run is not None:
+            own = select(fetches.c.run).filter_by(id=func.coalesce(_url.extracted_id, _url.fetch_id))
+            yield own.where(same_key(fetches, frontier)).scalar_subquery() == self.fetched_run
+
+
+class Key(NamedTuple):
+    domain: str
+    digest: str
+
+
+def _url_keys(database: Database, chosen: Filter, condition: ColumnElement[bool]) -> Iterator[Sequence[AnyRow]]:
+    """In the order of discovery. Each key has the `total` of all."""
+    return listing.batches(database, select(*_KEY, _TOTAL).where(*chosen.conditions(), condition).order_by(_url.id))
+
+
+def page_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
+    # A page stays in an export while a later run has yet to reach it.
+    is_kept = (_url.change != "removed") | ((_url.state != "skipped") & _url.fetch_id.is_not(None))
+    return _url_keys(
+        database, chosen, true() if chosen.is_about_changes else _url.state.in_(["done", "failed"]) | is_kept
+    )
+
+
+def seed_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
+    return _url_keys(database, chosen, IS_SEED & _url.reason.is_distinct_from("not_reached"))
+
+
+def item_keys(database: Database, chosen: Filter, *, history: bool) -> Iterator[Sequence[AnyRow]]:
+    """Among changes, a page that has lost all its items has one key, without a position."""
+    item = items.c
+    had_items = (_url.change != "added") & _url.items_digest.is_not(None) if chosen.is_about_changes else false()
+    query = (
+        select(*_KEY, item.fetch_id, item.position, func.pg_column_size(item.data).label("size"), _TOTAL)
+        .outerjoin(items, same_key(items, frontier) & (true() if history else item.fetch_id == _url.extracted_id))
+        .where(*chosen.conditions(), item.position.is_not(None) | had_items)
+    )
+    return listing.batches(database, query.order_by(item.fetch_id if history else _url.id, item.position))
+
+
+def _rows_at(source: FromClause, crawl: str, keys: FromClause) -> Select[*tuple[Any, ...]]:
+    return select(source).where(source.c.crawl == crawl, same_key(source, keys, "domain digest"))
+
+
+def read_pages(
+    database: Database,
+    crawl: str,
+    keys: Sequence[AnyRow] | Sequence[Key],
+    *,
+    headers: bool = False,
+    links: bool = False,
+    request: bool = False,
+    duplicates: bool = False,
+) -> Sequence[AnyRow]:
+    """What is not asked for is None."""
+    given = given_rows(keys, domain=Text(), digest=Id)
+    url, page = (looked_up(_rows_at(source, crawl, given)) for source in (frontier, current_fetches))
+    optional: dict[str, tuple[bool, Any]] = {
+        "headers": (headers, page.c.headers),
+        "links_size": (links, func.octet_length(page.c.links.cast(Text))),
+        "request_headers": (request, page.c.request_headers),
+        "request_body": (request, url.c.body),
+        "canonical": (duplicates, select(documents.c.canonical).where(same_key(documents, url))),
+        "duplicate_of": (duplicates, select(copies.c.duplicate_of).where(same_key(copies, url))),
+    }
+    query = select(
+        *url.c["url", "method", "state", "depth", "seed", "parent", "reason", "detail", "change", "domain"],
+        url.c.digest.cast(Text).label("digest"),
+        *page.c["status", "title", "content_type", "charset", "fetched_at", "location", "sha256", "size", "run"],
+        *page.c["rendered", "content_id"],
+        func.octet_length(page.c.screenshot).label("screenshot_size"),
+        *((value if is_wanted else null()).label(name) for name, (is_wanted, value) in optional.items()),
+    )
+    query = query.join_from(given, url, true()).outerjoin(page, true()).order_by(given.c.place)
+    with database.short_transaction() as connection:
+        return connection.execute(query).all()
+
+
+def read_links(database: Database, crawl: str, pages: Sequence[AnyRow]) -> Sequence[list[str] | None]:
+    """Apart from `read_pages`, which gives only their size, since a page may have very many."""
+    given = given_rows([(page.domain, page.digest) for page in pages], domain=Text(), digest=Id)
+    links = _rows_at(current_fetches, crawl, given).with_only_columns(current_fetches.c.links)
+    with database.short_transaction() as connection:
+        return connection.scalars(select(links.scalar_subquery()).select_from(given).order_by(given.c.place)).all()
+
+
+def read_items(database: Database, crawl: str, keys: Sequence[AnyRow]) -> Sequence[AnyRow]:
+    given = given_rows(keys, domain=Text(), digest=Id, fetch_id=BigInteger(), position=Integer())
+    url = looked_up(_rows_at(frontier, crawl, given))
+    item = looked_up(
+        _rows_at(items, crawl, given)
+        .with_only_columns(items.c.data, fetches.c.run, fetches.c.fetched_at)
+        .join_from(items, fetches, same_key(fetches, items) & (fetches.c.id == items.c.fetch_id))
+        .where(same_key(items, given, "fetch_id position"))
+    )
+    query = select(url.c.url, url.c.change, item).join_from(given, url, true()).outerjoin(item, true())
+    query = query.where(item.c.data.is_not(None) | given.c.position.is_(None)).order_by(given.c.place)
+    with database.short_transaction() as connection:
+        return connection.execute(query).all()

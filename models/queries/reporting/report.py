@@ -1,0 +1,217 @@
+"""What `status`, `why` and the progress line read. Only the summary of a spider's run scans the frontier."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import (
+    ARRAY,
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    Text,
+    any_,
+    case,
+    exists,
+    func,
+    literal,
+    select,
+    text,
+    true,
+    union_all,
+)
+from sqlalchemy.dialects.postgresql import aggregate_order_by
+
+from models.database import AnyRow
+from models.queries import ago, constant, given_rows, same_key, seconds_in
+from models.queries.frontier import IS_PENDING
+from models.queries.reporting.gauges import down_hosts
+from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
+from models.queries.scheduling.fleet import HAS_SPIDER, IS_ALIVE
+from models.reasons import SPIDER_FAULTS, Reason
+from models.tables import Id
+from models.tables.processes import workers
+from models.tables.public import crawls, domains, frontier
+from models.tables.scheduling import backlogs, controls, hosts, tallies, turns
+from models.tables.storage import fetches, items
+from models.tables.views import active_crawls, copies
+
+MOST_BACKLOG = 10_000
+
+_worker = workers.alias("w")  # as IS_ALIVE and HAS_SPIDER name it
+_IS_OPEN = backlogs.c.due_at.is_not(None)
+
+
+def _as_json(rows: FromClause, value: ColumnElement[Any], order: ColumnElement[Any]) -> ColumnElement[Any]:
+    listed = func.coalesce(func.json_agg(aggregate_order_by(value, order)), constant("[]"))
+    return select(listed).select_from(rows).scalar_subquery()
+
+
+def list_crawls(connection: Connection, name: str | None = None) -> Sequence[AnyRow]:
+    crawl, until, urls = crawls.c, controls.c.attended_until, func.sum(tallies.c.urls).label("urls")
+    own = select(tallies.c.state, tallies.c.reason, urls).where(tallies.c.crawl == crawl.name).correlate(crawls)
+    sums = own.group_by(tallies.c.state, tallies.c.reason).having(urls != 0).subquery()
+    query = select(
+        *crawl["name", "run", "detail", "started_at", "finished_at", "spider", "recrawl_seconds", "render"],
+        *crawl["total_rate_limit", "total_concurrency"],
+        case(((crawl.state == "running") & (until <= func.now()), "interrupted"), else_=crawl.state).label("state"),
+        (until > func.now()).label("attended"),
+        _as_json(sums, func.json_build_array(*sums.c), sums.c.urls.desc()).label("tallies"),
+    ).outerjoin(controls, controls.c.crawl == crawl.name)
+    query = query if name is None else query.where(crawl.name == name)
+    return connection.execute(query.order_by(crawl.started_at, crawl.name)).all()
+
+
+def list_workers(connection: Connection) -> Sequence[AnyRow]:
+    spider = func.unnest(_worker.c.spiders).column_valued()
+    query = select(
+        *_worker.c["name", "version", "queues", "slots", "max_slots", "pressure", "cpu", "memory"],
+        func.array(select(spider).where(~func.starts_with(spider, "crawl:")).scalar_subquery()).label("spiders"),
+        select(func.count()).where(turns.c.worker == _worker.c.name).label("turns"),
+    )
+    return connection.execute(query.where(text(IS_ALIVE)).order_by(_worker.c.name)).all()
+
+
+def _described(shown: FromClause) -> Select[*tuple[Any, ...]]:
+    """For rows with a crawl, a domain and a due time: the domain's limits, and what it is doing."""
+    b, c, now = backlogs.alias("b"), crawls.alias("c"), func.now()  # as CRAWL_LIMITS names them
+    is_running = (b.c.crawl == shown.c.crawl) | b.c.crawl.in_(select(active_crawls.c.name))
+    limits = select(func.json_agg(text(CRAWL_LIMITS))).join_from(b, c, c.c.name == b.c.crawl)
+    return (
+        select(
+            *shown.c["domain", "crawl"],
+            *domains.c["rate_limit", "concurrency", "queue"],
+            func.coalesce(domains.c.paused, False).label("paused"),
+            turns.c.worker,
+            turns.c.crawl.label("turn_crawl"),
+            seconds_in(shown.c.due_at - now).label("due_in"),
+            func.coalesce(hosts.c.crawl_delay, 0).label("crawl_delay"),
+            func.coalesce(hosts.c.slowdown, 0).label("slowdown"),
+            seconds_in(hosts.c.blocked_until - now).label("blocked_for"),
+            seconds_in(now - hosts.c.down_since).label("down_for"),
+            limits.where(b.c.domain == shown.c.domain, b.c.due_at.is_not(None), is_running).label("crawls"),
+        )
+        .outerjoin_from(shown, domains, domains.c.name == shown.c.domain)
+        .outerjoin(turns, turns.c.domain == shown.c.domain)
+        .outerjoin(hosts, hosts.c.domain == shown.c.domain)
+    )
+
+
+def _soonest(crawl: Any, limit: int) -> Select[*tuple[Any, ...]]:
+    own = select(*backlogs.c["crawl", "domain", "due_at"]).where(backlogs.c.crawl == crawl, _IS_OPEN)
+    return own.order_by(backlogs.c.due_at).limit(limit)
+
+
+def _pending(crawl: Any, domain: Any) -> Select[*tuple[Any, ...]]:
+    return select(frontier.c.reason, frontier.c.detail).filter_by(crawl=crawl, domain=domain).where(IS_PENDING)
+
+
+def open_domains(connection: Connection, crawl: str, limit: int) -> Sequence[AnyRow]:
+    """The crawl's domains that have URLs left, soonest first."""
+    shown = _soonest(crawl, limit).subquery()
+    return connection.execute(_described(shown).order_by(shown.c.due_at)).all()
+
+
+def _notable(names: list[str], prefix: str, limit: int) -> FromClause:
+    """Each list comes from an index."""
+
+    def listed(rank: int) -> Select[*tuple[Any, ...]]:
+        ranked = select(literal(rank).label("rank"), *backlogs.c["crawl", "domain", "due_at"])
+        return ranked.where(_IS_OPEN, backlogs.c.crawl == any_(literal(names, ARRAY(Text))))
+
+    if prefix:
+        named = listed(1).where(backlogs.c.domain >= prefix, backlogs.c.domain < prefix + "~")
+        return named.order_by(backlogs.c.domain).limit(limit).subquery()
+    down, wanted = down_hosts(1000), given_rows([[name] for name in names], name=Text())
+    due = _soonest(wanted.c.name, limit).lateral()
+    return union_all(
+        listed(1).join(down, down.c.domain == backlogs.c.domain).limit(limit // 2),
+        listed(2).join(turns, same_key(turns, backlogs, "domain crawl")).order_by(turns.c.claimed_at).limit(limit),
+        select(literal(3), due).join_from(wanted, due, true()),
+    ).subquery()
+
+
+def notable_domains(connection: Connection, names: list[str], prefix: str, limit: int) -> Sequence[AnyRow]:
+    """Of these crawls' domains, those that begin with the prefix; without one, those that are down, served or next."""
+    found, url = _notable(names, prefix, limit), frontier.c
+    key = found.c["crawl", "domain", "due_at"]
+    shown = select(*key).group_by(*key).order_by(func.min(found.c.rank), found.c.due_at).limit(limit).subquery()
+    pending = _pending(shown.c.crawl, shown.c.domain).correlate(shown).limit(MOST_BACKLOG)
+    leased = select(url.reason, url.detail).filter_by(state=constant("leased"), token=turns.c.token)
+    urls = union_all(
+        pending.where(url.due_at.is_(None)).order_by(url.priority.desc(), url.depth, url.id),
+        pending.where(url.due_at.is_not(None)).order_by(url.due_at),
+        leased.where(turns.c.crawl == shown.c.crawl).correlate(turns, shown),
+    )
+    query = _described(shown).add_columns(select(func.count()).select_from(urls.subquery()).label("backlog"))
+    return connection.execute(query.order_by(hosts.c.down_since.is_(None), shown.c.domain, shown.c.crawl)).all()
+
+
+def waits_for_worker(connection: Connection, crawl: str) -> bool:
+    """Whether a domain has been due for a while that a worker could serve, and whose turn has not begun."""
+    is_served = exists().where(turns.c.domain == backlogs.c.domain, turns.c.claim.is_not(None))
+    is_paused = exists().where(domains.c.name == backlogs.c.domain, domains.c.paused)
+    waiting = exists().where(backlogs.c.crawl == crawl, backlogs.c.due_at < ago(1), ~is_served, ~is_paused)
+    return bool(connection.scalar(select(waiting)))
+
+
+def why_no_browser(connection: Connection, crawl: str) -> str | None:
+    """As a worker put it."""
+    due, due_at = _soonest(crawl, 100).subquery(), frontier.c.due_at
+    urls = _pending(crawl, due.c.domain).where(due_at.is_not(None)).order_by(due_at).limit(10).lateral()
+    query = select(urls.c.detail).join_from(due, urls, true()).where(urls.c.reason == Reason.NO_BROWSER.value)
+    detail: str | None = connection.scalar(query.limit(1))
+    return detail
+
+
+def at_total_cap(connection: Connection, name: str) -> bool:
+    crawl, in_use = active_crawls.c, select(func.sum(turns.c.lanes)).filter_by(crawl=name).scalar_subquery()
+    is_booked = crawl.total_rate_limit.is_not(None) & (crawl.next_ticket_at > func.now())
+    return bool(connection.scalar(select((crawl.total_concurrency <= in_use) | is_booked).where(crawl.name == name)))
+
+
+def any_worker_has_spider(connection: Connection, name: str) -> bool:
+    crawl = crawls.alias("c")
+    able = select(_worker.c.name).join(crawl, text(HAS_SPIDER)).where(crawl.c.name == name, text(IS_ALIVE))
+    return bool(connection.scalar(select(able.exists())))
+
+
+def item_count(connection: Connection, crawl: str) -> AnyRow:
+    run = select(crawls.c.run).filter_by(name=crawl).scalar_subquery()
+    current = frontier.join(fetches, same_key(fetches, frontier) & (fetches.c.id == frontier.c.extracted_id))
+    query = select(func.count().label("total"), func.count().filter(fetches.c.run < run).label("older"))
+    query = query.join_from(current, items, same_key(items, fetches) & (items.c.fetch_id == fetches.c.id))
+    return connection.execute(query.where(frontier.c.crawl == crawl)).one()
+
+
+def first_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
+    url = frontier.c
+    failed = select(url.url, url.detail).filter_by(crawl=crawl, state="failed")
+    return connection.execute(failed.where(url.reason.in_(SPIDER_FAULTS)).order_by(url.id).limit(1)).first()
+
+
+def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:
+    """A URL's row in every crawl, by its digest there. Seeds that were not admitted are found by their spelling.
+
+    So are requests with another method or a body, but only as a last resort, since that reads all the domain's rows.
+    """
+    keys = given_rows(list(digests.items()), crawl=Text(), digest=Id)
+    by_digest = select(frontier).filter_by(domain=domain).join(keys, same_key(frontier, keys, "crawl digest"))
+    by_spelling = select(frontier).join(crawls, crawls.c.name == frontier.c.crawl).where(frontier.c.url.in_(spellings))
+
+    def rows(spelled_on: str) -> Sequence[AnyRow]:
+        url = union_all(by_digest, by_spelling.where(frontier.c.domain == spelled_on)).subquery()
+        shown = fetches.c["id", "run", "fetched_at", "seconds", "worker", "status", "error", "location", "rendered"]
+        last = select(*shown).where(same_key(fetches, url)).order_by(fetches.c.id.desc()).limit(10)
+        history = last.correlate(url).subquery()
+        query = select(
+            *url.c["crawl", "url", "state", "reason", "detail", "depth", "parent", "attempts", "crashes", "due_at"],
+            *url.c["domain", "method", "callback", "change", "changed_run", "revisit_at"],
+            select(copies.c.duplicate_of).where(same_key(copies, url)).label("duplicate_of"),
+            exists().where(domains.c.name == url.c.domain, domains.c.paused).label("domain_paused"),
+            select(turns.c.worker).where(same_key(turns, url, "domain token")).label("worker"),
+            _as_json(history, history.table_valued(), history.c.id).label("fetches"),
+        )
+        return connection.execute(query.order_by(url.c.crawl)).all()
+
+    return rows("") or rows(domain)

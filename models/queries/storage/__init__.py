@@ -1,0 +1,1 @@
+"""Stored responses, cookies and logins, the search index, and retention."""
