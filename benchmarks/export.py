@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from benchmarks.command import finish, peak_mb, scratch_folder, start_pgcrawl
-from models.compression import compress
+from tasks.system.compression import compress
 
 SIZES = {"small": 100_000, "large": 1_000_000}
 EXPORTS = {

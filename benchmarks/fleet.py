@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from benchmarks.command import scratch_folder
-from models.counts import Histogram
 from models.database import connect
 from models.queries.reporting import series
+from tasks.telemetry.counts import Histogram
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.support.web import Site, Web

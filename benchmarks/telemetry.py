@@ -14,7 +14,7 @@ from models import clock
 from models.database import Database
 from models.records import Fetch, Lease, Result
 from models.settings import Settings
-from tasks.telemetry.attempts import Witness
+from tasks.telemetry.attempts import AttemptRecorder
 from tasks.telemetry.saving import SAVE_SECONDS, Saver
 from tests.support.web import Reply, Web
 
@@ -25,7 +25,7 @@ _SAVERS = 3  # beat and two workers
 def counting_seconds(pages: int, seconds: float) -> float:
     """All that a crawl of that size and length does for metrics, by itself. Whole runs vary by more than this."""
     with durable_postgres() as (_, postgres), contextlib.closing(Database(postgres.create_database())) as database:
-        witness, saver = Witness(Settings(), "worker"), Saver(database, folds=True)
+        witness, saver = AttemptRecorder(Settings(), "worker"), Saver(database, folds=True)
         result = Result(Lease("", ""), "done", fetch=Fetch(clock.now(), 0.05, {}, 200, size=30_000))
         saves, began = _SAVERS * math.ceil(seconds / SAVE_SECONDS), clock.now()
         for _ in range(saves):

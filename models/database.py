@@ -13,7 +13,7 @@ from psycopg.types.json import set_json_dumps, set_json_loads
 from sqlalchemy import Connection, Engine, NullPool, Row, create_engine, text
 from sqlalchemy.exc import DBAPIError, PendingRollbackError
 
-from models.process import per_process
+from models.per_process import per_process
 from models.settings import get_settings
 
 __all__ = [
@@ -31,10 +31,10 @@ __all__ = [
     "is_pooled",
     "is_refusal",
     "open_connection",
-    "passing_transaction",
     "patience_ms",
     "row_dict",
     "shared_database",
+    "shared_transaction",
     "to_json",
 ]
 
@@ -225,7 +225,7 @@ def shared_database() -> Iterator[Database]:
 
 
 @contextlib.contextmanager
-def passing_transaction() -> Iterator[Connection]:
+def shared_transaction() -> Iterator[Connection]:
     """For what is outdated within seconds anyway, and so need not wait for the disk."""
     with shared_database() as database, contextlib.ExitStack() as stack:
         failed_before = database.failed_connects

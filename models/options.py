@@ -1,8 +1,9 @@
-"""A crawl's options: the columns of `crawls` that a user sets."""
+"""A crawl's options, which are the columns of `crawls` that a user sets, and the limits that they give a domain."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 RATE_PATTERN = r"^[0-9]{1,9}(\.[0-9]{1,12})?(/[smh])?$"
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -81,3 +82,25 @@ def duration(text: str) -> float | None:
 def span(seconds: float) -> str:
     unit, size = next(((u, s) for u, s in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= s), ("s", 1))
     return f"{round(seconds / size, 1):g}{unit}"
+
+
+class Limits(NamedTuple):
+    rate_limit: str
+    rate_source: str
+    concurrency: int
+    concurrency_source: str
+
+
+def domain_limits(rate_limit: str | None, concurrency: int | None, crawls: Sequence[Sequence[Any]] | None) -> Limits:
+    """A value on the domain's row wins; otherwise the strictest of `crawls`, each (name, rate_limit, concurrency)."""
+    defaults = CrawlOptions()
+    offers = [(f"crawl {name}", rate, most) for name, rate, most in crawls or ()]
+    offers = offers or [("default", defaults.rate_limit, defaults.concurrency)]
+    rate_source, slowest, _ = max(offers, key=lambda offer: request_interval(offer[1]))
+    concurrency_source, _, fewest = min(offers, key=lambda offer: offer[2])
+    return Limits(
+        slowest if rate_limit is None else rate_limit,
+        rate_source if rate_limit is None else "domains",
+        fewest if concurrency is None else concurrency,
+        concurrency_source if concurrency is None else "domains",
+    )

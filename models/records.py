@@ -194,13 +194,20 @@ class HostState:
     probe_url: str | None = None
 
 
+class StoredBody(NamedTuple):
+    """Compressed in `data`, or moved to `location`."""
+
+    data: bytes | None
+    location: str | None
+
+
 class RobotsFile(NamedTuple):
     origin: str
     status: int
     content: str
 
 
-class Terms(NamedTuple):
+class CrawlSettings(NamedTuple):
     """What a turn may do. They are read again every second, so that changes by SQL take effect live."""
 
     crawl: str
@@ -214,7 +221,7 @@ class Terms(NamedTuple):
     has_guests: bool = False  # others want to make requests to the domain, or lately did
 
 
-class Briefing(NamedTuple):
+class DomainState(NamedTuple):
     """What earlier turns left behind."""
 
     host: HostState
@@ -268,8 +275,8 @@ class Reply:
     crawl: str
     expires_at: datetime | None = None  # on the database's clock
     leases: list[Lease] = field(default_factory=list)
-    terms: Terms | None = None
-    briefing: Briefing | None = None
+    terms: CrawlSettings | None = None
+    briefing: DomainState | None = None
     access: Access | None = None
     lanes: int | None = None  # its part of the crawl's total concurrency
     tickets: list[float] = field(default_factory=list)  # times at which the crawl's total rate allows a request

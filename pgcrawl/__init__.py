@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from models.errors import PgcrawlError, UsageError
     from pgcrawl.api import Crawl, crawl
-    from pgcrawl.scraping.api import scrape
     from pgcrawl.scraping.page import Page, ScrapeError
+    from pgcrawl.scraping.script import scrape
     from tasks.spider.request import Request, SessionHeaders
     from tasks.spider.response import Failure, Response
     from tasks.spider.spider import Spider
@@ -31,7 +31,7 @@ __all__ = [
 _HOMES = {
     "models.errors": ("PgcrawlError", "UsageError"),
     "pgcrawl.api": ("Crawl", "crawl"),
-    "pgcrawl.scraping.api": ("scrape",),
+    "pgcrawl.scraping.script": ("scrape",),
     "pgcrawl.scraping.page": ("Page", "ScrapeError"),
     "tasks.spider.request": ("Request", "SessionHeaders"),
     "tasks.spider.response": ("Failure", "Response"),

@@ -18,7 +18,7 @@ from pgcrawl.export.destination import Destination
 from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
 from pgcrawl.job import Job
-from pgcrawl.options import given_options
+from pgcrawl.option_checks import given_options
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.seeds.spool import Seeds
 from pgcrawl.session import Session, open_session

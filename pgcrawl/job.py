@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
 from models.records import Cookie
-from pgcrawl.options import check_combination, check_name
+from pgcrawl.option_checks import check_combination, check_name
 from pgcrawl.seeds.spool import Seeds
 from tasks.policy.urls import request_digest
 
@@ -48,7 +48,7 @@ class Job:
         check_combination(self.options)
         self.name = name or self._derived_name()
         if spider and not seeds.count:
-            for errand in spider.start_errands():
+            for errand in spider.stored_start_requests():
                 seeds.add_errand(errand)
         if not seeds.count and name is None:
             advice = f"{spider.name} has no start_urls, so give" if spider else "give"

@@ -12,15 +12,16 @@ from models.options import CrawlOptions
 from models.queries.frontier import commit, replay
 from models.queries.storage import listing, stored
 from models.reasons import Reason
-from models.records import Kind, Lease, Link
+from models.records import Kind, Lease, Link, StoredBody
 from models.settings import get_settings
 from pgcrawl.spiders import ChosenSpider
 from tasks.policy import retries, urls
 from tasks.policy.scope import Scope
 from tasks.spider.messages import Answer, Launch, Output, SpiderError, SpiderUnavailable
 from tasks.spider.processes import SpiderPool
+from tasks.system.bodystore import read_body
 from tasks.turn import redirects
-from tasks.turn.callbacks import call_for, errand_of, printable, reason_of
+from tasks.turn.callbacks import call_for, printable, reason_of, stored_request
 from tasks.turn.links import LinkMaker
 
 _SEEDS_AT_ONCE = 2000
@@ -79,11 +80,11 @@ class Replay:
             raise PgcrawlError(str(error)) from None
 
     def _begin(self) -> None:
-        errands, nowhere = self._spider.start_errands(), Lease("", "")
+        requests, nowhere = self._spider.stored_start_requests(), Lease("", "")
         with self._database.transaction() as connection:
             replay.begin(connection, self._crawl, self._spider.name, self._spider.arguments)
-            while some := list(itertools.islice(errands, _SEEDS_AT_ONCE)):
-                seeds = list(self._links.errands(nowhere, some, self._options))
+            while some := list(itertools.islice(requests, _SEEDS_AT_ONCE)):
+                seeds = list(self._links.requests(nowhere, some, self._options))
                 replay.claim(connection, self._crawl, seeds, only_known=True)
         self._spider.hand_over(self._crawl)
 
@@ -102,11 +103,11 @@ class Replay:
             return replay.next_pages(connection, self._crawl, after)
 
     def _extract(self, rows: Sequence[AnyRow], pool: SpiderPool, threads: ThreadPoolExecutor) -> None:
-        def call(page: AnyRow, body: stored.StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
+        def call(page: AnyRow, body: StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
             if page.location or body is None:
                 return None
-            answer = Answer(page.status, page.response_headers, body.read(), screenshot)
-            wanted = call_for(errand_of(_lease(page)), answer, pool.profile.handled_statuses)
+            answer = Answer(page.status, page.response_headers, read_body(*body), screenshot)
+            wanted = call_for(stored_request(_lease(page)), answer, pool.profile.handled_statuses)
             try:
                 return pool.call(wanted) if wanted else Output()
             except SpiderError as error:
@@ -130,7 +131,7 @@ class Replay:
             self.tally.failures += 1
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
-            links = list(self._links.errands(lease, outcome.errands, self._options))
+            links = list(self._links.requests(lease, outcome.requests, self._options))
         elif page.location and (url := urls.split(page.url)) and (target := urls.split(page.location)):
             hop = redirects.next_hop(lease, url, page.status if page.status >= 300 else 303, target)
             links = [self._links.hop(lease, hop, target, self._options)]

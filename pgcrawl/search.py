@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from models import clock
-from models.counts import recorder
 from models.database import Database
 from models.errors import UsageError
 from models.queries.reporting import gauges
 from models.queries.storage import index, stored
 from tasks.maintain.indexer import catch_up, content_of, indexed_part
+from tasks.telemetry.counts import recorder
 
 
 class Found(NamedTuple):

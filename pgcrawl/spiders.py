@@ -8,13 +8,13 @@ import orjson
 
 from models.errors import UsageError
 from models.settings import get_settings
-from pgcrawl.options import RANGES, check_count, rate_for
+from pgcrawl.option_checks import RANGES, check_count, rate_for
 from tasks.policy.urls import normalise
 from tasks.spider import calling, loading, registry
 from tasks.spider.catalogue import source_at
 from tasks.spider.host import HOSTED
 from tasks.spider.items import to_stored_json
-from tasks.spider.messages import Errand, Source, SpiderUnavailable
+from tasks.spider.messages import Source, SpiderRequest, SpiderUnavailable
 from tasks.spider.request import Request
 from tasks.spider.spider import Spider, spider_name
 
@@ -106,11 +106,11 @@ class ChosenSpider:
             }
         return [own | {"domain": domain} for domain, own in limits.items()]
 
-    def start_errands(self) -> Iterator[Errand]:
+    def stored_start_requests(self) -> Iterator[SpiderRequest]:
         try:
             for request in calling.values_of(self._spider.start_requests()):
                 if isinstance(request, Request):
-                    yield calling.errand_of(self._spider, request)
+                    yield calling.stored_request(self._spider, request)
                 elif request is not None:
                     raise TypeError(f"start_requests yields Requests, and not {type(request).__name__}")
         except Exception as error:

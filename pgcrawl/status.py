@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from models.database import DISK_FULL, Connection, row_dict
 from models.errors import UsageError
-from models.limits import domain_limits
-from models.options import request_interval
+from models.options import domain_limits, request_interval
 from models.queries.reporting import gauges, report, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index

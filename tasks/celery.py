@@ -13,7 +13,7 @@ try:
 except ImportError:
     sys.exit("pgcrawl: a `models` in the current folder hides pgcrawl's own: run celery from another folder")
 
-from tasks.worker.steps import Runtime, Subscriptions
+from tasks.worker.bootsteps import Runtime, Subscriptions
 
 try:
     settings = get_settings()

@@ -13,11 +13,11 @@ from models.errors import PgcrawlError
 from models.queries.scheduling import browsers
 from models.settings import get_settings
 from pgcrawl.browser.chromium import Chromium
-from tasks.heartbeat import touch_heartbeat
-from tasks.outage import OutageLog
 from tasks.policy.urls import is_loopback
 from tasks.render.machine import HOW_TO_INSTALL, find_chromium, machine_id
-from tasks.worker.load import memory_within_reach, usable_cores
+from tasks.system.meter import memory_within_reach, usable_cores
+from tasks.system.service import touch_heartbeat
+from tasks.telemetry.outage import OutageLog
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ import requests
 from models.errors import PgcrawlError, UsageError
 from models.settings import get_settings
 from pgcrawl.browser.node import Registration, describe_node
-from tasks.render.job import NodeLost
-from tasks.render.link import Links, run
+from tasks.render.driver import Links, run
+from tasks.render.interface import NodeLost
 
 _BEAT_SECONDS = 1.0
 _PATIENCE = 15.0

@@ -23,7 +23,7 @@ def canary(
 ) -> int:
     """Compare a version's workers with the rest. It exits with 0 only if they are as good."""
     from models.queries.reporting import report, series
-    from pgcrawl.health.canary import judge
+    from pgcrawl.health.comparison import judge
 
     seconds = duration(window)
     if seconds is None or not 10 <= seconds <= series.SITES_KEPT_SECONDS:

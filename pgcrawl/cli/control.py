@@ -99,11 +99,11 @@ def retry(name: flags.CrawlName) -> None:
 
 def erase(connection: "Connection", name: str) -> None:
     """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
-    from models import bodystore
     from models.queries.admin import crawls
     from models.queries.storage import index, retention
     from models.settings import get_settings
     from tasks.spider import registry
+    from tasks.system import bodystore
 
     index.lock(connection, name)
     for location in retention.locations(connection, name):

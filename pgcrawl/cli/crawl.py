@@ -13,7 +13,7 @@ from pgcrawl.cli.terminal import say
 from pgcrawl.cookiefile import read_cookies
 from pgcrawl.export.selection import Selection
 from pgcrawl.job import Job
-from pgcrawl.options import FLAGS, given_options
+from pgcrawl.option_checks import FLAGS, given_options
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.seeds.files import SeedReader
 from pgcrawl.seeds.spool import Seeds

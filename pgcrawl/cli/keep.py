@@ -88,8 +88,8 @@ def _show_crawls(connection: "Connection") -> None:
 
 
 def _check_body_store(connection: "Connection") -> None:
-    from models import bodystore
     from models.queries.storage.retention import some_locations
+    from tasks.system import bodystore
 
     try:
         for location in some_locations(connection, _BODIES_TRIED):

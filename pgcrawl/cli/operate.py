@@ -72,10 +72,10 @@ def worker(
     from models.settings import get_settings
     from pgcrawl.stack import celery_processes
     from pgcrawl.stack.children import stop_all
-    from tasks.heartbeat import touch_heartbeat
     from tasks.spider.catalogue import Catalogue
+    from tasks.system.meter import usable_cores
+    from tasks.system.service import touch_heartbeat
     from tasks.telemetry.checks import check_telemetry
-    from tasks.worker.load import usable_cores
 
     if spider:
         os.environ["PGCRAWL_SPIDERS"] = ",".join([*get_settings().spider_locations, *spider])

@@ -11,7 +11,7 @@ from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
 from pgcrawl.cli import flags
 from pgcrawl.cli.terminal import count, say, show_data
-from pgcrawl.options import given_options
+from pgcrawl.option_checks import given_options
 from pgcrawl.session import open_session
 
 _FORMATS = ("markdown", "html", "links", "metadata", "json")
@@ -43,15 +43,15 @@ def scrape(
     proxy: flags.Proxy = None,
 ) -> int:
     """Print one page as Markdown, HTML, links or metadata. It is not stored."""
-    from pgcrawl.scraping import api
+    from pgcrawl.scraping import script
 
     if format_name not in _FORMATS:
         raise UsageError(f"--format {format_name!r} is unknown: choose from {', '.join(_FORMATS)}")
     if screenshot and not screenshot.parent.is_dir():
         raise UsageError(f"--screenshot {screenshot} is in a folder that does not exist")
-    options = {name: value for name, value in context.params.items() if name in api.OPTIONS}
+    options = {name: value for name, value in context.params.items() if name in script.OPTIONS}
     options |= {"screenshot": screenshot is not None, "auth": flags.with_password(auth)}
-    page = api.scrape(url, whole_page=whole_page, select=select, remove=remove, **options)
+    page = script.scrape(url, whole_page=whole_page, select=select, remove=remove, **options)
     about = {name: getattr(page, name) for name in ("url", "status", "content_type", "rendered", "warning")}
     everything = about | {name: getattr(page, name) for name in ("metadata", "markdown", "links", "html")}
     show_data({**everything, "json": everything, "links": "\n".join(page.links)}[format_name])
@@ -111,11 +111,11 @@ def serve(
 
         from pgcrawl.scraping.helpers import Helpers
         from pgcrawl.server.app import create_app
-        from tasks.worker import process
+        from tasks.system import tuning
 
         session.database.close()
-        process.raise_open_file_limit()
-        process.tune_allocator()
+        tuning.raise_open_file_limit()
+        tuning.tune_allocator()
         address, port = listener.getsockname()[:2]
         with contextlib.closing(Helpers(_PARSER_BYTES)) as helpers, contextlib.suppress(KeyboardInterrupt):
             app = create_app(defaults, helpers, key, slots)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from models.database import AnyRow
 from models.queries.reporting.export import Key
 from models.reasons import SPIDER_FAULTS, Reason
-from pgcrawl.export.records import RecordMaker
+from pgcrawl.export.page_records import RecordMaker
 from pgcrawl.export.table import Record
 from tasks.fetch.adapter import REDIRECT_STATUSES
 from tasks.policy.identity import digest_of

@@ -11,7 +11,7 @@ from models.queries.reporting import export
 from models.queries.storage import listing
 from pgcrawl.export.fields import COPY_FIELDS, DEFAULT_FIELDS
 from pgcrawl.export.outcomes import Outcomes
-from pgcrawl.export.records import RecordMaker, timestamp
+from pgcrawl.export.page_records import RecordMaker, timestamp
 from pgcrawl.export.selection import ITEM_ROWS, Selection
 from pgcrawl.export.table import Record, Table
 from pgcrawl.status import find_crawl

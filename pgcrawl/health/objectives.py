@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from models.counts import Histogram, total
 from models.database import Connection
 from models.options import span
 from models.queries.reporting import gauges, series
 from models.settings import get_settings
+from tasks.telemetry.counts import Histogram, total
 
 LATENCY_SHARE = 0.95
 

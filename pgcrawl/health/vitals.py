@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from models.counts import ERROR_KINDS, total
 from models.database import DISK_FULL, AnyRow, Connection
 from models.options import span
 from models.queries.reporting import gauges, report, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index
 from models.settings import get_settings
+from tasks.telemetry.counts import ERROR_KINDS, total
 
 # The rules in deploy/ alert at the same marks.
 _LATE_SECONDS = 900

@@ -19,11 +19,11 @@ from tasks.extract.content import Choice
 from tasks.fetch.cookies import Jar
 from tasks.fetch.memory import Hold
 from tasks.policy import urls
+from tasks.policy.rendering import RenderOptions
 from tasks.policy.scope import MAX_HOPS, root_of
 from tasks.policy.seeds import Seed
-from tasks.policy.wishes import Wishes
-from tasks.render import lessons
-from tasks.render.job import RenderFailed
+from tasks.render import auto
+from tasks.render.interface import RenderFailed
 from tasks.turn import redirects
 from tasks.turn.client import Exchange, prepare
 from tasks.turn.gate import TurnOver
@@ -39,14 +39,14 @@ _TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 class Order(NamedTuple):
     seed: Seed
     options: CrawlOptions  # its timeout is for the whole scrape
-    wishes: Wishes
+    render_options: RenderOptions
     choice: Choice = Choice()
     trusted: bool = False  # the operator's own URL, which may name a private address
 
 
 @functools.lru_cache(maxsize=2048)
-def _lessons(domain: str, period: int) -> lessons.Lessons:
-    return lessons.Lessons()
+def _lessons(domain: str, period: int) -> auto.RenderStats:
+    return auto.RenderStats()
 
 
 def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
@@ -85,7 +85,7 @@ class _Scrape:
     def run(self) -> Page:
         seed = self._order.seed
         url = seed.url
-        if self._order.wishes.mode == "always":
+        if self._order.render_options.mode == "always":
             try:
                 require_browser()
             except RenderFailed as failure:
@@ -130,17 +130,17 @@ class _Scrape:
 
     def _render(self, site: Site, url: urls.Url, response: Response) -> tuple[Rendered | None, str | None]:
         """With a warning. Under `auto`, the page as it came is better than none."""
-        options, wishes = self._order.options, self._order.wishes
-        if wishes.mode == "never":
+        options, render_options = self._order.options, self._order.render_options
+        if render_options.mode == "never":
             return None, None
         is_anonymous = not (options.headers or self._order.trusted)
         home = Home(site, (options.allow_networks, options.user_agent) if is_anonymous else None)
         learnt = _lessons(url.domain, int(clock.now() // _LESSONS_SECONDS))
         self.is_rendering, warning = True, None
         try:
-            rendered = Renderer(home, None, learnt, self._is_changed).render(url, response, wishes)
+            rendered = Renderer(home, None, learnt, self._is_changed).render(url, response, render_options)
         except RenderFailed as failure:
-            if wishes.mode == "always":
+            if render_options.mode == "always":
                 raise ScrapeError(failure.reason, str(failure)) from None
             rendered, warning = None, f"its scripts were not run: {failure}"
         else:
@@ -149,7 +149,7 @@ class _Scrape:
         return rendered, warning
 
     def _is_changed(self, url: urls.Url, plain: str, rendered: str) -> bool:
-        return self._helpers.call(self._deadline, lessons.is_changed, url, plain, rendered)
+        return self._helpers.call(self._deadline, auto.is_changed, url, plain, rendered)
 
     def _read(self, site: Site, url: urls.Url, response: Response) -> Page | urls.Url:
         """The page, or the URL that it moves on to."""
@@ -158,7 +158,7 @@ class _Scrape:
         # Only now, so that no scrape waits for memory with a pass or a tab that another needs.
         if not self._hold.take(len(response.content) + len(screenshot), max(0, self._deadline - clock.now())):
             raise ScrapeError(BUSY, "beside other large pages")
-        if self._order.wishes.screenshot and not screenshot:
+        if self._order.render_options.screenshot and not screenshot:
             warning = "there is no screenshot, because the response is not a successful HTML page"
         status, body, header = response.status_code, response.content, response.headers.get("content-type")
         essence = decoding.content_type(header).essence

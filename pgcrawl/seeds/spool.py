@@ -9,7 +9,7 @@ from models.records import storable
 from pgcrawl.seeds.cells import without_login
 from tasks.policy.seeds import Seed
 from tasks.policy.urls import request_digest, split
-from tasks.spider.messages import Errand
+from tasks.spider.messages import SpiderRequest
 
 _BATCH = 5000
 
@@ -34,7 +34,7 @@ class Seeds:
         """It is never requested, but has a row that says why."""
         self._invalid.write(json.dumps({"url": storable(without_login(text)), "detail": storable(why)}) + "\n")
 
-    def add_errand(self, errand: Errand) -> None:
+    def add_errand(self, errand: SpiderRequest) -> None:
         url = split(errand.url)
         assert url is not None
         self.add(Seed(url, request=errand._asdict() | {"body": errand.body.hex() if errand.body else None}))

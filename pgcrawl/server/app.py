@@ -22,7 +22,7 @@ from models.version import VERSION
 from pgcrawl.scraping import page, scraper
 from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.server import dashboard, firecrawl
-from pgcrawl.server.door import SCRAPE_PATHS, Door, refusal
+from pgcrawl.server.auth import SCRAPE_PATHS, AccessControl, refusal
 from tasks.fetch.memory import Hold
 from tasks.telemetry.saving import Saver
 
@@ -85,7 +85,7 @@ def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots:
     # FastAPI's own pages load their scripts from a CDN.
     app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=_saving_counts)
     app.add_middleware(
-        Door, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.FILES}
+        AccessControl, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.FILES}
     )
     with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: the door checks it
     app.include_router(dashboard.file_routes())

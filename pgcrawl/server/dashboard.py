@@ -16,8 +16,8 @@ from models.queries.admin import crawls
 from pgcrawl import controls, why
 from pgcrawl.health.objectives import Objective, objectives
 from pgcrawl.search import catch_up_and_search
-from pgcrawl.server import metrics, views
-from pgcrawl.server.desk import PATIENCE, Desk
+from pgcrawl.server import dashboard_data, metrics
+from pgcrawl.server.database_slots import PATIENCE, DatabaseSlots
 from pgcrawl.server.seeding import add_seeds
 from pgcrawl.status import find_crawl
 
@@ -98,7 +98,13 @@ def file_routes() -> APIRouter:
 
 def data_routes(allow_networks: tuple[str, ...]) -> APIRouter:
     # Neither a busy dashboard nor a slow search may keep Prometheus waiting.
-    router, desk, searching, measuring, kept = APIRouter(), Desk(2), Desk(1), Desk(1), _Objectives()
+    router, slots, searching, measuring, kept = (
+        APIRouter(),
+        DatabaseSlots(2),
+        DatabaseSlots(1),
+        DatabaseSlots(1),
+        _Objectives(),
+    )
 
     @router.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
@@ -111,19 +117,19 @@ def data_routes(allow_networks: tuple[str, ...]) -> APIRouter:
     @router.get("/api/overview")
     async def overview(prefix: Text = "") -> dict[str, Any]:
         """Problems, objectives, crawls, domains, workers and browsers."""
-        return await desk.ask(
-            lambda c: views.overview(c, prefix) | {"objectives": [one._asdict() for one in kept.read(c)]}
+        return await slots.ask(
+            lambda c: dashboard_data.overview(c, prefix) | {"objectives": [one._asdict() for one in kept.read(c)]}
         )
 
     @router.get("/api/charts")
     async def charts(window: Literal["15m", "1h", "1d", "30d"] = "15m") -> dict[str, Any]:
         """Rate, latency and errors over time."""
-        return await desk.ask(lambda connection: views.charts(connection, views.WINDOWS[window]))
+        return await slots.ask(lambda connection: dashboard_data.charts(connection, dashboard_data.WINDOWS[window]))
 
     @router.get("/api/why")
     async def history(url: Text) -> dict[str, Any]:
         """What became of a URL in each crawl."""
-        found = await desk.ask(lambda connection: why.stories(connection, url))
+        found = await slots.ask(lambda connection: why.stories(connection, url))
         return {"stories": [story._asdict() for story in found], "message": None if found else why.in_no_crawl(url)}
 
     @router.get("/api/search")
@@ -136,21 +142,21 @@ def data_routes(allow_networks: tuple[str, ...]) -> APIRouter:
 
     @router.post("/api/crawls/pause")
     async def pause(crawl: Named) -> dict[str, str]:
-        return {"message": await desk.ask(lambda c: controls.pause(c, find_crawl(c, crawl.name)))}
+        return {"message": await slots.ask(lambda c: controls.pause(c, find_crawl(c, crawl.name)))}
 
     @router.post("/api/crawls/resume")
     async def resume(crawl: Named) -> dict[str, str]:
-        return {"message": await desk.ask(lambda c: controls.resume(c, find_crawl(c, crawl.name)))}
+        return {"message": await slots.ask(lambda c: controls.resume(c, find_crawl(c, crawl.name)))}
 
     @router.post("/api/seeds")
     async def seeds(given: Seeds) -> dict[str, str]:
         """A URL that the crawl has already is merged with it."""
-        added = await desk.ask(lambda connection: add_seeds(connection, given.crawl, given.urls, allow_networks))
+        added = await slots.ask(lambda connection: add_seeds(connection, given.crawl, given.urls, allow_networks))
         return {"message": f"Added {added:,} seed{'' if added == 1 else 's'} to {given.crawl}"}
 
     @router.post("/api/domains")
     async def change_domain(change: DomainChange) -> dict[str, str]:
         """For every crawl, and at once."""
-        return {"message": await desk.ask(lambda connection: _change_domain(connection, change))}
+        return {"message": await slots.ask(lambda connection: _change_domain(connection, change))}
 
     return router

@@ -11,10 +11,10 @@ from models.options import CrawlOptions
 from pgcrawl.scraping.page import Page
 from pgcrawl.scraping.scraper import Order
 from tasks.extract.content import Choice
+from tasks.policy.rendering import RenderOptions, Step, is_selector
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import read_seed
 from tasks.policy.urls import MAX_URL_LENGTH
-from tasks.policy.wishes import Step, Wishes, is_selector
 
 _LONGEST_MILLISECONDS = 300_000
 _ALIASES = {
@@ -144,7 +144,7 @@ class ScrapeRequest(_Strict):
         choice = Choice(
             self.only_main_content, tuple(self.include_tags), tuple(self.exclude_tags), self.remove_base64_images
         )
-        return Order(seed, options, Wishes(mode, self._steps, self._screenshot, defaults.load_media), choice)
+        return Order(seed, options, RenderOptions(mode, self._steps, self._screenshot, defaults.load_media), choice)
 
     def document(self, page: Page) -> dict[str, Any]:
         picture = page.screenshot and f"data:image/png;base64,{base64.b64encode(page.screenshot).decode()}"

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from models.counts import ATTEMPT_KINDS, BOUNDS, ERROR_KINDS, STATUS_CLASSES, Counts, Histogram
 from models.database import Connection
 from models.queries.reporting import gauges, series
 from models.settings import get_settings
 from pgcrawl.health.objectives import Objective
 from pgcrawl.health.vitals import Vitals, read_vitals
 from pgcrawl.status import STATES
+from tasks.telemetry.counts import ATTEMPT_KINDS, BOUNDS, ERROR_KINDS, STATUS_CLASSES, Counts, Histogram
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 SCRAPE_OUTCOMES = ("ok", "refused", "failed", "busy")

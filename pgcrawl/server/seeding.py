@@ -6,7 +6,7 @@ from models.options import CrawlOptions
 from models.queries.frontier import admission
 from models.queries.reporting import report
 from models.queries.scheduling import crawl_settings, roots
-from pgcrawl.options import check_name
+from pgcrawl.option_checks import check_name
 from tasks.fetch.guard import Guard
 from tasks.policy.requests import crawl_headers
 from tasks.policy.scope import root_of

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from models import cores
 from models.settings import get_settings
 from pgcrawl.stack.children import Child, die_with_parent
+from tasks.system import cores
 
 DEFAULT_AUTOSCALE = "256,8"
 STOP_SECONDS = 15.0

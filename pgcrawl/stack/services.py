@@ -43,7 +43,7 @@ class Services:
             return
         self._start_broker()
         celery_processes.preload()
-        from tasks.worker.load import usable_cores
+        from tasks.system.meter import usable_cores
 
         heartbeats, flags = self._settings.broker_socket.parent, [f"--autoscale={celery_processes.DEFAULT_AUTOSCALE}"]
         self._crawlers = celery_processes.workers(usable_cores(), flags, heartbeats, self._logs, self._in_child)

@@ -1,12 +1,15 @@
-"""Leases due domains and their first URLs, as many as the workers can start."""
+"""Leases due domains and their first URLs, as many as the workers can start, and sends a message for each."""
 
 import uuid
 from collections.abc import Callable
 from typing import Any
 
+from kombu.exceptions import OperationalError
+
 from models import clock
 from models.database import Connection, Database
 from models.queries.frontier import ending, leasing
+from models.queries.frontier.leasing import NewTurn
 from models.queries.scheduling import caps, fleet
 from models.settings import get_settings
 from tasks import names
@@ -19,7 +22,7 @@ _FIRST_URLS = 2
 
 
 class Dispatcher:
-    def __init__(self, database: Database, publish: Callable[[list[leasing.NewTurn]], None]) -> None:
+    def __init__(self, database: Database, publish: Callable[[list[NewTurn]], None]) -> None:
         self._database, self._publish = database, publish
         self._own_queues: dict[str, float] = {}  # when each domain last used its own queue
 
@@ -36,7 +39,7 @@ class Dispatcher:
                 if started:
                     self._publish(started)  # after the commit, so that no message outruns its turn
 
-    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[leasing.NewTurn]:
+    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[NewTurn]:
         able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
         crawls = [crawl for crawl in crawls if any(able[crawl.name])]
         rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
@@ -50,7 +53,7 @@ class Dispatcher:
             return []
         self._retire_idle_queues()
         wanted = [
-            leasing.NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
+            NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
             for crawl, domain in due
         ]
         seconds = min(_UNCLAIMED_SECONDS, get_settings().lease_seconds)
@@ -92,3 +95,59 @@ def _room_within(allowance: caps.Allowance | None, unclaimed: int, room: int) ->
     # Turns that are about to start will ask for tickets too.
     limits = (room, allowance.pages, allowance.lanes, None if tickets is None else tickets - unclaimed)
     return max(0, min(limit for limit in limits if limit is not None))
+
+
+_LOAD = {
+    "memory_bytes": "used_memory",
+    "memory_limit_bytes": "maxmemory",
+    "clients": "connected_clients",
+    "clients_limit": "maxclients",
+}
+
+
+class Publisher:
+    def __init__(self, app: Any) -> None:
+        self._app = app
+        self._broker = app.connection_for_write()
+        self.errors = (OperationalError, *self._broker.connection_errors, *self._broker.channel_errors)
+
+    def publish(self, started: list[NewTurn]) -> None:
+        """A turn whose message is lost expires unclaimed, so nothing is retried here."""
+        try:
+            self._broker.ensure_connection(max_retries=0)
+            producer = self._app.amqp.Producer(self._broker, auto_declare=False)
+            with producer.batch():
+                for turn in started:
+                    self._send(producer, turn)
+        except self.errors:
+            self._reconnect()
+            raise
+
+    def _send(self, producer: Any, turn: NewTurn) -> None:
+        """Celery's own message, without the routing of `send_task`, which would double its cost."""
+        message = self._app.amqp.create_task_message(
+            str(uuid.uuid4()),
+            names.TURN_TASK,
+            (turn.domain, turn.token),
+            argsrepr=turn.domain,
+            kwargsrepr="{}",
+            ignore_result=True,
+        )
+        producer.publish(message.body, turn.queue, headers=message.headers, serializer="json", **message.properties)
+
+    def _reconnect(self) -> None:
+        self._broker.collect()
+        self._broker = self._app.connection_for_write()
+
+    def broker_load(self) -> dict[str, float]:
+        try:
+            client = self._broker.ensure_connection(max_retries=0).default_channel.client
+            client.ping()
+        except self.errors:
+            self._reconnect()
+            return {"up": 0}
+        try:
+            info = client.info()
+        except self.errors:  # some hosted brokers forbid it
+            info = {}
+        return {"up": 1} | {ours: info[theirs] for ours, theirs in _LOAD.items() if theirs in info}

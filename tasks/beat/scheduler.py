@@ -9,18 +9,16 @@ from typing import Any
 from celery.beat import Scheduler
 
 from models import clock
-from models.counts import Batch, recorder
 from models.database import DATABASE_ERRORS, Connection, Database
 from models.queries.frontier import ending
 from models.queries.reporting import series
 from models.queries.scheduling import backlogs, fleet
 from models.settings import get_settings
-from tasks.beat import admit, finish, sightings
-from tasks.beat.dispatch import Dispatcher
-from tasks.beat.publish import Publisher
-from tasks.heartbeat import touch_heartbeat
-from tasks.outage import OutageLog
-from tasks.startup import exit_unless_database_is_ready
+from tasks.beat import admit, finish, link_updates
+from tasks.beat.dispatch import Dispatcher, Publisher
+from tasks.system.service import exit_unless_database_is_ready, touch_heartbeat
+from tasks.telemetry.counts import Batch, recorder
+from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
@@ -70,7 +68,7 @@ class FrontierScheduler(Scheduler):
         if chores.seeds:
             self._step("Admitting seeds", admit.admit_seeds)
         if chores.sightings:
-            self._step("Following sightings", sightings.follow_sightings)
+            self._step("Following sightings", link_updates.apply_link_updates)
         if chores.expired:
             self._step("Reaping", _reap)
         if chores.wakeups or chores.seeds or chores.sightings:

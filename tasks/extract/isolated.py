@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 
-from models import cores
 from tasks.extract import document
+from tasks.system import cores
 
 
 class ParserCrashed(Exception):

@@ -8,7 +8,7 @@ from typing import IO, NamedTuple
 from requests import exceptions
 
 from models import clock
-from tasks.fetch.errors import TooLarge
+from tasks.fetch.failures import TooLarge
 from tasks.fetch.memory import FREE_BYTES, Hold
 
 SLOWEST_BYTES_PER_SECOND = 100

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import brotli
 
-from models.compression import zstd
-from tasks.fetch.errors import BadResponse
+from tasks.fetch.failures import BadResponse
+from tasks.system.compression import zstd
 
 ACCEPT_ENCODING = "gzip, deflate, br, zstd"
 _PIECE = 64 * 1024

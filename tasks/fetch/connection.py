@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from models import clock
-from tasks.fetch.errors import BadResponse
+from tasks.fetch.failures import BadResponse
 
 _READ_SIZE = 64 * 1024
 _MAX_LINE = 128 * 1024

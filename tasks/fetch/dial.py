@@ -13,7 +13,7 @@ from requests import exceptions
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from tasks.fetch.connection import Connection
-from tasks.fetch.errors import AddressRefused, BadResponse, NameNotResolved, ProxyFailed
+from tasks.fetch.failures import AddressRefused, BadResponse, NameNotResolved, ProxyFailed
 from tasks.fetch.guard import Guard
 from tasks.fetch.proxy import Proxy, tunnel
 from tasks.policy.urls import Url

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tasks.fetch.connection import ClosedEarly, Connection
-from tasks.fetch.errors import BadResponse
+from tasks.fetch.failures import BadResponse
 from tasks.policy.urls import Url
 
 _STATUS_LINE = re.compile(rb"\s*HTTP/(\d(?:\.\d)?)\s+([1-9]\d\d)(?!\d)\s*(.*)", re.IGNORECASE | re.DOTALL)

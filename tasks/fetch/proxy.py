@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from tasks.fetch import http1
 from tasks.fetch.connection import Connection
-from tasks.fetch.errors import ProxyFailed
+from tasks.fetch.failures import ProxyFailed
 from tasks.policy.seeds import basic_authorization
 from tasks.policy.urls import Url, literal_address
 

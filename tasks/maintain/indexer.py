@@ -9,9 +9,11 @@ from models import clock
 from models.database import AnyRow, Connection, Database
 from models.queries.scheduling import crawl_settings
 from models.queries.storage import index, listing, stored
+from models.records import StoredBody
 from tasks.extract import content, decoding, similarity
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
+from tasks.system.bodystore import read_body
 from tasks.telemetry.traces import tracer
 
 INDEXED_BYTES = 300_000  # a tsvector holds at most a megabyte
@@ -23,10 +25,10 @@ def has_text(row: AnyRow) -> bool:
     return bool(row.charset) or row.content_type in content.PROSE_TYPES
 
 
-def content_of(row: AnyRow, body: stored.StoredBody | None) -> content.Content:
+def content_of(row: AnyRow, body: StoredBody | None) -> content.Content:
     if body is None:
         return content.Content("", None)
-    data = body.read()
+    data = read_body(*body)
     if row.charset:
         return content.read_content(decoding.decode(data, row.charset))
     text = decoding.decode_text(data, row.type_header)

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from models.bodystore import BodyStoreError
 from models.database import DATABASE_ERRORS, Database
 from models.queries.storage import index
 from models.settings import get_settings
-from tasks.heartbeat import touch_heartbeat
 from tasks.maintain.indexer import index_some
 from tasks.maintain.sweep import sweep
-from tasks.outage import OutageLog
+from tasks.system.bodystore import BodyStoreError
+from tasks.system.service import touch_heartbeat
+from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)

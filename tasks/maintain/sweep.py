@@ -4,10 +4,10 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
-from models import bodystore
 from models.database import Database
 from models.queries.storage import index, listing, retention, stored
 from models.settings import Settings
+from tasks.system import bodystore
 
 _MOVED_AT_ONCE = 20  # the transaction stays open while they are written
 

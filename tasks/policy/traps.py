@@ -15,8 +15,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from models.compression import compress, decompress
 from tasks.policy.urls import Url
+from tasks.system.compression import compress, decompress
 
 MAX_REPEATS = 5
 BARREN_PAGES = 100

@@ -6,14 +6,14 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from models import clock
-from tasks.render.job import Answer, Part
+from tasks.render.interface import Answer, SubRequest
 
 LONGEST_SECONDS = 600
 _KINDS = frozenset({"script", "stylesheet", "image", "font"})
 _BYTES_PER_ENTRY = 2000
 
 
-def is_cacheable(part: Part) -> bool:
+def is_cacheable(part: SubRequest) -> bool:
     return part.kind in _KINDS and part.method == "GET" and "range" not in part.headers
 
 
@@ -27,7 +27,7 @@ def _lifetime(answer: Answer) -> float:
     return 0 if "no-cache" in control else min(int(stated[1]), LONGEST_SECONDS) if stated else LONGEST_SECONDS
 
 
-class PartCache:
+class ResponseCache:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes, self._bytes = max_bytes, 0
         self._entries: OrderedDict[Hashable, tuple[Answer, float]] = OrderedDict()

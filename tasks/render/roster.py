@@ -9,12 +9,13 @@ import sys
 import threading
 from collections import Counter
 
-from models import clock, cores
-from models.database import DATABASE_ERRORS, AnyRow, Connection, passing_transaction
+from models import clock
+from models.database import DATABASE_ERRORS, AnyRow, Connection, shared_transaction
 from models.queries.scheduling import browsers
 from models.settings import get_settings
-from tasks.render.job import NoBrowser
+from tasks.render.interface import NoBrowser
 from tasks.render.machine import machine_id, why_no_local_browser
+from tasks.system import cores
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,7 @@ class Roster:
     def start_local(self) -> None:
         """Unless another process on this machine is first."""
         self.require_local()
-        with passing_transaction() as connection:
+        with shared_transaction() as connection:
             if not browsers.claim(connection, local_node(), _START_SECONDS):
                 return
         threading.Thread(target=self._run_local, name="local browser", daemon=True).start()
@@ -74,18 +75,18 @@ class Roster:
         if status > 0:
             self._failed_start = (last_words[:500], clock.now())
         if status:
-            with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
+            with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
                 browsers.withdraw(connection, local_node().name)
 
-    def note_loss(self, seat: browsers.Seat, cause: str) -> None:
+    def note_loss(self, seat: browsers.TabLease, cause: str) -> None:
         """Drops the browser for everyone, until it registers again. One that fails only us is avoided for longer."""
         self._last_loss = f"the browser {seat.browser} does not work from here: {cause}"
         logger.warning("The browser %s is dropped, and its pages go elsewhere: %s", seat.browser, cause)
         self._losses[seat.browser] += 1
         if (losses := self._losses[seat.browser]) > 1:
             self._shunned_until[seat.browser] = clock.now() + min(2.0 ** min(losses, 10), _LONGEST_SHUNNING)
-        with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
+        with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
             browsers.drop(connection, seat.browser, seat.endpoint)
 
-    def note_success(self, seat: browsers.Seat) -> None:
+    def note_success(self, seat: browsers.TabLease) -> None:
         self._losses.pop(seat.browser, None)

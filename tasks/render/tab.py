@@ -11,10 +11,10 @@ from playwright.async_api import BrowserContext, Error, Page, Route
 from models import clock
 from models.reasons import Reason
 from models.records import storable
-from tasks.policy.wishes import Step
-from tasks.render.cookies import TabCookies
-from tasks.render.job import CalledOff, Job, NodeLost, RenderFailed, Rendering
-from tasks.render.link import Link, first_line, quietly
+from tasks.policy.rendering import Step
+from tasks.render.driver import Link, first_line, quietly
+from tasks.render.interface import CalledOff, Job, NodeLost, RenderFailed, Rendering
+from tasks.render.tab_cookies import TabCookies
 from tasks.render.traffic import MARKER_PATH, Traffic
 
 T = TypeVar("T")
@@ -88,7 +88,7 @@ class Tab:
 
     async def _watch(self, work: asyncio.Future[Rendering], job: Job, traffic: Traffic) -> Rendering:
         """The clock stands still while the page waits for the site, or for the site's limits."""
-        seconds = job.seconds + sum(step.pause for step in job.wishes.steps)
+        seconds = job.seconds + sum(step.pause for step in job.render_options.steps)
         while not (await asyncio.wait([work], timeout=_TICK_SECONDS))[0]:
             self._spent += 0 if traffic.is_waiting else _TICK_SECONDS
             if self._link.lost:
@@ -107,7 +107,7 @@ class Tab:
         while not await self._call("loaded", 500) and self._spent < job.seconds / 3:
             pass
         await self._come_to_rest(job, traffic)
-        for step in job.wishes.steps:
+        for step in job.render_options.steps:
             await self._take_step(step, job, traffic)
         self._doing = "the page's scripts did not let go"
         reading = self._call("html", job.max_bytes), self._cookies.take(job.url.domain)
@@ -115,7 +115,9 @@ class Tab:
         traffic.note_unanswered()
         if html is None or len(html) > job.max_bytes:
             raise RenderFailed(Reason.TOO_LARGE, f"the rendered page has more than {job.max_bytes} bytes")
-        screenshot = await self._screenshot(job.wishes.screenshot == "page") if job.wishes.screenshot else b""
+        screenshot = (
+            await self._screenshot(job.render_options.screenshot == "page") if job.render_options.screenshot else b""
+        )
         return Rendering(storable(html), bool(is_cut_short), screenshot, traffic.moves_to, cookies)
 
     async def _call(self, name: str, *values: object) -> Any:

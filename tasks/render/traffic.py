@@ -10,13 +10,13 @@ from playwright.async_api import Error, Page, Request, Route
 
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy import urls
-from tasks.render.job import Answer, Job, Part
-from tasks.render.link import quietly, run
+from tasks.render.driver import quietly, run
+from tasks.render.interface import Answer, Job, SubRequest
 
 logger = logging.getLogger(__name__)
 
 MARKER_PATH = "/.well-known/pgcrawl-at-rest"  # answered here, and never sent
-MAX_PARTS = 500  # and as many images, fonts and media
+MAX_SUBREQUESTS = 500  # and as many images, fonts and media
 _ALWAYS = frozenset({"document", "script", "stylesheet", "xhr", "fetch", "other"})  # a preload is "other"
 _VISIBLE = frozenset({"image", "font"})
 _AT_ONCE, _MOST_RELOADS = 6, 2
@@ -36,11 +36,11 @@ class Traffic:
         self.activity = 0  # grows whenever an awaited request starts or ends
         self.is_over = False
         self._job, self._page = job, page
-        self._kinds = _ALWAYS | (_VISIBLE if job.wishes.screenshot else frozenset())
-        self._kinds |= _VISIBLE | {"media"} if job.wishes.load_media else frozenset()
+        self._kinds = _ALWAYS | (_VISIBLE if job.render_options.screenshot else frozenset())
+        self._kinds |= _VISIBLE | {"media"} if job.render_options.load_media else frozenset()
         self._loads = self._awaited = 0
         self._parts: Counter[bool] = Counter()  # by whether they are of a kind that is always loaded
-        self._asked: dict[object, Part] = {}
+        self._asked: dict[object, SubRequest] = {}
         self._answered: set[object] = set()
         self._paths_answered: set[str] = set()  # since each was last asked for
         self._repeats: Counter[object] = Counter()
@@ -78,7 +78,7 @@ class Traffic:
                 else _refuse(route, quiet=is_navigation)
             )
         else:
-            part = Part(url, request.resource_type, request.method, request.headers, request.post_data_buffer)
+            part = SubRequest(url, request.resource_type, request.method, request.headers, request.post_data_buffer)
             await self._load(route, part, is_top)
 
     def _is_of_own_top_frame(self, request: Request) -> bool:
@@ -100,10 +100,10 @@ class Traffic:
         # What a frame from elsewhere shows is no part of the page.
         return is_own and (request.resource_type != "document" or url.domain == self._job.url.domain)
 
-    async def _load(self, route: Route, part: Part, is_top: bool) -> None:
+    async def _load(self, route: Route, part: SubRequest, is_top: bool) -> None:
         self._parts[part.kind in _ALWAYS] += 1
-        if self._parts[part.kind in _ALWAYS] > MAX_PARTS:
-            self._job.parts.note_missing(part, f"the page makes over {MAX_PARTS} requests")
+        if self._parts[part.kind in _ALWAYS] > MAX_SUBREQUESTS:
+            self._job.parts.note_missing(part, f"the page makes over {MAX_SUBREQUESTS} requests")
             return await _refuse(route, quiet=is_top)
         exact, path = (part.url.href, part.body), part.url.origin + part.url.path
         # Many requests at once are no poll, so a path counts only when it is asked again after an answer.
@@ -141,7 +141,7 @@ class Traffic:
         self.activity += abs(change)
         (self._is_quiet.clear if self._awaited else self._is_quiet.set)()
 
-    def _fetch(self, route: Route, part: Part, is_top: bool) -> None:
+    def _fetch(self, route: Route, part: SubRequest, is_top: bool) -> None:
         hold, answer = Hold(_memory), None
         try:
             answer = self._job.parts.load(part, hold, lambda: not self.is_over)

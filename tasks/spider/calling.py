@@ -9,15 +9,15 @@ from typing import Any
 import orjson
 
 from tasks.policy import urls
+from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
-from tasks.policy.wishes import META_KEY, request_wishes
 from tasks.spider.items import is_item, item_json, to_stored_json
-from tasks.spider.messages import DEFAULT_CALLBACK, Call, Errand, Output, Profile, Purpose
+from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, SpiderRequest
 from tasks.spider.request import Callback, Request, SessionHeaders
 from tasks.spider.spider import Spider
 
 MAX_OUTPUT_BYTES = 100 * 10**6
-_BYTES_PER_ERRAND = 500
+_BYTES_PER_REQUEST = 500
 
 
 @functools.cache
@@ -60,34 +60,36 @@ def _name_of(spider: Spider, callback: Callback | None) -> str | None:
     return name
 
 
-def errand_of(spider: Spider, request: Request) -> Errand:
+def stored_request(spider: Spider, request: Request) -> SpiderRequest:
     callback, errback = _name_of(spider, request.callback), _name_of(spider, request.errback)
-    wishes = request_wishes(request.render, request.wait_for, request.scroll, request.screenshot)
-    values = request.meta if wishes is None else {**request.meta, META_KEY: wishes}
+    render_options = own_render_options(request.render, request.wait_for, request.scroll, request.screenshot)
+    values = request.meta if render_options is None else {**request.meta, META_KEY: render_options}
     meta = to_stored_json(values).decode() if values else None
     headers = request.headers or None
     if problem := complaint(request.method, headers):
         raise ValueError(problem)
-    return Errand(request.url, request.method, headers, request.body, callback, errback, meta, request.priority)
+    return SpiderRequest(request.url, request.method, headers, request.body, callback, errback, meta, request.priority)
 
 
-def _request_of(errand: Errand) -> Request:
+def _request_of(errand: SpiderRequest) -> Request:
     request = Request(errand.url, errand.callback, errand.method, body=errand.body, errback=errand.errback)
     # A row that was inserted by SQL may hold what a spider could not ask for.
     request.headers, request.priority = errand.headers or {}, errand.priority
     request.meta = orjson.loads(errand.meta or "{}")
     # Taken out, so that `meta=response.meta` does not have the next page rendered too.
-    if isinstance(request.meta, dict) and (wishes := request.meta.pop(META_KEY, None)) is not None:
-        vars(request).update(wishes if isinstance(wishes, dict) else {}, render=wishes is not False)
+    if isinstance(request.meta, dict) and (render_options := request.meta.pop(META_KEY, None)) is not None:
+        vars(request).update(
+            render_options if isinstance(render_options, dict) else {}, render=render_options is not False
+        )
     return request
 
 
 def _collect(spider: Spider, returned: Any) -> Output:
-    items, errands, session_headers, size = [], [], None, 0
+    items, requests, session_headers, size = [], [], None, 0
     for value in values_of(returned):
         if isinstance(value, Request):
-            errands.append(errand := errand_of(spider, value))
-            size += _BYTES_PER_ERRAND + len(errand.url) + len(errand.body or b"") + len(errand.meta or "")
+            requests.append(errand := stored_request(spider, value))
+            size += _BYTES_PER_REQUEST + len(errand.url) + len(errand.body or b"") + len(errand.meta or "")
         elif isinstance(value, SessionHeaders):
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
@@ -100,7 +102,7 @@ def _collect(spider: Spider, returned: Any) -> Output:
             )
         if size > MAX_OUTPUT_BYTES:
             raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")
-    return Output(b"[" + b",".join(items) + b"]", tuple(errands), session_headers)
+    return Output(b"[" + b",".join(items) + b"]", tuple(requests), session_headers)
 
 
 def perform(spider: Spider, call: Call) -> Output:
@@ -120,6 +122,6 @@ def perform(spider: Spider, call: Call) -> Output:
 
 
 def profile_of(spider: Spider) -> Profile:
-    first = next(iter(perform(spider, Call(Purpose.LOGIN)).errands), None)
+    first = next(iter(perform(spider, Call(Purpose.LOGIN)).requests), None)
     url = urls.split(first.url) if first else None
     return Profile(url.domain if url else None, tuple(spider.handle_httpstatus_list))

@@ -15,7 +15,7 @@ class Source(NamedTuple):
     folder: str | None = None  # to work in
 
 
-class Errand(NamedTuple):
+class SpiderRequest(NamedTuple):
     """A spider's request, as the frontier stores it."""
 
     url: str
@@ -44,7 +44,7 @@ class Purpose(StrEnum):
 
 class Call(NamedTuple):
     purpose: Purpose
-    errand: Errand | None = None
+    errand: SpiderRequest | None = None
     answer: Answer | None = None
     reason: str | None = None  # for an errback
     detail: str | None = None
@@ -52,7 +52,7 @@ class Call(NamedTuple):
 
 class Output(NamedTuple):
     items: bytes = b"[]"  # JSON
-    errands: tuple[Errand, ...] = ()
+    requests: tuple[SpiderRequest, ...] = ()
     session_headers: dict[str, str] | None = None
     is_logged_out: bool = False
 

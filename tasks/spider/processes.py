@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from models import cores
 from tasks.spider.messages import Call, CallbackTimeout, Launch, Output, Profile, Source, SpiderError, SpiderUnavailable
+from tasks.system import cores
 
 _GROW_AFTER = 0.5  # a new process takes about this long to start
 _IDLE_SECONDS = 30.0

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
+from tasks.policy.rendering import own_render_options
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import read_seed
-from tasks.policy.wishes import request_wishes
 from tasks.spider.items import to_json
 
 Callback = Callable[..., Any] | str
@@ -54,7 +54,7 @@ class Request:
         if not isinstance(priority, int) or priority not in _PRIORITIES:
             raise ValueError("priority must be an integer of 32 bits")
         self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
-        request_wishes(render, wait_for, scroll, screenshot)
+        own_render_options(render, wait_for, scroll, screenshot)
         self.render, self.wait_for, self.scroll, self.screenshot = render, wait_for, scroll, screenshot
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()

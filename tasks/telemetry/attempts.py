@@ -4,12 +4,12 @@ import os
 import random
 
 from models import clock
-from models.counts import Batch, recorder
 from models.queries.reporting.series import CRAWL_FAMILY
 from models.reasons import SPIDER_FAULTS, Reason
 from models.records import Lease, Result
 from models.settings import Settings
 from tasks.telemetry.checks import check_telemetry
+from tasks.telemetry.counts import Batch, recorder
 from tasks.telemetry.events import EventLog
 from tasks.telemetry.traces import tracer
 
@@ -45,7 +45,7 @@ def _new_trace() -> str:
     return os.urandom(24).hex()
 
 
-class Witness:
+class AttemptRecorder:
     """One worker's. Spans are made from a result's times after its commit, and only for those that are sampled."""
 
     def __init__(self, settings: Settings, worker: str) -> None:

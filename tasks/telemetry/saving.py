@@ -2,10 +2,10 @@
 
 import time
 
-from models.counts import recorder
 from models.database import DATABASE_ERRORS, Database
 from models.queries.reporting import series
 from models.settings import get_settings
+from tasks.telemetry.counts import recorder
 
 SAVE_SECONDS = 2
 _SITES_SECONDS = 10

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from models.process import per_process
+from models.per_process import per_process
 from models.settings import get_settings
 from tasks.telemetry.checks import require_opentelemetry
 

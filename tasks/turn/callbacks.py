@@ -8,7 +8,16 @@ from models import clock
 from models.options import CrawlOptions
 from models.reasons import CALLBACK_FAULTS, Reason
 from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
-from tasks.spider.messages import Answer, Call, CallbackTimeout, Errand, Output, Purpose, SpiderError, SpiderUnavailable
+from tasks.spider.messages import (
+    Answer,
+    Call,
+    CallbackTimeout,
+    Output,
+    Purpose,
+    SpiderError,
+    SpiderRequest,
+    SpiderUnavailable,
+)
 from tasks.spider.processes import SpiderPool
 from tasks.turn.gate import TurnOver
 from tasks.turn.links import LinkMaker
@@ -16,8 +25,8 @@ from tasks.turn.links import LinkMaker
 _REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED)
 
 
-def errand_of(lease: Lease) -> Errand:
-    return Errand(
+def stored_request(lease: Lease) -> SpiderRequest:
+    return SpiderRequest(
         lease.url, lease.method, lease.headers, lease.body, lease.callback, lease.errback, lease.meta, lease.priority
     )
 
@@ -26,7 +35,7 @@ def answer_of(response: Response, screenshot: bytes = b"") -> Answer:
     return Answer(response.status_code, dict(response.headers.lower_items()), response.content, screenshot or None)
 
 
-def call_for(errand: Errand, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
+def call_for(errand: SpiderRequest, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
     """As in Scrapy, a callback gets only a success. Any other status goes to the errback, if there is one."""
     if answer.status < 300 or answer.status in handled_statuses:
         return Call(Purpose.CALLBACK, errand, answer)
@@ -58,7 +67,7 @@ class Callbacks:
         self.handled_statuses = pool.profile.handled_statuses
 
     def on_response(self, result: Result, response: Response, options: CrawlOptions) -> Iterator[Link]:
-        call = call_for(errand_of(result.lease), answer_of(response, result.screenshot), self.handled_statuses)
+        call = call_for(stored_request(result.lease), answer_of(response, result.screenshot), self.handled_statuses)
         if call is None:
             result.items = b"[]"
         return self._run(call, result, options) if call else iter(())
@@ -70,7 +79,9 @@ class Callbacks:
         if not (lease.errback and reason and is_final) or lease.kind == Kind.ASSET:
             return iter(())
         answer = None if response is None else answer_of(response)
-        links = self._run(Call(Purpose.ERRBACK, errand_of(lease), answer, reason.value, result.detail), result, options)
+        links = self._run(
+            Call(Purpose.ERRBACK, stored_request(lease), answer, reason.value, result.detail), result, options
+        )
         result.items = None if result.items == b"[]" else result.items
         previous = lease.previous
         if result.items and previous and previous.is_present and previous.items_digest != items_digest(result.items):
@@ -90,4 +101,4 @@ class Callbacks:
             result.detail = "SessionHeaders may be yielded only during login()"
             return iter(())
         result.items = output.items
-        return self._links.errands(result.lease, output.errands, options)
+        return self._links.requests(result.lease, output.requests, options)

@@ -17,11 +17,12 @@ from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.codings import ACCEPT_ENCODING
 from tasks.fetch.credentials import Credentials
-from tasks.fetch.errors import reason_for
+from tasks.fetch.failures import reason_for
 from tasks.fetch.guard import Guard
-from tasks.policy import breaker, pacing, retries, urls
+from tasks.policy import retries, urls
 from tasks.policy.requests import crawl_headers
 from tasks.policy.robots import PRODUCT_TOKEN
+from tasks.politeness import breaker, pacing
 from tasks.turn.gate import Gate, TurnOver, Wanted
 
 _HOST_FAILURES = (Reason.DNS_ERROR, Reason.CONNECTION_ERROR, Reason.TIMEOUT)

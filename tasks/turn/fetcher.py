@@ -6,17 +6,17 @@ from collections.abc import Iterator
 from requests import RequestException, Response
 
 from models import clock
-from models.compression import compress
 from models.options import CrawlOptions
 from models.reasons import Reason
 from models.records import Fetch, Kind, Lease, Link, Result
 from tasks.extract import decoding, sitemap
 from tasks.extract.isolated import ParserCrashed
 from tasks.fetch.allowance import Larger
-from tasks.fetch.errors import reason_for
+from tasks.fetch.failures import reason_for
 from tasks.policy import freshness, retries
 from tasks.policy.requests import without_cookie_values, without_secrets
-from tasks.render.job import RenderFailed
+from tasks.render.interface import RenderFailed
+from tasks.system.compression import compress
 from tasks.turn.client import Client, Exchange, prepare
 from tasks.turn.history import History, LastPage
 from tasks.turn.login import Login
@@ -55,13 +55,13 @@ class Fetcher:
             return self._request(visit)
         exchange = Exchange(0, 0, None)
         try:
-            if visit.wishes.mode == "always" or visit.lease.reason == Reason.NO_BROWSER:
+            if visit.render_options.mode == "always" or visit.lease.reason == Reason.NO_BROWSER:
                 require_browser()
             exchange, last = self._request(visit)
             if exchange.reason or exchange.response is None:
                 return exchange, last
             page = last.response if last else exchange.response
-            visit.rendered = self._renderer.render(visit.url, page, visit.wishes, visit.lease.attempts)
+            visit.rendered = self._renderer.render(visit.url, page, visit.render_options, visit.lease.attempts)
         except RenderFailed as failure:
             return exchange._replace(response=None, reason=failure.reason, detail=str(failure)), None
         if visit.rendered is None:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from models import clock
 from models.database import DATABASE_ERRORS
 from models.options import request_interval
-from models.records import HostState, Reply, Terms, Update
-from tasks.policy import breaker, pacing
+from models.records import CrawlSettings, HostState, Reply, Update
+from tasks.politeness import breaker, pacing
 from tasks.turn.passes import Pass
 
 LONGEST_WAIT = 2.0  # a turn gives up its slot rather than wait longer for its next request
@@ -30,7 +30,7 @@ class TurnOver(Exception):
 class Gate:
     is_guest = False
 
-    def __init__(self, domain: str, host: HostState, terms: Terms, ask_writer: Callable[[], None]) -> None:
+    def __init__(self, domain: str, host: HostState, terms: CrawlSettings, ask_writer: Callable[[], None]) -> None:
         self.domain, self.host, self.terms = domain, host, terms
         self.changed = threading.Condition()
         self.valid_until = 0.0

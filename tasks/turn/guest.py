@@ -6,11 +6,11 @@ import weakref
 from typing import NamedTuple
 
 from models import clock
-from models.database import passing_transaction
+from models.database import shared_transaction
 from models.options import CrawlOptions, request_interval
 from models.queries.scheduling import domain_state, shared_domains
 from models.queries.storage import access
-from models.records import HostState, Reply, RobotsFile, Terms
+from models.records import CrawlSettings, HostState, Reply, RobotsFile
 from models.settings import get_settings
 from tasks.policy.robots import Rules
 from tasks.policy.urls import Url
@@ -65,7 +65,7 @@ class _GuestRobots(Robots):
         super().__init__(gate, client, stored, self._store)
 
     def _store(self, file: RobotsFile) -> None:
-        with passing_transaction() as connection:
+        with shared_transaction() as connection:
             domain_state.save_robots(connection, [(self._gate.domain, file)])
 
     def rules_for(self, url: Url) -> Rules | Exchange:
@@ -83,7 +83,7 @@ class _GuestRobots(Robots):
 
 
 def _brief(domain: str, crawl: str | None, options: CrawlOptions) -> shared_domains.GuestBriefing:
-    with passing_transaction() as connection:
+    with shared_transaction() as connection:
         return shared_domains.brief(connection, domain, crawl, options, get_settings().short_lease_seconds)
 
 
@@ -96,11 +96,11 @@ def visit_as_guest(
         raise Paused(f"{domain} is paused")
     options = dataclasses.replace(options, total_rate_limit=None, total_concurrency=None, retries=0)
     interval, concurrency = request_interval(briefing.limits.rate_limit), briefing.limits.concurrency
-    terms = Terms(crawl or "", options, interval, concurrency, halted=False, contested=False, has_guests=True)
+    terms = CrawlSettings(crawl or "", options, interval, concurrency, halted=False, contested=False, has_guests=True)
     gate = _GuestGate(domain, HostState(), terms, lambda: None)
     gate.apply(Reply(terms.crawl), valid_until)
     client = Client(gate, briefing.roots)
     if crawl and signed:
-        with passing_transaction() as connection:
+        with shared_transaction() as connection:
             client.credentials.load(access.read(connection, [(crawl, domain, True)])[domain])
     return Site(gate, client, _GuestRobots(gate, client, briefing.robots))

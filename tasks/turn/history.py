@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from requests import Response
 
-from models.bodystore import BodyStoreError
 from models.database import DATABASE_ERRORS, shared_database
 from models.options import CrawlOptions
 from models.queries.storage import stored
@@ -15,6 +14,7 @@ from tasks.extract.content import gist
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.memory import Hold
 from tasks.policy import freshness
+from tasks.system.bodystore import BodyStoreError, read_body
 from tasks.turn.gate import TurnOver
 from tasks.turn.parser import Parser
 
@@ -41,7 +41,7 @@ class History:
                 found = stored.response(connection, self._crawl, self._domain, lease.digest, lease.previous.content_id)
             if found is None:
                 return None
-            body = stored.StoredBody(found.data, found.location).read()
+            body = read_body(found.data, found.location)
         except DATABASE_ERRORS:
             raise TurnOver from None
         except BodyStoreError as error:

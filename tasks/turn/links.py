@@ -10,7 +10,7 @@ from tasks.extract.document import Document
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import Scope, covering_domains
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
-from tasks.spider.messages import DEFAULT_CALLBACK, Errand
+from tasks.spider.messages import DEFAULT_CALLBACK, SpiderRequest
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
@@ -28,7 +28,7 @@ def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
     return [target for href, target in found.items() if len(href) <= _MAX_STORED_URL]
 
 
-def _carrying(link: Link, request: Lease | Errand) -> Link:
+def _carrying(link: Link, request: Lease | SpiderRequest) -> Link:
     link.priority, link.callback, link.errback = request.priority, request.callback, request.errback
     link.method, link.headers, link.meta = request.method, request.headers, request.meta
     link.body = request.body.hex() if request.body else None
@@ -84,12 +84,12 @@ class LinkMaker:
                 link.kind = Kind.ASSET
                 yield link
 
-    def errands(self, page: Lease, errands: Iterable[Errand], options: CrawlOptions) -> Iterator[Link]:
+    def requests(self, page: Lease, requests: Iterable[SpiderRequest], options: CrawlOptions) -> Iterator[Link]:
         """A spider's requests."""
         deferred = (
             options.deferred_callbacks if (page.callback or DEFAULT_CALLBACK) not in options.deferred_callbacks else ()
         )
-        for errand in errands:
+        for errand in requests:
             if (target := split(errand.url)) and len(target.href) <= _MAX_STORED_URL:
                 digest = digest_of(target, options.ignore_params, errand.method, errand.body)
                 link = _carrying(self._link(target, digest, page.depth + 1, 0, page, options), errand)

@@ -12,10 +12,10 @@ from models.reasons import Reason
 from models.records import Lease
 from tasks.policy import urls
 from tasks.policy.robots import Rules
-from tasks.spider.messages import Call, Errand, Output, Purpose, SpiderError
+from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderRequest
 from tasks.spider.processes import SpiderPool
 from tasks.turn import redirects
-from tasks.turn.callbacks import answer_of, ask, errand_of, printable
+from tasks.turn.callbacks import answer_of, ask, printable, stored_request
 from tasks.turn.client import Client, Exchange, prepare
 from tasks.turn.gate import Gate
 from tasks.turn.robots import Robots
@@ -133,7 +133,9 @@ class Login:
     def _is_logged_out(self, lease: Lease, exchange: Exchange) -> bool:
         if exchange.response is None or exchange.reason or exchange.response.status_code == 304:
             return False
-        return ask(self._pool, Call(Purpose.CHECK_LOGIN, errand_of(lease), answer_of(exchange.response))).is_logged_out
+        return ask(
+            self._pool, Call(Purpose.CHECK_LOGIN, stored_request(lease), answer_of(exchange.response))
+        ).is_logged_out
 
     def _renew(self, logins_seen: int) -> None:
         """Logs in, unless another lane has since."""
@@ -162,35 +164,35 @@ class Login:
                 self._changed.notify_all()
 
     def _log_in(self) -> None:
-        errands = deque[Errand]()
+        requests = deque[SpiderRequest]()
 
         def take(output: Output, origin: str | None) -> None:
-            errands.extend(output.errands)
+            requests.extend(output.requests)
             if output.session_headers is not None:
                 self._session.headers, self._session.origin = output.session_headers, origin
 
         first = ask(self._pool, Call(Purpose.LOGIN))
-        home = urls.split(first.errands[0].url) if first.errands else None
+        home = urls.split(first.requests[0].url) if first.requests else None
         take(first, home and home.origin)
         for _ in range(MAX_LOGIN_REQUESTS):
-            if not errands:
+            if not requests:
                 return
-            url = urls.split((errand := errands.popleft()).url)
+            url = urls.split((errand := requests.popleft()).url)
             assert url is not None
             response = self._request(errand, url).response
             assert response is not None
             if (target := redirects.redirect_target(url, response)) and target.domain == self._domain:
                 step = Lease("", errand.url, errand.method, errand.headers, errand.body)
                 hop = redirects.next_hop(step, url, response.status_code, target)
-                errands.appendleft(errand._replace(url=hop.url, method=hop.method, headers=hop.headers, body=hop.body))
+                requests.appendleft(errand._replace(url=hop.url, method=hop.method, headers=hop.headers, body=hop.body))
             elif response.status_code >= 400:
                 raise _Refused(f"{errand.method} {url.origin}{url.path} answered HTTP {response.status_code}")
             elif errand.callback:
                 take(ask(self._pool, Call(Purpose.CALLBACK, errand, answer_of(response))), url.origin)
-        if errands:
+        if requests:
             raise _Refused(f"it takes more than {MAX_LOGIN_REQUESTS} requests")
 
-    def _request(self, errand: Errand, url: urls.Url) -> Exchange:
+    def _request(self, errand: SpiderRequest, url: urls.Url) -> Exchange:
         options = self._gate.terms.options
         if url.domain != self._domain:
             raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")

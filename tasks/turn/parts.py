@@ -18,8 +18,8 @@ from tasks.policy.domains import is_same_site
 from tasks.policy.requests import complaint, crawl_headers
 from tasks.policy.retries import is_retryable
 from tasks.policy.urls import Resolver, Url
-from tasks.render.cache import PartCache, is_cacheable
-from tasks.render.job import Answer, Part
+from tasks.render.cache import ResponseCache, is_cacheable
+from tasks.render.interface import Answer, SubRequest
 from tasks.turn import redirects
 from tasks.turn.client import Exchange, prepare
 from tasks.turn.gate import TurnOver
@@ -34,7 +34,7 @@ _OURS_TO_SET = ("user-agent", "accept-encoding", "accept-language")
 _NOT_PASSED_ON = ("content-encoding", "content-length", "transfer-encoding", "content-disposition", "link", "location")
 _ALLOW_ORIGIN = "access-control-allow-origin"
 _RELATIVE_IMPORT = re.compile(rb"""(\b(?:from|import\s*\(?)\s*["'])(\.{0,2}/[^"'\s]+)""")
-_cache = PartCache(24 * 10**6)
+_cache = ResponseCache(24 * 10**6)
 
 
 @dataclass
@@ -69,7 +69,7 @@ def _with_absolute_imports(module: bytes, source: Url) -> bytes:
     return _RELATIVE_IMPORT.sub(absolute, module)
 
 
-class Parts:
+class SubRequests:
     """For one page. Close it when the page is done."""
 
     def __init__(self, home: Home, page: Url, *, has_steps: bool) -> None:
@@ -81,15 +81,15 @@ class Parts:
         self._missing: dict[Url, _Missing] = {}
         self._slow_answers: Counter[str] = Counter()
 
-    def is_worth_waiting_for(self, part: Part) -> bool:
+    def is_worth_waiting_for(self, part: SubRequest) -> bool:
         path = _path(part.url)
         is_long_poll = self._slow_answers[path] >= _LONG_POLLS_AWAITED or self._home.paths.get(path) == Reason.TIMEOUT
         return self._has_steps or not is_long_poll
 
-    def note_missing(self, part: Part, cause: str) -> None:
+    def note_missing(self, part: SubRequest, cause: str) -> None:
         self._note(part, _Missing(cause))
 
-    def load(self, part: Part, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
+    def load(self, part: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
         is_shared = self._home.cache_key is not None and is_cacheable(part)
         key = (self._home.cache_key, part.url.href, part.headers.get("origin"), self._is_own(part.url))
         try:
@@ -118,7 +118,7 @@ class Parts:
         if _path(url) in paths or len(paths) < _MOST_PATHS:
             paths[_path(url)] = paths.get(_path(url), fault) and fault
 
-    def _note(self, part: Part, missing: _Missing) -> None:
+    def _note(self, part: SubRequest, missing: _Missing) -> None:
         if part.kind in _BRINGS_CONTENT:
             missing.is_script = part.kind == "script"
             self._missing[part.url] = missing
@@ -126,7 +126,7 @@ class Parts:
     def _is_own(self, url: Url) -> bool:
         return is_same_site(url.domain, self._page.domain)
 
-    def _follow(self, part: Part, hold: Hold, is_wanted: Callable[[], bool]) -> Answer:
+    def _follow(self, part: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer:
         """Redirects are followed here, because Playwright would let the browser follow them unseen."""
         given = {name: value for name, value in part.headers.items() if not complaint("GET", {name: value})}
         if complaint(part.method, None):
@@ -179,7 +179,7 @@ class Parts:
                 )
             return self._guests[url.domain]
 
-    def _answer(self, part: Part, source: Url, response: Response) -> Answer:
+    def _answer(self, part: SubRequest, source: Url, response: Response) -> Answer:
         headers = {name: value for name, value in response.headers.lower_items() if name not in _NOT_PASSED_ON}
         if source.origin != part.url.origin:
             # The browser takes the answer to be from where it asked, so it cannot apply the same-origin policy itself.

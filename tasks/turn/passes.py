@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from models import clock
-from models.database import DATABASE_ERRORS, Database, passing_transaction
-from models.process import per_process
+from models.database import DATABASE_ERRORS, Database, shared_transaction
+from models.per_process import per_process
 from models.queries.scheduling import shared_domains
 from models.records import HostState
 from models.settings import get_settings
@@ -28,7 +28,7 @@ class Pass:
         _held().add(self)
         seconds = get_settings().short_lease_seconds
         while True:
-            with passing_transaction() as connection:
+            with shared_transaction() as connection:
                 place = shared_domains.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
                 self._host.slowdown = max(self._host.slowdown, place.slowdown)
@@ -50,7 +50,7 @@ class Pass:
 
     def _is_blocked(self) -> bool:
         """By a Retry-After that came while this request waited for its time."""
-        with passing_transaction() as connection:
+        with shared_transaction() as connection:
             return shared_domains.is_blocked(connection, self.domain)
 
     def hand_back(self) -> None:
@@ -59,7 +59,7 @@ class Pass:
         if self.id is None:
             return
         until, slowdown = strain = self._host.blocked_until, self._host.slowdown
-        with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
+        with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
             if strain != self._strain:
                 shared_domains.tell(connection, self.domain, until and until - clock.now(), slowdown)
             shared_domains.hand_back(connection, self.domain, self.id)

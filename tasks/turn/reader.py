@@ -14,11 +14,11 @@ from tasks.extract.assets import css_references
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
 from tasks.fetch.memory import Hold
+from tasks.policy.rendering import RenderOptions
 from tasks.policy.robots import forbids_following
 from tasks.policy.scope import root_of
 from tasks.policy.traps import Family, Traps
 from tasks.policy.urls import Resolver, Url
-from tasks.policy.wishes import Wishes
 from tasks.turn import redirects
 from tasks.turn.callbacks import Callbacks
 from tasks.turn.links import LinkMaker, page_resolver, resolve_links
@@ -35,7 +35,7 @@ class Visit:
     url: Url
     options: CrawlOptions
     hold: Hold
-    wishes: Wishes
+    render_options: RenderOptions
     family: Family | None = None  # set if the URL may be part of a trap
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
     sent_headers: dict[str, str] = field(default_factory=dict)
@@ -54,7 +54,11 @@ class Visit:
 
     @property
     def may_be_rendered(self) -> bool:
-        return self.wishes.mode != "never" and not self.is_leaf and self.lease.kind not in (Kind.ASSET, Kind.SITEMAP)
+        return (
+            self.render_options.mode != "never"
+            and not self.is_leaf
+            and self.lease.kind not in (Kind.ASSET, Kind.SITEMAP)
+        )
 
 
 class Reader:

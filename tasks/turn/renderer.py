@@ -10,13 +10,13 @@ from models.database import DATABASE_ERRORS
 from models.reasons import Reason
 from tasks.extract import decoding
 from tasks.fetch.adapter import whole_response
+from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
-from tasks.policy.wishes import Wishes
-from tasks.render import lessons
-from tasks.render.job import Answer, CalledOff, Job, RenderFailed, Rendering
+from tasks.render import auto
+from tasks.render.interface import Answer, CalledOff, Job, RenderFailed, Rendering
 from tasks.turn.client import user_agent
 from tasks.turn.gate import TurnOver
-from tasks.turn.parts import Home, Parts
+from tasks.turn.parts import Home, SubRequests
 
 _UTF8_HTML = "text/html; charset=utf-8"
 
@@ -32,31 +32,33 @@ class Rendered(NamedTuple):
 
 
 def require_browser() -> None:
-    from tasks.render.pool import get_pool  # Playwright takes time and memory to import
+    from tasks.render.tab_pool import get_pool  # Playwright takes time and memory to import
 
     with contextlib.suppress(*DATABASE_ERRORS):  # then it shows when the page is to be rendered
         get_pool().require_browser()
 
 
 class Renderer:
-    def __init__(self, home: Home, session: Hashable | None, learnt: lessons.Lessons, judge: Judge) -> None:
+    def __init__(self, home: Home, session: Hashable | None, learnt: auto.RenderStats, judge: Judge) -> None:
         self._home, self._session, self._lessons, self._judge = home, session, learnt, judge
 
-    def render(self, url: Url, response: Response, wishes: Wishes, attempts_made: int = 0) -> Rendered | None:
+    def render(
+        self, url: Url, response: Response, render_options: RenderOptions, attempts_made: int = 0
+    ) -> Rendered | None:
         """None if the response is to be taken as it is. Raises RenderFailed."""
         body, header = response.content, response.headers.get("content-type")
         if not 200 <= response.status_code < 300 or not body:
             return None
         if not decoding.is_html(decoding.content_type(header).essence, body):
             return None
-        kind = lessons.kind_of(body) if wishes.mode == "auto" else None
-        if wishes.mode == "auto" and not (kind and self._lessons.calls_for_browser(kind)):
+        kind = auto.kind_of(body) if render_options.mode == "auto" else None
+        if render_options.mode == "auto" and not (kind and self._lessons.calls_for_browser(kind)):
             return None
         charset = decoding.sniff_charset(body, header)
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
         changed = None
         try:
-            rendering, parts = self._in_browser(url, document, wishes, attempts_made)
+            rendering, parts = self._in_browser(url, document, render_options, attempts_made)
             if rendering.is_cut_short and len(body) > len(rendering.html):
                 rendering = rendering._replace(html=decoding.decode(body, charset))
             if kind and not self._lessons.is_known_to_change(kind):
@@ -66,22 +68,24 @@ class Renderer:
         finally:
             if kind:
                 self._lessons.learn(kind, changed=changed)
-        if changed is False and not (wishes.screenshot or parts.shortfall):
+        if changed is False and not (render_options.screenshot or parts.shortfall):
             return None
         headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
         page = whole_response(response.status_code, headers, rendering.html.encode())
         return Rendered(page, rendering.screenshot, rendering.moves_to, parts.shortfall)
 
-    def _in_browser(self, url: Url, document: Answer, wishes: Wishes, attempts_made: int) -> tuple[Rendering, Parts]:
-        from tasks.render.pool import get_pool
+    def _in_browser(
+        self, url: Url, document: Answer, render_options: RenderOptions, attempts_made: int
+    ) -> tuple[Rendering, SubRequests]:
+        from tasks.render.tab_pool import get_pool
 
         gate, jar = self._home.site.gate, self._home.site.client.credentials.jar
         options = gate.terms.options
-        parts = Parts(self._home, url, has_steps=bool(wishes.steps))
+        parts = SubRequests(self._home, url, has_steps=bool(render_options.steps))
         job = Job(
             url=url,
             document=document,
-            wishes=wishes,
+            render_options=render_options,
             session=self._session,
             user_agent=user_agent(options),
             cookies=jar.all,

@@ -10,13 +10,13 @@ from typing import Protocol
 
 from models import clock
 from models.reasons import Reason
-from models.records import Access, Lease, Reply, Result, RobotsFile, Terms, Update, weight
+from models.records import Access, CrawlSettings, Lease, Reply, Result, RobotsFile, Update, weight
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.scope import relevant_domains
 from tasks.spider.catalogue import Catalogue
 from tasks.spider.messages import SpiderUnavailable
 from tasks.spider.processes import SpiderPool
-from tasks.telemetry.attempts import Witness
+from tasks.telemetry.attempts import AttemptRecorder
 from tasks.turn.gate import Gate, TurnOver
 from tasks.turn.ledger import Ledger
 from tasks.turn.outbox import Outbox
@@ -47,7 +47,7 @@ class Turn:
         writer: Writer,
         memory: ByteBudget,
         spiders: Catalogue,
-        witness: Witness,
+        witness: AttemptRecorder,
     ) -> None:
         self.domain, self.token, self.claim = domain, token, str(uuid.uuid4())
         self.thread = threading.get_native_id()
@@ -91,7 +91,7 @@ class Turn:
                 self._writer.ask(self, urgent=True)
                 self._over.wait()
 
-    def _load_spider(self, terms: Terms) -> bool:
+    def _load_spider(self, terms: CrawlSettings) -> bool:
         """Without its spider, a turn leaves the URLs alone."""
         try:
             self.spider = self._spiders.pool(terms.crawl, terms.run, terms.options) if terms.options.spider else None

@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from models.reasons import CALLBACK_FAULTS, Reason
-from models.records import Briefing, Kind, Lease, Link, Result, RobotsFile
+from models.records import DomainState, Kind, Lease, Link, Result, RobotsFile
 from tasks.extract import sitemap
 from tasks.fetch.memory import Hold
 from tasks.policy import traps, urls
+from tasks.policy.budget import DomainBudget
+from tasks.policy.rendering import render_options
 from tasks.policy.robots import Rules
 from tasks.policy.scope import Scope, root_of
-from tasks.policy.wishes import wishes_of
-from tasks.render import lessons
+from tasks.render import auto
 from tasks.spider.messages import SpiderError
 from tasks.spider.processes import SpiderPool
-from tasks.turn.budget import DomainBudget
 from tasks.turn.callbacks import Callbacks, printable, reason_of
 from tasks.turn.client import Client, Exchange, HostDown
 from tasks.turn.fetcher import Fetcher, failure
@@ -39,7 +39,7 @@ class Visitor:
         self,
         domain: str,
         gate: Gate,
-        briefing: Briefing,
+        briefing: DomainState,
         save_robots: Callable[[RobotsFile], None],
         spider: SpiderPool | None,
     ) -> None:
@@ -57,7 +57,7 @@ class Visitor:
             self.login = Login(domain, spider, gate, self.client, self._robots, briefing.session)
         reader = Reader(self.links, self.parser, self.traps, self._callbacks)
         history = History(gate.terms.crawl, domain, self.parser)
-        self.lessons = lessons.Lessons(briefing.lessons)
+        self.lessons = auto.RenderStats(briefing.lessons)
         session = (gate.terms.crawl, gate.terms.began)
         home = Home(Site(gate, self.client, self._robots), session, self.login.headers_for if self.login else None)
         renderer = Renderer(home, session, self.lessons, self._is_changed_by_rendering)
@@ -65,7 +65,7 @@ class Visitor:
 
     def _is_changed_by_rendering(self, url: urls.Url, plain: str, rendered: str) -> bool:
         with self.parser.watching(max(len(plain), len(rendered))):
-            return lessons.is_changed(url, plain, rendered)
+            return auto.is_changed(url, plain, rendered)
 
     def visit(self, lease: Lease, hold: Hold) -> Outcome:
         """Raises TurnOver when the URL has to wait for a later turn."""
@@ -73,7 +73,7 @@ class Visitor:
         if url is None:
             return _alone(Result(lease, "skipped", Reason.INVALID_URL))
         try:
-            visit = Visit(lease, url, options, hold, wishes_of(options, lease.meta))
+            visit = Visit(lease, url, options, hold, render_options(options, lease.meta))
         except ValueError as error:
             return _alone(Result(lease, "skipped", Reason.INVALID_REQUEST, str(error)))
         previous = lease.previous

@@ -3,7 +3,7 @@
 import math
 
 from models.settings import Settings
-from tasks.worker.load import Load
+from tasks.system.meter import Load
 
 _DEAD_BAND = 0.9  # between this share of a target and the target, the size is left alone
 _SHRINK_EVERY = 1.0  # a smaller pool takes effect only as turns end

@@ -14,16 +14,16 @@ from models.database import DATABASE_ERRORS, Database
 from models.queries.scheduling import fleet
 from models.settings import get_settings
 from tasks.fetch.memory import ByteBudget
-from tasks.heartbeat import touch_heartbeat
-from tasks.outage import OutageLog
 from tasks.spider.catalogue import Catalogue
-from tasks.telemetry.attempts import Witness
+from tasks.system.meter import Load, LoadMeter, memory_within_reach
+from tasks.system.service import touch_heartbeat
+from tasks.telemetry.attempts import AttemptRecorder
+from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.saving import Saver
 from tasks.telemetry.traces import tracer
 from tasks.turn.turn import Turn
 from tasks.worker import sharing
 from tasks.worker.controller import Controller
-from tasks.worker.load import Load, LoadMeter, memory_within_reach
 from tasks.worker.writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class WorkerRuntime:
         self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2)
         self._meter = LoadMeter(settings.memory_mb)
         self._spiders = Catalogue(settings)
-        self._witness = Witness(settings, self._name)
+        self._witness = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
         self._stuck = False
         self._withdrawn = threading.Event()

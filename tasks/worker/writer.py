@@ -8,13 +8,13 @@ import threading
 import time
 
 from models import clock
-from models.counts import recorder
 from models.database import DATABASE_ERRORS, describe, is_disk_full, is_refusal
 from models.pipeline import PipelinedDatabase
 from models.queries.frontier.commit import commit
 from models.reasons import Reason
 from models.records import Reply, Result, Update, weight
-from tasks.outage import OutageLog
+from tasks.telemetry.counts import recorder
+from tasks.telemetry.outage import OutageLog
 from tasks.turn.turn import Turn
 
 logger = logging.getLogger(__name__)

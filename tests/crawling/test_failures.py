@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from models.compression import decompress
+from tasks.system.compression import decompress
 from tests.support.sites import gaps, in_turn, page, redirect, robots, site, tree
 from tests.support.web import Reply
 

@@ -5,7 +5,7 @@ from celery import Celery
 from redis import Redis
 
 from models.queries.frontier.leasing import NewTurn
-from tasks.beat.publish import Publisher
+from tasks.beat.dispatch import Publisher
 from tests.support.processes import kill
 from tests.support.waiting import until
 

@@ -7,10 +7,10 @@ import brotli
 import pytest
 import requests
 
-from models.compression import compress
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.guard import Guard
 from tasks.policy.urls import normalise
+from tasks.system.compression import compress
 from tests.support.fetching import failure, get
 from tests.support.waiting import until
 from tests.support.web import Reply

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from models.compression import decompress
 from models.options import CrawlOptions
+from tasks.system.compression import decompress
 from tasks.turn.client import prepare
 from tests.support.fetching import failure, get
 from tests.support.processes import PROGRAMS, Processes, clean_environment, free_port, open_folder

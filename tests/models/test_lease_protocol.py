@@ -18,7 +18,7 @@ from models.queries.frontier import ending
 from models.queries.frontier.commit import commit
 from models.queries.scheduling import backlogs, fleet
 from models.records import Fetch, Link, Result, Update
-from tasks.beat import admit, finish, sightings
+from tasks.beat import admit, finish, link_updates
 from tasks.beat.dispatch import Dispatcher
 from tasks.policy.urls import request_digest
 from tests.support.postgres import sql
@@ -229,7 +229,7 @@ def test_a_redirect_keeps_its_address_beside_another_link_to_the_same_url(databa
     ]
     fetch = Fetch(clock.now(), 0, {}, 302, location=target)
     beat.send(holder, results=[Result(lease, "done", fetch=fetch, links=links)])
-    beat.step(sightings.follow_sightings)
+    beat.step(link_updates.apply_link_updates)
     assert beat.sql("SELECT url, state FROM frontier") == [(target, "pending")]
 
 

@@ -4,11 +4,11 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
 from models import schema
-from models.compression import compress
 from models.database import connect
 from models.options import CrawlOptions
 from models.queries.admin import crawls
 from models.tables import metadata, processes, views  # noqa: F401
+from tasks.system.compression import compress
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT, PROGRAMS

@@ -1,7 +1,6 @@
 import pytest
 
-from models.limits import domain_limits
-from models.options import request_interval
+from models.options import domain_limits, request_interval
 from models.settings import Settings
 
 

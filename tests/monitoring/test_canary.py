@@ -1,9 +1,9 @@
 import shutil
 from types import SimpleNamespace
 
-from models.counts import NO_SITE
 from models.version import VERSION
-from pgcrawl.health.canary import judge
+from pgcrawl.health.comparison import judge
+from tasks.telemetry.counts import NO_SITE
 from tests.support.processes import CHECKOUT
 from tests.support.sites import tree
 from tests.support.waiting import until

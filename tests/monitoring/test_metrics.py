@@ -4,10 +4,10 @@ import json
 import pytest
 import requests
 
-from models.counts import OTHER_SITES, Batch, Histogram
 from models.database import connect
 from models.queries.reporting import series
 from models.version import VERSION
+from tasks.telemetry.counts import OTHER_SITES, Batch, Histogram
 from tests.support.cluster import Cluster
 from tests.support.monitoring import KEY, WITH_KEY, scrape
 from tests.support.postgres import Postgres, sql

@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from models.records import HostState
-from tasks.policy import breaker, pacing, retries
+from tasks.policy import retries
+from tasks.politeness import breaker, pacing
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 

@@ -4,7 +4,7 @@ import signal
 
 import psutil
 
-from tasks.worker.load import usable_cores
+from tasks.system.meter import usable_cores
 from tests.support.sites import tree
 from tests.support.waiting import until
 

@@ -2,7 +2,7 @@ import pytest
 import requests
 
 from models.options import CrawlOptions
-from tasks.fetch.errors import reason_for
+from tasks.fetch.failures import reason_for
 from tasks.turn.client import prepare
 
 

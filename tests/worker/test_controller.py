@@ -1,8 +1,8 @@
 import pytest
 
 from models.settings import Settings
+from tasks.system.meter import Cgroup, Load, LoadMeter
 from tasks.worker.controller import Controller
-from tasks.worker.load import Cgroup, Load, LoadMeter
 from tasks.worker.queues import SteadyRoundRobin
 
 CALM = Load(0.1, 0.1, 0.0)

@@ -22,7 +22,7 @@ class Node(NamedTuple):
     tabs: int
 
 
-class Seat(NamedTuple):
+class TabLease(NamedTuple):
     id: int
     browser: str
     protocol: str
@@ -142,7 +142,7 @@ def alive(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(_ALIVE).all()
 
 
-def take_seat(connection: Connection, holder: str, wanted: list[str], seconds: float) -> Seat | None:
+def lease_tab(connection: Connection, holder: str, wanted: list[str], seconds: float) -> TabLease | None:
     """In the least loaded of the wanted browsers. Holders with fewer seats go first."""
     connection.execute(_LOCK_SEATS)
     own = connection.scalar(_JOIN_LINE, {"holder": holder, "wanted": wanted, "seconds": _PLACE_SECONDS})
@@ -152,15 +152,15 @@ def take_seat(connection: Connection, holder: str, wanted: list[str], seconds: f
         return None
     best = min(free, key=lambda one: (one.open_tabs / one.tabs, random.random()))
     connection.execute(_SIT, {"id": own, "name": best.name, "endpoint": best.endpoint, "seconds": seconds})
-    return Seat(own, best.name, best.protocol, best.endpoint)
+    return TabLease(own, best.name, best.protocol, best.endpoint)
 
 
-def renew_seats(connection: Connection, holder: str, seats: list[Seat], seconds: float) -> Standing:
+def renew_tabs(connection: Connection, holder: str, seats: list[TabLease], seconds: float) -> Standing:
     values = {"holder": holder, "ids": [seat.id for seat in seats], "wanted": [seat.browser for seat in seats]}
     return Standing(*connection.execute(_RENEW, values | {"seconds": seconds}).one())
 
 
-def leave_seat(connection: Connection, seat: Seat) -> None:
+def release_tab(connection: Connection, seat: TabLease) -> None:
     connection.execute(_LEAVE, {"id": seat.id})
 
 

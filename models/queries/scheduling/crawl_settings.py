@@ -3,9 +3,8 @@
 from sqlalchemy import Connection, text
 
 from models.database import to_json
-from models.limits import domain_limits
-from models.options import CrawlOptions, request_interval
-from models.records import Terms
+from models.options import CrawlOptions, domain_limits, request_interval
+from models.records import CrawlSettings
 
 # A crawl's limits on a domain: its spider's for that domain, in the backlog `b`, or else those of the crawl `c`.
 CRAWL_LIMITS = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
@@ -36,7 +35,7 @@ _OPTIONS = text("""
 """)
 
 
-def read(connection: Connection, domains: list[str]) -> dict[str, Terms]:
+def read(connection: Connection, domains: list[str]) -> dict[str, CrawlSettings]:
     if not domains:
         return {}
     rows = connection.execute(_TERMS, {"domains": to_json(domains)}).all()
@@ -49,7 +48,7 @@ def read(connection: Connection, domains: list[str]) -> dict[str, Terms]:
         contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
         contested |= row.is_sharing and not row.has_guests  # the next turn can pace alone again
         interval = request_interval(limits.rate_limit)
-        terms[row.domain] = Terms(
+        terms[row.domain] = CrawlSettings(
             row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run, row.began, row.has_guests
         )
     return terms

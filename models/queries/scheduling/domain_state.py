@@ -10,7 +10,7 @@ from sqlalchemy import Connection, text
 
 from models import clock
 from models.database import to_json
-from models.records import Briefing, HostState, RobotsFile, Root, Update, as_dict
+from models.records import DomainState, HostState, RobotsFile, Root, Update, as_dict
 
 _TIMES = ("last_request_at", "blocked_until", "down_since")
 
@@ -84,7 +84,7 @@ def save_robots(connection: Connection, found: list[tuple[str, RobotsFile]]) -> 
         connection.execute(_SAVE_ROBOTS, {"files": to_json(rows)})
 
 
-def briefings(connection: Connection, updates: list[Update]) -> dict[str, Briefing]:
+def briefings(connection: Connection, updates: list[Update]) -> dict[str, DomainState]:
     if not updates:
         return {}
     asked = [{"domain": update.domain, "root_domains": update.root_domains} for update in updates]
@@ -94,7 +94,7 @@ def briefings(connection: Connection, updates: list[Update]) -> dict[str, Briefi
         state = host or {}
         state.update({name: state[name] + now for name in _TIMES if state.get(name) is not None})
         files = [RobotsFile(*file) for file in robots or ()]
-        found[domain] = Briefing(
+        found[domain] = DomainState(
             HostState(**state), files, [Root(*root) for root in roots or ()], pages, seconds, traps, session, lessons
         )
     return found

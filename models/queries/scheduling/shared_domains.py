@@ -9,8 +9,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection, text
 
 from models.database import to_json
-from models.limits import Limits, domain_limits
-from models.options import CrawlOptions
+from models.options import CrawlOptions, Limits, domain_limits
 from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
 from models.queries.scheduling.domain_state import ROBOTS_FILES, ROOTS
 from models.records import RobotsFile, Root

@@ -1,13 +1,12 @@
 """Reading stored responses and bodies."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from sqlalchemy import Connection, LargeBinary, Text, and_, bindparam, select, true
 
-from models import bodystore
 from models.database import AnyRow
 from models.queries import given_rows, looked_up, same_key
+from models.records import StoredBody
 from models.tables.storage import bodies, fetches
 
 _fetch = fetches.c
@@ -17,16 +16,6 @@ _RESPONSE = (
     .join(bodies, same_key(bodies, fetches, "crawl domain sha256"))
     .where(_IS_GIVEN)
 )
-
-
-class StoredBody(NamedTuple):
-    """Compressed in `data`, or moved to `location`."""
-
-    data: bytes | None
-    location: str | None
-
-    def read(self) -> bytes:
-        return bodystore.read_body(self.data, self.location)
 
 
 def response(connection: Connection, crawl: str, domain: str, digest: str, fetch_id: int) -> AnyRow | None:

@@ -9,13 +9,13 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from models import clock
-from models.database import DATABASE_ERRORS, passing_transaction
-from models.process import per_process
+from models.database import DATABASE_ERRORS, shared_transaction
+from models.per_process import per_process
 from models.queries.scheduling import browsers
 from models.reasons import Reason
 from models.settings import get_settings
-from tasks.render.job import CalledOff, Job, NodeLost, RenderFailed, Rendering
-from tasks.render.link import Links, run
+from tasks.render.driver import Links, run
+from tasks.render.interface import CalledOff, Job, NodeLost, RenderFailed, Rendering
 from tasks.render.roster import Roster
 from tasks.render.tab import Tab
 
@@ -28,7 +28,7 @@ _SHORTEST_STAY = 3.0  # before a process gives its last seat to one that has non
 
 @dataclass(eq=False)
 class _Place:
-    seat: browsers.Seat
+    seat: browsers.TabLease
     tab: Tab | None = None
     session: Hashable = None
     pages: int = 0
@@ -52,7 +52,7 @@ class Pool:
     def require_browser(self) -> None:
         """Raises NoBrowser, so that no page is fetched in vain."""
         if not self._places:
-            with passing_transaction() as connection:
+            with shared_transaction() as connection:
                 if not self._roster.usable(connection):
                     self._roster.require_local()
 
@@ -96,7 +96,7 @@ class Pool:
                         own = (place for place in self._idle if place.session == (job.session, job.user_agent))
                         self._idle.remove(place := next(own, self._idle[0]))
                         return place
-                if seat := self._ask_for_seat():
+                if seat := self._lease_tab():
                     with self._changed:
                         self._places.add(place := _Place(seat))
                         self._used_at[seat.endpoint] = clock.now()
@@ -109,11 +109,11 @@ class Pool:
                 self._line.remove(ticket)
                 self._changed.notify_all()
 
-    def _ask_for_seat(self) -> browsers.Seat | None:
+    def _lease_tab(self) -> browsers.TabLease | None:
         with contextlib.suppress(*DATABASE_ERRORS):
-            with passing_transaction() as connection:
+            with shared_transaction() as connection:
                 if wanted := [one.name for one in self._roster.usable(connection)]:
-                    return browsers.take_seat(connection, self._holder, wanted, self._seconds)
+                    return browsers.lease_tab(connection, self._holder, wanted, self._seconds)
             self._roster.start_local()
         return None
 
@@ -133,8 +133,8 @@ class Pool:
         def leave() -> None:
             if place.tab:
                 run(place.tab.close())
-            with contextlib.suppress(*DATABASE_ERRORS), passing_transaction() as connection:
-                browsers.leave_seat(connection, place.seat)
+            with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
+                browsers.release_tab(connection, place.seat)
             with self._changed:
                 self._places.discard(place)
 
@@ -174,10 +174,10 @@ class Pool:
                     self._renew(places, pages)
 
     def _renew(self, places: list[_Place], pages: Counter[str]) -> None:
-        with passing_transaction() as connection:
+        with shared_transaction() as connection:
             browsers.count_pages(connection, pages)
             current = {one.endpoint for one in self._roster.usable(connection)}
-            standing = browsers.renew_seats(connection, self._holder, [place.seat for place in places], self._seconds)
+            standing = browsers.renew_tabs(connection, self._holder, [place.seat for place in places], self._seconds)
         with self._changed:
             self._dismiss(
                 [one for one in places if one.seat.id not in standing.held or one.seat.endpoint not in current]

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from models.compression import decompress, zstd
 from models.errors import PgcrawlError
+from tasks.system.compression import decompress, zstd
 
 _S3 = "s3://"
 

@@ -8,15 +8,15 @@ from typing import Any
 
 from models.errors import UsageError
 from models.options import CrawlOptions
-from models.process import per_process
-from pgcrawl.options import given_options
+from models.per_process import per_process
+from pgcrawl.option_checks import given_options
 from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.scraping.page import Page
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.session import open_session
 from tasks.extract.content import Choice
 from tasks.fetch.memory import ByteBudget, Hold
-from tasks.policy.wishes import is_selector, wishes_of
+from tasks.policy.rendering import is_selector, render_options
 
 OPTIONS = (
     *("render", "wait_for", "scroll", "screenshot", "load_media", "timeout", "max_bytes", "allow_network"),
@@ -69,6 +69,6 @@ def scrape(
 
     hold = Hold(_memory)
     try:
-        return scraper.scrape(scraper.Order(seed, chosen, wishes_of(chosen), choice, trusted=True), helpers, hold)
+        return scraper.scrape(scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), helpers, hold)
     finally:
         hold.release()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from models import cores
+from tasks.system import cores
 
 _SMOOTHING_SECONDS = 2.0
 _UNLIMITED = 2**60  # cgroup v1 writes a huge number for no limit

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from models.process import per_process
+from models.per_process import per_process
 
 Counts = Mapping[str, float]
 

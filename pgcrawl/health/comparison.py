@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from models.counts import NO_SITE, OTHER_SITES
+from tasks.telemetry.counts import NO_SITE, OTHER_SITES
 
 _FEWEST_ON_A_SITE = 5
 _SIGMAS = 3

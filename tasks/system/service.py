@@ -1,4 +1,4 @@
-"""What beat and workers check before they start."""
+"""What a long-running process owes its supervisor: a clear error at the start, and then a heartbeat."""
 
 import contextlib
 import sys
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from models.errors import PgcrawlError
 from models.schema import require_current
+from models.settings import get_settings
 
 
 def exit_unless_database_is_ready() -> None:
@@ -22,3 +23,10 @@ def exit_on_error() -> Iterator[None]:
         # Celery may have redirected sys.stderr into its log.
         print(f"pgcrawl: {error}", file=sys.__stderr__)
         raise SystemExit(error.exit_status) from None
+
+
+def touch_heartbeat() -> None:
+    """Touches the file that a supervisor or a container's health check watches."""
+    if (file := get_settings().heartbeat_file) is not None:
+        with contextlib.suppress(OSError):
+            file.touch()

@@ -3,8 +3,8 @@
 import logging
 
 from models import clock
-from models.counts import recorder
 from models.database import DATABASE_ERRORS, describe
+from tasks.telemetry.counts import recorder
 
 _REPEAT_SECONDS = 60.0
 

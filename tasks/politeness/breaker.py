@@ -6,7 +6,7 @@ origin that never answered does not open it, so a mistyped seed fails within sec
 """
 
 from models.records import HostState
-from tasks.policy.pacing import block
+from tasks.politeness.pacing import block
 
 _FAILURES_TO_OPEN = 3
 _LONGEST_COOL_OFF = 30.0

@@ -19,7 +19,7 @@ class Step(NamedTuple):
     pause: float = 0.0
 
 
-class Wishes(NamedTuple):
+class RenderOptions(NamedTuple):
     mode: str = "never"
     steps: tuple[Step, ...] = ()
     screenshot: str | None = None  # of the whole "page", or of the "window"
@@ -35,7 +35,7 @@ def is_selector(text: object) -> bool:
         return False
 
 
-def request_wishes(
+def own_render_options(
     render: object = None, wait_for: object = None, scroll: object = 0, screenshot: object = False
 ) -> Any:
     """What a request keeps under META_KEY: None to leave it to the crawl, False for no browser, or its own options."""
@@ -52,7 +52,7 @@ def request_wishes(
     return own or render
 
 
-def wishes_of(options: CrawlOptions, meta: str | None = None) -> Wishes:
+def render_options(options: CrawlOptions, meta: str | None = None) -> RenderOptions:
     """Raises ValueError for a row that a user wrote wrongly."""
     own = _own(meta) if meta and META_KEY in meta else None
     mode = options.render if own is None else "always" if own else "never"
@@ -62,17 +62,17 @@ def wishes_of(options: CrawlOptions, meta: str | None = None) -> Wishes:
     wait_for, scroll = own.get("wait_for", options.wait_for), own.get("scroll", options.scroll)
     steps = [Step(wait_for=wait_for)] * bool(wait_for) + [Step(scroll=scroll)] * bool(scroll)
     screenshot = "page" if own.get("screenshot", options.screenshot) else None
-    return Wishes(mode, tuple(steps), screenshot, options.load_media)
+    return RenderOptions(mode, tuple(steps), screenshot, options.load_media)
 
 
 def _own(meta: str) -> Any:
     values = orjson.loads(meta)
     own = values.get(META_KEY) if isinstance(values, dict) else None
     if not isinstance(own, dict):
-        return request_wishes(own)
+        return own_render_options(own)
     if unknown := set(own) - {"wait_for", "scroll", "screenshot"}:
         raise ValueError(f"{META_KEY} has no option {min(unknown)!r:.100}")
-    return request_wishes(True, **own)
+    return own_render_options(True, **own)
 
 
-_NEVER = Wishes()
+_NEVER = RenderOptions()

@@ -7,11 +7,11 @@ from typing import NamedTuple, Protocol
 from models.reasons import Reason
 from models.records import Cookie
 from tasks.fetch.memory import Hold
+from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
-from tasks.policy.wishes import Wishes
 
 
-class Part(NamedTuple):
+class SubRequest(NamedTuple):
     """A request that a page makes."""
 
     url: Url
@@ -27,26 +27,26 @@ class Answer(NamedTuple):
     body: bytes
 
 
-class PartSource(Protocol):
-    def load(self, part: Part, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
+class SubRequestLoader(Protocol):
+    def load(self, part: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
         """Runs on a thread of its own. None if the request is refused or fails."""
 
-    def is_worth_waiting_for(self, part: Part) -> bool: ...
+    def is_worth_waiting_for(self, part: SubRequest) -> bool: ...
 
-    def note_missing(self, part: Part, cause: str) -> None: ...
+    def note_missing(self, part: SubRequest, cause: str) -> None: ...
 
 
 @dataclass(frozen=True)
 class Job:
     url: Url
     document: Answer
-    wishes: Wishes
+    render_options: RenderOptions
     session: Hashable | None  # pages of one session may share a tab; with None, the page has one to itself
     user_agent: str
     cookies: Callable[[], list[Cookie]]  # asked once a tab is free
     seconds: float  # for the browser's own work, without the waits for parts
     max_bytes: int
-    parts: PartSource
+    parts: SubRequestLoader
     is_called_off: Callable[[], bool]
 
 

@@ -19,7 +19,7 @@ _NOT_FOR_SEEDS = (Reason.OUT_OF_SCOPE, Reason.NOT_INCLUDED, Reason.TRAP)
 _NOT_FOR_ASSETS = (*_NOT_FOR_SEEDS, Reason.MAX_DEPTH)
 
 
-def follow_sightings(connection: Connection) -> None:
+def apply_link_updates(connection: Connection) -> None:
     seen = updates.take(connection)
     options = crawl_settings.crawl_options(connection, {row.crawl for row in seen})
     seen = [row for row in seen if row.crawl in options]

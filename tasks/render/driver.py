@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from playwright.async_api import Browser, Playwright, async_playwright
 
-from models import cores
-from models.process import per_process
-from tasks.render.job import NodeLost
+from models.per_process import per_process
+from tasks.render.interface import NodeLost
+from tasks.system import cores
 
 T = TypeVar("T")
 

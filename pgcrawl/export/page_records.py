@@ -7,11 +7,13 @@ from datetime import UTC, datetime
 from models.database import AnyRow, Database
 from models.queries.reporting import export
 from models.queries.storage import listing, stored
+from models.records import StoredBody
 from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
 from pgcrawl.export.table import Record
 from tasks.extract import content, decoding
 from tasks.extract.document import visible_text
 from tasks.maintain.indexer import has_text
+from tasks.system.bodystore import read_body
 
 _RAW_FIELDS = ("method", "request_headers", "request_body", "body")
 
@@ -48,14 +50,14 @@ class RecordMaker:
         for group in listing.by_size(rows, self._size):
             has_links = "links" in self._fields
             links = export.read_links(self._database, self._crawl, group) if has_links else [None] * len(group)
-            bodies: Iterator[stored.StoredBody | None] = iter(())
+            bodies: Iterator[StoredBody | None] = iter(())
             if wanted := [row for row in group if self._needs_body(row)]:
                 with self._database.short_transaction() as connection:
                     bodies = iter(stored.read_bodies(connection, self._crawl, wanted))
             for row, own_links in zip(group, links, strict=True):
                 body = next(bodies) if self._needs_body(row) else None
                 if body or not self._raw:
-                    yield self._record(row, body.read() if body else None, own_links)
+                    yield self._record(row, read_body(*body) if body else None, own_links)
 
     def _record(self, row: AnyRow, body: bytes | None, links: list[str] | None) -> Record:
         values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body, "links": links}

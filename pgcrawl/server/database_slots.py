@@ -15,7 +15,7 @@ T = TypeVar("T")
 PATIENCE = 8.0  # within the 10 s that Prometheus waits
 
 
-class Desk:
+class DatabaseSlots:
     def __init__(self, threads: int) -> None:
         self._threads, self._own = ThreadPoolExecutor(threads), threading.local()
 

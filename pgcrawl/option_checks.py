@@ -8,9 +8,9 @@ from typing import Any
 from models.errors import UsageError
 from models.options import CrawlOptions, duration, is_rate
 from tasks.policy.identity import TRACKING_PARAMETERS
+from tasks.policy.rendering import MAX_SCROLLS, MODES, is_selector
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import basic_authorization
-from tasks.policy.wishes import MAX_SCROLLS, MODES, is_selector
 
 SCOPES = ("prefix", "host", "subdomains", "any")
 # Each flag of `crawl` that sets an option, by what it takes.
@@ -78,7 +78,7 @@ def _header_lines(headers: tuple[str, ...], auth: str | None) -> tuple[str, ...]
 
 
 def _proxy(url: str) -> str:
-    from tasks.fetch.errors import ProxyFailed
+    from tasks.fetch.failures import ProxyFailed
     from tasks.fetch.proxy import parse_proxy
 
     url = url if "://" in url else f"http://{url}"

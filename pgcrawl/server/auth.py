@@ -12,9 +12,9 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from models import clock
-from models.counts import recorder
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.urls import is_loopback
+from tasks.telemetry.counts import recorder
 
 MAX_REQUEST_BYTES = 64 * 1024
 SCRAPE_PATHS = ("/v2/scrape", "/v1/scrape")
@@ -30,7 +30,7 @@ def refusal(status: int, code: str, error: str, retry_after: float = 1.0) -> Res
     return Response(body, status, headers, "application/json")
 
 
-class Door:
+class AccessControl:
     def __init__(self, app: ASGIApp, key: str | None, slots: int, open_paths: Collection[str]) -> None:
         self._app, self._key, self._free, self._open_paths = app, key, slots, open_paths
         self._memory = ByteBudget(_BODIES_IN_MEMORY)

@@ -6,8 +6,9 @@ from celery import bootsteps, signals
 
 from models import clock
 from tasks import names
-from tasks.startup import exit_on_error, exit_unless_database_is_ready
-from tasks.worker import process, runtime
+from tasks.system import tuning
+from tasks.system.service import exit_on_error, exit_unless_database_is_ready
+from tasks.worker import runtime
 
 _SYNC_SECONDS = 0.05
 _FEW_QUEUES, _BRIEF_IDLE_SECONDS = 16, 1.0
@@ -20,9 +21,9 @@ class Runtime(bootsteps.StartStopStep):
 
     def create(self, worker: Any) -> None:
         exit_unless_database_is_ready()
-        process.raise_open_file_limit()
-        process.tune_allocator()
-        process.tune_collector()
+        tuning.raise_open_file_limit()
+        tuning.tune_allocator()
+        tuning.tune_collector()
         chosen = worker.app.amqp.queues._consume_from
         with exit_on_error():
             self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from models.counts import ATTEMPT_KINDS, ERROR_KINDS, Counts, Histogram
 from models.database import Connection, row_dict
 from models.queries.reporting import report, series
 from pgcrawl.health.vitals import problems, read_vitals
 from pgcrawl.status import describe_browser, describe_domain, describe_progress, is_used
+from tasks.telemetry.counts import ATTEMPT_KINDS, ERROR_KINDS, Counts, Histogram
 
 WINDOWS = {"15m": series.Window(900, series.HOUR.step), "1h": series.HOUR, "1d": series.DAY, "30d": series.MONTH}
 _CRAWLS_SHOWN, _DOMAINS_SHOWN = 30, 20

@@ -53,7 +53,7 @@ def _substance(url: Url, html: str) -> set[object]:
     return {*words, *(target for target in targets if target and target.domain == url.domain and target != url)}
 
 
-class Lessons:
+class RenderStats:
     """For each kind of page: how many were seen, how many rendering left as they were, and when to check again."""
 
     def __init__(self, saved: dict[str, Any] | None = None) -> None:

@@ -1,0 +1,1 @@
+"""What is done with one URL, from its lease to its result. `steps.py` has the order."""
