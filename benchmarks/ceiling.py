@@ -9,15 +9,16 @@ import random
 import uuid
 
 from benchmarks import fleet
-from models import clock
 from models.database import Database
 from models.queries.frontier import commit, leasing
 from models.queries.scheduling import backlogs
 from models.queries.scheduling.fleet import Presence, announce
-from models.records import Change, Fetch, Lease, Link, Reply, Result, Update
+from models.records import Change, Fetch, Lease, Link, Result
+from models.turn_messages import Claim, End, Findings, Message, Progress, TurnId
 from tasks.beat import admit
 from tasks.beat.dispatch import Dispatcher
 from tasks.policy.urls import request_digest
+from tasks.system import clock
 
 DOMAINS, PAGES_EACH, TURNS_AT_ONCE, PAGES_A_COMMIT = 1000, 100, 32, 2
 LINKS, BODY_BYTES = 60, 12_000
@@ -46,23 +47,19 @@ def _result(domain: str, held: Lease, known: set[int]) -> Result:
 
 
 def _serve(database: Database, turns: list[leasing.NewTurn]) -> None:
-    claims = {str(uuid.uuid4()): turn for turn in turns}
-    ready: dict[str, list[Lease]] = {claim: [] for claim in claims}
-    known: dict[str, set[int]] = {claim: set() for claim in claims}
-    updates = [
-        Update(turn.domain, turn.token, claim, root_domains=[turn.domain], reload=True, refresh=True)
-        for claim, turn in claims.items()
-    ]
-    while updates:
+    ids = [TurnId(turn.domain, turn.token, str(uuid.uuid4())) for turn in turns]
+    ready: dict[TurnId, list[Lease]] = {turn: [] for turn in ids}
+    known: dict[TurnId, set[int]] = {turn: set() for turn in ids}
+    messages: list[Message] = [Claim(turn, None, [turn.domain], urls_wanted=0) for turn in ids]
+    while messages:
         with database.short_transaction() as connection:
-            replies: dict[str, Reply] = commit.commit(connection, "ceiling", 30, updates)
-        going_on, updates = [update for update in updates if not update.ending], []
-        for last in going_on:
-            held = ready[last.claim] + replies[last.claim].leases
-            ready[last.claim] = held[PAGES_A_COMMIT:]
-            results = [_result(last.domain, one, known[last.claim]) for one in held[:PAGES_A_COMMIT]]
-            updates.append(Update(last.domain, last.token, last.claim, results=results, ending=not held))
-            updates[-1].urls_wanted = PAGES_A_COMMIT
+            replies = commit.commit(connection, "ceiling", 30, messages, clock.now)
+        going_on, messages = [message.turn for message in messages if not isinstance(message, End)], []
+        for turn in going_on:
+            held = ready[turn] + replies[turn.claim].leases
+            ready[turn] = held[PAGES_A_COMMIT:]
+            findings = Findings([_result(turn.domain, one, known[turn]) for one in held[:PAGES_A_COMMIT]])
+            messages.append(Progress(turn, None, findings, PAGES_A_COMMIT) if held else End(turn, None, findings))
 
 
 def main() -> None:

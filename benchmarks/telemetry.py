@@ -10,10 +10,10 @@ from typing import Any
 from benchmarks.fleet import durable_postgres
 from benchmarks.race import measure, run_pgcrawl
 from benchmarks.workloads import WORKLOADS
-from models import clock
 from models.database import Database
 from models.records import Fetch, Lease, Result
 from models.settings import Settings
+from tasks.system import clock
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.telemetry.saving import SAVE_SECONDS, Saver
 from tests.support.web import Reply, Web

@@ -10,8 +10,8 @@ from requests.adapters import HTTPAdapter
 from benchmarks.workloads import article
 from models.options import CrawlOptions
 from tasks.fetch.adapter import CrawlAdapter
+from tasks.fetch.exchange import prepare
 from tasks.fetch.guard import Guard
-from tasks.turn.client import prepare
 from tests.support.web import Reply, Web
 
 THREADS, REQUESTS_EACH = 32, 200

@@ -7,15 +7,15 @@ import contextlib
 import functools
 import select
 from collections import namedtuple
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import psycopg
 from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus
 from psycopg.pq.abc import PGresult
-from sqlalchemy import Connection, TextClause, text
+from sqlalchemy import TextClause, text
 from sqlalchemy.dialects import postgresql
 
 from models.database import PREPARE_TRANSACTION, open_connection, patience_ms
@@ -24,6 +24,16 @@ from models.settings import get_settings
 _DIALECT = postgresql.dialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 _BEGIN, _COMMIT = text("BEGIN"), text("COMMIT")
 _NOT_DURABLE = text("SET LOCAL synchronous_commit = off")
+
+
+class Rows(Protocol):
+    def all(self) -> Sequence[Any]: ...
+
+
+class Executor(Protocol):
+    """All that the statements of a group commit need. A pipeline has it, and so has a SQLAlchemy connection."""
+
+    def execute(self, statement: TextClause, values: Mapping[str, Any] | None = None, /) -> Rows: ...
 
 
 @functools.cache
@@ -48,12 +58,9 @@ class _Answer:
         assert self.result is not None
         return self._pipeline.rows(self.result)
 
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.all())
-
 
 class _Pipeline:
-    """Of a SQLAlchemy connection, it has what `queries.commit` uses. After any error it is of no more use."""
+    """After any error it is of no more use."""
 
     def __init__(self, url: str) -> None:
         self.connection = open_connection(url)
@@ -125,7 +132,7 @@ class PipelinedDatabase:
         self._pipeline: _Pipeline | None = None
 
     @contextlib.contextmanager
-    def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
+    def short_transaction(self, *, durable: bool = True) -> Iterator[Executor]:
         """As `Database.short_transaction`, but an error may come from an earlier statement than the one that raises."""
         is_new = self._pipeline is None
         self._pipeline = pipeline = self._pipeline or _Pipeline(self._url or get_settings().database)
@@ -136,7 +143,7 @@ class PipelinedDatabase:
                 pipeline.execute(PREPARE_TRANSACTION, settings)
             if not durable:
                 pipeline.execute(_NOT_DURABLE)
-            yield cast(Connection, pipeline)
+            yield pipeline
             pipeline.execute(_COMMIT)
             pipeline.wait()
         except BaseException:

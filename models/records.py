@@ -1,13 +1,15 @@
-"""The values that pass between a turn and the statements that serve it. Times are on `models.clock`."""
+"""The values that pass between a turn and the statements that serve it. Times are on the worker's own clock."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from models.options import CrawlOptions
 from models.reasons import Reason
+
+Clock = Callable[[], float]
 
 
 class Kind(StrEnum):
@@ -60,7 +62,6 @@ class Lease(NamedTuple):
     reason: str | None = None  # why it was put back, if it was
     id: int = 0
     previous: Previous | None = None
-    leased_at: float = 0.0
 
 
 class Root(NamedTuple):
@@ -145,6 +146,7 @@ class Fetch:
 class Times:
     """When an attempt passed each stage that it reached, for its trace."""
 
+    leased: float = 0.0
     taken: float | None = None
     received: float | None = None
     parsed: float | None = None
@@ -218,7 +220,7 @@ class CrawlSettings(NamedTuple):
     contested: bool  # another crawl waits for the domain, or other domains may wait for the crawl's totals
     run: int = 1
     began: float = 0.0  # tells this run from one of a deleted crawl that had the same name
-    has_guests: bool = False  # others want to make requests to the domain, or lately did
+    is_shared: bool = False  # requests from outside the turn want the domain, or lately did
 
 
 class DomainState(NamedTuple):
@@ -231,55 +233,7 @@ class DomainState(NamedTuple):
     seconds: float
     traps: bytes | None
     session: dict[str, Any] | None = None
-    lessons: dict[str, Any] | None = None
-
-
-@dataclass(slots=True)
-class Update:
-    """All that one turn has to say in one commit."""
-
-    domain: str
-    token: str  # as the message gave it
-    claim: str
-    expires_at: datetime | None = None  # as the last reply gave it
-    queue: str | None = None  # the message's, and set only in the first update
-    root_domains: list[str] | None = None  # set in the first update, which asks for a briefing
-    reload: bool = False
-    refresh: bool = False
-    results: list[Result] = field(default_factory=list)
-    links: list[Link] = field(default_factory=list)  # of pages that have too many for one commit
-    leased_ahead: list[str] = field(default_factory=list)  # digests, from commits that did not wait for the disk
-    suspect: str | None = None  # the digest of the URL to blame if the worker dies now
-    serial: int = 0
-    robots: list[RobotsFile] = field(default_factory=list)
-    cookies: list[Cookie] = field(default_factory=list)
-    traps: bytes | None = None
-    session: dict[str, Any] | None = None
-    lessons: dict[str, Any] | None = None
-    host: HostState | None = None
-    unshared: int | None = None  # once it shares its domain: the requests still in flight that have no pass
-    urls_wanted: int = 0
-    lanes_wanted: int = 1
-    tickets_wanted: int = 0
-    ending: bool = False
-    rest: float = 0.0  # seconds for which another turn would be of no use
-
-    def all_links(self) -> list[Link]:
-        return self.links + [link for result in self.results for link in result.links]
-
-
-@dataclass(slots=True)
-class Reply:
-    """The answer to an update. A turn that has lost its lease gets none."""
-
-    crawl: str
-    expires_at: datetime | None = None  # on the database's clock
-    leases: list[Lease] = field(default_factory=list)
-    terms: CrawlSettings | None = None
-    briefing: DomainState | None = None
-    access: Access | None = None
-    lanes: int | None = None  # its part of the crawl's total concurrency
-    tickets: list[float] = field(default_factory=list)  # times at which the crawl's total rate allows a request
+    render_stats: dict[str, Any] | None = None
 
 
 def weight(links: list[Link], size: int = 0) -> int:

@@ -48,8 +48,8 @@ class Job:
         check_combination(self.options)
         self.name = name or self._derived_name()
         if spider and not seeds.count:
-            for errand in spider.stored_start_requests():
-                seeds.add_errand(errand)
+            for request in spider.stored_start_requests():
+                seeds.add_request(request)
         if not seeds.count and name is None:
             advice = f"{spider.name} has no start_urls, so give" if spider else "give"
             raise UsageError(f"nothing to crawl: {advice} a URL, --seeds FILE, or the --name of a crawl to resume")

@@ -15,14 +15,14 @@ from models.reasons import Reason
 from models.records import Kind, Lease, Link, StoredBody
 from models.settings import get_settings
 from pgcrawl.spiders import ChosenSpider
+from tasks.fetch.exchange import HttpRequest
+from tasks.page.callbacks import call_for, printable, reason_of, stored_request
+from tasks.page.links import LinkMaker
 from tasks.policy import retries, urls
 from tasks.policy.scope import Scope
 from tasks.spider.messages import Answer, Launch, Output, SpiderError, SpiderUnavailable
-from tasks.spider.processes import SpiderPool
+from tasks.spider.runner import SpiderPool
 from tasks.system.bodystore import read_body
-from tasks.turn import redirects
-from tasks.turn.callbacks import call_for, printable, reason_of, stored_request
-from tasks.turn.links import LinkMaker
 
 _SEEDS_AT_ONCE = 2000
 
@@ -75,7 +75,7 @@ class Replay:
                             after = pages[-1].place
                             advance(self.tally.pages + self.tally.failures)
             finally:
-                pool.retire_idle(0)
+                pool.processes.close()
         except SpiderUnavailable as error:
             raise PgcrawlError(str(error)) from None
 
@@ -133,8 +133,10 @@ class Replay:
         elif outcome is not None:
             links = list(self._links.requests(lease, outcome.requests, self._options))
         elif page.location and (url := urls.split(page.url)) and (target := urls.split(page.location)):
-            hop = redirects.next_hop(lease, url, page.status if page.status >= 300 else 303, target)
-            links = [self._links.hop(lease, hop, target, self._options)]
+            hop = HttpRequest(url, lease.method, lease.headers, lease.body).redirected(
+                page.status if page.status >= 300 else 303, target
+            )
+            links = [self._links.hop(lease, hop, self._options)]
             links[0].redirected = False  # it is not followed again
         links = [link for link in links if link.reason in (None, Reason.DEFERRED)]
         replay.claim(connection, self._crawl, links)

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from models import clock
 from models.database import Database
 from models.errors import UsageError
 from models.queries.reporting import gauges
 from models.queries.storage import index, stored
 from tasks.maintain.indexer import catch_up, content_of, indexed_part
+from tasks.system import clock
 from tasks.telemetry.counts import recorder
 
 

@@ -17,7 +17,7 @@ from tasks.worker.bootsteps import Runtime, Subscriptions
 
 try:
     settings = get_settings()
-    app = Celery("pgcrawl", broker=settings.broker, include=["tasks.turn.task"])
+    app = Celery("pgcrawl", broker=settings.broker)
 except PgcrawlError as error:
     print(f"pgcrawl: {error}", file=sys.stderr)
     sys.exit(error.exit_status)

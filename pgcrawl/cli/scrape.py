@@ -109,7 +109,7 @@ def serve(
     with _listen(host, port, has_key=key is not None) as listener, open_session() as session:
         import uvicorn
 
-        from pgcrawl.scraping.helpers import Helpers
+        from pgcrawl.scraping.reading import start_parsers
         from pgcrawl.server.app import create_app
         from tasks.system import tuning
 
@@ -117,8 +117,8 @@ def serve(
         tuning.raise_open_file_limit()
         tuning.tune_allocator()
         address, port = listener.getsockname()[:2]
-        with contextlib.closing(Helpers(_PARSER_BYTES)) as helpers, contextlib.suppress(KeyboardInterrupt):
-            app = create_app(defaults, helpers, key, slots)
+        with contextlib.closing(start_parsers(_PARSER_BYTES)) as parsers, contextlib.suppress(KeyboardInterrupt):
+            app = create_app(defaults, parsers, key, slots)
             # Unlike httptools, h11 limits the size of a request's headers.
             config = uvicorn.Config(
                 app,

@@ -1,13 +1,18 @@
-"""Turns a response into a scrape's formats. It runs in a helper process."""
+"""Turns a response into a scrape's formats. It runs in another process, which a page may hang or blow up."""
 
+import functools
+import os
+import resource
 from typing import NamedTuple
 
 from tasks.extract import content, decoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.metadata import read_metadata
 from tasks.policy.urls import Resolver, Url
+from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
+_RETIRE_BYTES = 120 * 10**6  # memory that was once used is not given back
 
 
 class Reading(NamedTuple):
@@ -19,6 +24,18 @@ class Reading(NamedTuple):
     base: Url
     charset: str
     text_length: int
+
+
+def start_parsers(most_bytes: int) -> ProcessPool:
+    """One serves most calls. A second starts while the first is held up."""
+    return ProcessPool(functools.partial(_set_up, most_bytes), 2, grow_after=0.05, retire_bytes=_RETIRE_BYTES)
+
+
+def _set_up(most_bytes: int) -> None:
+    import html_to_markdown  # noqa: F401
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the scrape's error says why a parser died
+    resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
 
 
 def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice) -> Reading | None:

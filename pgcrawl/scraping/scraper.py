@@ -6,33 +6,34 @@ from typing import NamedTuple
 
 from requests import Response
 
-from models import clock
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.reasons import Reason
-from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
 from pgcrawl.scraping.reading import read_page
 from tasks.extract import decoding
 from tasks.extract.content import Choice
+from tasks.fetch import redirects
 from tasks.fetch.cookies import Jar
+from tasks.fetch.exchange import Exchange, HttpRequest
+from tasks.fetch.failures import NO_HTTPS
 from tasks.fetch.memory import Hold
 from tasks.policy import urls
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.scope import MAX_HOPS, root_of
 from tasks.policy.seeds import Seed
+from tasks.politeness.limiter import TurnOver
+from tasks.politeness.outside import Busy, Paused, open_site
+from tasks.politeness.site import Site
 from tasks.render import auto
 from tasks.render.interface import RenderFailed
-from tasks.turn import redirects
-from tasks.turn.client import Exchange, prepare
-from tasks.turn.gate import TurnOver
-from tasks.turn.guest import Busy, Paused, Site, visit_as_guest
-from tasks.turn.parts import Home
-from tasks.turn.renderer import Rendered, Renderer, require_browser
-from tasks.turn.visit import NO_HTTPS
+from tasks.render.renderer import Rendered, Renderer, require_browser
+from tasks.render.subrequests import Home
+from tasks.system import clock
+from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout
 
-_LESSONS_SECONDS = 3600
+_STATS_SECONDS = 3600
 _TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 
 
@@ -45,12 +46,12 @@ class Order(NamedTuple):
 
 
 @functools.lru_cache(maxsize=2048)
-def _lessons(domain: str, period: int) -> auto.RenderStats:
+def _render_stats(domain: str, period: int) -> auto.RenderStats:
     return auto.RenderStats()
 
 
-def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
-    own = _Scrape(order, helpers, hold)
+def scrape(order: Order, parsers: ProcessPool, hold: Hold) -> Page:
+    own = _Scrape(order, parsers, hold)
     alarm = threading.Timer(order.options.timeout, own.close)
     alarm.daemon = True
     alarm.start()
@@ -63,6 +64,12 @@ def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
         raise ScrapeError(BUSY, f"its domain's limits ask for {wait:.0f} s more", wait) from None
     except TurnOver:
         raise ScrapeError(Reason.RENDER_TIMEOUT if own.is_rendering else Reason.TIMEOUT) from None
+    except ProcessTimeout:
+        raise ScrapeError(Reason.TIMEOUT, "the parser did not finish") from None
+    except ProcessFailed as failure:
+        raise ScrapeError(
+            Reason.CRASHED, f"the parser {failure if failure.message else 'died, or ran out of memory'}"
+        ) from None
     except DATABASE_ERRORS as error:
         raise PgcrawlError(f"the database answered: {describe(error)}") from None
     finally:
@@ -71,8 +78,8 @@ def scrape(order: Order, helpers: Helpers, hold: Hold) -> Page:
 
 
 class _Scrape:
-    def __init__(self, order: Order, helpers: Helpers, hold: Hold) -> None:
-        self._order, self._helpers, self._hold = order, helpers, hold
+    def __init__(self, order: Order, parsers: ProcessPool, hold: Hold) -> None:
+        self._order, self._parsers, self._hold = order, parsers, hold
         self._deadline = clock.now() + order.options.timeout
         self._sites: dict[str, Site] = {}
         self._jar = Jar()
@@ -106,13 +113,13 @@ class _Scrape:
     def _site_of(self, url: urls.Url) -> Site:
         order = self._order
         if url.domain not in self._sites:
-            self._sites[url.domain] = site = visit_as_guest(url.domain, order.options, self._deadline)
-            credentials = site.client.credentials
+            self._sites[url.domain] = site = open_site(url.domain, order.options, self._deadline)
+            credentials = site.credentials
             credentials.jar = self._jar
             for origin in self._own_origins():
                 credentials.trust(origin)
             if order.trusted and url.domain == order.seed.url.domain:
-                site.client.add_root(root_of(order.seed.url, "host", trusted=True))
+                site.add_root(root_of(order.seed.url, "host", trusted=True))
         return self._sites[url.domain]
 
     def _own_origins(self) -> list[str]:
@@ -120,13 +127,11 @@ class _Scrape:
         return [seed.url.origin, *[seed.url.origin.replace("https:", "http:", 1)] * seed.is_bare]
 
     def _fetch(self, url: urls.Url) -> tuple[Site, Exchange]:
-        site, options = self._site_of(url), self._order.options
-        rules = None if options.ignore_robots else site.robots.rules_for(url)
-        if isinstance(rules, Exchange):
-            return site, rules
-        if rules and not rules.allows(url):
-            raise ScrapeError(Reason.ROBOTS_DISALLOWED, None if url == self._order.seed.url else url.href)
-        return site, site.client.send(prepare(url.href, options))
+        site = self._site_of(url)
+        exchange = site.fetch(HttpRequest(url))
+        if exchange.reason is Reason.ROBOTS_DISALLOWED and url != self._order.seed.url:
+            return site, exchange._replace(detail=url.href)
+        return site, exchange
 
     def _render(self, site: Site, url: urls.Url, response: Response) -> tuple[Rendered | None, str | None]:
         """With a warning. Under `auto`, the page as it came is better than none."""
@@ -135,10 +140,10 @@ class _Scrape:
             return None, None
         is_anonymous = not (options.headers or self._order.trusted)
         home = Home(site, (options.allow_networks, options.user_agent) if is_anonymous else None)
-        learnt = _lessons(url.domain, int(clock.now() // _LESSONS_SECONDS))
+        stats = _render_stats(url.domain, int(clock.now() // _STATS_SECONDS))
         self.is_rendering, warning = True, None
         try:
-            rendered = Renderer(home, None, learnt, self._is_changed).render(url, response, render_options)
+            rendered = Renderer(home, None, stats, self._is_changed).render(url, response, render_options)
         except RenderFailed as failure:
             if render_options.mode == "always":
                 raise ScrapeError(failure.reason, str(failure)) from None
@@ -149,13 +154,13 @@ class _Scrape:
         return rendered, warning
 
     def _is_changed(self, url: urls.Url, plain: str, rendered: str) -> bool:
-        return self._helpers.call(self._deadline, auto.is_changed, url, plain, rendered)
+        return self._parsers.call(auto.is_changed, url, plain, rendered, deadline=self._deadline)
 
     def _read(self, site: Site, url: urls.Url, response: Response) -> Page | urls.Url:
         """The page, or the URL that it moves on to."""
         rendered, warning = self._render(site, url, response)
         response, screenshot = (rendered.response, rendered.screenshot) if rendered else (response, b"")
-        # Only now, so that no scrape waits for memory with a pass or a tab that another needs.
+        # Only now, so that no scrape waits for memory with a permit or a tab that another needs.
         if not self._hold.take(len(response.content) + len(screenshot), max(0, self._deadline - clock.now())):
             raise ScrapeError(BUSY, "beside other large pages")
         if self._order.render_options.screenshot and not screenshot:
@@ -168,7 +173,7 @@ class _Scrape:
                 raise ScrapeError(NOT_TEXT, essence)
             text = decoding.decode_text(body, header) if is_text else ""
             return Page(url.href, status, essence, False, text, text, "", [], {}, None, warning)
-        reading = self._helpers.call(self._deadline, read_page, url, body, header, self._order.choice)
+        reading = self._parsers.call(read_page, url, body, header, self._order.choice, deadline=self._deadline)
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
         onward, _ = redirects.refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)

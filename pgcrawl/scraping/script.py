@@ -10,13 +10,14 @@ from models.errors import UsageError
 from models.options import CrawlOptions
 from models.per_process import per_process
 from pgcrawl.option_checks import given_options
-from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.scraping.page import Page
+from pgcrawl.scraping.reading import start_parsers
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.session import open_session
 from tasks.extract.content import Choice
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.rendering import is_selector, render_options
+from tasks.system.subprocesses import ProcessPool
 
 OPTIONS = (
     *("render", "wait_for", "scroll", "screenshot", "load_media", "timeout", "max_bytes", "allow_network"),
@@ -27,14 +28,14 @@ _memory = ByteBudget(128 * 10**6)
 
 
 @per_process
-def _open() -> Helpers:
+def _open() -> ProcessPool:
     """Until the process ends, so that a loop of scrapes starts the local stack once."""
     with contextlib.ExitStack() as cleanup:
-        helpers = cleanup.enter_context(contextlib.closing(Helpers(_PARSER_BYTES)))
+        parsers = cleanup.enter_context(contextlib.closing(start_parsers(_PARSER_BYTES)))
         cleanup.enter_context(open_session()).database.close()
         owner, close = os.getpid(), cleanup.pop_all().close
         atexit.register(lambda: os.getpid() == owner and close())
-    return helpers
+    return parsers
 
 
 def _selectors(flag: str, given: Iterable[str] | str | None) -> tuple[str, ...]:
@@ -64,11 +65,11 @@ def scrape(
         given["headers"] = (*given.get("headers", ()), f"Authorization: {seed.authorization}")
     chosen = CrawlOptions(**given)  # type: ignore[arg-type]
     choice = Choice(not whole_page, _selectors("--select", select), _selectors("--remove", remove))
-    helpers = _open()
+    parsers = _open()
     from pgcrawl.scraping import scraper
 
     hold = Hold(_memory)
     try:
-        return scraper.scrape(scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), helpers, hold)
+        return scraper.scrape(scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), parsers, hold)
     finally:
         hold.release()

@@ -34,10 +34,10 @@ class Seeds:
         """It is never requested, but has a row that says why."""
         self._invalid.write(json.dumps({"url": storable(without_login(text)), "detail": storable(why)}) + "\n")
 
-    def add_errand(self, errand: SpiderRequest) -> None:
-        url = split(errand.url)
+    def add_request(self, request: SpiderRequest) -> None:
+        url = split(request.url)
         assert url is not None
-        self.add(Seed(url, request=errand._asdict() | {"body": errand.body.hex() if errand.body else None}))
+        self.add(Seed(url, request=request._asdict() | {"body": request.body.hex() if request.body else None}))
 
     def crawl_name(self, scope: str) -> str:
         """The same seeds and scope always give the same name: that is how a command resumes."""

@@ -20,10 +20,10 @@ from models.reasons import Reason
 from models.schema import REVISION, current_revision
 from models.version import VERSION
 from pgcrawl.scraping import page, scraper
-from pgcrawl.scraping.helpers import Helpers
 from pgcrawl.server import dashboard, firecrawl
 from pgcrawl.server.auth import SCRAPE_PATHS, AccessControl, refusal
 from tasks.fetch.memory import Hold
+from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
 
 _GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in a call that cannot be broken off
@@ -47,9 +47,9 @@ _MEANINGS = {
 }
 
 
-def _scrape(wanted: firecrawl.ScrapeRequest, defaults: CrawlOptions, helpers: Helpers, hold: Hold) -> Response:
+def _scrape(wanted: firecrawl.ScrapeRequest, defaults: CrawlOptions, parsers: ProcessPool, hold: Hold) -> Response:
     try:
-        found = scraper.scrape(wanted.order(defaults), helpers, hold)
+        found = scraper.scrape(wanted.order(defaults), parsers, hold)
     except page.ScrapeError as error:
         status = next((status for status, reasons in _STATUSES.items() if error.reason in reasons), 500)
         return refusal(status, error.reason, str(error), max(error.retry_after, 1))
@@ -81,7 +81,7 @@ async def _saving_counts(_: FastAPI) -> AsyncIterator[None]:
     saving.join(_GRACE_SECONDS)
 
 
-def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots: int) -> FastAPI:
+def create_app(defaults: CrawlOptions, parsers: ProcessPool, key: str | None, slots: int) -> FastAPI:
     # FastAPI's own pages load their scripts from a CDN.
     app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=_saving_counts)
     app.add_middleware(
@@ -95,7 +95,7 @@ def create_app(defaults: CrawlOptions, helpers: Helpers, key: str | None, slots:
 
     async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
         """Fetch one page, under its site's robots.txt and limits."""
-        work = scraping.submit(_scrape, wanted, defaults, helpers, hold := request.scope["hold"])
+        work = scraping.submit(_scrape, wanted, defaults, parsers, hold := request.scope["hold"])
         try:
             return await asyncio.wait_for(asyncio.wrap_future(work), wanted.timeout / 1000 + _GRACE_SECONDS)
         except TimeoutError:

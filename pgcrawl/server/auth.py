@@ -11,9 +11,9 @@ from starlette.datastructures import URL, Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from models import clock
 from tasks.fetch.memory import ByteBudget, Hold
 from tasks.policy.urls import is_loopback
+from tasks.system import clock
 from tasks.telemetry.counts import recorder
 
 MAX_REQUEST_BYTES = 64 * 1024

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from models import clock
 from models.database import Connection
 from models.errors import PgcrawlError, UsageError
 from models.options import is_rate
@@ -20,6 +19,7 @@ from pgcrawl.server import dashboard_data, metrics
 from pgcrawl.server.database_slots import PATIENCE, DatabaseSlots
 from pgcrawl.server.seeding import add_seeds
 from pgcrawl.status import find_crawl
+from tasks.system import clock
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -17,7 +17,6 @@ DEFAULT_AUTOSCALE = "256,8"
 STOP_SECONDS = 15.0
 _PRELOADED = (
     "tasks.celery",
-    "tasks.turn.task",
     "tasks.beat.scheduler",
     "celery.bin.celery",
     "celery.apps.worker",

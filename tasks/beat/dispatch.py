@@ -6,7 +6,6 @@ from typing import Any
 
 from kombu.exceptions import OperationalError
 
-from models import clock
 from models.database import Connection, Database
 from models.queries.frontier import ending, leasing
 from models.queries.frontier.leasing import NewTurn
@@ -14,6 +13,7 @@ from models.queries.scheduling import caps, fleet
 from models.settings import get_settings
 from tasks import names
 from tasks.spider import registry
+from tasks.system import clock
 
 _MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
 _MOST_PER_TICK = 256
@@ -43,7 +43,7 @@ class Dispatcher:
         able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
         crawls = [crawl for crawl in crawls if any(able[crawl.name])]
         rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
-        allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped})
+        allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped}, clock.now)
         shares = [
             {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.unclaimed, room)}
             for c in crawls
@@ -62,7 +62,7 @@ class Dispatcher:
         wants = [leasing.Want(t.crawl, t.domain, t.token, 1 if t.crawl in allowances else _FIRST_URLS) for t in started]
         leased = leasing.lease_urls(connection, wants)
         # A wake-up can outlive its URLs. Ending the turn here corrects the backlog without a message.
-        ending.end(connection, {turn.domain: 0.0 for turn in started if not leased[turn.token]})
+        ending.end(connection, [turn.domain for turn in started if not leased[turn.token]])
         return [turn for turn in started if leased[turn.token]]
 
     def _retire_idle_queues(self) -> None:
@@ -91,9 +91,9 @@ def _spider_key(crawl: Any) -> str:
 def _room_within(allowance: caps.Allowance | None, unclaimed: int, room: int) -> int:
     if allowance is None:
         return room
-    tickets = allowance.tickets_left()
-    # Turns that are about to start will ask for tickets too.
-    limits = (room, allowance.pages, allowance.lanes, None if tickets is None else tickets - unclaimed)
+    slots = allowance.time_slots_left()
+    # Turns that are about to start will ask for time slots too.
+    limits = (room, allowance.pages, allowance.threads, None if slots is None else slots - unclaimed)
     return max(0, min(limit for limit in limits if limit is not None))
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from celery.beat import Scheduler
 
-from models import clock
 from models.database import DATABASE_ERRORS, Connection, Database
 from models.queries.frontier import ending
 from models.queries.reporting import series
@@ -16,6 +15,7 @@ from models.queries.scheduling import backlogs, fleet
 from models.settings import get_settings
 from tasks.beat import admit, finish, link_updates
 from tasks.beat.dispatch import Dispatcher, Publisher
+from tasks.system import clock
 from tasks.system.service import exit_unless_database_is_ready, touch_heartbeat
 from tasks.telemetry.counts import Batch, recorder
 from tasks.telemetry.outage import OutageLog

@@ -11,7 +11,6 @@ from typing import Any
 from requests import PreparedRequest, Response, exceptions
 from requests.adapters import BaseAdapter
 
-from models import clock
 from tasks.fetch import codings, http1
 from tasks.fetch.allowance import Allowance, Larger
 from tasks.fetch.connection import Connection
@@ -21,6 +20,7 @@ from tasks.fetch.guard import Guard
 from tasks.fetch.memory import Hold
 from tasks.fetch.proxy import Proxy, parse_proxy
 from tasks.policy import urls
+from tasks.system import clock
 
 CONNECT_SECONDS = 10.0
 REDIRECT_STATUSES = (301, 302, 303, 307, 308)

@@ -7,9 +7,9 @@ from typing import IO, NamedTuple
 
 from requests import exceptions
 
-from models import clock
 from tasks.fetch.failures import TooLarge
 from tasks.fetch.memory import FREE_BYTES, Hold
+from tasks.system import clock
 
 SLOWEST_BYTES_PER_SECOND = 100
 _DRIPS = 4  # a server that pauses once to think is not dripping

@@ -6,8 +6,8 @@ import ssl
 from collections.abc import Callable
 from typing import Any
 
-from models import clock
 from tasks.fetch.failures import BadResponse
+from tasks.system import clock
 
 _READ_SIZE = 64 * 1024
 _MAX_LINE = 128 * 1024

@@ -4,6 +4,8 @@ from requests import exceptions
 
 from models.reasons import Reason
 
+NO_HTTPS = (Reason.CONNECTION_ERROR, Reason.TLS_ERROR, Reason.TIMEOUT)  # after these, a bare seed is tried over http
+
 
 class AddressRefused(exceptions.RequestException):
     """The guard refused every address of the host, so nothing was sent."""

@@ -5,7 +5,6 @@ from typing import Any
 
 from requests.utils import parse_header_links
 
-from models import clock
 from models.database import AnyRow, Connection, Database
 from models.queries.scheduling import crawl_settings
 from models.queries.storage import index, listing, stored
@@ -13,6 +12,7 @@ from models.records import StoredBody
 from tasks.extract import content, decoding, similarity
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
+from tasks.system import clock
 from tasks.system.bodystore import read_body
 from tasks.telemetry.traces import tracer
 

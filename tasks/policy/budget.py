@@ -2,9 +2,9 @@
 
 import threading
 
-from models import clock
 from models.options import CrawlOptions
 from models.reasons import Reason
+from tasks.system import clock
 
 
 class DomainBudget:

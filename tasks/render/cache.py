@@ -5,8 +5,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 
-from models import clock
 from tasks.render.interface import Answer, SubRequest
+from tasks.system import clock
 
 LONGEST_SECONDS = 600
 _KINDS = frozenset({"script", "stylesheet", "image", "font"})

@@ -9,13 +9,12 @@ import sys
 import threading
 from collections import Counter
 
-from models import clock
 from models.database import DATABASE_ERRORS, AnyRow, Connection, shared_transaction
 from models.queries.scheduling import browsers
 from models.settings import get_settings
 from tasks.render.interface import NoBrowser
 from tasks.render.machine import machine_id, why_no_local_browser
-from tasks.system import cores
+from tasks.system import clock, cores
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from playwright.async_api import BrowserContext, Error, Page, Route
 
-from models import clock
 from models.reasons import Reason
 from models.records import storable
 from tasks.policy.rendering import Step
@@ -16,6 +15,7 @@ from tasks.render.driver import Link, first_line, quietly
 from tasks.render.interface import CalledOff, Job, NodeLost, RenderFailed, Rendering
 from tasks.render.tab_cookies import TabCookies
 from tasks.render.traffic import MARKER_PATH, Traffic
+from tasks.system import clock
 
 T = TypeVar("T")
 

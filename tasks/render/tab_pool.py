@@ -8,7 +8,6 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from models import clock
 from models.database import DATABASE_ERRORS, shared_transaction
 from models.per_process import per_process
 from models.queries.scheduling import browsers
@@ -18,6 +17,7 @@ from tasks.render.driver import Links, run
 from tasks.render.interface import CalledOff, Job, NodeLost, RenderFailed, Rendering
 from tasks.render.roster import Roster
 from tasks.render.tab import Tab
+from tasks.system import clock
 
 _BROWSERS_TRIED = 3  # the page itself may be what kills them
 _PAGES_PER_TAB = 100  # Playwright keeps each request of a tab until it closes

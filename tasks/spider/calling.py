@@ -1,4 +1,4 @@
-"""Calls a spider's methods, and turns what they yield into items and errands."""
+"""Calls a spider's methods, and turns what they yield into items and requests."""
 
 import asyncio
 import functools
@@ -71,11 +71,11 @@ def stored_request(spider: Spider, request: Request) -> SpiderRequest:
     return SpiderRequest(request.url, request.method, headers, request.body, callback, errback, meta, request.priority)
 
 
-def _request_of(errand: SpiderRequest) -> Request:
-    request = Request(errand.url, errand.callback, errand.method, body=errand.body, errback=errand.errback)
+def _request_of(stored: SpiderRequest) -> Request:
+    request = Request(stored.url, stored.callback, stored.method, body=stored.body, errback=stored.errback)
     # A row that was inserted by SQL may hold what a spider could not ask for.
-    request.headers, request.priority = errand.headers or {}, errand.priority
-    request.meta = orjson.loads(errand.meta or "{}")
+    request.headers, request.priority = stored.headers or {}, stored.priority
+    request.meta = orjson.loads(stored.meta or "{}")
     # Taken out, so that `meta=response.meta` does not have the next page rendered too.
     if isinstance(request.meta, dict) and (render_options := request.meta.pop(META_KEY, None)) is not None:
         vars(request).update(
@@ -88,8 +88,8 @@ def _collect(spider: Spider, returned: Any) -> Output:
     items, requests, session_headers, size = [], [], None, 0
     for value in values_of(returned):
         if isinstance(value, Request):
-            requests.append(errand := stored_request(spider, value))
-            size += _BYTES_PER_REQUEST + len(errand.url) + len(errand.body or b"") + len(errand.meta or "")
+            requests.append(stored := stored_request(spider, value))
+            size += _BYTES_PER_REQUEST + len(stored.url) + len(stored.body or b"") + len(stored.meta or "")
         elif isinstance(value, SessionHeaders):
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
@@ -108,17 +108,17 @@ def _collect(spider: Spider, returned: Any) -> Output:
 def perform(spider: Spider, call: Call) -> Output:
     from tasks.spider.response import Failure, Response
 
-    if call.errand is None:
+    if call.request is None:
         return _collect(spider, spider.login())
-    request = _request_of(call.errand)
+    request = _request_of(call.request)
     response = Response(request, *call.answer) if call.answer else None
     if call.purpose is Purpose.ERRBACK:
         failure = Failure(request, call.reason or "", call.detail, response)
-        return _collect(spider, method_named(spider, call.errand.errback or "")(failure))
+        return _collect(spider, method_named(spider, call.request.errback or "")(failure))
     assert response is not None
     if call.purpose is Purpose.CHECK_LOGIN:
         return Output(is_logged_out=bool(_awaited(spider.is_logged_out(response))))
-    return _collect(spider, method_named(spider, call.errand.callback or DEFAULT_CALLBACK)(response))
+    return _collect(spider, method_named(spider, call.request.callback or DEFAULT_CALLBACK)(response))
 
 
 def profile_of(spider: Spider) -> Profile:

@@ -44,7 +44,7 @@ class Purpose(StrEnum):
 
 class Call(NamedTuple):
     purpose: Purpose
-    errand: SpiderRequest | None = None
+    request: SpiderRequest | None = None
     answer: Answer | None = None
     reason: str | None = None  # for an errback
     detail: str | None = None
@@ -58,10 +58,10 @@ class Output(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """The first message to a process. Without a name, it asks only for the names of the spiders."""
+    """The spider that a process loads, and the `seconds` that each of its callbacks may take."""
 
     source: Source
-    name: str | None
+    name: str
     arguments: dict[str, Any]
     seconds: float
 

@@ -3,11 +3,11 @@
 import os
 import random
 
-from models import clock
 from models.queries.reporting.series import CRAWL_FAMILY
 from models.reasons import SPIDER_FAULTS, Reason
 from models.records import Lease, Result
 from models.settings import Settings
+from tasks.system import clock
 from tasks.telemetry.checks import check_telemetry
 from tasks.telemetry.counts import Batch, recorder
 from tasks.telemetry.events import EventLog

@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON
 
-from models import clock
 from models.records import Result, storable
+from tasks.system import clock
 
 _CLOSE_SECONDS = 2.0
 _MOST_QUEUED = 16_384
@@ -45,7 +45,7 @@ def _stages(result: Result, now: float) -> list[tuple[str, float | None, float |
     fetch, times = result.fetch, result.times
     requested, fetched = (fetch.started, fetch.started + fetch.seconds) if fetch else (None, None)
     return [
-        ("dequeue", result.lease.leased_at, times.taken),
+        ("dequeue", result.times.leased, times.taken),
         ("wait", times.taken, requested or times.reported),
         ("fetch", requested, fetched),
         ("render", fetched if fetch and fetch.rendered else None, times.received),
@@ -82,7 +82,7 @@ class Tracer:
         failure = storable(f"{result.reason}: {(result.detail or '')[-500:]}") if error else None
         self._ids.root = result.trace
         try:
-            self._span("url", Context(), result.lease.leased_at, now, about, failure)
+            self._span("url", Context(), result.times.leased, now, about, failure)
         finally:
             self._ids.root = None
         root = _under(result.trace)

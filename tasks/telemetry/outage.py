@@ -2,8 +2,8 @@
 
 import logging
 
-from models import clock
 from models.database import DATABASE_ERRORS, describe
+from tasks.system import clock
 from tasks.telemetry.counts import recorder
 
 _REPEAT_SECONDS = 60.0

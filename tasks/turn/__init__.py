@@ -1,1 +1,1 @@
-"""The Celery task, and one URL's way through it."""
+"""The lease on a domain: a turn's threads, its buffer of URLs, its messages, and the writer that commits them."""

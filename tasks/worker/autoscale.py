@@ -4,8 +4,8 @@ from typing import Any
 
 from celery.worker.autoscale import Autoscaler
 
-from models import clock
 from models.settings import get_settings
+from tasks.system import clock
 from tasks.worker.runtime import current_runtime
 
 

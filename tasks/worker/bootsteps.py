@@ -4,9 +4,8 @@ from typing import Any
 
 from celery import bootsteps, signals
 
-from models import clock
 from tasks import names
-from tasks.system import tuning
+from tasks.system import clock, tuning
 from tasks.system.service import exit_on_error, exit_unless_database_is_ready
 from tasks.worker import runtime
 

@@ -1,4 +1,4 @@
-"""What one worker process keeps for its turns: the writer, the watchdog, and its view of the fleet."""
+"""The one Celery task, and what a worker keeps for its turns: the writer, the watchdog, and its view of the fleet."""
 
 import contextlib
 import logging
@@ -9,12 +9,16 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from models import clock
+from celery import shared_task
+
 from models.database import DATABASE_ERRORS, Database
+from models.pipeline import PipelinedDatabase
 from models.queries.scheduling import fleet
 from models.settings import get_settings
 from tasks.fetch.memory import ByteBudget
+from tasks.names import TURN_TASK
 from tasks.spider.catalogue import Catalogue
+from tasks.system import clock
 from tasks.system.meter import Load, LoadMeter, memory_within_reach
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.attempts import AttemptRecorder
@@ -22,9 +26,9 @@ from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.saving import Saver
 from tasks.telemetry.traces import tracer
 from tasks.turn.turn import Turn
+from tasks.turn.writer import Writer
 from tasks.worker import sharing
 from tasks.worker.controller import Controller
-from tasks.worker.writer import Writer
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +52,11 @@ class WorkerRuntime:
         self._name = f"{worker.hostname or socket.gethostname()}/{os.getpid()}"
         bytes_in_flight = min(memory_within_reach(settings.memory_mb) // 16, _MOST_BYTES_IN_FLIGHT)
         self._memory = ByteBudget(bytes_in_flight)
-        self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2)
+        self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2, PipelinedDatabase())
+        self._turns: set[Turn] = set()
         self._meter = LoadMeter(settings.memory_mb)
         self._spiders = Catalogue(settings)
-        self._witness = AttemptRecorder(settings, self._name)
+        self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
         self._stuck = False
         self._withdrawn = threading.Event()
@@ -66,20 +71,20 @@ class WorkerRuntime:
         return int(autoscaler.max_concurrency) if autoscaler else self.slots
 
     def take_turn(self, domain: str, token: str, queue: str | None) -> dict[str, int]:
-        turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders, self._witness)
+        turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders, self._recorder)
         if self._winding_down_since is not None:
-            turn.stop(at_once=True)
-        self._writer.join(turn)
+            turn.lease.stop(at_once=True)
+        self._turns.add(turn)
         try:
             turn.run()
         finally:
-            self._writer.leave(turn)
-        return dict(turn.outcomes)
+            self._turns.discard(turn)
+        return dict(turn.lease.outcomes)
 
     def abort_turn(self, thread: int) -> None:
-        for turn in self._writer.turns():
-            if turn.thread == thread:
-                turn.stop(abort=True)
+        for turn in self._turns.copy():
+            if turn.first_thread == thread:
+                turn.lease.stop(abort=True)
 
     def wants_turn(self) -> bool:
         if self._winding_down_since is not None or self.load.backlog_seconds > get_settings().autoscale_backlog_target:
@@ -110,28 +115,30 @@ class WorkerRuntime:
     def _watch(self) -> None:
         """Touches no database, so it goes on when Postgres is slow."""
         while True:
-            now, turns = clock.now(), self._writer.turns()
+            now, turns = clock.now(), list(self._turns.copy())
             self.load = Load(self._meter.cpu(), self._meter.memory(), self._writer.backlog_seconds)
             for turn in turns:
                 self._check(turn, now)
             for turn in sharing.turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
-                turn.stop()
-            self._spiders.retire_idle([turn.spider for turn in turns if turn.spider])
+                turn.lease.stop()
+            self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
             if not self._stuck:
                 touch_heartbeat()
             time.sleep(_WATCH_SECONDS)
 
     def _check(self, turn: Turn, now: float) -> None:
-        if turn.visitor and turn.visitor.parser.is_stuck() and not turn.is_over:
+        lease = turn.lease
+        if lease.steps and lease.steps.watchdog.is_stuck() and not lease.is_over:
             # A thread cannot be killed. Beat counts the crash when it reaps, and a supervisor restarts this worker.
-            logger.error("The parser hangs on a page of %s, so the turn's lease is left to run out", turn.domain)
+            logger.error("The parser hangs on a page of %s, so the turn's lease is left to run out", lease.turn.domain)
             self._stuck = True
-            turn.abandon()
-            self._writer.leave(turn)
-        elif turn.gate and 0 < turn.gate.valid_until < now:
-            turn.stop(abort=True)
+            lease.abandon()
+            self._writer.leave(lease)
+            self._turns.discard(turn)
+        elif lease.limiter and 0 < lease.limiter.valid_until < now:
+            lease.stop(abort=True)
         elif self._winding_down_since is not None:
-            turn.stop(at_once=True, abort=now - self._winding_down_since > _SHUTDOWN_GRACE)
+            lease.stop(at_once=True, abort=now - self._winding_down_since > _SHUTDOWN_GRACE)
 
     def _pressure(self) -> str | None:
         if self._writer.disk_is_full:
@@ -184,3 +191,10 @@ def current_runtime() -> WorkerRuntime:
     if not _installed:
         raise RuntimeError("turns run only in `celery -A tasks worker`")
     return _installed[0]
+
+
+@shared_task(name=TURN_TASK, ignore_result=True)  # type: ignore[untyped-decorator]
+def crawl_domain(domain: str, token: str) -> dict[str, int]:
+    """Takes a turn on a domain, and counts its URLs by new state. With no turn to claim, a message does nothing."""
+    queue = (crawl_domain.request.delivery_info or {}).get("routing_key")
+    return current_runtime().take_turn(domain, token, queue)

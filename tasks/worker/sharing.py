@@ -3,6 +3,7 @@
 import math
 
 from models.queries.scheduling.fleet import Demand
+from tasks.turn.lease import TurnLease
 from tasks.turn.turn import Turn
 
 TIME_SLICE = 5.0
@@ -14,12 +15,16 @@ def fair_share(demand: Demand, max_slots: int) -> int:
     return math.ceil(demand.turns * max_slots / max(demand.fleet_max_slots, max_slots, 1))
 
 
+def _has_progressed(lease: TurnLease) -> bool:
+    return bool(lease.limiter and (lease.outcomes or lease.limiter.requests))
+
+
 def turns_to_stop(turns: list[Turn], demand: Demand, slots: int, max_slots: int, now: float) -> list[Turn]:
     """Oldest first. A turn that has sent nothing yet is left alone, so that each one makes progress."""
-    going_on = [turn for turn in turns if not turn.is_stopping]
-    started = sorted((turn for turn in going_on if turn.gate and turn.has_progressed), key=lambda turn: turn.began)
+    going_on = [turn for turn in turns if not turn.lease.buffer.is_closed]
+    started = sorted((turn for turn in going_on if _has_progressed(turn.lease)), key=lambda turn: turn.began)
     past_slice = [turn for turn in started if now - turn.began > TIME_SLICE]
-    contested = [turn for turn in past_slice if turn.gate and turn.gate.terms.contested]
+    contested = [turn for turn in past_slice if turn.lease.limiter and turn.lease.limiter.settings.contested]
 
     # A slow request can keep a stopping turn for long, so those do not count as making way.
     making_way = min(demand.overdue, len(going_on)) if len(turns) >= slots else 0

@@ -3,11 +3,11 @@ import json
 import pytest
 
 from tasks.extract.document import read_document, visible_text
-from tasks.extract.isolated import read_document_isolated
 from tasks.extract.walls import wall_name
+from tasks.fetch.redirects import parse_refresh
+from tasks.page.links import page_resolver, resolve_links
 from tasks.policy.urls import Resolver, normalise
-from tasks.turn.links import page_resolver, resolve_links
-from tasks.turn.redirects import parse_refresh
+from tasks.system.subprocesses import call_once
 
 PAGE = b"""<!-- <base href="/no/"> --><base target=_top><base href="/base/"><base href="/later/">
     <link rel="stylesheet" href="no"><link rel="Next" href="next">
@@ -37,7 +37,7 @@ def test_a_legacy_pages_queries_keep_its_encoding():
 
 
 def test_a_subprocess_reads_the_same():
-    isolated = read_document_isolated(PAGE, None, True, True, 60)
+    isolated = call_once(read_document, PAGE, None, True, True, seconds=60)
     assert json.dumps(isolated) == json.dumps(read_document(PAGE, None, True, True))
 
 

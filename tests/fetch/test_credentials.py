@@ -2,8 +2,8 @@ import pytest
 
 from models.options import CrawlOptions
 from tasks.fetch.credentials import Credentials
+from tasks.fetch.exchange import prepare
 from tasks.policy.urls import normalise
-from tasks.turn.client import prepare
 
 
 @pytest.mark.parametrize(

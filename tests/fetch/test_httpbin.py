@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from models.options import CrawlOptions
+from tasks.fetch.exchange import prepare
 from tasks.system.compression import decompress
-from tasks.turn.client import prepare
 from tests.support.fetching import failure, get
 from tests.support.processes import PROGRAMS, Processes, clean_environment, free_port, open_folder
 from tests.support.waiting import until

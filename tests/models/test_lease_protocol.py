@@ -12,15 +12,16 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 from sqlalchemy import text
 
-from models import clock
 from models.database import DATABASE_ERRORS, Database
 from models.queries.frontier import ending
 from models.queries.frontier.commit import commit
 from models.queries.scheduling import backlogs, fleet
-from models.records import Fetch, Link, Result, Update
+from models.records import Fetch, Link, Result
+from models.turn_messages import Claim, End, Findings, Progress, TurnId
 from tasks.beat import admit, finish, link_updates
 from tasks.beat.dispatch import Dispatcher
 from tasks.policy.urls import request_digest
+from tasks.system import clock
 from tests.support.postgres import sql
 from tests.support.waiting import until
 
@@ -45,6 +46,19 @@ class Holder:
     claim: str = field(default_factory=lambda: str(uuid.uuid4()))
     leases: dict = field(default_factory=dict)
 
+    @property
+    def turn(self):
+        return TurnId(self.domain, self.token, self.claim)
+
+    def claiming(self, queue):
+        return Claim(self.turn, queue, [self.domain], urls_wanted=2)
+
+    def progress(self, *results):
+        return Progress(self.turn, None, Findings(list(results)), urls_wanted=2)
+
+    def ending(self):
+        return End(self.turn, None, Findings())
+
 
 class Frontier(RuleBasedStateMachine):
     def __init__(self, database):
@@ -65,9 +79,9 @@ class Frontier(RuleBasedStateMachine):
         with self.database.short_transaction() as connection:
             return function(connection, *arguments)
 
-    def send(self, holder, **fields):
-        update = Update(holder.domain, holder.token, holder.claim, urls_wanted=2, **fields)
-        reply = self.step(commit, "worker", 3600, [update]).get(holder.claim)
+    def send(self, holder, message, repeated=False):
+        with self.database.short_transaction() as connection:
+            reply = commit(connection, "worker", 3600, [message], clock.now, repeated=repeated).get(holder.claim)
         if reply:
             holder.leases |= {lease.url: lease for lease in reply.leases}
         return reply
@@ -97,7 +111,7 @@ class Frontier(RuleBasedStateMachine):
         if not doubled:
             self.messages.remove(message)
         holder = Holder(message.crawl, message.domain, message.token)
-        if self.send(holder, reload=True, queue=message.queue):
+        if self.send(holder, holder.claiming(message.queue)):
             [(claimed,)] = self.sql("SELECT token FROM engine.turns WHERE domain = :domain", domain=holder.domain)
             assert claimed not in self.claimed
             self.claimed.add(claimed)
@@ -108,24 +122,24 @@ class Frontier(RuleBasedStateMachine):
     def report(self, which, links, fails, repeated):
         holder = self.holders[which % len(self.holders)]
         if not holder.leases:
-            self.send(holder)
+            self.send(holder, holder.progress())
             return
         lease = holder.leases.pop(min(holder.leases))
         found = [Link(holder.crawl, to[0], request_digest("GET", href(to)), href(to), 1, None, "") for to in links]
         result = Result(lease, "done", fetch=Fetch(clock.now(), 0, {}, 200), links=found)
         if fails:
             result = Result(lease, "pending", charged=True, retry_in=0)
-        if self.send(holder, results=[result]) and not fails:
+        if self.send(holder, holder.progress(result)) and not fails:
             self.stored[holder.crawl, lease.url] += 1
             self.expected |= {(holder.crawl, link.url) for link in found}
         if repeated:
-            self.send(holder, results=[result], reload=True)
+            self.send(holder, holder.progress(result), repeated=True)
 
     @precondition(lambda self: self.holders)
     @rule(which=ANY)
     def end(self, which):
         holder = self.holders[which % len(self.holders)]
-        self.send(holder, ending=True)
+        self.send(holder, holder.ending())
 
     @rule(domain=st.sampled_from(DOMAINS))
     def expire(self, domain):
@@ -186,7 +200,7 @@ def test_a_url_that_arrives_while_its_domains_turn_ends_is_not_forgotten(databas
 
     def end_turn():
         with worker.short_transaction() as connection:
-            commit(connection, "worker", 3600, [Update(holder.domain, holder.token, holder.claim, ending=True)])
+            commit(connection, "worker", 3600, [holder.ending()], clock.now)
 
     ending = threading.Thread(target=end_turn)
     with beat.database.short_transaction() as connection:
@@ -206,7 +220,8 @@ def test_a_message_that_outlived_its_turn_claims_the_next_one_on_its_queue(datab
     beat.expire("a.test")
     beat.tick()
     stale = beat.messages[0]
-    assert not beat.send(Holder(stale.crawl, stale.domain, stale.token), reload=True, queue="another")
+    late = Holder(stale.crawl, stale.domain, stale.token)
+    assert not beat.send(late, late.claiming("another"))
     beat.deliver(0, doubled=False)
     beat.deliver(0, doubled=False)
     assert [list(holder.leases) for holder in beat.holders] == [["http://a.test/0"]]
@@ -228,7 +243,7 @@ def test_a_redirect_keeps_its_address_beside_another_link_to_the_same_url(databa
         for url, redirected in [(lease.url, other_is_redirect), (target, True)][::order]
     ]
     fetch = Fetch(clock.now(), 0, {}, 302, location=target)
-    beat.send(holder, results=[Result(lease, "done", fetch=fetch, links=links)])
+    beat.send(holder, holder.progress(Result(lease, "done", fetch=fetch, links=links)))
     beat.step(link_updates.apply_link_updates)
     assert beat.sql("SELECT url, state FROM frontier") == [(target, "pending")]
 

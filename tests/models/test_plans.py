@@ -27,8 +27,8 @@ PINNED = {
     (ending, "_HAND_BACK"): {LEASED, KEY},
     (ending, "_LOCK_BACKLOGS"): {BACKLOG},
     (ending, "_END"): {BACKLOG, READY, DELAYED},
-    (domain_state, "_BRIEFINGS"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
-    (crawl_settings, "_TERMS"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
+    (domain_state, "_READ"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
+    (crawl_settings, "_READ"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
     (access, "_READ"): {"cookies_pkey: crawl domain", "logins_pkey: crawl domain"},
     (backlogs, "_CHORES"): {"frontier_unadmitted:"},
     (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due: crawl"},
@@ -89,7 +89,7 @@ def test_ending_a_turn_locks_no_urls_of_other_turns(database, running):
     )
     sql(database, "VACUUM ANALYZE")
     with (own := Database(database)).short_transaction() as connection:
-        ending.end(connection, {"2000.test": 0.0})
+        ending.end(connection, ["2000.test"])
         unlocked = sql(database, "SELECT 1 FROM frontier WHERE state = 'leased' FOR UPDATE SKIP LOCKED")
     own.close()
     assert len(unlocked) == running - 1

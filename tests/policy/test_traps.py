@@ -11,9 +11,9 @@ from urllib.parse import parse_qsl
 import pytest
 
 from tasks.extract.document import read_document
+from tasks.page.links import resolve_links
 from tasks.policy.traps import Traps, family_of, repetition
 from tasks.policy.urls import Resolver, normalise
-from tasks.turn.links import resolve_links
 
 MOST = 4000
 

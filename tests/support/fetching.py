@@ -2,8 +2,8 @@ import pytest
 import requests
 
 from models.options import CrawlOptions
+from tasks.fetch.exchange import prepare
 from tasks.fetch.failures import reason_for
-from tasks.turn.client import prepare
 
 
 def get(adapter, url, **options):

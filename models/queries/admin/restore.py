@@ -203,7 +203,7 @@ def _reset_settings(connection: Connection) -> None:
 
 def forget_processes(connection: Connection) -> None:
     """URLs in flight go back at no cost, since no page is to blame for it."""
-    ending.end(connection, dict.fromkeys(connection.scalars(select(turns.c.domain)), 0.0))
+    ending.end(connection, list(connection.scalars(select(turns.c.domain))))
     _run_each(connection, connection.scalars(_FORGET_PROCESSES))
     connection.execute(update(controls).where(controls.c.attended_until > func.now()).values(attended_until=func.now()))
 

@@ -1,49 +1,62 @@
 """One worker's group commit. The order of its steps is the lock order, and it is kept only here."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from models import clock
 from models.database import AnyRow, to_json
+from models.pipeline import Executor
 from models.queries.frontier import NEVER, ending, leasing, same_url
 from models.queries.scheduling import caps, crawl_settings, domain_state, roots
 from models.queries.storage import access
 from models.reasons import Reason
-from models.records import Kind, Link, Reply, Result, Update, as_dict, items_digest
+from models.records import Clock, Kind, Link, Result, as_dict, items_digest
+from models.turn_messages import Claim, End, Message, Progress, Reply
 
 Finished = list[tuple[AnyRow, Result]]  # each result with its turn's row
+GoingOn = list[tuple[AnyRow, Claim | Progress, Reply]]
 
 
-def commit(connection: Connection, worker: str, lease_seconds: float, updates: list[Update]) -> dict[str, Reply]:
-    """Applies the updates of turns that still hold their lease, and returns the replies by claim.
+def commit(
+    connection: Executor,
+    worker: str,
+    lease_seconds: float,
+    messages: Sequence[Message],
+    now: Clock,
+    *,
+    repeated: bool = False,
+) -> dict[str, Reply]:
+    """Applies the messages of turns that still hold their lease, and returns the replies by claim.
 
-    Sending the same updates again is harmless, so a commit whose outcome is unknown is simply repeated.
+    Sending the same messages again is harmless, so a commit whose outcome is unknown is simply `repeated`. Each turn
+    then gets all its leases again, since it may not have heard of some.
     """
-    held = leasing.renew(connection, worker, lease_seconds, updates)
-    updates = [update for update in updates if update.claim in held]
-    replies = {claim: Reply(turn.crawl, turn.expires_at) for claim, turn in held.items()}
+    held = leasing.renew(connection, worker, lease_seconds, messages)
+    sent = [(held[message.turn.claim], message) for message in messages if message.turn.claim in held]
+    found = [(turn, message.findings) for turn, message in sent if not isinstance(message, Claim)]
+    finished = [(turn, result) for turn, findings in found for result in findings.results]
 
     # Links go before done-marks: the other way round, two pages that link to each other deadlock.
-    finished = [(held[update.claim], result) for update in updates for result in update.results]
     roots.add(connection, [(turn.crawl, result.root) for turn, result in finished if result.root])
-    links = [link for update in updates for link in update.all_links()]
+    links = [link for _, findings in found for link in findings.all_links()]
     depth_capped = {turn.crawl for turn in held.values() if turn.max_depth is not None}
     add_links(connection, links, depth_capped, {turn.crawl for turn in held.values() if turn.spider})
-    leasing.lease_again(connection, [(held[u.claim], digest) for u in updates for digest in u.leased_ahead])
-    store(connection, worker, finished)
-    domain_state.save(connection, updates)
-    access.save_cookies(connection, [(held[u.claim].crawl, cookie) for u in updates for cookie in u.cookies])
+    leasing.lease_again(connection, [(turn, digest) for turn, findings in found for digest in findings.leased_ahead])
+    store(connection, worker, finished, now())
+    domain_state.save_hosts(connection, {turn.domain: each.host for turn, each in found if each.host}, now())
+    domain_state.save_robots(connection, [(turn.domain, file) for turn, each in found for file in each.robots])
+    access.save_cookies(connection, [(turn.crawl, cookie) for turn, each in found for cookie in each.cookies])
 
-    going_on = [update for update in updates if not update.ending]
-    _brief(connection, going_on, held, replies)
-    _top_up(connection, going_on, held, replies)
-    _share_access(connection, going_on, replies)
-    ends = [update for update in updates if update.ending]
-    ending.end(connection, {u.domain: u.rest for u in ends}, ends)
+    replies = {claim: Reply(turn.crawl, turn.expires_at) for claim, turn in held.items()}
+    going_on = [(turn, message, replies[turn.claim]) for turn, message in sent if not isinstance(message, End)]
+    _read_settings(connection, going_on, now, repeated)
+    _top_up(connection, going_on, now)
+    _read_access(connection, going_on)
+    ends = {turn.domain: message for turn, message in sent if isinstance(message, End)}
+    ending.end(connection, list(ends), ends)
     return replies
 
 
@@ -183,49 +196,55 @@ _STORE = text(f"""
 """)
 
 
-def _brief(connection: Connection, updates: list[Update], held: dict[str, AnyRow], replies: dict[str, Reply]) -> None:
-    refreshed = [update for update in updates if update.refresh]
-    current = crawl_settings.read(connection, [update.domain for update in refreshed])
-    briefings = domain_state.briefings(connection, [update for update in updates if update.root_domains is not None])
-    reloaded = leasing.held_urls(connection, [held[update.claim].token for update in updates if update.reload])
-    for update in updates:
-        reply = replies[update.claim]
-        reply.terms, reply.briefing = current.get(update.domain), briefings.get(update.domain)
-        reply.leases += reloaded[held[update.claim].token]
-    running = [update for update in refreshed if update.root_domains is None]
-    leasing.release_due_urls(connection, [(replies[update.claim].crawl, update.domain) for update in running])
+def _wants_settings(message: Claim | Progress) -> bool:
+    return isinstance(message, Claim) or message.refresh
 
 
-def _share_access(connection: Connection, updates: list[Update], replies: dict[str, Reply]) -> None:
+def _read_settings(connection: Executor, going_on: GoingOn, now: Clock, repeated: bool) -> None:
+    claims = {turn.domain: message.root_domains for turn, message, _ in going_on if isinstance(message, Claim)}
+    refreshed = [turn for turn, message, _ in going_on if _wants_settings(message)]
+    settings = crawl_settings.read(connection, [turn.domain for turn in refreshed])
+    states = domain_state.read(connection, claims, now)
+    leases = leasing.held_urls(connection, [turn.token for turn, _, _ in going_on if repeated or turn.domain in claims])
+    for turn, _, reply in going_on:
+        reply.settings, reply.domain_state = settings.get(turn.domain), states.get(turn.domain)
+        reply.leases += leases[turn.token]
+    leasing.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in refreshed if turn.domain not in claims])
+
+
+def _top_up(connection: Executor, going_on: GoingOn, now: Clock) -> None:
+    allowances = caps.lock_allowances(connection, {turn.crawl for turn, _, _ in going_on if turn.capped}, now)
+    wants, resized = [], {}
+    for turn, message, reply in going_on:
+        urls = message.urls_wanted
+        if allowance := allowances.get(turn.crawl):
+            slots, threads = (
+                (0, 1) if isinstance(message, Claim) else (message.time_slots_wanted, message.threads_wanted)
+            )
+            urls = allowance.take_pages(urls)
+            reply.time_slots = allowance.take_time_slots(slots)
+            reply.threads = allowance.resize_threads(turn.threads, threads)
+            if reply.threads is not None and reply.threads != turn.threads:
+                resized[turn.domain] = reply.threads
+        wants.append(leasing.Want(turn.crawl, turn.domain, turn.token, urls))
+    for allowance in allowances.values():
+        caps.save_time_slots(connection, allowance)
+    caps.save_threads(connection, resized)
+    leased = leasing.lease_urls(connection, wants)
+    for turn, _, reply in going_on:
+        reply.leases += leased[turn.token]
+
+
+def _read_access(connection: Executor, going_on: GoingOn) -> None:
     """After the top-up, so that a seed's login or a redirect's cookie never arrives later than its URL."""
     asking = [
-        update
-        for update in updates
-        if update.refresh or any(held.hops or not held.depth for held in replies[update.claim].leases)
+        (turn.crawl, turn.domain, isinstance(message, Claim))
+        for turn, message, reply in going_on
+        if _wants_settings(message) or any(lease.hops or not lease.depth for lease in reply.leases)
     ]
-    found = access.read(connection, [(replies[u.claim].crawl, u.domain, u.root_domains is not None) for u in asking])
-    for update in asking:
-        replies[update.claim].access = found[update.domain]
-
-
-def _top_up(connection: Connection, updates: list[Update], held: dict[str, AnyRow], replies: dict[str, Reply]) -> None:
-    allowances = caps.lock_allowances(connection, {held[u.claim].crawl for u in updates if held[u.claim].capped})
-    wants, resized = [], {}
-    for update in updates:
-        turn, reply, urls = held[update.claim], replies[update.claim], update.urls_wanted
-        if allowance := allowances.get(turn.crawl):
-            urls = allowance.take_pages(urls)
-            reply.tickets = allowance.take_tickets(update.tickets_wanted)
-            reply.lanes = allowance.resize_lanes(turn.lanes, update.lanes_wanted)
-            if reply.lanes is not None and reply.lanes != turn.lanes:
-                resized[update.domain] = reply.lanes
-        wants.append(leasing.Want(turn.crawl, update.domain, turn.token, urls))
-    for allowance in allowances.values():
-        caps.save_tickets(connection, allowance)
-    caps.save_lanes(connection, resized)
-    leased = leasing.lease_urls(connection, wants)
-    for update in updates:
-        replies[update.claim].leases += leased[held[update.claim].token]
+    found = access.read(connection, asking)
+    for turn, _, reply in going_on:
+        reply.access = found.get(turn.domain)
 
 
 def _rank(link: Link) -> tuple[bool, bool, int]:
@@ -241,12 +260,12 @@ def _merge(first: Link, second: Link) -> Link:
     return dataclasses.replace(kept, url=max(addresses, default=kept.url), redirected=True)
 
 
-def reach(connection: Connection, requests: list[Link] | list[dict[str, Any]]) -> None:
+def reach(connection: Executor, requests: list[Link] | list[dict[str, Any]]) -> None:
     if requests:
         connection.execute(_REACH, {"links": to_json(requests)})
 
 
-def add_links(connection: Connection, links: Iterable[Link], depth_capped: set[str], with_spider: set[str]) -> None:
+def add_links(connection: Executor, links: Iterable[Link], depth_capped: set[str], with_spider: set[str]) -> None:
     best: dict[tuple[str, str], Link] = {}
     for link in links:
         if (known := best.setdefault((link.crawl, link.digest), link)) is not link:
@@ -264,10 +283,10 @@ def _is_new_text(result: Result) -> bool:
     return result.state == "done" and result.items is not None and fetch.sha256 != previous.sha256
 
 
-def store(connection: Connection, worker: str, finished: Finished) -> None:
+def store(connection: Executor, worker: str, finished: Finished, now: float) -> None:
     if not finished:
         return
-    rows, body_at, now = [], 1, clock.now()
+    rows, body_at = [], 1
     for turn, result in finished:
         row = as_dict(result.fetch) | {"age": now - result.fetch.started} if result.fetch else {}
         row.update(

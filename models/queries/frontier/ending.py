@@ -1,13 +1,14 @@
-"""A turn's lease: claimed, renewed, ended or reaped."""
+"""The end of a turn: by its own message, or by the reaper when its lease has run out."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
+from models.pipeline import Executor
 from models.queries.frontier import same_url
 from models.queries.scheduling.backlogs import same_backlog
-from models.records import Update
+from models.turn_messages import End
 
 # Without OFFSET 0, the planner may lock the URLs of every turn first, and only then pick the turns that end.
 _HAND_BACK = text(f"""
@@ -77,16 +78,20 @@ _ASSUME_LAST_REQUEST = text("""
 """)
 
 
-def end(connection: Connection, rests: dict[str, float], last: Iterable[Update] = (), *, expired: bool = False) -> None:
-    """Ends locked turns. `rests` gives, by domain, the seconds before another is of use; `last` their last updates."""
-    if not rests:
+def end(
+    connection: Executor, domains: list[str], messages: Mapping[str, End] | None = None, *, expired: bool = False
+) -> None:
+    """Ends the locked turns on these domains. Those that end by themselves have `messages`, by domain."""
+    if not domains:
         return
-    domains = {"domains": to_json(list(rests))}
-    connection.execute(_HAND_BACK, domains | {"crashed": expired})
-    connection.execute(_LOCK_BACKLOGS, domains)
-    saved = {u.domain: {"traps": u.traps and u.traps.hex(), "session": u.session, "lessons": u.lessons} for u in last}
-    rows = [{"domain": domain, "rest": rest} | saved.get(domain, {}) for domain, rest in rests.items()]
-    connection.execute(_END, {"turns": to_json(rows), "keep_place": expired})
+    named = {"domains": to_json(domains)}
+    connection.execute(_HAND_BACK, named | {"crashed": expired})
+    connection.execute(_LOCK_BACKLOGS, named)
+    rows = {domain: {"domain": domain, "rest": 0.0} for domain in domains}
+    for domain, message in (messages or {}).items():
+        traps, session, render_stats = message.handover
+        rows[domain].update(rest=message.rest, traps=traps and traps.hex(), session=session, lessons=render_stats)
+    connection.execute(_END, {"turns": to_json(list(rows.values())), "keep_place": expired})
 
 
 def reap(connection: Connection) -> list[AnyRow]:
@@ -94,5 +99,5 @@ def reap(connection: Connection) -> list[AnyRow]:
     expired = list(connection.execute(_LOCK_EXPIRED))
     if expired:
         connection.execute(_ASSUME_LAST_REQUEST, {"domains": to_json([turn.domain for turn in expired])})
-        end(connection, {turn.domain: 0.0 for turn in expired}, expired=True)
+        end(connection, [turn.domain for turn in expired], expired=True)
     return expired

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, text
 
-from models import clock
 from models.database import AnyRow, to_json
+from models.pipeline import Executor
 from models.queries.frontier import same_url
 from models.queries.scheduling.caps import IS_CAPPED
-from models.records import Lease, Previous, Update
+from models.records import Lease, Previous
+from models.turn_messages import Claim, Message, Progress
 
 
 class Want(NamedTuple):
@@ -141,7 +142,7 @@ _RENEW = text(f"""
     ) c
     WHERE t.domain = r.domain AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
       AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
-    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes, t.expires_at,
+    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes AS threads, t.expires_at,
               c.run, c.max_depth, c.spider, c.capped
 """)
 
@@ -160,49 +161,43 @@ def start_turns(connection: Connection, turns: list[NewTurn], pinned: bool, seco
     return [turn for turn in turns if turn.domain in started]
 
 
-def release_due_urls(connection: Connection, backlogs: list[tuple[str, str]]) -> None:
+def release_due_urls(connection: Executor, backlogs: list[tuple[str, str]]) -> None:
     if backlogs:
         wants = [{"crawl": crawl, "domain": domain} for crawl, domain in backlogs]
         connection.execute(_RELEASE_DUE_URLS, {"wants": to_json(wants)})
 
 
-def lease_urls(connection: Connection, wants: list[Want]) -> dict[str, list[Lease]]:
+def lease_urls(connection: Executor, wants: list[Want]) -> dict[str, list[Lease]]:
     """The new leases, by token."""
     rows = [want._asdict() for want in wants if want.urls > 0]
     return _by_token(connection.execute(_LEASE_URLS, {"wants": to_json(rows)}).all() if rows else [])
 
 
-def lease_again(connection: Connection, urls: list[tuple[AnyRow, str]]) -> None:
+def lease_again(connection: Executor, urls: list[tuple[AnyRow, str]]) -> None:
     """Each is a turn's row and a digest."""
     if rows := [{"crawl": t.crawl, "domain": t.domain, "token": t.token, "digest": digest} for t, digest in urls]:
         connection.execute(_LEASE_AGAIN, {"urls": to_json(rows)})
 
 
-def held_urls(connection: Connection, tokens: list[str]) -> dict[str, list[Lease]]:
+def held_urls(connection: Executor, tokens: list[str]) -> dict[str, list[Lease]]:
     return _by_token(connection.execute(_HELD_URLS, {"tokens": to_json(tokens)}).all() if tokens else [])
 
 
 def _by_token(rows: Sequence[AnyRow]) -> dict[str, list[Lease]]:
     leases: dict[str, list[Lease]] = defaultdict(list)
-    now = clock.now()
     for row in rows:
-        leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]), now)))
+        leases[row[0]].append(Lease._make((*row[1:-1], row[-1] and Previous(*row[-1]))))
     return leases
 
 
-def renew(connection: Connection, worker: str, seconds: float, updates: list[Update]) -> dict[str, AnyRow]:
+def renew(connection: Executor, worker: str, seconds: float, messages: Sequence[Message]) -> dict[str, AnyRow]:
     """Claims or renews, and so locks, the turns. Returns those that are still held, by claim."""
-    rows = [
-        {
-            "domain": u.domain,
-            "token": u.token,
-            "claim": u.claim,
-            "suspect": u.suspect,
-            "queue": u.queue,
-            "unshared": u.unshared,
-            "expires_at": u.expires_at,
-        }
-        for u in updates
-    ]
+    rows = []
+    for message in messages:
+        row: dict[str, Any] = message.turn._asdict()
+        row |= {"queue": message.queue} if isinstance(message, Claim) else {"expires_at": message.expires_at}
+        if isinstance(message, Progress):
+            row |= {"suspect": message.suspect, "unshared": message.unshared}
+        rows.append(row)
     held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
-    return {turn.claim: turn for turn in held}
+    return {turn.claim: turn for turn in held.all()}

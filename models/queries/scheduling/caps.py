@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from models import clock
 from models.database import to_json
 from models.options import request_interval
+from models.pipeline import Executor
+from models.records import Clock
 
-TICKET_HORIZON = 2.0  # no ticket is issued for later than this
-_TICKET_LEAD = 0.02  # time for the commit, before the first ticket can be used
+SLOT_HORIZON = 2.0  # no time slot is given out for later than this
+_SLOT_LEAD = 0.02  # time for the commit, before the first slot can be used
 
 IS_CAPPED = "(c.max_pages IS NOT NULL OR c.total_concurrency IS NOT NULL OR c.total_rate_limit IS NOT NULL)"
 
@@ -26,20 +27,21 @@ _READ = text("""
     SELECT c.name, c.total_rate_limit,
            c.max_pages - (SELECT coalesce(sum(urls), 0)::bigint FROM engine.tallies y
                           WHERE y.crawl = c.name AND y.state IN ('leased', 'done')) AS pages,
-           c.total_concurrency - (SELECT coalesce(sum(lanes), 0) FROM engine.turns t WHERE t.crawl = c.name) AS lanes,
-           extract(epoch FROM k.next_ticket_at - clock_timestamp())::float AS ticket_in
+           c.total_concurrency - (SELECT coalesce(sum(lanes), 0) FROM engine.turns t WHERE t.crawl = c.name)
+               AS threads,
+           extract(epoch FROM k.next_ticket_at - clock_timestamp())::float AS slot_in
     FROM json_array_elements_text(:crawls) AS wanted(name)
     JOIN crawls c ON c.name = wanted.name JOIN engine.controls k ON k.crawl = c.name
 """)
 
-_ADVANCE_TICKETS = text("""
+_ADVANCE_SLOTS = text("""
     UPDATE engine.controls SET next_ticket_at = CASE
         WHEN :continued THEN next_ticket_at + make_interval(secs => :seconds)
         ELSE clock_timestamp() + make_interval(secs => :seconds + :lead) END
     WHERE crawl = :crawl
 """)
 
-_SET_LANES = text("""
+_SET_THREADS = text("""
     UPDATE engine.turns t SET lanes = r.lanes FROM json_to_recordset(:turns) AS r(domain text, lanes int)
     WHERE t.domain = r.domain
 """)
@@ -51,11 +53,12 @@ class Allowance:
 
     crawl: str
     pages: int | None
-    lanes: int | None
-    ticket_interval: float
-    first_ticket_at: float
+    threads: int | None
+    interval: float
+    first_slot_at: float
+    horizon: float
     continues_run: bool
-    tickets_taken: int = 0
+    slots_taken: int = 0
 
     def take_pages(self, wanted: int) -> int:
         if self.pages is None:
@@ -64,49 +67,49 @@ class Allowance:
         self.pages -= granted
         return granted
 
-    def resize_lanes(self, held: int, wanted: int) -> int | None:
-        """A turn gives lanes back only by ending, because it may have a request in flight on each."""
-        if self.lanes is None:
+    def resize_threads(self, held: int, wanted: int) -> int | None:
+        """A turn gives threads back only by ending, because it may have a request in flight on each."""
+        if self.threads is None:
             return None
-        more = max(0, min(wanted - held, self.lanes))
-        self.lanes -= more
+        more = max(0, min(wanted - held, self.threads))
+        self.threads -= more
         return held + more
 
-    def tickets_left(self) -> int | None:
-        if not self.ticket_interval:
+    def time_slots_left(self) -> int | None:
+        if not self.interval:
             return None
-        within_horizon = (clock.now() + TICKET_HORIZON - self.first_ticket_at) // self.ticket_interval + 1
-        return max(0, int(within_horizon) - self.tickets_taken)
+        within_horizon = (self.horizon - self.first_slot_at) // self.interval + 1
+        return max(0, int(within_horizon) - self.slots_taken)
 
-    def take_tickets(self, wanted: int) -> list[float]:
-        first = self.tickets_taken
-        self.tickets_taken += min(wanted, self.tickets_left() or 0)
-        return [self.first_ticket_at + n * self.ticket_interval for n in range(first, self.tickets_taken)]
+    def take_time_slots(self, wanted: int) -> list[float]:
+        first = self.slots_taken
+        self.slots_taken += min(wanted, self.time_slots_left() or 0)
+        return [self.first_slot_at + n * self.interval for n in range(first, self.slots_taken)]
 
 
-def lock_allowances(connection: Connection, crawls: set[str]) -> dict[str, Allowance]:
+def lock_allowances(connection: Executor, crawls: set[str], now: Clock) -> dict[str, Allowance]:
     if not crawls:
         return {}
     names = {"crawls": to_json(list(crawls))}
     connection.execute(_LOCK, names)
     allowances = {}
-    for name, rate, pages, lanes, ticket_in in connection.execute(_READ, names).all():
+    for name, rate, pages, threads, slot_in in connection.execute(_READ, names).all():
         interval = request_interval(rate)
         # A time further off than the current rate can explain was booked under a slower one.
-        continues = ticket_in is not None and _TICKET_LEAD < ticket_in <= TICKET_HORIZON + interval + _TICKET_LEAD
-        first = clock.now() + (ticket_in if continues else _TICKET_LEAD)
-        allowances[name] = Allowance(name, pages, lanes, interval, first, continues)
+        continues = slot_in is not None and _SLOT_LEAD < slot_in <= SLOT_HORIZON + interval + _SLOT_LEAD
+        first = now() + (slot_in if continues else _SLOT_LEAD)
+        allowances[name] = Allowance(name, pages, threads, interval, first, now() + SLOT_HORIZON, continues)
     return allowances
 
 
-def save_tickets(connection: Connection, allowance: Allowance) -> None:
-    if allowance.tickets_taken:
-        seconds = allowance.tickets_taken * allowance.ticket_interval
+def save_time_slots(connection: Executor, allowance: Allowance) -> None:
+    if allowance.slots_taken:
+        seconds = allowance.slots_taken * allowance.interval
         values = {"crawl": allowance.crawl, "continued": allowance.continues_run, "seconds": seconds}
-        connection.execute(_ADVANCE_TICKETS, values | {"lead": _TICKET_LEAD})
+        connection.execute(_ADVANCE_SLOTS, values | {"lead": _SLOT_LEAD})
 
 
-def save_lanes(connection: Connection, lanes: dict[str, int]) -> None:
-    if lanes:
-        rows = [{"domain": domain, "lanes": count} for domain, count in lanes.items()]
-        connection.execute(_SET_LANES, {"turns": to_json(rows)})
+def save_threads(connection: Executor, threads: dict[str, int]) -> None:
+    if threads:
+        rows = [{"domain": domain, "lanes": count} for domain, count in threads.items()]
+        connection.execute(_SET_THREADS, {"turns": to_json(rows)})

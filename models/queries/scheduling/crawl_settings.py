@@ -1,22 +1,23 @@
 """Reading what turns may do now."""
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
 from models.database import to_json
 from models.options import CrawlOptions, domain_limits, request_interval
+from models.pipeline import Executor
 from models.records import CrawlSettings
 
 # A crawl's limits on a domain: its spider's for that domain, in the backlog `b`, or else those of the crawl `c`.
 CRAWL_LIMITS = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
 
-_TERMS = text(f"""
+_READ = text(f"""
     SELECT t.domain, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
            (SELECT run FROM crawls WHERE name = t.crawl) AS run,
            (SELECT extract(epoch FROM started_at)::float FROM crawls WHERE name = t.crawl) AS began,
            coalesce(d.paused OR d.queue <> t.queue, t.pinned AND NOT starts_with(t.queue, 'domain.'))
                OR NOT coalesce(sharing.active, false) AS halted,
-           coalesce(sharing.rival, false) AS rival, t.unshared IS NOT NULL AS is_sharing,
-           coalesce((SELECT shared_until > now() FROM engine.hosts h WHERE h.domain = t.domain), false) AS has_guests
+           coalesce(sharing.rival, false) AS rival, t.unshared IS NOT NULL AS takes_permits,
+           coalesce((SELECT shared_until > now() FROM engine.hosts h WHERE h.domain = t.domain), false) AS is_shared
     FROM json_array_elements_text(:domains) AS wanted(domain)
     JOIN engine.turns t ON t.domain = wanted.domain
     LEFT JOIN LATERAL (SELECT * FROM domains WHERE name = t.domain OFFSET 0) d ON true
@@ -35,25 +36,25 @@ _OPTIONS = text("""
 """)
 
 
-def read(connection: Connection, domains: list[str]) -> dict[str, CrawlSettings]:
+def read(connection: Executor, domains: list[str]) -> dict[str, CrawlSettings]:
     if not domains:
         return {}
-    rows = connection.execute(_TERMS, {"domains": to_json(domains)}).all()
+    rows = connection.execute(_READ, {"domains": to_json(domains)}).all()
     options = crawl_options(connection, {row.crawl for row in rows})
-    terms = {}
+    settings = {}
     for row in rows:
         if (own := options.get(row.crawl)) is None:
             continue  # deleted since this transaction renewed the turn
         limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
         contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
-        contested |= row.is_sharing and not row.has_guests  # the next turn can pace alone again
+        contested |= row.takes_permits and not row.is_shared  # the next turn can pace alone again
         interval = request_interval(limits.rate_limit)
-        terms[row.domain] = CrawlSettings(
-            row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run, row.began, row.has_guests
+        settings[row.domain] = CrawlSettings(
+            row.crawl, own, interval, limits.concurrency, row.halted, contested, row.run, row.began, row.is_shared
         )
-    return terms
+    return settings
 
 
-def crawl_options(connection: Connection, crawls: set[str]) -> dict[str, CrawlOptions]:
-    rows = connection.execute(_OPTIONS, {"crawls": to_json(list(crawls))})
+def crawl_options(connection: Executor, crawls: set[str]) -> dict[str, CrawlOptions]:
+    rows = connection.execute(_OPTIONS, {"crawls": to_json(list(crawls))}).all()
     return {name: CrawlOptions.from_row(row) for name, row in rows}

@@ -6,15 +6,16 @@ Delay on the way makes them later, never earlier.
 
 from typing import Any
 
-from sqlalchemy import Connection, text
+from sqlalchemy import text
 
-from models import clock
 from models.database import to_json
-from models.records import DomainState, HostState, RobotsFile, Root, Update, as_dict
+from models.pipeline import Executor
+from models.records import Clock, DomainState, HostState, RobotsFile, Root, as_dict
 
 _TIMES = ("last_request_at", "blocked_until", "down_since")
 
-# Guests move the first two times forward too. While there are any, only passes lower the slowdown.
+# Requests from outside the turn move the first two times forward too. On a shared domain, only the return of a
+# permit lowers the slowdown.
 _SAVE_HOSTS = text("""
     INSERT INTO engine.hosts AS h (domain, last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown,
                                    usual_latency, recent_latency, probe_url)
@@ -47,7 +48,7 @@ ROBOTS_FILES = """(
       AND o.fetched_at > greatest(now() - interval '23 hours', (SELECT started_at FROM crawls WHERE name = t.crawl)))"""
 ROOTS = "json_agg(json_build_array(o.domain, o.port, o.prefix, o.trusted, o.secure))"
 
-_BRIEFINGS = text(f"""
+_READ = text(f"""
     SELECT t.domain, coalesce(b.pages, 0), coalesce(b.seconds, 0), b.traps, b.session, b.lessons,
            (SELECT json_build_object(
                 'last_request_at', extract(epoch FROM h.last_request_at - clock_timestamp()),
@@ -65,36 +66,32 @@ _BRIEFINGS = text(f"""
 """)
 
 
-def save(connection: Connection, updates: list[Update]) -> None:
-    now = clock.now()
-    states: list[dict[str, Any]] = [
-        as_dict(update.host) | {"domain": update.domain} for update in updates if update.host
-    ]
-    for state in states:
-        state.update({name: state[name] - now for name in _TIMES if state[name] is not None})
-    if states:
-        connection.execute(_SAVE_HOSTS, {"hosts": to_json(states)})
-    save_robots(connection, [(update.domain, file) for update in updates for file in update.robots])
+def save_hosts(connection: Executor, hosts: dict[str, HostState], now: float) -> None:
+    rows: list[dict[str, Any]] = [as_dict(host) | {"domain": domain} for domain, host in hosts.items()]
+    for row in rows:
+        row.update({name: row[name] - now for name in _TIMES if row[name] is not None})
+    if rows:
+        connection.execute(_SAVE_HOSTS, {"hosts": to_json(rows)})
 
 
-def save_robots(connection: Connection, found: list[tuple[str, RobotsFile]]) -> None:
+def save_robots(connection: Executor, found: list[tuple[str, RobotsFile]]) -> None:
     """Each with its domain."""
     if files := {(domain, file.origin): file for domain, file in found}:
         rows = [file._asdict() | {"domain": domain} for (domain, _), file in files.items()]
         connection.execute(_SAVE_ROBOTS, {"files": to_json(rows)})
 
 
-def briefings(connection: Connection, updates: list[Update]) -> dict[str, DomainState]:
-    if not updates:
+def read(connection: Executor, root_domains: dict[str, list[str]], now: Clock) -> dict[str, DomainState]:
+    """For the turn on each domain, with the roots on the domains that it names."""
+    if not root_domains:
         return {}
-    asked = [{"domain": update.domain, "root_domains": update.root_domains} for update in updates]
-    rows = connection.execute(_BRIEFINGS, {"turns": to_json(asked)}).all()
-    now, found = clock.now(), {}
-    for domain, pages, seconds, traps, session, lessons, host, robots, roots in rows:
+    asked = [{"domain": domain, "root_domains": named} for domain, named in root_domains.items()]
+    found = {}
+    for domain, pages, seconds, *handover, host, robots, roots in connection.execute(
+        _READ, {"turns": to_json(asked)}
+    ).all():
         state = host or {}
-        state.update({name: state[name] + now for name in _TIMES if state.get(name) is not None})
-        files = [RobotsFile(*file) for file in robots or ()]
-        found[domain] = DomainState(
-            HostState(**state), files, [Root(*root) for root in roots or ()], pages, seconds, traps, session, lessons
-        )
+        state.update({name: state[name] + now() for name in _TIMES if state.get(name) is not None})
+        files, known = [RobotsFile(*file) for file in robots or ()], [Root(*root) for root in roots or ()]
+        found[domain] = DomainState(HostState(**state), files, known, pages, seconds, *handover)
     return found

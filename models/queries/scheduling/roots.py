@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, text
 
 from models.database import to_json
+from models.pipeline import Executor
 from models.records import Root
 
 # A prefix can pass the size of an index entry, so the key holds a digest. A crawl that has skipped nothing, and has
@@ -30,7 +31,7 @@ _IS_TRUSTED = text("""
 """)
 
 
-def add(connection: Connection, roots: list[tuple[str, Root]]) -> None:
+def add(connection: Executor, roots: list[tuple[str, Root]]) -> None:
     if roots:
         rows = [root._asdict() | {"crawl": crawl} for crawl, root in set(roots)]
         connection.execute(_ADD, {"roots": to_json(rows), "crawls": to_json(list({crawl for crawl, _ in roots}))})

@@ -1,7 +1,8 @@
 """Requests to a domain from outside its turn: a scrape, or a sub-request of another domain's page.
 
-A guest marks the domain. Its turn, if it has one, sees that and commits `unshared`. From then on each request, the
-turn's too, needs a pass. Locks go in the order of a commit's: the turn, and then the host.
+Such a request marks the domain as shared. Its turn, if it has one, sees that and commits `unshared`. From then on each
+request, the turn's too, needs a permit, which is a row in `engine.passes`. Locks go in the order of a commit's: the
+turn, and then the host.
 """
 
 from typing import NamedTuple
@@ -12,10 +13,10 @@ from models.database import to_json
 from models.options import CrawlOptions, Limits, domain_limits
 from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
 from models.queries.scheduling.domain_state import ROBOTS_FILES, ROOTS
-from models.records import RobotsFile, Root
+from models.records import HostState, RobotsFile, Root
 
 
-class GuestBriefing(NamedTuple):
+class SharedDomain(NamedTuple):
     limits: Limits
     paused: bool
     robots: list[RobotsFile]
@@ -26,13 +27,12 @@ class Place(NamedTuple):
     id: int
     ahead: int  # requests in flight or in line
     is_open: bool  # false while a turn still paces the domain alone
-    wait: float  # for the rate limit
-    slowdown: float
+    host: HostState  # with its times in seconds from now
 
 
 _SHARED_UNTIL = "clock_timestamp() + make_interval(secs => 2 * :seconds)"
 
-_BRIEF = text(f"""
+_SHARE = text(f"""
     WITH marked AS (
         INSERT INTO engine.hosts (domain, shared_until) VALUES (:domain, {_SHARED_UNTIL})
         ON CONFLICT (domain) DO UPDATE SET shared_until = excluded.shared_until
@@ -65,11 +65,9 @@ _QUEUE = text("""
            (SELECT count(*) FROM engine.passes WHERE domain = :domain AND id < own.id AND expires_at > now())
                + CASE WHEN t.expires_at > now() THEN coalesce(t.unshared, 0) ELSE 0 END,
            NOT coalesce(t.expires_at > now() AND t.unshared IS NULL, false),
-           extract(epoch FROM greatest(
-               greatest(h.last_request_at, CASE WHEN t.expires_at <= now() THEN t.expires_at END)
-                   + make_interval(secs => greatest(:gap, h.slowdown)),
-               h.blocked_until, clock_timestamp()) - clock_timestamp())::float,
-           coalesce(h.slowdown, 0)
+           extract(epoch FROM greatest(h.last_request_at, CASE WHEN t.expires_at <= now() THEN t.expires_at END)
+                              - clock_timestamp())::float,
+           extract(epoch FROM h.blocked_until - clock_timestamp())::float, coalesce(h.slowdown, 0)
     FROM (TABLE known UNION ALL TABLE added) own
     LEFT JOIN engine.hosts h ON h.domain = :domain
     LEFT JOIN engine.turns t ON t.domain = :domain AND t.claim IS NOT NULL
@@ -80,7 +78,7 @@ _RESERVE = text("""
 """)
 _IS_BLOCKED = text("SELECT blocked_until > clock_timestamp() FROM engine.hosts WHERE domain = :domain")
 _MARK = text(f"UPDATE engine.hosts SET shared_until = {_SHARED_UNTIL} WHERE domain = :domain")
-_TELL = text("""
+_SAVE_STRAIN = text("""
     UPDATE engine.hosts
     SET blocked_until = greatest(blocked_until, clock_timestamp() + make_interval(secs => :blocked_for)),
         slowdown = :slowdown
@@ -94,33 +92,31 @@ _HAND_BACK = text("""
 """)
 _RENEW = text("""
     UPDATE engine.passes p SET expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:passes) AS r(domain text, id bigint)
+    FROM json_to_recordset(:permits) AS r(domain text, id bigint)
     WHERE (p.domain, p.id) = (r.domain, r.id) AND p.expires_at > now()
 """)
 
 
-def brief(connection: Connection, domain: str, crawl: str | None, own: CrawlOptions, seconds: float) -> GuestBriefing:
-    """Also marks the domain. The guest's own limits count beside those of the crawls that are running there."""
+def share(connection: Connection, domain: str, crawl: str | None, own: CrawlOptions, seconds: float) -> SharedDomain:
+    """Marks the domain as shared. The caller's `own` limits count beside those of the crawls that are running there."""
     values = {"domain": domain, "crawl": crawl, "seconds": seconds}
-    rate, most, paused, crawls, robots, roots = connection.execute(_BRIEF, values).one()
+    rate, most, paused, crawls, robots, roots = connection.execute(_SHARE, values).one()
     limits = domain_limits(rate, most, [*(crawls or ()), (crawl, own.rate_limit, own.concurrency)])
     files = [RobotsFile(*file) for file in robots or ()]
-    return GuestBriefing(limits, paused, files, [Root(*root) for root in roots or ()])
+    return SharedDomain(limits, paused, files, [Root(*root) for root in roots or ()])
 
 
-def queue(
-    connection: Connection, domain: str, pass_id: int | None, gap: float, seconds: float, *, guest: bool
-) -> Place:
+def queue(connection: Connection, domain: str, permit_id: int | None, seconds: float, *, outside: bool) -> Place:
     """Joins the line, or looks how far it has moved. The host stays locked for `reserve`."""
-    values = {"domain": domain, "id": pass_id, "gap": gap, "seconds": seconds}
-    if guest:
+    values = {"domain": domain, "id": permit_id, "seconds": seconds}
+    if outside:
         connection.execute(_AWAIT_CLAIM, values)
     is_marked = connection.scalar(_LOCK_HOST, values)
-    place = Place(*connection.execute(_QUEUE, values).one())
-    if guest and not is_marked:
+    own_id, ahead, is_open, last, blocked, slowdown = connection.execute(_QUEUE, values).one()
+    if outside and not is_marked:
         mark(connection, domain, seconds)
-        return place._replace(is_open=False)  # no turn can see the mark before it is committed
-    return place
+        is_open = False  # no turn can see the mark before it is committed
+    return Place(own_id, ahead, is_open, HostState(last, blocked, slowdown=slowdown))
 
 
 def reserve(connection: Connection, domain: str, wait: float) -> None:
@@ -135,15 +131,15 @@ def mark(connection: Connection, domain: str, seconds: float) -> None:
     connection.execute(_MARK, {"domain": domain, "seconds": seconds})
 
 
-def tell(connection: Connection, domain: str, blocked_for: float | None, slowdown: float) -> None:
+def save_strain(connection: Connection, domain: str, blocked_for: float | None, slowdown: float) -> None:
     """What a response said about the host's strain."""
-    connection.execute(_TELL, {"domain": domain, "blocked_for": blocked_for, "slowdown": slowdown})
+    connection.execute(_SAVE_STRAIN, {"domain": domain, "blocked_for": blocked_for, "slowdown": slowdown})
 
 
-def hand_back(connection: Connection, domain: str, pass_id: int) -> None:
-    connection.execute(_HAND_BACK, {"domain": domain, "id": pass_id})
+def hand_back(connection: Connection, domain: str, permit_id: int) -> None:
+    connection.execute(_HAND_BACK, {"domain": domain, "id": permit_id})
 
 
 def renew(connection: Connection, held: list[tuple[str, int]], seconds: float) -> None:
-    rows = [{"domain": domain, "id": pass_id} for domain, pass_id in held]
-    connection.execute(_RENEW, {"passes": to_json(rows), "seconds": seconds})
+    rows = [{"domain": domain, "id": permit_id} for domain, permit_id in held]
+    connection.execute(_RENEW, {"permits": to_json(rows), "seconds": seconds})

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, text
 
 from models.database import to_json
+from models.pipeline import Executor
 from models.records import Access, Cookie
 
 _KEY = "md5(concat_ws(' ', host_only, length(path), path, name))::uuid"
@@ -51,7 +52,7 @@ _READ = text("""
 """)
 
 
-def save_cookies(connection: Connection, cookies: Iterable[tuple[str, Cookie]]) -> None:
+def save_cookies(connection: Executor, cookies: Iterable[tuple[str, Cookie]]) -> None:
     """Each with its crawl. One that expires at 0 is removed."""
     latest = {(crawl, *cookie[:4]): cookie._asdict() | {"crawl": crawl} for crawl, cookie in cookies}
     if latest:
@@ -67,10 +68,10 @@ def save_logins(connection: Connection, logins: dict[tuple[str, str, str], str])
         connection.execute(_SAVE_LOGINS, {"logins": to_json(rows)})
 
 
-def read(connection: Connection, turns: list[tuple[str, str, bool]]) -> dict[str, Access]:
+def read(connection: Executor, turns: list[tuple[str, str, bool]]) -> dict[str, Access]:
     """For each crawl and domain. A host's own cookies come only the first time, since no other turn changes them."""
     if not turns:
         return {}
     asked = [{"crawl": crawl, "domain": domain, "first": first} for crawl, domain, first in turns]
-    rows = connection.execute(_READ, {"turns": to_json(asked)})
+    rows = connection.execute(_READ, {"turns": to_json(asked)}).all()
     return {domain: Access([Cookie(*row) for row in cookies or ()], logins or {}) for domain, cookies, logins in rows}

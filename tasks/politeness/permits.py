@@ -1,25 +1,26 @@
-"""A request's place in the line that Postgres keeps for a domain with guests."""
+"""A request's place in the line that Postgres keeps for a shared domain."""
 
 import contextlib
 import threading
 import time
 from collections.abc import Callable
 
-from models import clock
 from models.database import DATABASE_ERRORS, Database, shared_transaction
 from models.per_process import per_process
 from models.queries.scheduling import shared_domains
 from models.records import HostState
 from models.settings import get_settings
+from tasks.politeness import pacing
+from tasks.system import clock
 
 _POLL_SECONDS, _LONGEST_POLL = 0.02, 0.25
 _LATEST_START = 0.5  # a request that starts later than it was booked would bunch up with the next
 _handed_back = threading.Condition()
 
 
-class Pass:
-    def __init__(self, domain: str, host: HostState, *, is_guest: bool) -> None:
-        self.domain, self.is_guest = domain, is_guest
+class Permit:
+    def __init__(self, domain: str, host: HostState, *, is_outside: bool) -> None:
+        self.domain, self.is_outside = domain, is_outside
         self.id: int | None = None
         self._host, self._strain = host, (host.blocked_until, host.slowdown)
 
@@ -29,15 +30,16 @@ class Pass:
         seconds = get_settings().short_lease_seconds
         while True:
             with shared_transaction() as connection:
-                place = shared_domains.queue(connection, self.domain, self.id, gap, seconds, guest=self.is_guest)
+                place = shared_domains.queue(connection, self.domain, self.id, seconds, outside=self.is_outside)
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
-                self._host.slowdown = max(self._host.slowdown, place.slowdown)
+                wait = pacing.next_request_at(place.host, gap)
+                self._host.slowdown = max(self._host.slowdown, place.host.slowdown)
                 self._strain = (self._host.blocked_until, self._host.slowdown)
-                # A turn keeps its place however long the line, or steady guests would stop its crawl.
-                check(place.wait + self.is_guest * max(0, behind - 1) * gap)
+                # A turn keeps its place however long the line, or a stream of scrapes would stop its crawl.
+                check(wait + self.is_outside * max(0, behind - 1) * gap)
                 if is_granted := place.is_open and not behind:
-                    shared_domains.reserve(connection, self.domain, max(0, place.wait))
-                    starts_at = clock.now() + place.wait
+                    shared_domains.reserve(connection, self.domain, wait)
+                    starts_at = clock.now() + wait
             if not is_granted:
                 with _handed_back:
                     _handed_back.wait(min(_POLL_SECONDS * (1 + behind), _LONGEST_POLL))
@@ -45,7 +47,7 @@ class Pass:
             while (left := starts_at - clock.now()) > 0:
                 time.sleep(min(left, _LONGEST_POLL))
                 check(0)
-            if -left < _LATEST_START and not (place.wait > _POLL_SECONDS and self._is_blocked()):
+            if -left < _LATEST_START and not (wait > _POLL_SECONDS and self._is_blocked()):
                 return
 
     def _is_blocked(self) -> bool:
@@ -61,20 +63,20 @@ class Pass:
         until, slowdown = strain = self._host.blocked_until, self._host.slowdown
         with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
             if strain != self._strain:
-                shared_domains.tell(connection, self.domain, until and until - clock.now(), slowdown)
+                shared_domains.save_strain(connection, self.domain, until and until - clock.now(), slowdown)
             shared_domains.hand_back(connection, self.domain, self.id)
         with _handed_back:
             _handed_back.notify_all()
 
 
 @per_process
-def _held() -> set[Pass]:
-    threading.Thread(target=_renew, name="passes", daemon=True).start()
+def _held() -> set[Permit]:
+    threading.Thread(target=_renew, name="permits", daemon=True).start()
     return set()
 
 
 def _renew() -> None:
-    """On a connection of its own, so that a wait for one domain does not let the passes of others run out."""
+    """On a connection of its own, so that a wait for one domain does not let the permits of others run out."""
     seconds, database = get_settings().short_lease_seconds, Database()
     while True:
         time.sleep(seconds / 4)
@@ -83,6 +85,6 @@ def _renew() -> None:
                 with database.short_transaction(durable=False) as connection:
                     shared_domains.renew(connection, [(own.domain, own.id) for own in held if own.id], seconds)
                 # One at a time, since a commit locks its hosts in an order of its own.
-                for domain in {own.domain for own in held if own.is_guest}:
+                for domain in {own.domain for own in held if own.is_outside}:
                     with database.short_transaction(durable=False) as connection:
                         shared_domains.mark(connection, domain, seconds)

@@ -1,29 +1,29 @@
-"""A turn's requests: each passes the gate, and tells pacing and breaker how the host is doing."""
+"""The one way to a domain, for crawls, scrapes, logins and sub-requests: robots.txt, the limiter, and the transport.
+
+Each answer tells pacing and the breaker how the host is doing.
+"""
 
 import threading
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from requests import PreparedRequest, RequestException, Response
-from requests.structures import CaseInsensitiveDict
 
-from models import clock
 from models.options import CrawlOptions
 from models.reasons import Reason
 from models.records import Root
 from models.settings import get_settings
-from models.version import VERSION
 from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
-from tasks.fetch.codings import ACCEPT_ENCODING
 from tasks.fetch.credentials import Credentials
+from tasks.fetch.exchange import Exchange, HttpRequest, prepare
 from tasks.fetch.failures import reason_for
 from tasks.fetch.guard import Guard
 from tasks.policy import retries, urls
-from tasks.policy.requests import crawl_headers
-from tasks.policy.robots import PRODUCT_TOKEN
 from tasks.politeness import breaker, pacing
-from tasks.turn.gate import Gate, TurnOver, Wanted
+from tasks.politeness.limiter import Limiter, TurnOver, Wanted
+from tasks.politeness.robots_cache import RobotsCache
+from tasks.system import clock
 
 _HOST_FAILURES = (Reason.DNS_ERROR, Reason.CONNECTION_ERROR, Reason.TIMEOUT)
 _NOT_THE_HOST = (Reason.PROXY_ERROR, Reason.ADDRESS_REFUSED)
@@ -36,56 +36,18 @@ class HostDown(Exception):
         self.reason = reason
 
 
-class Exchange(NamedTuple):
-    started: float
-    seconds: float
-    response: Response | None
-    reason: Reason | None = None  # why there is no usable response
-    detail: str | None = None
-    during_outage: bool = False  # the host's fault and not the URL's, so it costs no attempt
-
-
-def user_agent(options: CrawlOptions) -> str:
-    return options.user_agent or f"{PRODUCT_TOKEN}/{VERSION}"
-
-
-def prepare(
-    url: str,
-    options: CrawlOptions,
-    method: str = "GET",
-    headers: dict[str, str] | None = None,
-    body: bytes | None = None,
-) -> PreparedRequest:
-    """Filled in by hand, because requests' own preparation rewrites a URL's escapes."""
-    request = PreparedRequest()
-    request.method, request.url, request.body = method, url, body
-    request.headers = CaseInsensitiveDict(
-        {
-            "User-Agent": user_agent(options),
-            "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
-            "Accept-Encoding": ACCEPT_ENCODING,
-        }
-    )
-    if options.headers:
-        request.headers.update(crawl_headers(options.headers).public)
-    if headers:
-        request.headers.update(headers)
-    return request
-
-
-class Client:
-    def __init__(self, gate: Gate, roots: list[Root]) -> None:
-        self.credentials = Credentials()
-        self._gate = gate
+class Site:
+    def __init__(self, limiter: Limiter, robots: RobotsCache, roots: list[Root]) -> None:
+        self.limiter, self.robots, self.credentials = limiter, robots, Credentials()
         self._seed_domains: set[str] = set()
         self._adapter = CrawlAdapter(Guard(), 0)
         self._probing = threading.Lock()
         self._given_up: Reason | None = None
         self._aborted = False
-        self.configure(gate.terms.options)
+        self.configure(limiter.options)
         for root in roots:
             self.add_root(root)
-        breaker.forget_old_outage(gate.host, clock.now(), get_settings().outage_seconds)
+        breaker.forget_old_outage(limiter.host, clock.now(), get_settings().outage_seconds)
 
     def configure(self, options: CrawlOptions) -> None:
         self._adapter.guard = Guard(options.allow_networks, self._seed_domains)
@@ -96,65 +58,81 @@ class Client:
             self.credentials.trust(root.origin)
             if root.domain not in self._seed_domains:
                 self._seed_domains = self._seed_domains | {root.domain}
-                self.configure(self._gate.terms.options)
+                self.configure(self.limiter.options)
+
+    def fetch(self, request: HttpRequest, *, wanted: Wanted | None = None, **how: Any) -> Exchange:
+        """`check_robots`, and then `send`. A page's sub-request passes `wanted`."""
+        if refusal := self.check_robots(request.url):
+            return refusal
+        prepared = prepare(request.url.href, self.limiter.options, request.method, request.headers, request.body)
+        return self._send_sub_request(prepared, wanted, how) if wanted else self.send(prepared, **how)
+
+    def check_robots(self, url: urls.Url) -> Exchange | None:
+        """The refusal, if robots.txt forbids the URL or cannot be had."""
+        if self.limiter.options.ignore_robots:
+            return None
+        rules = self.robots.rules_for(url, self.send)
+        if isinstance(rules, Exchange):
+            return rules
+        return None if rules.allows(url) else Exchange(reason=Reason.ROBOTS_DISALLOWED)
 
     def send(
         self, request: PreparedRequest, *, patient: bool = False, for_robots: bool = False, **limits: Any
     ) -> Exchange:
-        """`limits` go to the adapter."""
-        while not self._gate.enter(patient=patient):
+        """A `patient` request keeps its turn however long it has to wait. `limits` go to the adapter."""
+        while not self.limiter.acquire(patient=patient):
             with self._probing:
                 if exchange := self._probe(request, for_robots, limits):
                     return exchange
         return self._send(request, for_robots, limits)
 
-    def send_part(self, request: PreparedRequest, wanted: Wanted, **limits: Any) -> Exchange:
-        """For a page's sub-request. One that always fails must not slow the crawl or open the breaker."""
-        self._gate.enter(patient=True, probe=True, wanted=wanted)
+    def _send_sub_request(self, request: PreparedRequest, wanted: Wanted, limits: dict[str, Any]) -> Exchange:
+        """One that always fails must not slow the crawl or open the breaker."""
+        self.limiter.acquire(patient=True, probe=True, wanted=wanted)
         try:
             exchange = self._exchange(request, _url_of(request), limits)
             if exchange.response is not None and exchange.response.status_code in (429, 503):
-                with self._gate.changed:
+                with self.limiter.changed:
                     self._pace(exchange)
             return exchange
         finally:
-            self._gate.leave()
+            self.limiter.release()
 
     def _probe(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange | None:
         """Returns the exchange if the request itself served as the probe."""
-        gate, patience = self._gate, get_settings().outage_seconds
+        limiter, patience = self.limiter, get_settings().outage_seconds
         if self._given_up:
             raise HostDown(self._given_up)
-        if not breaker.is_open(gate.host):
+        if not breaker.is_open(limiter.host):
             return None
-        gate.enter(probe=True)
-        known = breaker.known_probe(gate.host, _url_of(request).origin)
+        limiter.acquire(probe=True)
+        known = breaker.known_probe(limiter.host, _url_of(request).origin)
         # A page that works says nothing of robots.txt, and a host is given up only after a real request.
-        if known and not for_robots and not breaker.is_given_up(gate.host, clock.now(), patience):
-            self._send(prepare(known, gate.terms.options, "HEAD"), False, {})
-            if not breaker.is_open(gate.host):
-                pacing.forget_guessed_strain(gate.host)
+        if known and not for_robots and not breaker.is_given_up(limiter.host, clock.now(), patience):
+            self._send(prepare(known, limiter.options, "HEAD"), False, {})
+            if not breaker.is_open(limiter.host):
+                pacing.forget_guessed_strain(limiter.host)
             return None
         exchange = self._send(request, for_robots, limits)
-        if exchange.during_outage and breaker.is_given_up(gate.host, clock.now(), patience):
+        if exchange.during_outage and breaker.is_given_up(limiter.host, clock.now(), patience):
             is_robots_alone = for_robots and exchange.response is not None
             self._given_up = Reason.ROBOTS_UNREACHABLE if is_robots_alone else Reason.HOST_DOWN
             raise HostDown(self._given_up)
         return exchange
 
     def _send(self, request: PreparedRequest, for_robots: bool, limits: dict[str, Any]) -> Exchange:
-        """Runs inside the gate, and leaves it."""
-        gate, url = self._gate, _url_of(request)
+        """The caller has acquired the limiter, and this releases it."""
+        limiter, url = self.limiter, _url_of(request)
         try:
             exchange = self._exchange(request, url, limits)
-            with gate.changed:
+            with limiter.changed:
                 self._pace(exchange)
-                return self._tell_breaker(request, url, exchange, for_robots and gate.terms.options.retries > 0)
+                return self._tell_breaker(request, url, exchange, for_robots and limiter.options.retries > 0)
         finally:
-            gate.leave()
+            limiter.release()
 
     def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
-        started, options, private_ca = clock.now(), self._gate.terms.options, get_settings().ca_bundle
+        started, options, private_ca = clock.now(), self.limiter.options, get_settings().ca_bundle
         try:
             self.credentials.sign(request, url, options.headers)
             verify = str(private_ca) if private_ca else True
@@ -169,11 +147,11 @@ class Client:
         return Exchange(started, clock.now() - started, response, *_fault_in(response))
 
     def _pace(self, exchange: Exchange) -> None:
-        host, response = self._gate.host, exchange.response
+        host, response = self.limiter.host, exchange.response
         status = response.status_code if response is not None else 0
         is_second_error = exchange.reason is Reason.HTTP_ERROR and host.failures > 0
         if status in (429, 503) or exchange.reason is Reason.TIMEOUT or is_second_error:
-            pacing.note_strain(host, self._gate.terms.interval, told=status == 429)
+            pacing.note_strain(host, self.limiter.settings.interval, told=status == 429)
         if response is None:
             return
         if status in (429, 503):
@@ -185,7 +163,7 @@ class Client:
 
     def _tell_breaker(self, request: PreparedRequest, url: urls.Url, exchange: Exchange, holds_site: bool) -> Exchange:
         """`holds_site`: an error status for this request keeps every URL back, so it is an outage at once."""
-        host, response = self._gate.host, exchange.response
+        host, response = self.limiter.host, exchange.response
         is_error = exchange.reason is Reason.HTTP_ERROR and response is not None
         if is_error and holds_site:
             breaker.note_failure(host, clock.now(), at_once=True)
@@ -203,6 +181,7 @@ class Client:
     def close(self) -> None:
         """Breaks off the requests in flight, which then raise TurnOver."""
         self._aborted = True
+        self.limiter.close(at_once=True)
         self._adapter.close()
 
 

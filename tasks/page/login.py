@@ -8,17 +8,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from requests import Response
+
 from models.reasons import Reason
 from models.records import Lease
+from tasks.fetch import redirects
+from tasks.fetch.exchange import Exchange, HttpRequest, prepare
+from tasks.page.callbacks import answer_of, ask, printable, stored_request
 from tasks.policy import urls
-from tasks.policy.robots import Rules
+from tasks.politeness.site import Site
 from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderRequest
-from tasks.spider.processes import SpiderPool
-from tasks.turn import redirects
-from tasks.turn.callbacks import answer_of, ask, printable, stored_request
-from tasks.turn.client import Client, Exchange, prepare
-from tasks.turn.gate import Gate
-from tasks.turn.robots import Robots
+from tasks.spider.runner import SpiderPool
 
 MAX_LOGIN_REQUESTS = 20
 STRIKES, PAUSE_SECONDS = 3, 600  # a wrong password must not get the account locked
@@ -34,7 +34,7 @@ class Session:
     strikes: int = 0  # logins in a row that did not help
     tried_at: float = 0.0
     problem: str | None = None
-    witness: str | None = None  # the last URL that it was given
+    witness: str | None = None  # the last URL that the session opened; stored sessions have it under this name
 
     def headers_for(self, url: urls.Url) -> dict[str, str]:
         return self.headers if url.origin == self.origin else {}
@@ -50,8 +50,8 @@ class _Interrupted(Exception):
 
 
 class Login:
-    def __init__(self, domain: str, pool: SpiderPool, gate: Gate, client: Client, robots: Robots, saved: Any) -> None:
-        self._domain, self._pool, self._gate, self._client, self._robots = domain, pool, gate, client, robots
+    def __init__(self, pool: SpiderPool, site: Site, saved: Any) -> None:
+        self._domain, self._pool, self._site = site.limiter.domain, pool, site
         self._session = Session(**saved or {})
         self._changed = threading.Condition()
         self._logins = self._in_flight = 0
@@ -81,7 +81,7 @@ class Login:
             if not is_own_domain:
                 raise _Refused(f"it needs a login, but the spider logs in only on {self._pool.profile.login_domain}")
             if not is_fresh:
-                if self._is_struck_out() and self._has_lost_witness():
+                if self._is_struck_out() and self._has_expired():
                     self._session.strikes = 0
                 self._renew(logins)
                 exchange, _ = self._send(url, send)
@@ -91,7 +91,7 @@ class Login:
         except _Interrupted as interruption:
             return interruption.exchange._replace(response=None, detail=f"login: {interruption.exchange.detail}")
         except _Refused as refusal:
-            return Exchange(0, 0, None, Reason.LOGIN_FAILED, str(refusal))
+            return Exchange(reason=Reason.LOGIN_FAILED, detail=str(refusal))
 
     def _accepted(self, lease: Lease, exchange: Exchange, is_after_login: bool) -> Exchange:
         if is_after_login and exchange.reason is None:
@@ -104,12 +104,15 @@ class Login:
     def _is_struck_out(self) -> bool:
         return self._session.strikes >= STRIKES and time.time() - self._session.tried_at < PAUSE_SECONDS
 
-    def _has_lost_witness(self) -> bool:
-        """If so, the logins did work and the last has expired. The strikes came from pages that no login opens."""
+    def _has_expired(self) -> bool:
+        """Whether a page that the session once opened is now closed.
+
+        If so, the logins did work, and the strikes came from pages that no login opens.
+        """
         if not (url := urls.split(self._session.witness or "")):
             return False
-        options = self._gate.terms.options
-        exchange, _ = self._send(url, lambda own: self._client.send(prepare(url.href, options, "GET", own, None)))
+        options = self._site.limiter.options
+        exchange, _ = self._send(url, lambda own: self._site.send(prepare(url.href, options, "GET", own, None)))
         if is_lost := self._is_logged_out(Lease("", url.href), exchange):
             self._session.witness = None
         return is_lost
@@ -138,7 +141,7 @@ class Login:
         ).is_logged_out
 
     def _renew(self, logins_seen: int) -> None:
-        """Logs in, unless another lane has since."""
+        """Logs in, unless another thread has since."""
         with self._changed:
             self._changed.wait_for(lambda: not self._is_logging_in)
             session = self._session
@@ -177,33 +180,28 @@ class Login:
         for _ in range(MAX_LOGIN_REQUESTS):
             if not requests:
                 return
-            url = urls.split((errand := requests.popleft()).url)
+            url = urls.split((request := requests.popleft()).url)
             assert url is not None
-            response = self._request(errand, url).response
-            assert response is not None
+            response = self._fetch(sent := HttpRequest(url, request.method, request.headers, request.body))
             if (target := redirects.redirect_target(url, response)) and target.domain == self._domain:
-                step = Lease("", errand.url, errand.method, errand.headers, errand.body)
-                hop = redirects.next_hop(step, url, response.status_code, target)
-                requests.appendleft(errand._replace(url=hop.url, method=hop.method, headers=hop.headers, body=hop.body))
+                _, method, headers, body = sent.redirected(response.status_code, target)
+                requests.appendleft(request._replace(url=target.href, method=method, headers=headers, body=body))
             elif response.status_code >= 400:
-                raise _Refused(f"{errand.method} {url.origin}{url.path} answered HTTP {response.status_code}")
-            elif errand.callback:
-                take(ask(self._pool, Call(Purpose.CALLBACK, errand, answer_of(response))), url.origin)
+                raise _Refused(f"{request.method} {url.origin}{url.path} answered HTTP {response.status_code}")
+            elif request.callback:
+                take(ask(self._pool, Call(Purpose.CALLBACK, request, answer_of(response))), url.origin)
         if requests:
             raise _Refused(f"it takes more than {MAX_LOGIN_REQUESTS} requests")
 
-    def _request(self, errand: SpiderRequest, url: urls.Url) -> Exchange:
-        options = self._gate.terms.options
+    def _fetch(self, request: HttpRequest) -> Response:
+        url = request.url
         if url.domain != self._domain:
             raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")
-        rules = None if options.ignore_robots else self._robots.rules_for(url)
-        if isinstance(rules, Exchange):
-            raise _Interrupted(rules)
-        if isinstance(rules, Rules) and not rules.allows(url):
-            raise _Refused(f"robots.txt forbids {url.path}")
-        headers = self._session.headers_for(url) | (errand.headers or {})
+        headers = self._session.headers_for(url) | (request.headers or {})
         # A later turn would start the login again, so on a slow domain it would never end.
-        exchange = self._client.send(prepare(url.href, options, errand.method, headers, errand.body), patient=True)
-        if exchange.reason:
+        exchange = self._site.fetch(request._replace(headers=headers), patient=True)
+        if exchange.reason is Reason.ROBOTS_DISALLOWED:
+            raise _Refused(f"robots.txt forbids {url.path}")
+        if exchange.reason or exchange.response is None:
             raise _Interrupted(exchange)
-        return exchange
+        return exchange.response

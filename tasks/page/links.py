@@ -7,6 +7,7 @@ from models.reasons import Reason
 from models.records import Kind, Lease, Link
 from tasks.extract import decoding
 from tasks.extract.document import Document
+from tasks.fetch.exchange import HttpRequest
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import Scope, covering_domains
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
@@ -69,11 +70,13 @@ class LinkMaker:
                     link.needs_root = covering_domains(target.domain, options.scope)
                 yield link
 
-    def hop(self, page: Lease, hop: Lease, target: Url, options: CrawlOptions) -> Link:
-        digest = digest_of(target, options.ignore_params, hop.method, hop.body)
-        link = _carrying(self._link(target, digest, hop.depth, hop.hops, page, options, hop.kind == Kind.ASSET), hop)
-        link.kind, link.redirected = None if hop.kind == Kind.BARE else hop.kind, True
-        return link
+    def hop(self, page: Lease, request: HttpRequest, options: CrawlOptions) -> Link:
+        """The page's redirect."""
+        target, method, headers, body = request
+        digest = digest_of(target, options.ignore_params, method, body)
+        link = self._link(target, digest, page.depth, page.hops + 1, page, options, page.kind == Kind.ASSET)
+        link.kind, link.redirected = None if page.kind == Kind.BARE else page.kind, True
+        return _carrying(link, page._replace(method=method, headers=headers, body=body))
 
     def assets(self, page: Lease, targets: list[Url], options: CrawlOptions) -> Iterator[Link]:
         for target in targets:
@@ -89,11 +92,11 @@ class LinkMaker:
         deferred = (
             options.deferred_callbacks if (page.callback or DEFAULT_CALLBACK) not in options.deferred_callbacks else ()
         )
-        for errand in requests:
-            if (target := split(errand.url)) and len(target.href) <= _MAX_STORED_URL:
-                digest = digest_of(target, options.ignore_params, errand.method, errand.body)
-                link = _carrying(self._link(target, digest, page.depth + 1, 0, page, options), errand)
-                if link.reason is None and (errand.callback or DEFAULT_CALLBACK) in deferred:
+        for request in requests:
+            if (target := split(request.url)) and len(target.href) <= _MAX_STORED_URL:
+                digest = digest_of(target, options.ignore_params, request.method, request.body)
+                link = _carrying(self._link(target, digest, page.depth + 1, 0, page, options), request)
+                if link.reason is None and (request.callback or DEFAULT_CALLBACK) in deferred:
                     link.reason = Reason.DEFERRED
                 yield link
 

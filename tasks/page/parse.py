@@ -1,84 +1,69 @@
 """What a response leads to: a redirect's target, a sitemap's entries, or a page's links."""
 
+import contextlib
 import itertools
+import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from requests import Response
 
-from models.options import CrawlOptions
 from models.reasons import Reason
-from models.records import Fetch, Kind, Lease, Link, Result
-from tasks.extract import decoding, sitemap
+from models.records import Fetch, Link, Result
+from models.settings import get_settings
+from tasks.extract import decoding, document, sitemap
 from tasks.extract.assets import css_references
-from tasks.fetch import codings
+from tasks.fetch import codings, redirects
 from tasks.fetch.allowance import Allowance
-from tasks.fetch.memory import Hold
-from tasks.policy.rendering import RenderOptions
+from tasks.page.links import LinkMaker, page_resolver, resolve_links
+from tasks.page.visit import Visit
 from tasks.policy.robots import forbids_following
 from tasks.policy.scope import root_of
-from tasks.policy.traps import Family, Traps
+from tasks.policy.traps import Traps
 from tasks.policy.urls import Resolver, Url
-from tasks.turn import redirects
-from tasks.turn.callbacks import Callbacks
-from tasks.turn.links import LinkMaker, page_resolver, resolve_links
-from tasks.turn.parser import Parser
-from tasks.turn.renderer import Rendered
+from tasks.render import auto
+from tasks.system import clock, subprocesses
 
 _CRASHES_BEFORE_ISOLATION = 2
 _BYTES_PER_LINK = 500
+_LARGE_PAGE = 512 * 1024
+# A tree takes many times its page's size, so a worker builds one large tree at a time.
+_large_page_lock = threading.Lock()
 
 
-@dataclass(slots=True)
-class Visit:
-    lease: Lease
-    url: Url
-    options: CrawlOptions
-    hold: Hold
-    render_options: RenderOptions
-    family: Family | None = None  # set if the URL may be part of a trap
-    is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
-    sent_headers: dict[str, str] = field(default_factory=dict)
-    response: Response | None = None
-    rendered: Rendered | None = None
+class Watchdog:
+    """Knows when the HTML parser has hung in one of a turn's threads."""
 
-    @property
-    def may_be_sitemap(self) -> bool:
-        if self.options.is_steered:
-            return self.lease.kind == Kind.SITEMAP
-        return (self.lease.depth == 0 or self.options.sitemaps) and not self.is_leaf
+    def __init__(self) -> None:
+        self._started: dict[int, float] = {}
 
-    @property
-    def is_only_checked(self) -> bool:
-        return self.is_leaf and self.lease.kind != Kind.ASSET
+    @contextlib.contextmanager
+    def watching(self, size: int, *, can_hang: bool = True) -> Iterator[None]:
+        # The timeout keeps a parser that has hung from stopping every other large page.
+        is_locked = size > _LARGE_PAGE and _large_page_lock.acquire(timeout=get_settings().parse_seconds)
+        try:
+            if can_hang:
+                self._started[threading.get_ident()] = clock.now()
+            yield
+        finally:
+            self._started.pop(threading.get_ident(), None)
+            if is_locked:
+                _large_page_lock.release()
 
-    @property
-    def may_be_rendered(self) -> bool:
-        return (
-            self.render_options.mode != "never"
-            and not self.is_leaf
-            and self.lease.kind not in (Kind.ASSET, Kind.SITEMAP)
-        )
+    def is_stuck(self) -> bool:
+        oldest = min(self._started.copy().values(), default=None)
+        return oldest is not None and clock.now() - oldest > get_settings().parse_seconds
+
+    def is_changed_by_rendering(self, url: Url, plain: str, rendered: str) -> bool:
+        with self.watching(max(len(plain), len(rendered))):
+            return auto.is_changed(url, plain, rendered)
 
 
-class Reader:
-    def __init__(self, links: LinkMaker, parser: Parser, traps: Traps, callbacks: Callbacks | None) -> None:
-        self._links, self._parser, self._traps, self._callbacks = links, parser, traps, callbacks
+class Parser:
+    def __init__(self, links: LinkMaker, watchdog: Watchdog, traps: Traps) -> None:
+        self._links, self._watchdog, self._traps = links, watchdog, traps
 
-    def read(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
-        """Fills in the result and the fetch. The links are made only as they are taken, since they may be very many."""
-        links = self._follow(visit, response, result, fetch)
-        if self._callbacks is None or visit.lease.kind in (Kind.ASSET, Kind.SITEMAP):
-            return links
-        if fetch.location:
-            result.items = b"[]"
-            return links
-        return itertools.chain(self._callbacks.on_response(result, response, visit.options), links)
-
-    def handles(self, status: int) -> bool:
-        return self._callbacks is not None and status in self._callbacks.handled_statuses
-
-    def _follow(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
+    def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
+        """Also fills in the result and the fetch."""
         if target := redirects.redirect_target(visit.url, response):
             return self._hop(visit, response.status_code, target, result, fetch)
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
@@ -97,10 +82,9 @@ class Reader:
         return self._links.assets(visit.lease, targets, visit.options)
 
     def _hop(self, visit: Visit, status: int, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
-        lease = visit.lease
-        link = self._links.hop(lease, redirects.next_hop(lease, visit.url, status, target), target, visit.options)
+        link = self._links.hop(visit.lease, visit.request.redirected(status, target), visit.options)
         fetch.location = target.href
-        if lease.depth == 0 and lease.kind != Kind.SITEMAP and link.reason is None:
+        if visit.is_seed and link.reason is None:
             result.root = root_of(target, visit.options.scope, trusted=False)
         return iter([link])
 
@@ -122,33 +106,36 @@ class Reader:
 
     def _page(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         lease, url, options, family = visit.lease, visit.url, visit.options, visit.family
-        document = self._parser.read(
-            response.content,
-            response.headers.get("content-type"),
-            with_content=family is not None,
-            with_assets=options.assets,
-            isolated=lease.crashes >= _CRASHES_BEFORE_ISOLATION,
-        )
-        fetch.charset, fetch.title = document.charset, document.title
+        page = self._document(visit, response)
+        fetch.charset, fetch.title = page.charset, page.title
         if response.status_code >= 400 or visit.is_leaf:
             return iter(())  # an error page's relative links lead to more error pages, without end
-        resolver = page_resolver(url, document)
-        onward, references = redirects.refresh_targets(url, resolver, response, document.refreshes)
+        resolver = page_resolver(url, page)
+        onward, references = redirects.refresh_targets(url, resolver, response, page.refreshes)
         if visit.rendered and visit.rendered.moves_to and not onward:
-            if redirects.is_only_a_stop(response):
+            if len(document.visible_text(response.content.decode())) < redirects.LEAST_CONTENT:
                 onward = visit.rendered.moves_to
             else:
                 references.append(visit.rendered.moves_to.href)
-        targets = self._resolve(visit, resolver, document.references + references, fetch)
+        targets = self._resolve(visit, resolver, page.references + references, fetch)
         if family:
-            self._traps.observe(url, family, document.texts, document.images, targets)
-        nofollow = document.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
+            self._traps.observe(url, family, page.texts, page.images, targets)
+        nofollow = page.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
         followed = [] if options.is_steered else targets
         links = self._links.children(lease, followed, options, nofollow=nofollow and not options.ignore_robots)
-        if document.assets:
-            assets = self._resolve(visit, resolver, document.assets, fetch)
+        if page.assets:
+            assets = self._resolve(visit, resolver, page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)
         return itertools.chain(self._hop(visit, 303, onward, result, fetch), links) if onward else links
+
+    def _document(self, visit: Visit, response: Response) -> document.Document:
+        """A URL that was in hand when workers died is parsed in a process of its own."""
+        body, is_isolated = response.content, visit.lease.crashes >= _CRASHES_BEFORE_ISOLATION
+        arguments = (body, response.headers.get("content-type"), visit.family is not None, visit.options.assets)
+        with self._watchdog.watching(len(body), can_hang=not is_isolated):
+            if is_isolated:
+                return subprocesses.call_once(document.read_document, *arguments, seconds=get_settings().parse_seconds)
+            return document.read_document(*arguments)
 
     def _resolve(self, visit: Visit, resolver: Resolver, references: list[str], fetch: Fetch) -> list[Url]:
         visit.hold.take(len(references) * _BYTES_PER_LINK)

@@ -10,13 +10,13 @@ from models.database import DATABASE_ERRORS
 from models.reasons import Reason
 from tasks.extract import decoding
 from tasks.fetch.adapter import whole_response
+from tasks.fetch.exchange import user_agent
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
+from tasks.politeness.limiter import TurnOver
 from tasks.render import auto
 from tasks.render.interface import Answer, CalledOff, Job, RenderFailed, Rendering
-from tasks.turn.client import user_agent
-from tasks.turn.gate import TurnOver
-from tasks.turn.parts import Home, SubRequests
+from tasks.render.subrequests import Home, SubRequests
 
 _UTF8_HTML = "text/html; charset=utf-8"
 
@@ -39,8 +39,8 @@ def require_browser() -> None:
 
 
 class Renderer:
-    def __init__(self, home: Home, session: Hashable | None, learnt: auto.RenderStats, judge: Judge) -> None:
-        self._home, self._session, self._lessons, self._judge = home, session, learnt, judge
+    def __init__(self, home: Home, session: Hashable | None, stats: auto.RenderStats, judge: Judge) -> None:
+        self._home, self._session, self._stats, self._judge = home, session, stats, judge
 
     def render(
         self, url: Url, response: Response, render_options: RenderOptions, attempts_made: int = 0
@@ -52,7 +52,7 @@ class Renderer:
         if not decoding.is_html(decoding.content_type(header).essence, body):
             return None
         kind = auto.kind_of(body) if render_options.mode == "auto" else None
-        if render_options.mode == "auto" and not (kind and self._lessons.calls_for_browser(kind)):
+        if render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
         charset = decoding.sniff_charset(body, header)
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
@@ -61,13 +61,13 @@ class Renderer:
             rendering, parts = self._in_browser(url, document, render_options, attempts_made)
             if rendering.is_cut_short and len(body) > len(rendering.html):
                 rendering = rendering._replace(html=decoding.decode(body, charset))
-            if kind and not self._lessons.is_known_to_change(kind):
+            if kind and not self._stats.is_known_to_change(kind):
                 changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
                 if not changed and parts.may_differ_next_time:
-                    changed = None  # with that part, it might have
+                    changed = None  # with that sub-request, it might have
         finally:
             if kind:
-                self._lessons.learn(kind, changed=changed)
+                self._stats.learn(kind, changed=changed)
         if changed is False and not (render_options.screenshot or parts.shortfall):
             return None
         headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
@@ -79,8 +79,8 @@ class Renderer:
     ) -> tuple[Rendering, SubRequests]:
         from tasks.render.tab_pool import get_pool
 
-        gate, jar = self._home.site.gate, self._home.site.client.credentials.jar
-        options = gate.terms.options
+        limiter, jar = self._home.site.limiter, self._home.site.credentials.jar
+        options = limiter.options
         parts = SubRequests(self._home, url, has_steps=bool(render_options.steps))
         job = Job(
             url=url,
@@ -92,7 +92,7 @@ class Renderer:
             seconds=options.timeout,
             max_bytes=options.max_bytes,
             parts=parts,
-            is_called_off=lambda: gate.is_shut,
+            is_called_off=lambda: limiter.is_shut,
         )
         try:
             rendering = get_pool().render(job)
@@ -102,8 +102,8 @@ class Renderer:
             raise RenderFailed(failure.reason, "; ".join(filter(None, [str(failure), parts.shortfall]))) from None
         finally:
             parts.close()
-        if gate.is_shut:
-            raise TurnOver  # its last parts may have been refused
+        if limiter.is_shut:
+            raise TurnOver  # its last sub-requests may have been refused
         jar.keep(rendering.cookies)
         if parts.calls_for_retry(attempts_made, options.retries):
             raise RenderFailed(Reason.RENDER_ERROR, parts.shortfall or "")

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from requests import Response
 
-from models import clock
 from models.options import CrawlOptions
 from models.reasons import CALLBACK_FAULTS, Reason
 from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
+from tasks.page.links import LinkMaker
+from tasks.politeness.limiter import TurnOver
 from tasks.spider.messages import (
     Answer,
     Call,
@@ -18,9 +19,8 @@ from tasks.spider.messages import (
     SpiderRequest,
     SpiderUnavailable,
 )
-from tasks.spider.processes import SpiderPool
-from tasks.turn.gate import TurnOver
-from tasks.turn.links import LinkMaker
+from tasks.spider.runner import SpiderPool
+from tasks.system import clock
 
 _REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED)
 
@@ -35,13 +35,13 @@ def answer_of(response: Response, screenshot: bytes = b"") -> Answer:
     return Answer(response.status_code, dict(response.headers.lower_items()), response.content, screenshot or None)
 
 
-def call_for(errand: SpiderRequest, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
+def call_for(request: SpiderRequest, answer: Answer, handled_statuses: tuple[int, ...]) -> Call | None:
     """As in Scrapy, a callback gets only a success. Any other status goes to the errback, if there is one."""
     if answer.status < 300 or answer.status in handled_statuses:
-        return Call(Purpose.CALLBACK, errand, answer)
+        return Call(Purpose.CALLBACK, request, answer)
     return (
-        Call(Purpose.ERRBACK, errand, answer, Reason.HTTP_ERROR.value, f"HTTP {answer.status}")
-        if errand.errback
+        Call(Purpose.ERRBACK, request, answer, Reason.HTTP_ERROR.value, f"HTTP {answer.status}")
+        if request.errback
         else None
     )
 

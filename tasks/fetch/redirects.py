@@ -1,17 +1,14 @@
-"""Where a response redirects or refreshes to, and the request that follows from it."""
+"""Where a response redirects or refreshes to."""
 
 import re
 
 from requests import Response
 
-from models.records import Lease
-from tasks.extract.document import visible_text
 from tasks.fetch.adapter import REDIRECT_STATUSES
-from tasks.policy.requests import harmless
 from tasks.policy.urls import Resolver, Url
 
 PROMPT_REFRESH_SECONDS = 5
-LEAST_CONTENT = 200  # characters
+LEAST_CONTENT = 200  # characters. A page with more, like a download's, is no redirect even if its script moves on.
 _REFRESH = re.compile(
     r"\s*(?=[0-9.])([0-9]*+)[0-9.]*+(?:$|(?=[\s;,])\s*+[;,]?\s*+(?:url\s*=\s*)?(.*))", re.I | re.S | re.A
 )
@@ -54,19 +51,3 @@ def refresh_targets(
             else:
                 others.append(target.href)
     return onward, others
-
-
-def is_only_a_stop(rendered: Response) -> bool:
-    """For a page whose script moves on. One with content of its own, like a download's, is no redirect."""
-    return len(visible_text(rendered.content.decode())) < LEAST_CONTENT
-
-
-def next_hop(lease: Lease, url: Url, status: int, target: Url) -> Lease:
-    """The same request for the target, as the Fetch standard changes it. What may be secret stays with its origin."""
-    hop = lease._replace(url=target.href, hops=lease.hops + 1)
-    if (status == 303 and lease.method != "HEAD") or (status in (301, 302) and lease.method == "POST"):
-        kept = {name: value for name, value in (hop.headers or {}).items() if not name.lower().startswith("content-")}
-        hop = hop._replace(method="GET", body=None, headers=kept or None)
-    if hop.headers and target.origin not in (url.origin, url.origin.replace("http:", "https:", 1)):
-        hop = hop._replace(headers=harmless(hop.headers) or None)
-    return hop

@@ -1,67 +1,66 @@
-"""Gets each origin's robots.txt once, for all of a turn's lanes."""
+"""Gets each origin's robots.txt once, for all of a turn's threads."""
 
 import threading
 from collections.abc import Callable
 
-from models import clock
 from models.reasons import Reason
 from models.records import RobotsFile
 from models.settings import get_settings
+from tasks.fetch.exchange import Exchange, prepare
+from tasks.fetch.redirects import redirect_target
 from tasks.policy.robots import MAX_ROBOTS_BYTES, MAX_ROBOTS_HOPS, Rules, parse_rules, robots_text
 from tasks.policy.urls import Url
-from tasks.turn.client import Client, Exchange, prepare
-from tasks.turn.gate import Gate
-from tasks.turn.redirects import redirect_target
+from tasks.politeness.limiter import Limiter
+from tasks.system import clock
 
 _KEEP_SECONDS = 3600.0
 
+Send = Callable[..., Exchange]  # `Site.send`
 
-class Robots:
+
+class RobotsCache:
     _keep_failure_seconds = 0.9  # just under the shortest back-off, so that a retry asks again
 
-    def __init__(
-        self, gate: Gate, client: Client, stored: list[RobotsFile], save: Callable[[RobotsFile], None]
-    ) -> None:
-        self._gate, self._client, self._save = gate, client, save
+    def __init__(self, limiter: Limiter, stored: list[RobotsFile]) -> None:
+        self._limiter = limiter
         self._lock = threading.Lock()
         self._known: dict[str, tuple[Rules | Exchange, float]] = {}
-        if gate.terms.options.ignore_robots:
-            gate.host.crawl_delay = 0.0
-        self.load(stored)
-
-    def load(self, stored: list[RobotsFile]) -> None:
+        self._unsaved: list[RobotsFile] = []
+        if limiter.options.ignore_robots:
+            limiter.host.crawl_delay = 0.0
         for file in stored:
             self._remember(file)
 
-    def knows(self, origin: str) -> bool:
-        return origin in self._known
-
-    def rules_for(self, url: Url) -> Rules | Exchange:
+    def rules_for(self, url: Url, send: Send) -> Rules | Exchange:
         """The rules, or the failed exchange that stands in their way."""
         origin = url.origin
         with self._lock:
             if origin not in self._known or self._known[origin][1] < clock.now():
-                outcome = self._fetch(url)
+                outcome = self._download(url, send)
                 if isinstance(outcome, RobotsFile):
                     self._remember(outcome)
-                    self._save(outcome)
+                    self._unsaved.append(outcome)
                 else:
-                    self._known[origin] = (outcome, clock.now() + self._keep_failure_seconds)
+                    self._known[origin] = (outcome._replace(response=None), clock.now() + self._keep_failure_seconds)
             return self._known[origin][0]
+
+    def take_unsaved(self) -> list[RobotsFile]:
+        """It takes no lock, so that the writer does not wait for a download."""
+        return [self._unsaved.pop(0) for _ in range(len(self._unsaved))]
 
     def _remember(self, file: RobotsFile) -> None:
         self._known[file.origin] = (parse_rules(file.content), clock.now() + _KEEP_SECONDS)
         longest = max(rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
-        if not self._gate.terms.options.ignore_robots:
-            with self._gate.changed:
-                self._gate.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
+        if not self._limiter.options.ignore_robots:
+            with self._limiter.changed:
+                self._limiter.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
 
-    def _fetch(self, page: Url) -> RobotsFile | Exchange:
+    def _download(self, page: Url, send: Send) -> RobotsFile | Exchange:
         url = Url(page.origin + "/robots.txt", page.scheme, page.host, page.port, "/robots.txt")
         for hops in range(MAX_ROBOTS_HOPS + 1):
             # A later turn would start the chain again, so on a slow domain it would never end.
-            request = prepare(url.href, self._gate.terms.options)
-            exchange = self._client.send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0, for_robots=True)
+            request = prepare(url.href, self._limiter.options)
+            exchange = send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0, for_robots=True)
             response = exchange.response
             if response is None:
                 is_about_the_host = hops == 0 and exchange.reason is not Reason.BAD_RESPONSE

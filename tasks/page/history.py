@@ -1,7 +1,6 @@
 """What a URL's last page was: for a 304, and for judging whether the new one differs."""
 
 import logging
-from typing import NamedTuple
 
 from requests import Response
 
@@ -13,24 +12,20 @@ from models.records import Change, Lease, Result, items_digest
 from tasks.extract.content import gist
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.memory import Hold
+from tasks.page.parse import Watchdog
+from tasks.page.visit import LastPage
 from tasks.policy import freshness
+from tasks.politeness.limiter import TurnOver
 from tasks.system.bodystore import BodyStoreError, read_body
-from tasks.turn.gate import TurnOver
-from tasks.turn.parser import Parser
 
 logger = logging.getLogger(__name__)
 
 _RULED_OUT = (Reason.ROBOTS_DISALLOWED, Reason.EXCLUDED, Reason.NOT_INCLUDED, Reason.OUT_OF_SCOPE, Reason.MAX_DEPTH)
 
 
-class LastPage(NamedTuple):
-    response: Response
-    links: list[str] | None
-
-
 class History:
-    def __init__(self, crawl: str, domain: str, parser: Parser) -> None:
-        self._crawl, self._domain, self._parser = crawl, domain, parser
+    def __init__(self, crawl: str, domain: str, watchdog: Watchdog) -> None:
+        self._crawl, self._domain, self._watchdog = crawl, domain, watchdog
 
     def last_page(self, lease: Lease, hold: Hold) -> LastPage | None:
         """None if it cannot be had."""
@@ -66,7 +61,7 @@ class History:
             return None
         if (last := self.last_page(result.lease, hold)) is None:
             return Change.CHANGED
-        with self._parser.watching(max(len(response.content), len(last.response.content))):
+        with self._watchdog.watching(max(len(response.content), len(last.response.content))):
             old, new = (gist(page.content, page.headers.get("content-type")) for page in (last.response, response))
         return Change.CHANGED if old != new else None
 

@@ -1,0 +1,89 @@
+"""What a turn sends to Postgres: a `Claim`, then `Progress` as often as it likes, then an `End`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from models.records import Access, Cookie, CrawlSettings, DomainState, HostState, Lease, Link, Result, RobotsFile
+
+
+class TurnId(NamedTuple):
+    domain: str
+    token: str  # from beat, in the Celery message
+    claim: str  # random, so that a message that is delivered twice makes only one turn
+
+
+@dataclass(slots=True)
+class Findings:
+    """What a turn has to store."""
+
+    results: list[Result] = field(default_factory=list)
+    links: list[Link] = field(default_factory=list)  # that go ahead of their page's result
+    leased_ahead: list[str] = field(default_factory=list)  # digests, from commits that did not wait for the disk
+    robots: list[RobotsFile] = field(default_factory=list)
+    cookies: list[Cookie] = field(default_factory=list)
+    host: HostState | None = None
+
+    def all_links(self) -> list[Link]:
+        return self.links + [link for result in self.results for link in result.links]
+
+
+class Handover(NamedTuple):
+    """What a turn leaves for the crawl's next one on the domain. None keeps what is stored."""
+
+    traps: bytes | None = None
+    session: dict[str, Any] | None = None
+    render_stats: dict[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class Claim:
+    """Takes the turn, and asks for its settings, the domain's state and its first URLs."""
+
+    turn: TurnId
+    queue: str | None  # that the Celery message came from
+    root_domains: list[str]  # whose roots may put its URLs in scope
+    urls_wanted: int = 8
+
+
+@dataclass(slots=True)
+class Progress:
+    """Renews the lease, stores the findings, and asks for more."""
+
+    turn: TurnId
+    expires_at: datetime | None  # as the last reply gave it
+    findings: Findings
+    urls_wanted: int = 0
+    threads_wanted: int = 1
+    time_slots_wanted: int = 0
+    refresh: bool = False  # asks for the settings again
+    suspect: str | None = None  # the digest of the URL to blame if the worker dies now
+    unshared: int | None = None  # once the domain is shared: the requests in flight that began without a permit
+
+
+@dataclass(slots=True)
+class End:
+    """Stores the last findings, and hands back the domain with the URLs that are left."""
+
+    turn: TurnId
+    expires_at: datetime | None
+    findings: Findings
+    rest: float = 0.0  # seconds for which another turn would be of no use
+    handover: Handover = field(default_factory=Handover)
+
+
+Message = Claim | Progress | End
+
+
+@dataclass(slots=True)
+class Reply:
+    """A turn that has lost its lease gets none."""
+
+    crawl: str
+    expires_at: datetime | None = None  # on the database's clock
+    leases: list[Lease] = field(default_factory=list)
+    settings: CrawlSettings | None = None
+    domain_state: DomainState | None = None
+    access: Access | None = None
+    threads: int | None = None  # its part of the crawl's total concurrency
+    time_slots: list[float] = field(default_factory=list)  # when the crawl's total rate allows a request

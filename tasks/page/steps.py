@@ -1,0 +1,274 @@
+"""One URL's way from lease to result: admit, robots.txt, fetch, render, parse, spider."""
+
+import itertools
+from collections.abc import Iterator
+
+from requests import RequestException, Response
+
+from models.reasons import CALLBACK_FAULTS, Reason
+from models.records import Access, Fetch, Kind, Lease, Link, Result
+from models.turn_messages import Handover, Reply
+from tasks.extract import decoding, sitemap
+from tasks.fetch.allowance import Larger
+from tasks.fetch.exchange import Exchange, prepare
+from tasks.fetch.failures import NO_HTTPS, reason_for
+from tasks.fetch.memory import Hold
+from tasks.page.callbacks import Callbacks, printable, reason_of
+from tasks.page.history import History, note_outcome
+from tasks.page.links import LinkMaker, resolve_links
+from tasks.page.login import Login
+from tasks.page.parse import Parser, Watchdog
+from tasks.page.visit import Visit
+from tasks.policy import freshness, traps, urls
+from tasks.policy.budget import DomainBudget
+from tasks.policy.rendering import render_options
+from tasks.policy.requests import without_secrets
+from tasks.policy.robots import Rules
+from tasks.policy.scope import Scope, root_of
+from tasks.politeness.limiter import Limiter
+from tasks.politeness.robots_cache import RobotsCache
+from tasks.politeness.site import HostDown, Site
+from tasks.render import auto
+from tasks.render.interface import RenderFailed
+from tasks.render.renderer import Renderer, require_browser
+from tasks.render.subrequests import Home
+from tasks.spider.messages import SpiderError
+from tasks.spider.runner import SpiderPool
+from tasks.system import clock
+from tasks.system.subprocesses import ProcessFailed
+
+_CHECKED_BYTES = 16 * 1024
+_SITEMAP_SIZE = Larger(sitemap.MAX_SITEMAP_BYTES, sitemap.is_sitemap)
+
+Outcome = tuple[Result, Iterator[Link]]  # the links are made only as they are taken, since they may be very many
+
+
+class PageSteps:
+    """One turn's. All its threads use it at once."""
+
+    def __init__(self, limiter: Limiter, claimed: Reply, spider: SpiderPool | None) -> None:
+        domain, crawl, state = limiter.domain, claimed.crawl, claimed.domain_state
+        assert state is not None
+        self.site = Site(limiter, RobotsCache(limiter, state.robots), state.roots)
+        self.site.credentials.load(claimed.access or Access([], {}))
+        self.spider, self.watchdog = spider, Watchdog()
+        self._scope = Scope(domain, state.roots)
+        self._budget = DomainBudget(state.pages, state.seconds)
+        self._traps = traps.Traps(state.traps)
+        self._links = LinkMaker(crawl, domain, self._scope)
+        self._parser = Parser(self._links, self.watchdog, self._traps)
+        self._history = History(crawl, domain, self.watchdog)
+        self._callbacks = Callbacks(spider, self._links) if spider else None
+        self._login = Login(spider, self.site, state.session) if spider and spider.profile.login_domain else None
+        self._render_stats = auto.RenderStats(state.render_stats)
+        session = (crawl, limiter.settings.began)
+        home = Home(self.site, session, self._login.headers_for if self._login else None)
+        self._renderer = Renderer(home, session, self._render_stats, self.watchdog.is_changed_by_rendering)
+
+    def run(self, lease: Lease, hold: Hold) -> Outcome:
+        """Raises TurnOver when the URL has to wait for a later turn."""
+        settings, previous = self.site.limiter.settings, lease.previous
+        options = settings.options
+        if (url := urls.split(lease.url)) is None:
+            return _alone(Result(lease, "skipped", Reason.INVALID_URL))
+        is_revisit = previous is not None and previous.run == settings.run and previous.status < 500
+        try:
+            visit = Visit(lease, url, options, hold, render_options(options, lease.meta), is_revisit)
+        except ValueError as error:
+            return _alone(Result(lease, "skipped", Reason.INVALID_REQUEST, str(error)))
+        refusal = self._admit(visit)
+        result, links = _alone(refusal) if refusal else self._within_budget(visit)
+        result.is_revisit = is_revisit
+        if self._callbacks and result.state != "done":
+            if result.state == "failed" and result.reason not in CALLBACK_FAULTS:
+                links = itertools.chain(links, self._links_of_last_page(visit))
+            links = itertools.chain(links, self._callbacks.on_failure(result, visit.response, options))
+        note_outcome(result, options)
+        return result, links
+
+    def _process(self, visit: Visit) -> Outcome:
+        """The steps of an admitted URL."""
+        refusal = self.site.check_robots(visit.url)
+        if refusal and refusal.reason is not Reason.ROBOTS_DISALLOWED:
+            return self._try_http(visit, refusal) or _alone(visit.failure(refusal))
+        sitemaps = self._sitemaps(visit)
+        if refusal:
+            return visit.failure(refusal), sitemaps or iter(())
+        exchange = self._fetch_and_render(visit) if visit.may_be_rendered else self._fetch(visit)
+        is_first_request = visit.options.ignore_robots and sitemaps is None
+        if is_first_request and (fallback := self._try_http(visit, exchange)):
+            return fallback
+        visit.response = exchange.response
+        result, links = self._false_sitemap(visit) or self._conclude(visit, exchange)
+        return result, itertools.chain(sitemaps, links) if sitemaps else links
+
+    def _conclude(self, visit: Visit, exchange: Exchange) -> Outcome:
+        result, page = visit.result(exchange, self.spider.profile.handled_statuses if self.spider else ())
+        if page is None or result.fetch is None:
+            return _alone(result)
+        links = self._read(visit, page, result, result.fetch) if result.state == "done" else iter(())
+        result.times.parsed = clock.now()
+        if result.state == "done":
+            result.change = self._history.change(result, page, visit.hold)
+        if visit.unchanged and result.fetch.links == visit.unchanged.links:
+            result.fetch.links = None
+        return result, links
+
+    # Admit
+
+    def _admit(self, visit: Visit) -> Result | None:
+        """The refusal, if the URL is out of scope or part of a trap, or the domain's budget is spent."""
+        lease, url, options, is_asset = visit.lease, visit.url, visit.options, visit.lease.kind == Kind.ASSET
+        if visit.is_seed:
+            # It may be newer than the roots that came with the claim.
+            root = root_of(url, options.scope, trusted=lease.hops == 0)
+            self._scope.add(root)
+            self.site.add_root(root)
+        if reason := self._scope.refusal(url, lease.depth, lease.hops, options):
+            if self._scope.refusal(url, lease.depth, lease.hops, options, is_asset, as_leaf=True):
+                return Result(lease, "skipped", reason)
+            visit.is_leaf = True
+        elif lease.depth > 0 and not (options.allow_traps or options.is_steered or visit.is_revisit or is_asset):
+            visit.family = family = traps.family_of(url, lease.parent)
+            if detail := traps.repetition(url) or (family and self._traps.refusal(family)):
+                return Result(lease, "skipped", Reason.TRAP, detail)
+        if not visit.is_revisit and (reason := self._budget.reserve(options)):
+            return Result(lease, "skipped", reason)
+        return None
+
+    def _within_budget(self, visit: Visit) -> Outcome:
+        """Gives back the page that `_admit` reserved, unless it is stored."""
+        result = None
+        try:
+            result, links = self._process(visit)
+        except HostDown as down:
+            result, links = _alone(Result(visit.lease, "failed", down.reason, "for longer than PGCRAWL_OUTAGE_SECONDS"))
+        except SpiderError as error:
+            result, links = _alone(Result(visit.lease, "failed", reason_of(error), printable(error)))
+        finally:
+            if not visit.is_revisit:
+                self._budget.settle(stored=result is not None and result.state == "done")
+        return result, links
+
+    # Sitemaps
+
+    def _sitemaps(self, visit: Visit) -> Iterator[Link] | None:
+        """Those that robots.txt names for a seed. None if it was not asked, or did not answer."""
+        url, options = visit.url, visit.options
+        rules = self.site.robots.rules_for(url, self.site.send) if options.sitemaps and visit.is_seed else None
+        if not isinstance(rules, Rules):
+            return None
+        home = urls.Resolver(url._replace(href=url.origin + "/", target="/"))
+        named = resolve_links(home, rules.sitemaps or ["/sitemap.xml"])
+        return self._links.sitemaps(visit.lease, named, options, anywhere=True)
+
+    def _false_sitemap(self, visit: Visit) -> Outcome | None:
+        """A sitemap is fetched wherever it is, so a page must not get in under that name."""
+        response = visit.response
+        if visit.lease.kind == Kind.SITEMAP and response is not None and response.status_code < 300:
+            reason = self._scope.refusal(visit.url, 1, 0, visit.options)
+            if reason and not sitemap.is_sitemap(response.content):
+                return _alone(Result(visit.lease, "skipped", reason, "it was named as a sitemap, but is none"))
+        return None
+
+    # Fetch and render
+
+    def _fetch(self, visit: Visit) -> Exchange:
+        conditions = {} if visit.is_only_checked else freshness.conditions(visit.lease)
+        exchange = self._send(visit, conditions)
+        if conditions and exchange.response is not None and exchange.response.status_code == 304:
+            visit.unchanged = self._history.last_page(visit.lease, visit.hold)
+            return exchange if visit.unchanged else self._send(visit, {})
+        return exchange
+
+    def _send(self, visit: Visit, conditions: dict[str, str]) -> Exchange:
+        lease = visit.lease
+
+        def send(session_headers: dict[str, str]) -> Exchange:
+            own = conditions | (lease.headers or {})
+            # A compressed stream that is cut off could not be told from a broken one.
+            own |= {"Accept-Encoding": "identity"} if visit.is_only_checked else {}
+            request = prepare(visit.url.href, visit.options, lease.method, own, lease.body)
+            visit.sent_headers.update(without_secrets({name: str(value) for name, value in request.headers.items()}))
+            for name, value in session_headers.items():
+                request.headers.setdefault(name, value)
+            return self.site.send(
+                request,
+                hold=visit.hold,
+                larger=_SITEMAP_SIZE if visit.may_be_sitemap else None,
+                truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
+                # After a login, which the next turn might have to repeat.
+                patient=self._login is not None and self._login.is_recent,
+            )
+
+        return self._login.send(lease, visit.url, send) if self._login and lease.kind != Kind.ASSET else send({})
+
+    def _try_http(self, visit: Visit, first: Exchange) -> Outcome | None:
+        """A seed that was written without a scheme is tried over http, if https does not answer."""
+        lease = visit.lease
+        if lease.kind != Kind.BARE or first.reason not in NO_HTTPS or first.during_outage:
+            return None
+        plain = urls.normalise(lease.url.replace("https:", "http:", 1))
+        assert plain is not None
+        link = self._links.hop(lease, visit.request._replace(url=plain), visit.options)
+        return Result(lease, "skipped", Reason.NO_HTTPS, first.detail), iter([link])
+
+    def _fetch_and_render(self, visit: Visit) -> Exchange:
+        exchange = Exchange()
+        try:
+            if visit.render_options.mode == "always" or visit.lease.reason == Reason.NO_BROWSER:
+                require_browser()
+            exchange = self._fetch(visit)
+            if exchange.reason or exchange.response is None:
+                return exchange
+            page = visit.unchanged.response if visit.unchanged else exchange.response
+            visit.rendered = self._renderer.render(visit.url, page, visit.render_options, visit.lease.attempts)
+        except RenderFailed as failure:
+            return exchange._replace(response=None, reason=failure.reason, detail=str(failure))
+        if visit.rendered is None:
+            return exchange
+        visit.unchanged = None
+        visit.hold.take(len(visit.rendered.response.content) + len(visit.rendered.screenshot))
+        return exchange._replace(response=visit.rendered.response)
+
+    # Parse, and call the spider
+
+    def _read(self, visit: Visit, page: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
+        try:
+            links = self._parser.links(visit, page, result, fetch)
+        except ProcessFailed as failure:
+            result.state, result.reason, result.detail = "failed", Reason.CRASHED, f"the parser {failure}"
+            return iter(())
+        except RequestException as error:
+            result.state, result.reason, result.detail = "failed", reason_for(error), str(error)
+            return iter(())
+        if self._callbacks is None or not visit.is_page:
+            return links
+        if fetch.location:
+            result.items = b"[]"
+            return links
+        return itertools.chain(self._callbacks.on_response(result, page, visit.options), links)
+
+    def _links_of_last_page(self, visit: Visit) -> Iterator[Link]:
+        """A spider's run starts from its seeds, so the pages behind one that fails would seem to be gone."""
+        if (last := self._history.last_page(visit.lease, visit.hold)) is None or last.response.status_code >= 400:
+            return iter(())
+        essence = decoding.content_type(last.response.headers.get("content-type")).essence
+        return self._read(visit, last.response, Result(visit.lease, "done"), Fetch(0, 0, {}, content_type=essence))
+
+    # The writer's thread calls the rest.
+
+    def apply(self, committed: list[Result], reply: Reply) -> None:
+        self._links.remember([link for result in committed for link in result.links])
+        if reply.access:
+            self.site.credentials.load(reply.access)
+        if reply.settings and reply.settings.options != self.site.limiter.options:
+            self.site.configure(reply.settings.options)
+
+    def handover(self) -> Handover:
+        session = self._login.to_save() if self._login else None
+        return Handover(self._traps.to_save(), session, self._render_stats.to_save())
+
+
+def _alone(result: Result) -> Outcome:
+    return result, iter(())

@@ -1,0 +1,112 @@
+"""One attempt at a URL: what its steps share, and how its exchange becomes a result."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from requests import Response
+
+from models.options import CrawlOptions
+from models.reasons import Reason
+from models.records import Fetch, Kind, Lease, Result
+from tasks.extract import decoding
+from tasks.fetch.exchange import Exchange, HttpRequest
+from tasks.fetch.memory import Hold
+from tasks.policy import retries
+from tasks.policy.rendering import RenderOptions
+from tasks.policy.requests import without_cookie_values
+from tasks.policy.traps import Family
+from tasks.policy.urls import Url
+from tasks.render.renderer import Rendered
+from tasks.system import clock
+from tasks.system.compression import compress
+
+_AWAIT_BROWSER_SECONDS = 3.0
+_FINAL = (Reason.TOO_LARGE, Reason.BLOCKED)
+
+
+class LastPage(NamedTuple):
+    response: Response
+    links: list[str] | None
+
+
+@dataclass(slots=True)
+class Visit:
+    lease: Lease
+    url: Url
+    options: CrawlOptions
+    hold: Hold
+    render_options: RenderOptions
+    is_revisit: bool  # it has been counted in this run
+    family: Family | None = None  # set if the URL may be part of a trap
+    is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
+    sent_headers: dict[str, str] = field(default_factory=dict)
+    response: Response | None = None
+    unchanged: LastPage | None = None  # the stored page, after a 304
+    rendered: Rendered | None = None
+
+    @property
+    def request(self) -> HttpRequest:
+        return HttpRequest(self.url, self.lease.method, self.lease.headers, self.lease.body)
+
+    @property
+    def is_seed(self) -> bool:
+        return self.lease.depth == 0 and self.lease.kind != Kind.SITEMAP
+
+    @property
+    def is_page(self) -> bool:
+        return self.lease.kind not in (Kind.ASSET, Kind.SITEMAP)
+
+    @property
+    def may_be_sitemap(self) -> bool:
+        if self.options.is_steered:
+            return self.lease.kind == Kind.SITEMAP
+        return (self.lease.depth == 0 or self.options.sitemaps) and not self.is_leaf
+
+    @property
+    def is_only_checked(self) -> bool:
+        return self.is_leaf and self.lease.kind != Kind.ASSET
+
+    @property
+    def may_be_rendered(self) -> bool:
+        return self.render_options.mode != "never" and self.is_page and not self.is_leaf
+
+    def failure(self, exchange: Exchange) -> Result:
+        lease, reason, detail = self.lease, exchange.reason, exchange.detail
+        if reason in (Reason.ADDRESS_REFUSED, Reason.ROBOTS_DISALLOWED):
+            return Result(lease, "skipped", reason, detail)
+        if reason is Reason.NO_BROWSER:
+            return Result(lease, "pending", reason, detail, retry_in=_AWAIT_BROWSER_SECONDS)
+        if exchange.during_outage:
+            return Result(lease, "pending", reason, detail, retry_in=retries.back_off(1))
+        if reason in _FINAL or lease.attempts >= self.options.retries:
+            return Result(lease, "failed", reason, detail, charged=True)
+        return Result(lease, "pending", reason, detail, charged=True, retry_in=retries.back_off(lease.attempts + 1))
+
+    def result(self, exchange: Exchange, handled_statuses: tuple[int, ...]) -> tuple[Result, Response | None]:
+        """With the page to read, if there is one."""
+        lease, response, previous = self.lease, exchange.response, self.lease.previous
+        result = self.failure(exchange) if exchange.reason else Result(lease, "done")
+        if exchange.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED, Reason.NO_BROWSER):
+            return result, None
+        fetch = Fetch(exchange.started, exchange.seconds, self.sent_headers)
+        if response is None:
+            result.fetch = fetch
+            return result, None
+        status = response.status_code
+        # A site that turns us away has not said that the page is gone.
+        is_shut_out = previous and previous.is_present and status in (401, 403) and status not in handled_statuses
+        if result.state == "done" and is_shut_out:
+            result = Result(lease, "failed", Reason.HTTP_ERROR, f"HTTP {status}", charged=True)
+        result.fetch, result.times.received = fetch, clock.now()
+        if self.rendered:
+            fetch.rendered, result.screenshot = True, self.rendered.screenshot
+            result.detail = result.detail or self.rendered.shortfall
+        fetch.status, fetch.headers = status, without_cookie_values(dict(response.headers.lower_items()))
+        if self.unchanged and previous:
+            response, fetch.sha256, fetch.reuses = self.unchanged.response, previous.sha256, previous.content_id
+        elif result.state != "pending" and result.reason is not Reason.BLOCKED and not self.is_only_checked:
+            fetch.sha256, fetch.size = hashlib.sha256(response.content).hexdigest(), len(response.content)
+            result.compressed_body = compress(response.content)
+        fetch.content_type = decoding.content_type(response.headers.get("content-type")).essence
+        return result, response
