@@ -25,12 +25,12 @@ _SAVERS = 3  # beat and two workers
 def counting_seconds(pages: int, seconds: float) -> float:
     """All that a crawl of that size and length does for metrics, by itself. Whole runs vary by more than this."""
     with durable_postgres() as (_, postgres), contextlib.closing(Database(postgres.create_database())) as database:
-        witness, saver = AttemptRecorder(Settings(), "worker"), Saver(database, folds=True)
+        recorder, saver = AttemptRecorder(Settings(), "worker"), Saver(database, folds=True)
         result = Result(Lease("", ""), "done", fetch=Fetch(clock.now(), 0.05, {}, 200, size=30_000))
         saves, began = _SAVERS * math.ceil(seconds / SAVE_SECONDS), clock.now()
         for _ in range(saves):
             for n in range(pages // saves):
-                witness.committed("crawl", f"host{n % 50}", [result])
+                recorder.committed("crawl", f"host{n % 50}", [result])
             saver.save()
         return clock.now() - began
 

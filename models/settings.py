@@ -173,7 +173,7 @@ class Settings(BaseSettings):
 
     @property
     def short_lease_seconds(self) -> float:
-        """For passes and browsers, which others are waiting for."""
+        """For permits and browsers, which others are waiting for."""
         return max(3.0, self.lease_seconds / 3)
 
     @property

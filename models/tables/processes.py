@@ -42,7 +42,7 @@ browsers = private_table(
 )
 
 # The lease on one tab in a browser. Without `browser`, it is a place in line for any of those `wanted`.
-seats = private_table(
+tab_leases = private_table(
     "seats",
     Column("id", BigInteger, Identity(always=True), primary_key=True),
     NotNull("holder", Id),

@@ -38,7 +38,7 @@ turns = private_table(
 )
 
 # The permits of a shared domain: each is a request in flight, or one that waits in line by `id`.
-passes = private_table(
+permits = private_table(
     "passes",
     Column("domain", Name, primary_key=True),
     Column("id", BigInteger, Identity(always=True), primary_key=True),
@@ -104,7 +104,7 @@ roots = private_table(
 )
 
 # Link updates: a known URL was seen again at `depth`, by a link that may be `followed`, a redirect, or as an asset.
-sightings = private_table(
+link_updates = private_table(
     "sightings",
     Column("id", BigInteger, Identity(always=True), primary_key=True),
     *url_key(),

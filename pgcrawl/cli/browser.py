@@ -45,10 +45,10 @@ def browser(
     ] = None,
 ) -> None:
     """Run a browser that workers render pages in."""
-    from pgcrawl.browser import node, outside
+    from pgcrawl.browser import node, remote
 
     if endpoint is not None:
-        outside.host_of(endpoint)
+        remote.host_of(endpoint)
         if any(flag is not None for flag in (host, port, advertise, max_age, max_pages, max_memory)):
             raise UsageError("--endpoint names a browser that runs already, so only --tabs goes with it")
     if (age := duration(max_age) if max_age else None) in (None, 0) and max_age is not None:
@@ -63,7 +63,7 @@ def browser(
             return True
 
         if endpoint is not None:
-            outside.keep_registered(endpoint, tabs or _OUTSIDE_TABS, goes_on, say)
+            remote.keep_registered(endpoint, tabs or _OUTSIDE_TABS, goes_on, say)
             return
         reached_at = (advertise or _advertised(host)).strip("[]")
         limits = node.Limits.here(tabs, age, max_pages, max_memory and max_memory * 10**6)

@@ -87,7 +87,7 @@ def create_app(defaults: CrawlOptions, parsers: ProcessPool, key: str | None, sl
     app.add_middleware(
         AccessControl, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.FILES}
     )
-    with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: the door checks it
+    with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: `AccessControl` checks it
     app.include_router(dashboard.file_routes())
     app.include_router(dashboard.data_routes(defaults.allow_networks), dependencies=with_key)
     scraping, probing, database = ThreadPoolExecutor(slots), ThreadPoolExecutor(1), Database()

@@ -67,11 +67,11 @@ class FrontierScheduler(Scheduler):
         now = clock.now()
         if chores.seeds:
             self._step("Admitting seeds", admit.admit_seeds)
-        if chores.sightings:
-            self._step("Following sightings", link_updates.apply_link_updates)
+        if chores.link_updates:
+            self._step("Applying link updates", link_updates.apply_link_updates)
         if chores.expired:
             self._step("Reaping", _reap)
-        if chores.wakeups or chores.seeds or chores.sightings:
+        if chores.wakeups or chores.seeds or chores.link_updates:
             self._step("Folding wake-ups", backlogs.fold_wakeups)
         if chores.running or chores.wakeups or chores.seeds:
             self._attempt("Dispatching", self._dispatcher.dispatch)

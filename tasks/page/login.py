@@ -20,6 +20,7 @@ from tasks.politeness.site import Site
 from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderRequest
 from tasks.spider.runner import SpiderPool
 
+_LAST_URL = "witness"  # its key in a stored session, which workers of earlier releases read too
 MAX_LOGIN_REQUESTS = 20
 STRIKES, PAUSE_SECONDS = 3, 600  # a wrong password must not get the account locked
 
@@ -34,7 +35,7 @@ class Session:
     strikes: int = 0  # logins in a row that did not help
     tried_at: float = 0.0
     problem: str | None = None
-    witness: str | None = None  # the last URL that the session opened; stored sessions have it under this name
+    last_url: str | None = None  # that the session opened
 
     def headers_for(self, url: urls.Url) -> dict[str, str]:
         return self.headers if url.origin == self.origin else {}
@@ -52,7 +53,8 @@ class _Interrupted(Exception):
 class Login:
     def __init__(self, pool: SpiderPool, site: Site, saved: Any) -> None:
         self._domain, self._pool, self._site = site.limiter.domain, pool, site
-        self._session = Session(**saved or {})
+        fields = dict(saved or {})
+        self._session = Session(last_url=fields.pop(_LAST_URL, None), **fields)
         self._changed = threading.Condition()
         self._logins = self._in_flight = 0
         self._is_logging_in = False
@@ -66,7 +68,9 @@ class Login:
         return self._session.headers_for(url)
 
     def to_save(self) -> dict[str, Any]:
-        return dataclasses.asdict(self._session)
+        fields = dataclasses.asdict(self._session)
+        fields[_LAST_URL] = fields.pop("last_url")
+        return fields
 
     def send(self, lease: Lease, url: urls.Url, send: Callable[[dict[str, str]], Exchange]) -> Exchange:
         """Makes the request through `send`, and once more after a new login if the site did not know us."""
@@ -98,7 +102,7 @@ class Login:
             self._session.strikes = 0
         is_plain = lease.method == "GET" and not lease.headers
         if is_plain and exchange.response is not None and exchange.response.status_code in (200, 304):
-            self._session.witness = lease.url
+            self._session.last_url = lease.url
         return exchange
 
     def _is_struck_out(self) -> bool:
@@ -109,12 +113,12 @@ class Login:
 
         If so, the logins did work, and the strikes came from pages that no login opens.
         """
-        if not (url := urls.split(self._session.witness or "")):
+        if not (url := urls.split(self._session.last_url or "")):
             return False
         options = self._site.limiter.options
         exchange, _ = self._send(url, lambda own: self._site.send(prepare(url.href, options, "GET", own, None)))
         if is_lost := self._is_logged_out(Lease("", url.href), exchange):
-            self._session.witness = None
+            self._session.last_url = None
         return is_lost
 
     def _note_problem(self, problem: str) -> str:
@@ -153,7 +157,7 @@ class Login:
             # The answer to a request in flight could replace the cookie that the login form is tied to.
             self._changed.wait_for(lambda: not self._in_flight)
         try:
-            self._session = Session(strikes=session.strikes, tried_at=time.time(), witness=session.witness)
+            self._session = Session(strikes=session.strikes, tried_at=time.time(), last_url=session.last_url)
             self._log_in()
             self._session.is_open = True
             self._session.strikes += 1

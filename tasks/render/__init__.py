@@ -1,1 +1,1 @@
-"""The browser client. A browser gets every response from its worker, and never touches the network itself."""
+"""Rendering. A browser gets every response from its worker, and never touches the network itself."""

@@ -13,8 +13,8 @@ _KINDS = frozenset({"script", "stylesheet", "image", "font"})
 _BYTES_PER_ENTRY = 2000
 
 
-def is_cacheable(part: SubRequest) -> bool:
-    return part.kind in _KINDS and part.method == "GET" and "range" not in part.headers
+def is_cacheable(sub_request: SubRequest) -> bool:
+    return sub_request.kind in _KINDS and sub_request.method == "GET" and "range" not in sub_request.headers
 
 
 def _lifetime(answer: Answer) -> float:

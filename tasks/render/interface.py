@@ -28,12 +28,12 @@ class Answer(NamedTuple):
 
 
 class SubRequestLoader(Protocol):
-    def load(self, part: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
+    def load(self, sub_request: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
         """Runs on a thread of its own. None if the request is refused or fails."""
 
-    def is_worth_waiting_for(self, part: SubRequest) -> bool: ...
+    def is_worth_waiting_for(self, sub_request: SubRequest) -> bool: ...
 
-    def note_missing(self, part: SubRequest, cause: str) -> None: ...
+    def note_missing(self, sub_request: SubRequest, cause: str) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Job:
     session: Hashable | None  # pages of one session may share a tab; with None, the page has one to itself
     user_agent: str
     cookies: Callable[[], list[Cookie]]  # asked once a tab is free
-    seconds: float  # for the browser's own work, without the waits for parts
+    seconds: float  # for the browser's own work, without the waits for sub-requests
     max_bytes: int
-    parts: SubRequestLoader
+    sub_requests: SubRequestLoader
     is_called_off: Callable[[], bool]
 
 

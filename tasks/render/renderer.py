@@ -58,21 +58,21 @@ class Renderer:
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
         changed = None
         try:
-            rendering, parts = self._in_browser(url, document, render_options, attempts_made)
+            rendering, sub_requests = self._in_browser(url, document, render_options, attempts_made)
             if rendering.is_cut_short and len(body) > len(rendering.html):
                 rendering = rendering._replace(html=decoding.decode(body, charset))
             if kind and not self._stats.is_known_to_change(kind):
                 changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
-                if not changed and parts.may_differ_next_time:
+                if not changed and sub_requests.may_differ_next_time:
                     changed = None  # with that sub-request, it might have
         finally:
             if kind:
                 self._stats.learn(kind, changed=changed)
-        if changed is False and not (render_options.screenshot or parts.shortfall):
+        if changed is False and not (render_options.screenshot or sub_requests.shortfall):
             return None
         headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
         page = whole_response(response.status_code, headers, rendering.html.encode())
-        return Rendered(page, rendering.screenshot, rendering.moves_to, parts.shortfall)
+        return Rendered(page, rendering.screenshot, rendering.moves_to, sub_requests.shortfall)
 
     def _in_browser(
         self, url: Url, document: Answer, render_options: RenderOptions, attempts_made: int
@@ -81,7 +81,7 @@ class Renderer:
 
         limiter, jar = self._home.site.limiter, self._home.site.credentials.jar
         options = limiter.options
-        parts = SubRequests(self._home, url, has_steps=bool(render_options.steps))
+        sub_requests = SubRequests(self._home, url, has_steps=bool(render_options.steps))
         job = Job(
             url=url,
             document=document,
@@ -91,7 +91,7 @@ class Renderer:
             cookies=jar.all,
             seconds=options.timeout,
             max_bytes=options.max_bytes,
-            parts=parts,
+            sub_requests=sub_requests,
             is_called_off=lambda: limiter.is_shut,
         )
         try:
@@ -99,12 +99,14 @@ class Renderer:
         except CalledOff:
             raise TurnOver from None
         except RenderFailed as failure:
-            raise RenderFailed(failure.reason, "; ".join(filter(None, [str(failure), parts.shortfall]))) from None
+            raise RenderFailed(
+                failure.reason, "; ".join(filter(None, [str(failure), sub_requests.shortfall]))
+            ) from None
         finally:
-            parts.close()
+            sub_requests.close()
         if limiter.is_shut:
             raise TurnOver  # its last sub-requests may have been refused
         jar.keep(rendering.cookies)
-        if parts.calls_for_retry(attempts_made, options.retries):
-            raise RenderFailed(Reason.RENDER_ERROR, parts.shortfall or "")
-        return rendering, parts
+        if sub_requests.calls_for_retry(attempts_made, options.retries):
+            raise RenderFailed(Reason.RENDER_ERROR, sub_requests.shortfall or "")
+        return rendering, sub_requests

@@ -77,15 +77,15 @@ class Roster:
             with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
                 browsers.withdraw(connection, local_node().name)
 
-    def note_loss(self, seat: browsers.TabLease, cause: str) -> None:
+    def note_loss(self, lease: browsers.TabLease, cause: str) -> None:
         """Drops the browser for everyone, until it registers again. One that fails only us is avoided for longer."""
-        self._last_loss = f"the browser {seat.browser} does not work from here: {cause}"
-        logger.warning("The browser %s is dropped, and its pages go elsewhere: %s", seat.browser, cause)
-        self._losses[seat.browser] += 1
-        if (losses := self._losses[seat.browser]) > 1:
-            self._shunned_until[seat.browser] = clock.now() + min(2.0 ** min(losses, 10), _LONGEST_SHUNNING)
+        self._last_loss = f"the browser {lease.browser} does not work from here: {cause}"
+        logger.warning("The browser %s is dropped, and its pages go elsewhere: %s", lease.browser, cause)
+        self._losses[lease.browser] += 1
+        if (losses := self._losses[lease.browser]) > 1:
+            self._shunned_until[lease.browser] = clock.now() + min(2.0 ** min(losses, 10), _LONGEST_SHUNNING)
         with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
-            browsers.drop(connection, seat.browser, seat.endpoint)
+            browsers.drop(connection, lease.browser, lease.endpoint)
 
-    def note_success(self, seat: browsers.TabLease) -> None:
-        self._losses.pop(seat.browser, None)
+    def note_success(self, lease: browsers.TabLease) -> None:
+        self._losses.pop(lease.browser, None)

@@ -37,7 +37,7 @@ class Tab:
         self._link, self._context, self._page = link, context, page
         self._cookies = TabCookies(context)
         self._traffic: Traffic | None = None
-        self._spent = 0.0  # on this page, without the waits for its parts
+        self._spent = 0.0  # on this page, without the waits for its sub-requests
         self._doing = ""
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A process's tabs. Each holds a seat in Postgres, so that all processes together never overfill a browser."""
+"""A process's tabs. Each is leased in Postgres, so that all processes together never overfill a browser."""
 
 import contextlib
 import threading
@@ -23,12 +23,12 @@ _BROWSERS_TRIED = 3  # the page itself may be what kills them
 _PAGES_PER_TAB = 100  # Playwright keeps each request of a tab until it closes
 _POLL_SECONDS, _UPKEEP_SECONDS = 0.1, 0.5
 _IDLE_TAB_SECONDS, _IDLE_LINK_SECONDS = 3.0, 20.0
-_SHORTEST_STAY = 3.0  # before a process gives its last seat to one that has none
+_SHORTEST_STAY = 3.0  # before a process gives its last tab to one that has none
 
 
 @dataclass(eq=False)
 class _Place:
-    seat: browsers.TabLease
+    lease: browsers.TabLease
     tab: Tab | None = None
     session: Hashable = None
     pages: int = 0
@@ -61,7 +61,7 @@ class Pool:
             place, is_fit = self._take(job), False
             try:
                 rendering = run(self._render(place, job))
-                self._roster.note_success(place.seat)
+                self._roster.note_success(place.lease)
                 is_fit = job.session is not None and place.tab is not None and run(place.tab.clear())
             except NodeLost as loss:
                 self._lose(place, cause := str(loss))
@@ -76,7 +76,7 @@ class Pool:
             await place.tab.close()
             place.tab = None
         if place.tab is None:
-            link = await self._links.get(place.seat.endpoint, place.seat.protocol)
+            link = await self._links.get(place.lease.endpoint, place.lease.protocol)
             place.tab, place.session, place.pages = (
                 await Tab.open(link, job.user_agent),
                 (job.session, job.user_agent),
@@ -86,27 +86,27 @@ class Pool:
 
     def _take(self, job: Job) -> _Place:
         """Threads are served in order, and only the first asks Postgres."""
-        self._line.append(ticket := object())
+        self._line.append(marker := object())
         try:
             while not job.is_called_off():
                 with self._changed:
-                    if not self._changed.wait_for(lambda: self._line[0] is ticket, 1):
+                    if not self._changed.wait_for(lambda: self._line[0] is marker, 1):
                         continue
                     if self._idle:
                         own = (place for place in self._idle if place.session == (job.session, job.user_agent))
                         self._idle.remove(place := next(own, self._idle[0]))
                         return place
-                if seat := self._lease_tab():
+                if lease := self._lease_tab():
                     with self._changed:
-                        self._places.add(place := _Place(seat))
-                        self._used_at[seat.endpoint] = clock.now()
+                        self._places.add(place := _Place(lease))
+                        self._used_at[lease.endpoint] = clock.now()
                     return place
                 with self._changed:
                     self._changed.wait_for(lambda: self._idle, _POLL_SECONDS)
             raise CalledOff
         finally:
             with self._changed:
-                self._line.remove(ticket)
+                self._line.remove(marker)
                 self._changed.notify_all()
 
     def _lease_tab(self) -> browsers.TabLease | None:
@@ -119,7 +119,7 @@ class Pool:
 
     def _hand_back(self, place: _Place, is_fit: bool) -> None:
         with self._changed:
-            self._pages[place.seat.endpoint] += 1
+            self._pages[place.lease.endpoint] += 1
             place.pages, place.used_at = place.pages + 1, clock.now()
             if is_fit and not place.must_leave and place.pages < _PAGES_PER_TAB:
                 self._idle.append(place)
@@ -134,7 +134,7 @@ class Pool:
             if place.tab:
                 run(place.tab.close())
             with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
-                browsers.release_tab(connection, place.seat)
+                browsers.release_tab(connection, place.lease)
             with self._changed:
                 self._places.discard(place)
 
@@ -142,13 +142,13 @@ class Pool:
         threading.Thread(target=leave, name="closing tab", daemon=True).start()
 
     def _lose(self, lost: _Place, cause: str) -> None:
-        endpoint = lost.seat.endpoint
+        endpoint = lost.lease.endpoint
         with self._changed:
             # Its other tabs fail too, and one that was told to leave may have outstayed its browser.
             is_news = not lost.must_leave
-            self._dismiss([place for place in self._places if place.seat.endpoint == endpoint])
+            self._dismiss([place for place in self._places if place.lease.endpoint == endpoint])
         if is_news:
-            self._roster.note_loss(lost.seat, cause)
+            self._roster.note_loss(lost.lease, cause)
 
     def _dismiss(self, places: list[_Place]) -> None:
         """Each after the page that it has."""
@@ -165,7 +165,7 @@ class Pool:
                 places, pages, self._pages = list(self._places), self._pages, Counter()
                 now = clock.now()
                 self._dismiss([place for place in self._idle if now - place.used_at > _IDLE_TAB_SECONDS])
-                self._used_at.update({place.seat.endpoint: now for place in places})
+                self._used_at.update({place.lease.endpoint: now for place in places})
                 for endpoint in [key for key, at in self._used_at.items() if now - at > _IDLE_LINK_SECONDS]:
                     del self._used_at[endpoint]
                     run(self._links.forget(endpoint))
@@ -177,10 +177,10 @@ class Pool:
         with shared_transaction() as connection:
             browsers.count_pages(connection, pages)
             current = {one.endpoint for one in self._roster.usable(connection)}
-            standing = browsers.renew_tabs(connection, self._holder, [place.seat for place in places], self._seconds)
+            standing = browsers.renew_tabs(connection, self._holder, [place.lease for place in places], self._seconds)
         with self._changed:
             self._dismiss(
-                [one for one in places if one.seat.id not in standing.held or one.seat.endpoint not in current]
+                [one for one in places if one.lease.id not in standing.held or one.lease.endpoint not in current]
             )
             staying = sorted((place for place in places if not place.must_leave), key=lambda place: place.taken_at)
             if staying and standing.fewest is not None:

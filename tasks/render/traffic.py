@@ -39,7 +39,7 @@ class Traffic:
         self._kinds = _ALWAYS | (_VISIBLE if job.render_options.screenshot else frozenset())
         self._kinds |= _VISIBLE | {"media"} if job.render_options.load_media else frozenset()
         self._loads = self._awaited = 0
-        self._parts: Counter[bool] = Counter()  # by whether they are of a kind that is always loaded
+        self._counts: Counter[bool] = Counter()  # by whether they are of a kind that is always loaded
         self._asked: dict[object, SubRequest] = {}
         self._answered: set[object] = set()
         self._paths_answered: set[str] = set()  # since each was last asked for
@@ -78,8 +78,10 @@ class Traffic:
                 else _refuse(route, quiet=is_navigation)
             )
         else:
-            part = SubRequest(url, request.resource_type, request.method, request.headers, request.post_data_buffer)
-            await self._load(route, part, is_top)
+            sub_request = SubRequest(
+                url, request.resource_type, request.method, request.headers, request.post_data_buffer
+            )
+            await self._load(route, sub_request, is_top)
 
     def _is_of_own_top_frame(self, request: Request) -> bool:
         with contextlib.suppress(Error):  # a pop-up's first request has no frame yet
@@ -100,18 +102,18 @@ class Traffic:
         # What a frame from elsewhere shows is no part of the page.
         return is_own and (request.resource_type != "document" or url.domain == self._job.url.domain)
 
-    async def _load(self, route: Route, part: SubRequest, is_top: bool) -> None:
-        self._parts[part.kind in _ALWAYS] += 1
-        if self._parts[part.kind in _ALWAYS] > MAX_SUBREQUESTS:
-            self._job.parts.note_missing(part, f"the page makes over {MAX_SUBREQUESTS} requests")
+    async def _load(self, route: Route, sub_request: SubRequest, is_top: bool) -> None:
+        self._counts[sub_request.kind in _ALWAYS] += 1
+        if self._counts[sub_request.kind in _ALWAYS] > MAX_SUBREQUESTS:
+            self._job.sub_requests.note_missing(sub_request, f"the page makes over {MAX_SUBREQUESTS} requests")
             return await _refuse(route, quiet=is_top)
-        exact, path = (part.url.href, part.body), part.url.origin + part.url.path
+        exact, path = (sub_request.url.href, sub_request.body), sub_request.url.origin + sub_request.url.path
         # Many requests at once are no poll, so a path counts only when it is asked again after an answer.
         self._repeats.update([exact, *[path] * (path in self._paths_answered)])
         self._paths_answered.discard(path)
-        self._asked[exact] = part
+        self._asked[exact] = sub_request
         is_poll = self._repeats[exact] > _AWAITED_PER_URL or self._repeats[path] > _AWAITED_PER_PATH
-        awaited = int(not is_poll and self._job.parts.is_worth_waiting_for(part))
+        awaited = int(not is_poll and self._job.sub_requests.is_worth_waiting_for(sub_request))
         self._count(awaited)
         try:
             async with self._lanes:
@@ -119,12 +121,12 @@ class Traffic:
 
                 def fetch() -> None:
                     try:
-                        self._fetch(route, part, is_top)
+                        self._fetch(route, sub_request, is_top)
                     finally:
                         loop.call_soon_threadsafe(done.set)
 
                 if not self.is_over:
-                    threading.Thread(target=fetch, name="part", daemon=True).start()
+                    threading.Thread(target=fetch, name="sub-request", daemon=True).start()
                     await done.wait()
         finally:
             self._answered.add(exact)
@@ -134,19 +136,19 @@ class Traffic:
 
     def note_unanswered(self) -> None:
         for key in self._asked.keys() - self._answered:
-            self._job.parts.note_missing(self._asked[key], "it was not waited for")
+            self._job.sub_requests.note_missing(self._asked[key], "it was not waited for")
 
     def _count(self, change: int) -> None:
         self._awaited += change
         self.activity += abs(change)
         (self._is_quiet.clear if self._awaited else self._is_quiet.set)()
 
-    def _fetch(self, route: Route, part: SubRequest, is_top: bool) -> None:
+    def _fetch(self, route: Route, sub_request: SubRequest, is_top: bool) -> None:
         hold, answer = Hold(_memory), None
         try:
-            answer = self._job.parts.load(part, hold, lambda: not self.is_over)
+            answer = self._job.sub_requests.load(sub_request, hold, lambda: not self.is_over)
         except Exception:
-            logger.exception("Loading %s for %s failed", part.url.href, self._job.url.href)
+            logger.exception("Loading %s for %s failed", sub_request.url.href, self._job.url.href)
         finally:
             is_usable = answer is not None and not (is_top and answer.status != 200)
             run(_answer(route, answer) if answer and is_usable else _refuse(route, quiet=is_top))

@@ -1,1 +1,1 @@
-"""What a worker process adds to Celery: pool, autoscaler, subscriptions, writer and watchdog."""
+"""What a worker process adds to Celery: the task, pool, autoscaler, subscriptions and watchdog."""

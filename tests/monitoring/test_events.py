@@ -100,6 +100,6 @@ def test_a_wrong_setting_is_named_before_any_worker_starts(cluster, name, value)
 
 def test_with_tracing_off_opentelemetry_is_not_even_imported():
     code = """import sys, tasks.worker.runtime as runtime, tasks.maintain.loop
-runtime.Witness(runtime.get_settings(), "worker")
+runtime.AttemptRecorder(runtime.get_settings(), "worker")
 sys.exit(any(name.startswith("opentelemetry.sdk") for name in sys.modules))"""
     assert subprocess.run([sys.executable, "-c", code], env=clean_environment()).returncode == 0

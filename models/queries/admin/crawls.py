@@ -13,7 +13,7 @@ from models.queries.frontier import requeue
 from models.queries.scheduling import crawl_settings
 from models.tables import Time
 from models.tables.public import crawls, domains
-from models.tables.scheduling import backlogs, controls, roots, sightings, tallies, turns, wakeups
+from models.tables.scheduling import backlogs, controls, link_updates, roots, tallies, turns, wakeups
 from models.tables.storage import bodies, cookies, documents, fetches, items, logins, unindexed
 
 ATTENDANCE_SECONDS = 10
@@ -134,7 +134,7 @@ def delete_crawl(connection: Connection, name: str) -> None:
     """
     connection.execute(delete(turns).filter_by(crawl=name))
     requeue.delete_urls(connection, name)
-    for own in (fetches, bodies, items, unindexed, documents, roots, sightings, cookies, logins, backlogs, wakeups):
+    for own in (fetches, bodies, items, unindexed, documents, roots, link_updates, cookies, logins, backlogs, wakeups):
         connection.execute(delete(own).filter_by(crawl=name))
     connection.execute(delete(controls).filter_by(crawl=name))
     connection.execute(delete(crawls).filter_by(name=name))

@@ -26,7 +26,7 @@ _REFUSE = text("""
 """)
 
 # A repeat merges into the row that is there: it can raise the priority and bring the time forward, it reopens a
-# skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a sighting.
+# skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a link update.
 _ADMIT = text("""
     WITH taken AS (
         DELETE FROM frontier f

@@ -9,7 +9,7 @@ from models.options import CrawlOptions
 from models.queries.frontier import IS_SEED, NEVER
 from models.reasons import Reason
 from models.tables.public import URL_TARGET, frontier
-from models.tables.scheduling import sightings
+from models.tables.scheduling import link_updates
 
 _BATCH = 5000
 _AFRESH = {"state": "pending", "reason": None, "detail": None, "attempts": 0, "trials": 0}
@@ -168,7 +168,7 @@ def seed_again(connection: Connection, crawl: str) -> None:
     fetched = (
         select(*url[key]).filter_by(crawl=crawl, depth=0, state="done").where(url.kind.is_distinct_from("sitemap"))
     )
-    connection.execute(insert(sightings).from_select(key, fetched))
+    connection.execute(insert(link_updates).from_select(key, fetched))
     seeds = select(*url[request]).filter_by(crawl=crawl).where(url.admitted, IS_SEED)
     connection.execute(insert(frontier).from_select(request, seeds))
 

@@ -1,4 +1,4 @@
-"""Known URLs that were seen again in a way that may change their fate. Commits only log them, and beat acts."""
+"""Link updates: a new link may change the fate of a known URL. Commits log it in `engine.sightings`, and beat acts."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
 
-# A leased URL's sighting waits, because its turn would store a result from before the change.
+# A leased URL's update waits, because its turn would store a result from before the change.
 _TAKE = text("""
     WITH taken AS MATERIALIZED (
         SELECT s.* FROM engine.sightings s CROSS JOIN LATERAL (
@@ -70,7 +70,7 @@ _REDIRECT = text("""
 
 
 def take(connection: Connection) -> Sequence[AnyRow]:
-    """Locks some sighted URLs, and returns each once, with its nearest sighting and its current page."""
+    """Locks some URLs that have updates, and returns each once, with its nearest link and its current page."""
     return connection.execute(_TAKE).all()
 
 

@@ -12,7 +12,7 @@ def same_backlog(target: str, given: str) -> str:
 
 _CHORES = text("""
     SELECT (SELECT id FROM frontier WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT 1) IS NOT NULL AS seeds,
-           EXISTS (SELECT FROM engine.sightings) AS sightings,
+           EXISTS (SELECT FROM engine.sightings) AS link_updates,
            EXISTS (SELECT FROM engine.wakeups) AS wakeups,
            EXISTS (SELECT FROM engine.turns WHERE expires_at < now()) AS expired,
            EXISTS (SELECT FROM crawls WHERE state = 'running') AS running

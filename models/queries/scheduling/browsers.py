@@ -1,4 +1,4 @@
-"""The browsers that are alive, and the seats in them: one for each open tab."""
+"""The browsers that are alive, and the leases on their tabs, which are the rows of `engine.seats`."""
 
 import random
 from collections.abc import Sequence
@@ -30,10 +30,10 @@ class TabLease(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """What a holder needs to know to keep its seats or give some up."""
+    """What a holder needs to know to keep its tabs or give some up."""
 
     held: list[int]
-    fewest: int | None  # the seats of the neediest other holder who waits for one of the same browsers
+    fewest: int | None  # the tabs of the neediest other holder who waits for one of the same browsers
 
 
 _INSERT = f"""
@@ -87,14 +87,14 @@ _JOIN_LINE = text(f"""
     )
     TABLE kept UNION ALL TABLE added
 """)
-_SIT = text(f"UPDATE engine.seats SET browser = :name, endpoint = :endpoint, expires_at = {_UNTIL} WHERE id = :id")
+_TAKE_TAB = text(f"UPDATE engine.seats SET browser = :name, endpoint = :endpoint, expires_at = {_UNTIL} WHERE id = :id")
 _RENEW = text(f"""
     WITH renewed AS (
         UPDATE engine.seats SET expires_at = {_UNTIL} WHERE id = ANY (CAST(:ids AS bigint[])) RETURNING id
     )
     SELECT ARRAY(TABLE renewed), (SELECT min(held) FROM ({_WAITING}) line WHERE holder <> CAST(:holder AS uuid))
 """)
-_LEAVE = text("DELETE FROM engine.seats WHERE id = :id")
+_RELEASE_TAB = text("DELETE FROM engine.seats WHERE id = :id")
 _COUNT_PAGES = text("""
     WITH counted AS MATERIALIZED (
         SELECT b.name, r.pages::int FROM engine.browsers b
@@ -143,7 +143,7 @@ def alive(connection: Connection) -> Sequence[AnyRow]:
 
 
 def lease_tab(connection: Connection, holder: str, wanted: list[str], seconds: float) -> TabLease | None:
-    """In the least loaded of the wanted browsers. Holders with fewer seats go first."""
+    """In the least loaded of the wanted browsers. Holders with fewer tabs go first."""
     connection.execute(_LOCK_SEATS)
     own = connection.scalar(_JOIN_LINE, {"holder": holder, "wanted": wanted, "seconds": _PLACE_SECONDS})
     line = list(connection.scalars(_LINE, {"wanted": wanted}))
@@ -151,17 +151,17 @@ def lease_tab(connection: Connection, holder: str, wanted: list[str], seconds: f
     if line.index(own) >= sum(one.tabs - one.open_tabs for one in free):
         return None
     best = min(free, key=lambda one: (one.open_tabs / one.tabs, random.random()))
-    connection.execute(_SIT, {"id": own, "name": best.name, "endpoint": best.endpoint, "seconds": seconds})
+    connection.execute(_TAKE_TAB, {"id": own, "name": best.name, "endpoint": best.endpoint, "seconds": seconds})
     return TabLease(own, best.name, best.protocol, best.endpoint)
 
 
-def renew_tabs(connection: Connection, holder: str, seats: list[TabLease], seconds: float) -> Standing:
-    values = {"holder": holder, "ids": [seat.id for seat in seats], "wanted": [seat.browser for seat in seats]}
+def renew_tabs(connection: Connection, holder: str, tabs: list[TabLease], seconds: float) -> Standing:
+    values = {"holder": holder, "ids": [tab.id for tab in tabs], "wanted": [tab.browser for tab in tabs]}
     return Standing(*connection.execute(_RENEW, values | {"seconds": seconds}).one())
 
 
-def release_tab(connection: Connection, seat: TabLease) -> None:
-    connection.execute(_LEAVE, {"id": seat.id})
+def release_tab(connection: Connection, tab: TabLease) -> None:
+    connection.execute(_RELEASE_TAB, {"id": tab.id})
 
 
 def count_pages(connection: Connection, by_endpoint: dict[str, int]) -> None:
