@@ -10,33 +10,12 @@ from typing import Any
 import orjson
 import psycopg
 from psycopg.types.json import set_json_dumps, set_json_loads
-from sqlalchemy import Connection, Engine, NullPool, Row, create_engine, text
+from sqlalchemy import Connection as Connection  # so that other packages need not import SQLAlchemy
+from sqlalchemy import Engine, NullPool, Row, create_engine, text
 from sqlalchemy.exc import DBAPIError, PendingRollbackError
 
 from models.per_process import per_process
 from models.settings import get_settings
-
-__all__ = [
-    "DATABASE_ERRORS",
-    "DISK_FULL",
-    "PREPARE_TRANSACTION",
-    "AnyRow",
-    "Connection",
-    "Database",
-    "connect",
-    "connection_options",
-    "describe",
-    "driver_connection",
-    "is_disk_full",
-    "is_pooled",
-    "is_refusal",
-    "open_connection",
-    "patience_ms",
-    "row_dict",
-    "shared_database",
-    "shared_transaction",
-    "to_json",
-]
 
 AnyRow = Row[*tuple[Any, ...]]
 DATABASE_ERRORS = (DBAPIError, PendingRollbackError, psycopg.Error)

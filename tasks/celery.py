@@ -30,7 +30,7 @@ app.conf.update(
         # Leases recover work. Celery's own redelivery would only make a worker die with its broker.
         "ack_emulation": False,
         "priority_steps": [0],
-        "queue_order_strategy": "tasks.worker.queues:SteadyRoundRobin",
+        "queue_order_strategy": "tasks.worker.bootsteps:SteadyRoundRobin",
         # A new subscription takes effect only with the next blocking read.
         "polling_interval": 0.1,
         "socket_connect_timeout": 5,

@@ -14,11 +14,10 @@ from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
 from pgcrawl.scraping.reading import read_page
 from tasks.extract import decoding
 from tasks.extract.content import Choice
-from tasks.fetch import redirects
+from tasks.fetch.allowance import Hold
 from tasks.fetch.cookies import Jar
-from tasks.fetch.exchange import Exchange, HttpRequest
+from tasks.fetch.exchange import LEAST_CONTENT, Exchange, HttpRequest, redirect_target, refresh_targets
 from tasks.fetch.failures import NO_HTTPS
-from tasks.fetch.memory import Hold
 from tasks.policy import urls
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.scope import MAX_HOPS, root_of
@@ -104,7 +103,7 @@ class _Scrape:
                 site, exchange = self._fetch(url)
             if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):
                 raise ScrapeError(exchange.reason or Reason.BAD_RESPONSE, exchange.detail)
-            outcome = redirects.redirect_target(url, exchange.response) or self._read(site, url, exchange.response)
+            outcome = redirect_target(url, exchange.response) or self._read(site, url, exchange.response)
             if isinstance(outcome, Page):
                 return outcome
             url = outcome
@@ -176,8 +175,8 @@ class _Scrape:
         reading = self._parsers.call(read_page, url, body, header, self._order.choice, deadline=self._deadline)
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
-        onward, _ = redirects.refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)
-        if rendered and not onward and reading.text_length < redirects.LEAST_CONTENT:
+        onward, _ = refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)
+        if rendered and not onward and reading.text_length < LEAST_CONTENT:
             onward = rendered.moves_to
         if onward and status < 400:
             return onward

@@ -15,7 +15,7 @@ from pgcrawl.scraping.reading import start_parsers
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.session import open_session
 from tasks.extract.content import Choice
-from tasks.fetch.memory import ByteBudget, Hold
+from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.policy.rendering import is_selector, render_options
 from tasks.system.subprocesses import ProcessPool
 

@@ -22,7 +22,7 @@ from models.version import VERSION
 from pgcrawl.scraping import page, scraper
 from pgcrawl.server import dashboard, firecrawl
 from pgcrawl.server.auth import SCRAPE_PATHS, AccessControl, refusal
-from tasks.fetch.memory import Hold
+from tasks.fetch.allowance import Hold
 from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
 

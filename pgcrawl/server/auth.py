@@ -11,7 +11,7 @@ from starlette.datastructures import URL, Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tasks.fetch.memory import ByteBudget, Hold
+from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.policy.urls import is_loopback
 from tasks.system import clock
 from tasks.telemetry.counts import recorder

@@ -12,12 +12,11 @@ from requests import PreparedRequest, Response, exceptions
 from requests.adapters import BaseAdapter
 
 from tasks.fetch import codings, http1
-from tasks.fetch.allowance import Allowance, Larger
+from tasks.fetch.allowance import Allowance, Hold, Larger
 from tasks.fetch.connection import Connection
 from tasks.fetch.dial import Route, dial
 from tasks.fetch.failures import BadResponse, ProxyFailed
 from tasks.fetch.guard import Guard
-from tasks.fetch.memory import Hold
 from tasks.fetch.proxy import Proxy, parse_proxy
 from tasks.policy import urls
 from tasks.system import clock

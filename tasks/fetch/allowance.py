@@ -1,18 +1,65 @@
-"""The time and bytes that one response may take."""
+"""The time and bytes that one response may take, and the bytes of all the bodies that a worker holds at once."""
 
 import io
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 from requests import exceptions
 
 from tasks.fetch.failures import TooLarge
-from tasks.fetch.memory import FREE_BYTES, Hold
 from tasks.system import clock
 
+FREE_BYTES = 128 * 1024  # most pages fit in this, and never touch the lock
 SLOWEST_BYTES_PER_SECOND = 100
 _DRIPS = 4  # a server that pauses once to think is not dripping
+
+
+class ByteBudget:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+        self.changed = threading.Condition()
+        # One body may go on past the limit. Otherwise two that each hold a part would wait for each other.
+        self.overdrawn_by: Hold | None = None
+
+
+class Hold:
+    """One request's share of the budget."""
+
+    def __init__(self, budget: ByteBudget) -> None:
+        self._budget = budget
+        self._free = FREE_BYTES
+        self._taken = 0
+
+    def take(self, size: int, seconds: float | None = None) -> bool:
+        """False if there is no room within `seconds`."""
+        if size <= self._free:
+            self._free -= size
+            return True
+        budget = self._budget
+        with budget.changed:
+            if not budget.changed.wait_for(
+                lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self), seconds
+            ):
+                return False
+            if budget.used + size > budget.limit:
+                budget.overdrawn_by = self
+            budget.used += size
+        self._taken += size
+        return True
+
+    def release(self) -> None:
+        if not self._taken:
+            return
+        budget = self._budget
+        with budget.changed:
+            budget.used -= self._taken
+            if budget.overdrawn_by is self:
+                budget.overdrawn_by = None
+            budget.changed.notify_all()
+        self._taken = 0
 
 
 class Larger(NamedTuple):

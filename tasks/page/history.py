@@ -11,7 +11,7 @@ from models.reasons import Reason
 from models.records import Change, Lease, Result, items_digest
 from tasks.extract.content import gist
 from tasks.fetch.adapter import whole_response
-from tasks.fetch.memory import Hold
+from tasks.fetch.allowance import Hold
 from tasks.page.parse import Watchdog
 from tasks.page.visit import LastPage
 from tasks.policy import freshness

@@ -12,8 +12,7 @@ from requests import Response
 
 from models.reasons import Reason
 from models.records import Lease
-from tasks.fetch import redirects
-from tasks.fetch.exchange import Exchange, HttpRequest, prepare
+from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target
 from tasks.page.callbacks import answer_of, ask, printable, stored_request
 from tasks.policy import urls
 from tasks.politeness.site import Site
@@ -187,7 +186,7 @@ class Login:
             url = urls.split((request := requests.popleft()).url)
             assert url is not None
             response = self._fetch(sent := HttpRequest(url, request.method, request.headers, request.body))
-            if (target := redirects.redirect_target(url, response)) and target.domain == self._domain:
+            if (target := redirect_target(url, response)) and target.domain == self._domain:
                 _, method, headers, body = sent.redirected(response.status_code, target)
                 requests.appendleft(request._replace(url=target.href, method=method, headers=headers, body=body))
             elif response.status_code >= 400:

@@ -12,8 +12,9 @@ from models.records import Fetch, Link, Result
 from models.settings import get_settings
 from tasks.extract import decoding, document, sitemap
 from tasks.extract.assets import css_references
-from tasks.fetch import codings, redirects
+from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
+from tasks.fetch.exchange import LEAST_CONTENT, redirect_target, refresh_targets
 from tasks.page.links import LinkMaker, page_resolver, resolve_links
 from tasks.page.visit import Visit
 from tasks.policy.robots import forbids_following
@@ -64,7 +65,7 @@ class Parser:
 
     def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         """Also fills in the result and the fetch."""
-        if target := redirects.redirect_target(visit.url, response):
+        if target := redirect_target(visit.url, response):
             return self._hop(visit, response.status_code, target, result, fetch)
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
             return self._sitemap(visit, response.content, result, fetch)
@@ -111,9 +112,9 @@ class Parser:
         if response.status_code >= 400 or visit.is_leaf:
             return iter(())  # an error page's relative links lead to more error pages, without end
         resolver = page_resolver(url, page)
-        onward, references = redirects.refresh_targets(url, resolver, response, page.refreshes)
+        onward, references = refresh_targets(url, resolver, response, page.refreshes)
         if visit.rendered and visit.rendered.moves_to and not onward:
-            if len(document.visible_text(response.content.decode())) < redirects.LEAST_CONTENT:
+            if len(document.visible_text(response.content.decode())) < LEAST_CONTENT:
                 onward = visit.rendered.moves_to
             else:
                 references.append(visit.rendered.moves_to.href)

@@ -9,10 +9,9 @@ from models.reasons import CALLBACK_FAULTS, Reason
 from models.records import Access, Fetch, Kind, Lease, Link, Result
 from models.turn_messages import Handover, Reply
 from tasks.extract import decoding, sitemap
-from tasks.fetch.allowance import Larger
+from tasks.fetch.allowance import Hold, Larger
 from tasks.fetch.exchange import Exchange, prepare
 from tasks.fetch.failures import NO_HTTPS, reason_for
-from tasks.fetch.memory import Hold
 from tasks.page.callbacks import Callbacks, printable, reason_of
 from tasks.page.history import History, note_outcome
 from tasks.page.links import LinkMaker, resolve_links

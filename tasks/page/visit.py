@@ -10,8 +10,8 @@ from models.options import CrawlOptions
 from models.reasons import Reason
 from models.records import Fetch, Kind, Lease, Result
 from tasks.extract import decoding
+from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest
-from tasks.fetch.memory import Hold
 from tasks.policy import retries
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.requests import without_cookie_values

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from models.reasons import Reason
 from models.records import RobotsFile
 from models.settings import get_settings
-from tasks.fetch.exchange import Exchange, prepare
-from tasks.fetch.redirects import redirect_target
+from tasks.fetch.exchange import Exchange, prepare, redirect_target
 from tasks.policy.robots import MAX_ROBOTS_BYTES, MAX_ROBOTS_HOPS, Rules, parse_rules, robots_text
 from tasks.policy.urls import Url
 from tasks.politeness.limiter import Limiter

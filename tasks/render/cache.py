@@ -2,8 +2,9 @@
 
 import re
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable
+
+from cachetools import TLRUCache
 
 from tasks.render.interface import Answer, SubRequest
 from tasks.system import clock
@@ -29,27 +30,19 @@ def _lifetime(answer: Answer) -> float:
 
 class ResponseCache:
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes, self._bytes = max_bytes, 0
-        self._entries: OrderedDict[Hashable, tuple[Answer, float]] = OrderedDict()
+        self._entries = TLRUCache[Hashable, Answer](
+            max_bytes, lambda _, one, now: now + _lifetime(one), clock.now, _size
+        )
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Answer | None:
         with self._lock:
-            answer, until = self._entries.get(key, (None, 0.0))
-            if until < clock.now():
-                return None
-            self._entries.move_to_end(key)
-            return answer
+            return self._entries.get(key)
 
     def put(self, key: Hashable, answer: Answer) -> None:
-        if not (seconds := _lifetime(answer)) or _size(answer) > self._max_bytes // 2:
-            return
-        with self._lock:
-            replaced, _ = self._entries.pop(key, (None, 0.0))
-            self._entries[key] = (answer, clock.now() + seconds)
-            self._bytes += _size(answer) - (_size(replaced) if replaced else 0)
-            while self._bytes > self._max_bytes:
-                self._bytes -= _size(self._entries.popitem(last=False)[1][0])
+        if _lifetime(answer) and _size(answer) <= self._entries.maxsize // 2:
+            with self._lock:
+                self._entries[key] = answer
 
 
 def _size(answer: Answer) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from models.reasons import Reason
 from models.records import Cookie
-from tasks.fetch.memory import Hold
+from tasks.fetch.allowance import Hold
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
 

@@ -12,9 +12,8 @@ from requests import Response
 
 from models.database import DATABASE_ERRORS
 from models.reasons import Reason
-from tasks.fetch import redirects
-from tasks.fetch.exchange import Exchange, HttpRequest
-from tasks.fetch.memory import Hold
+from tasks.fetch.allowance import Hold
+from tasks.fetch.exchange import Exchange, HttpRequest, redirect_target
 from tasks.policy.domains import is_same_site
 from tasks.policy.requests import complaint, crawl_headers
 from tasks.policy.retries import is_retryable
@@ -138,7 +137,7 @@ class SubRequests:
             self._slow_answers[_path(request.url)] += exchange.seconds > _LONG_POLL_SECONDS
             if exchange.response is None:
                 raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING)
-            if (target := redirects.redirect_target(hop.url, exchange.response)) is None:
+            if (target := redirect_target(hop.url, exchange.response)) is None:
                 return self._answer(request, hop.url, exchange.response)
             hop = hop.redirected(exchange.response.status_code, target)
         raise _Missing(Reason.TOO_MANY_REDIRECTS)

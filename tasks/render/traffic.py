@@ -8,7 +8,7 @@ from collections import Counter
 
 from playwright.async_api import Error, Page, Request, Route
 
-from tasks.fetch.memory import ByteBudget, Hold
+from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.policy import urls
 from tasks.render.driver import quietly, run
 from tasks.render.interface import Answer, Job, SubRequest

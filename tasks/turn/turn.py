@@ -8,7 +8,7 @@ import uuid
 from models.reasons import Reason
 from models.records import Lease, Result, weight
 from models.turn_messages import TurnId
-from tasks.fetch.memory import ByteBudget, Hold
+from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.page.steps import PageSteps
 from tasks.politeness.limiter import TurnOver
 from tasks.spider.catalogue import Catalogue

@@ -1,8 +1,10 @@
-"""Hooks pgcrawl into a Celery worker's start and stop."""
+"""Hooks pgcrawl into a Celery worker's start and stop, and into its reading of queues."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from celery import bootsteps, signals
+from kombu.utils.scheduling import round_robin_cycle
 
 from tasks import names
 from tasks.system import clock, tuning
@@ -85,3 +87,14 @@ class Subscriptions(bootsteps.StartStopStep):
             self._timer = None
 
     shutdown = stop
+
+
+class SteadyRoundRobin(round_robin_cycle):
+    """kombu's own starts from the top with each new subscription, which starves the queues at the end."""
+
+    items: list[str]
+
+    def update(self, it: Iterable[str]) -> None:
+        wanted = dict.fromkeys(it)
+        kept = dict.fromkeys(name for name in self.items if name in wanted)
+        self.items[:] = kept | wanted

@@ -15,7 +15,7 @@ from models.database import DATABASE_ERRORS, Database
 from models.pipeline import PipelinedDatabase
 from models.queries.scheduling import fleet
 from models.settings import get_settings
-from tasks.fetch.memory import ByteBudget
+from tasks.fetch.allowance import ByteBudget
 from tasks.names import TURN_TASK
 from tasks.spider.catalogue import Catalogue
 from tasks.system import clock

@@ -4,7 +4,7 @@ import pytest
 
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.walls import wall_name
-from tasks.fetch.redirects import parse_refresh
+from tasks.fetch.exchange import parse_refresh
 from tasks.page.links import page_resolver, resolve_links
 from tasks.policy.urls import Resolver, normalise
 from tasks.system.subprocesses import call_once

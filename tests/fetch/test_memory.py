@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from tasks.fetch.memory import ByteBudget, Hold
+from tasks.fetch.allowance import ByteBudget, Hold
 
 MB = 10**6
 
