@@ -8,19 +8,8 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import (
-    ARRAY,
-    BigInteger,
-    ColumnElement,
-    Double,
-    FromClause,
-    Select,
-    and_,
-    func,
-    literal,
-    literal_column,
-)
-from sqlalchemy.types import TypeEngine
+from sqlalchemy import ColumnElement, FromClause, Select, and_, func, literal, literal_column
+from sqlalchemy.types import ARRAY, BigInteger, Double, TypeEngine
 
 
 def constant(word: str) -> ColumnElement[str]:

@@ -1,22 +1,8 @@
 """The public tables. docs/sql.md describes their columns."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    CheckConstraint,
-    Column,
-    Double,
-    Identity,
-    Index,
-    Integer,
-    LargeBinary,
-    PrimaryKeyConstraint,
-    Table,
-    Text,
-    func,
-    text,
-)
+from sqlalchemy import CheckConstraint, Column, Identity, Index, PrimaryKeyConstraint, Table, func, text
 from sqlalchemy.dialects.postgresql import ARRAY, CIDR
+from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, Text
 
 from models.options import RATE_PATTERN
 from models.tables import Id, Json, Name, NotNull, Time, limit_checks, metadata

@@ -1,20 +1,7 @@
 """The private tables that say what may be fetched, and when."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Identity,
-    Index,
-    Integer,
-    LargeBinary,
-    PrimaryKeyConstraint,
-    SmallInteger,
-    Text,
-    func,
-    text,
-)
+from sqlalchemy import Column, Identity, Index, PrimaryKeyConstraint, func, text
+from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, SmallInteger, Text
 
 from models.tables import Id, Json, Name, NotNull, Time, limit_checks, private_table, url_key
 

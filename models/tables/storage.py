@@ -1,21 +1,8 @@
 """The private tables that hold what was fetched, and what a crawl needs to be let in."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    CheckConstraint,
-    Column,
-    Double,
-    Identity,
-    Index,
-    Integer,
-    LargeBinary,
-    PrimaryKeyConstraint,
-    SmallInteger,
-    Text,
-    func,
-)
+from sqlalchemy import CheckConstraint, Column, Identity, Index, PrimaryKeyConstraint, func
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, TSVECTOR
+from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, SmallInteger, Text
 
 from models.tables import Id, Json, Name, NotNull, Time, private_table, url_key
 

@@ -75,7 +75,7 @@ def worker(
     from tasks.spider.catalogue import Catalogue
     from tasks.system.meter import usable_cores
     from tasks.system.service import touch_heartbeat
-    from tasks.telemetry.checks import check_telemetry
+    from tasks.telemetry.outputs import check_telemetry
 
     if spider:
         os.environ["PGCRAWL_SPIDERS"] = ",".join([*get_settings().spider_locations, *spider])

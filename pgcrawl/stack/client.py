@@ -11,7 +11,7 @@ from models.errors import PgcrawlError
 from models.settings import Settings
 from pgcrawl.stack import folders, servers
 from pgcrawl.stack.protocol import Answer, Request
-from tasks.telemetry.checks import check_telemetry
+from tasks.telemetry.outputs import check_telemetry
 
 _MOST_TRIES = 3
 

@@ -14,7 +14,7 @@ from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
 from tasks.system import clock
 from tasks.system.bodystore import read_body
-from tasks.telemetry.traces import tracer
+from tasks.telemetry.outputs import tracer
 
 INDEXED_BYTES = 300_000  # a tsvector holds at most a megabyte
 _COMPARED_CHARACTERS = 2_000_000

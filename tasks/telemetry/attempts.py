@@ -8,10 +8,9 @@ from models.reasons import SPIDER_FAULTS, Reason
 from models.records import Lease, Result
 from models.settings import Settings
 from tasks.system import clock
-from tasks.telemetry.checks import check_telemetry
 from tasks.telemetry.counts import Batch, recorder
 from tasks.telemetry.events import EventLog
-from tasks.telemetry.traces import tracer
+from tasks.telemetry.outputs import check_telemetry, tracer
 
 _ERROR_KINDS = {
     **dict.fromkeys((Reason.TIMEOUT, Reason.RENDER_TIMEOUT), "timeout"),

@@ -9,8 +9,8 @@ import orjson
 
 from models.records import Result, storable
 from models.settings import Settings
-from tasks.telemetry.checks import open_log
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outputs import open_log
 
 logger = logging.getLogger(__name__)
 

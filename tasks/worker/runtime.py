@@ -23,12 +23,11 @@ from tasks.system.meter import Load, LoadMeter, memory_within_reach
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outputs import tracer
 from tasks.telemetry.saving import Saver
-from tasks.telemetry.traces import tracer
 from tasks.turn.turn import Turn
 from tasks.turn.writer import Writer
-from tasks.worker import sharing
-from tasks.worker.controller import Controller
+from tasks.worker.controller import Controller, fair_share, turns_to_stop
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +89,7 @@ class WorkerRuntime:
         if self._winding_down_since is not None or self.load.backlog_seconds > get_settings().autoscale_backlog_target:
             return False
         # When turns are overdue, the other workers are evidently not taking their share.
-        share = self.slots if self.demand.overdue else max(1, sharing.fair_share(self.demand, self.max_slots))
+        share = self.slots if self.demand.overdue else max(1, fair_share(self.demand, self.max_slots))
         return bool(self._worker.pool.occupied < min(self.slots, share))
 
     def start(self) -> None:
@@ -119,7 +118,7 @@ class WorkerRuntime:
             self.load = Load(self._meter.cpu(), self._meter.memory(), self._writer.backlog_seconds)
             for turn in turns:
                 self._check(turn, now)
-            for turn in sharing.turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
+            for turn in turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
                 turn.lease.stop()
             self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
             if not self._stuck:

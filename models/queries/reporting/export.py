@@ -4,20 +4,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    FromClause,
-    Integer,
-    Select,
-    Text,
-    exists,
-    false,
-    func,
-    null,
-    select,
-    true,
-)
+from sqlalchemy import ColumnElement, FromClause, Select, exists, false, func, null, select, true
+from sqlalchemy.types import BigInteger, Integer, Text
 
 from models.database import AnyRow, Database
 from models.queries import given_rows, looked_up, same_key

@@ -1,20 +1,7 @@
 """How full and how far behind the whole system is, right now. Nothing here reads more than a sample of the frontier."""
 
-from sqlalchemy import (
-    ARRAY,
-    Connection,
-    Double,
-    FromClause,
-    Integer,
-    Select,
-    Text,
-    any_,
-    func,
-    literal,
-    select,
-    text,
-    true,
-)
+from sqlalchemy import Connection, FromClause, Select, any_, func, literal, select, text, true
+from sqlalchemy.types import ARRAY, Double, Integer, Text
 
 from models.database import AnyRow
 from models.queries import ago, looked_up, same_key, seconds_in, total

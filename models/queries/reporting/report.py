@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import (
-    ARRAY,
     ColumnElement,
     Connection,
     FromClause,
     Select,
-    Text,
     any_,
     case,
     exists,
@@ -21,6 +19,7 @@ from sqlalchemy import (
     union_all,
 )
 from sqlalchemy.dialects.postgresql import aggregate_order_by
+from sqlalchemy.types import ARRAY, Text
 
 from models.database import AnyRow
 from models.queries import ago, constant, given_rows, same_key, seconds_in

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Double,
     FromClause,
     column,
     delete,
@@ -21,6 +20,7 @@ from sqlalchemy import (
     union_all,
 )
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.types import Double
 
 from models.database import AnyRow
 from models.queries import ago, seconds_in

@@ -2,20 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import (
-    BigInteger,
-    Connection,
-    FromClause,
-    LargeBinary,
-    Text,
-    Uuid,
-    delete,
-    exists,
-    func,
-    select,
-    true,
-    update,
-)
+from sqlalchemy import Connection, FromClause, delete, exists, func, select, true, update
+from sqlalchemy.types import BigInteger, LargeBinary, Text, Uuid
 
 from models.database import AnyRow, Database
 from models.queries import ago, given_rows, same_key
