@@ -1,0 +1,140 @@
+"""Whole turns on loopback sites. The test's own thread is the writer's."""
+
+import itertools
+import threading
+
+import pytest
+
+from models.settings import Settings
+from tasks.fetch.allowance import ByteBudget
+from tasks.spider.catalogue import Catalogue
+from tasks.turn.turn import Turn
+from tests.support.waiting import until
+from tests.support.web import Reply
+
+
+def linking(*paths):
+    return Reply("".join(f'<a href="{path}">link</a>' for path in paths))
+
+
+def site(pages, robots=""):
+    return lambda request: Reply(robots) if request.path == "/robots.txt" else pages.get(request.path, Reply("leaf"))
+
+
+@pytest.fixture
+def start(bench):
+    turns = []
+
+    def run(*urls, **options):
+        [message] = bench.dispatch(*urls, **options)
+        own = (bench.writer, ByteBudget(10**8), Catalogue(Settings()), bench.recorder)
+        turns.append(turn := Turn(message.domain, message.token, message.queue, *own))
+        turn.thread = threading.Thread(target=turn.run, daemon=True)
+        turn.thread.start()
+        return turn
+
+    yield run
+    for turn in turns:
+        turn.lease.abandon()
+        turn.thread.join(10)
+
+
+def commit_until(bench, condition):
+    until(lambda: bench.writer.commit_once() or condition())
+
+
+def finish(bench, turn):
+    commit_until(bench, lambda: not turn.thread.is_alive())
+
+
+def test_a_turn_follows_links_until_none_is_left_and_hands_its_domain_back(bench, start, serve):
+    web = serve(site({"/": linking("/a", "/no"), "/a": linking("/", "/b")}, "User-agent: *\nDisallow: /no"))
+    finish(bench, turn := start(web.url()))
+    assert sorted(web.paths) == ["/", "/a", "/b"]
+    assert turn.lease.outcomes == {"done": 3, "skipped": 1}
+    assert bench.states() == {web.url(path): "done" for path in web.paths} | {web.url("/no"): "robots_disallowed"}
+    assert not bench.sql("SELECT 1 FROM engine.turns")
+    assert bench.sql("SELECT pages, due_at FROM engine.backlogs") == [(3, None)]
+    assert [row.content for row in bench.sql("SELECT content FROM engine.robots")] == ["User-agent: *\nDisallow: /no"]
+
+
+def test_it_runs_as_many_requests_at_once_as_the_domain_allows(bench, start, serve):
+    release, paths = threading.Event(), [f"/{n}" for n in range(7)]
+    web = serve(site(dict.fromkeys(paths, Reply(until=release))))
+    turn = start(*map(web.url, paths), concurrency=3)
+    commit_until(bench, lambda: len(web.pages) >= 3)
+    rounds = itertools.count()
+    commit_until(bench, lambda: next(rounds) == 3)
+    assert len(web.pages) == 3
+    release.set()
+    finish(bench, turn)
+    assert sorted(web.paths) == paths
+
+
+def test_it_ends_rather_than_wait_long_and_says_when_to_come_back(bench, start, serve):
+    web = serve(site({}))
+    finish(bench, start(web.url(), rate_limit="1/h"))
+    assert [request.path for request in web.requests] == ["/robots.txt"]
+    assert bench.states() == {web.url(): "pending"}
+    assert bench.sql("SELECT due_at > now() + interval '30 min' FROM engine.backlogs") == [(True,)]
+
+
+@pytest.mark.parametrize("abort", [False, True])
+def test_a_stop_hands_back_what_is_not_begun_and_an_abort_the_rest_too(bench, start, serve, abort):
+    release = threading.Event()
+    web = serve(site({"/first": Reply(until=release)}))
+    turn = start(web.url("/first"), web.url("/second"), concurrency=1)
+    commit_until(bench, lambda: web.pages)
+    turn.lease.stop(abort=abort)
+    if not abort:
+        release.set()
+    finish(bench, turn)
+    assert bench.states() == {web.url("/first"): "pending" if abort else "done", web.url("/second"): "pending"}
+    assert bench.sql("SELECT DISTINCT attempts, crashes FROM frontier") == [(0, 0)]
+
+
+def test_a_turn_that_loses_its_lease_hangs_up(bench, start, serve):
+    web = serve(site({"/": Reply(until=threading.Event())}))
+    turn = start(web.url())
+    commit_until(bench, lambda: web.pages)
+    bench.sql("UPDATE engine.turns SET claim = gen_random_uuid()")
+    finish(bench, turn)
+    until(lambda: web.pages[0].end)
+    assert not turn.lease.outcomes
+
+
+def test_links_that_all_threads_wait_for_go_ahead_of_their_page(bench, start, serve):
+    release = threading.Event()
+    web = serve(site({"/": Reply('<a href="/next">link</a>', until=release), "/next": Reply(until=threading.Event())}))
+    turn = start(web.url())
+    commit_until(bench, lambda: web.pages)
+    asked = threading.Event()
+    ask, bench.writer.ask = bench.writer.ask, lambda lease, urgent: (ask(lease, urgent=urgent), asked.set())
+    release.set()
+    assert asked.wait(30)
+    bench.writer.commit_once()
+    assert not bench.commits.durable[-1]
+    assert bench.states() == {web.url(): "leased", web.url("/next"): "leased"}
+
+    # As if Postgres had crashed before that commit reached the disk.
+    bench.sql("DELETE FROM frontier WHERE url = %s", web.url("/next"))
+    bench.writer.commit_once()
+    assert bench.commits.durable[-1]
+    assert bench.states() == {web.url(): "done", web.url("/next"): "leased"}
+    assert turn.lease.buffer.held == 1
+
+
+def test_a_page_with_very_many_links_is_done_only_when_all_are_stored(bench, start, serve):
+    web = serve(site({"/": linking(*(f"/{n}" for n in range(4500)))}))
+    turn = start(web.url(), max_depth=0)
+    commit_until(bench, lambda: turn.lease.outcomes)
+    assert len(bench.states()) == 4501
+    assert len(bench.sql("SELECT DISTINCT xmin::text FROM frontier")) == 3
+
+
+def test_a_turn_without_its_spider_leaves_the_urls_alone(bench, start, serve):
+    web = serve(site({}))
+    turn = start(web.url())
+    bench.sql("UPDATE crawls SET spider = 'unknown'")
+    finish(bench, turn)
+    assert (web.requests, bench.states()) == ([], {web.url(): "pending"})
