@@ -132,7 +132,7 @@ def test_the_reaper_leaves_a_turn_that_is_committing(database, connect, two_turn
 
 
 def test_two_workers_cannot_both_take_the_last_of_a_total_concurrency(database, connect, threads, two_turns):
-    sql(database, "UPDATE crawls SET total_concurrency = 5")
+    sql(database, "UPDATE crawls SET total_concurrency = 5; INSERT INTO engine.controls VALUES ('default')")
     (first, _), (second, _) = two_turns
 
     def ask(connection, turn):
