@@ -3,22 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    FromClause,
-    Select,
-    any_,
-    case,
-    exists,
-    func,
-    literal,
-    select,
-    text,
-    true,
-    union_all,
-)
+from sqlalchemy import Connection, any_, case, exists, func, literal, select, text, true, union_all
 from sqlalchemy.dialects.postgresql import aggregate_order_by
+from sqlalchemy.sql import ColumnElement, FromClause, Select
 from sqlalchemy.types import ARRAY, Text
 
 from models.database import AnyRow

@@ -5,21 +5,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    ColumnElement,
-    Connection,
-    FromClause,
-    column,
-    delete,
-    func,
-    or_,
-    select,
-    text,
-    true,
-    union,
-    union_all,
-)
+from sqlalchemy import Connection, column, delete, func, or_, select, text, true, union, union_all
 from sqlalchemy.dialects.postgresql import insert
+from sqlalchemy.sql import ColumnElement, FromClause
 from sqlalchemy.types import Double
 
 from models.database import AnyRow
