@@ -5,7 +5,7 @@ import time
 
 from models.errors import UsageError
 from models.records import Cookie
-from pgcrawl.textfile import detect_encoding, open_unpacked, read_lines
+from pgcrawl.textfile import open_unpacked
 from tasks.policy.urls import normalise
 
 _MILLISECONDS_FROM = 1e11  # as seconds, this would be past the year 5000
@@ -15,7 +15,9 @@ def read_cookies(name: str) -> list[Cookie]:
     """Those that have not expired. No message quotes a line, since each is a secret."""
     cookies = []
     with open_unpacked(name) as file:
-        for number, line in enumerate(read_lines(file, detect_encoding(file, name)), 1):
+        if file.encoding is None:
+            raise UsageError(f"{name} is not text ({file.media_type}): export it in Netscape format")
+        for number, line in enumerate(file.lines(), 1):
             http_only = line.lstrip().startswith("#HttpOnly_")
             line = line.lstrip().rstrip("\n").removeprefix("#HttpOnly_")
             if line.strip() and not line.startswith("#"):

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from models.errors import UsageError
 from pgcrawl.seeds.cells import parse_seed, seed_or_none, shown, tidy
 from pgcrawl.seeds.tables import SAMPLE_ROWS, Row, Table, text_table, workbook_tables
-from pgcrawl.textfile import Encoding, detect_encoding, first_bytes, open_unpacked, read_lines
+from pgcrawl.textfile import open_unpacked
 from tasks.policy.seeds import Seed
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _URL_HEADING = re.compile(r"(seed |start |page )?(url|uri|link|address|web ?site|home ?page|site|domain|seed)s?")
+_ONE_ENCODING = "save the file in one encoding, or pass --seeds-encoding"
 _TITLE_ROWS = 4
 _PROGRESS_ROWS = 5000
 
@@ -30,16 +30,16 @@ class SeedReader:
     refuse: Callable[[str, str], None] = lambda text, why: None
 
     def read(self, name: str) -> Iterator[Seed]:
-        found = False
+        found = has_warned = False
         with open_unpacked(name) as file:
-            size, guess = max(1, os.fstat(file.fileno()).st_size), None
-            name = "standard input" if name == "-" else name
-            if first_bytes(file, 4) in _WORKBOOKS:
-                tables, is_workbook = workbook_tables(file, name), True
+            size, name = max(1, os.fstat(file.content.fileno()).st_size), "standard input" if name == "-" else name
+            is_workbook, guess = file.encoding is None, None
+            if is_workbook:
+                tables = workbook_tables(file, name)
             else:
-                encoding = Encoding(self.encoding) if self.encoding else detect_encoding(file, name)
-                table = text_table(read_lines(file, encoding), name, self.column is not None, self.warn)
-                tables, is_workbook, guess = iter([table]), False, encoding.name if encoding.is_guess else None
+                lines = file._replace(encoding=self.encoding or file.encoding).lines()
+                tables = iter([text_table(lines, name, self.column is not None, self.warn)])
+                guess = None if self.encoding or str(file.encoding).startswith(("utf", "ascii")) else file.encoding
             problem = UsageError(f"no URL in {name}: put one on each line, like https://example.com/")
             for table in tables:
                 sample = list(itertools.islice((row for row in table.rows if "".join(row[1]).strip()), SAMPLE_ROWS))
@@ -51,11 +51,15 @@ class SeedReader:
                 rows = (row for row in itertools.chain(sample, table.rows) if row[0] >= first_row)
                 for count, (place, text, seed) in enumerate(self._seeds(table, rows, column, is_workbook)):
                     if guess and not text.isascii():
-                        advice = "if that is wrong, pass --seeds-encoding"
-                        self.warn(f"{place} is read as {shown(text)}, since the file seems to be in {guess}; {advice}")
-                        guess = None
+                        as_utf8 = text.encode(guess, "replace").decode(errors="replace")
+                        if not as_utf8.isascii() and "\ufffd" not in as_utf8:
+                            raise UsageError(f"{place} is in UTF-8, but other text is not: {_ONE_ENCODING}")
+                        if not has_warned:
+                            advice = f"the file seems to be in {guess}; if that is wrong, pass --seeds-encoding"
+                            self.warn(f"{place} is read as {shown(text)}, since {advice}")
+                        has_warned = True
                     if count % _PROGRESS_ROWS == 0:
-                        self.progress(file.tell() / size)
+                        self.progress(file.content.tell() / size)
                     found = True
                     yield seed
         if not found:

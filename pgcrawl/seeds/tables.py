@@ -6,10 +6,11 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from models.errors import UsageError
 from pgcrawl.seeds.cells import seed_or_none
+from pgcrawl.textfile import UserFile
 
 SAMPLE_ROWS = 200
 _DELIMITERS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
@@ -27,11 +28,11 @@ class Table(NamedTuple):
     is_list: bool = False  # one value to a line, so there is no column to choose
 
 
-def workbook_tables(file: IO[bytes], name: str) -> Iterator[Table]:
+def workbook_tables(file: UserFile, name: str) -> Iterator[Table]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        with CalamineWorkbook.from_filelike(file) as book:
+        with CalamineWorkbook.from_filelike(file.content) as book:
             for about in book.sheets_metadata:
                 if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
                     sheet = book.get_sheet_by_name(about.name)
@@ -40,7 +41,8 @@ def workbook_tables(file: IO[bytes], name: str) -> Iterator[Table]:
                         cells = ([""] * sheet.start[1] + list(map(str, row)) for row in sheet.iter_rows())
                         yield Table(f"{name}, sheet {about.name}", enumerate(cells, 1))
     except CalamineError as error:
-        raise UsageError(f"cannot read {name} as a workbook ({error}): save it as xlsx or CSV") from None
+        problem = f"{name} is not text ({file.media_type}), and cannot be read as a workbook ({error})"
+        raise UsageError(f"{problem}: save it as plain text, CSV or xlsx") from None
 
 
 def text_table(lines: Iterator[str], name: str, has_columns: bool, warn: Callable[[str], None]) -> Table:
@@ -56,6 +58,8 @@ def text_table(lines: Iterator[str], name: str, has_columns: bool, warn: Callabl
     first = sample[0][1].strip() if sample else ""
     if re.match(r"<\?xml|<urlset|<!doctype|<html", first, re.IGNORECASE):
         raise UsageError(f"{name} is XML or HTML: list one URL on each line, or give a sitemap's own URL as a seed")
+    if first.startswith("{\\rtf"):
+        raise UsageError(f"{name} is rich text: save it as plain text")
     if re.match(r'\[\s*(?:["{]|$)|\{$', first) and not all(line.strip()[-1] == "]" for _, line in sample[:2]):
         raise UsageError(f"{name} is one JSON document: write it as JSON Lines, with `jq -c '.[]'` for example")
     if sum(line.lstrip().startswith(("{", '["')) for _, line in sample) > len(sample) / 2:

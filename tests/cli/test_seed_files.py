@@ -44,6 +44,7 @@ def workbook(*sheets):
         f"# mine\n\n  {A}\xa0 # first\r<{B}>\r\n{RAW_C}\n\x1a",
         f"URL\n{A}\n{B}\n{RAW_C}".encode("utf-16"),
         f"{A}\n{B}\n{RAW_C}".encode("utf-16-be"),
+        f"{A}\r\n{B}\r\n{RAW_C}\r\n".encode("utf-32"),
         gzip.compress(f"\ufeff{A}\n{B}\n".encode()) + gzip.compress(f"\ufeff{RAW_C}".encode()),
         f'Our sites,,\n,,\nName,Where,Rank\nA,{A},1\n"B\nB","{B}",2\n,,\nC,{RAW_C},3',
         f"sep=;\nname;link;file\nA;{A};a.pdf\nB;{B};b.pdf\nC;{RAW_C};c.pdf",
@@ -102,6 +103,16 @@ def test_a_guessed_encoding_is_named_when_a_url_depends_on_it(read):
     assert read(f"{RAW_C}".encode("mac-roman"), encoding="mac-roman") == ([C], [])
 
 
+@pytest.mark.parametrize(("encoding", "warnings"), [("utf-8", 0), ("cp1252", 1)])
+def test_the_first_accent_may_be_far_down(read, encoding, warnings):
+    urls, given = read(("# a long preamble\n" * 30_000 + f"{A}\n{RAW_C}\n{RAW_C}\n").encode(encoding))
+    assert (urls, len(given)) == ([A, C, C], warnings)
+
+
+def test_a_named_encoding_does_not_apply_to_a_workbook(read):
+    assert read(workbook([[RAW_C]]), encoding="cp1250") == ([C], [])
+
+
 def test_a_comma_that_may_or_may_not_separate_columns_is_pointed_out(read):
     content = f"{A},1\n{C},2"
     for name, expected in (("seeds.txt", [f"{A},1", f"{C},2"]), ("seeds.csv", [A, C])):
@@ -143,7 +154,9 @@ def test_two_columns_of_urls_need_a_choice(read):
         (json.dumps([A, B]), "JSON Lines"),
         (json.dumps([{"url": A}], indent=2), "JSON Lines"),
         (f"<urlset><loc>{A}</loc>", "sitemap"),
-        (b"%PDF-1.7", "a PDF"),
+        (b"%PDF-1.7", "application/pdf"),
+        (f"{{\\rtf1\\ansi\n{A}\\\n}}", "rich text"),
+        (f"{RAW_C}\n".encode("cp1252") + RAW_C.encode(), "line 2 is in UTF-8, but other text is not"),
         (b"PK\x03\x04 and no more", "as a workbook"),
         (bytes(range(256)) * 4, "not text"),
     ],
