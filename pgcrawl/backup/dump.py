@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from models import schema
 from models.database import Database, connection_options, is_pooled
@@ -13,6 +13,7 @@ from models.errors import PgcrawlError, UsageError
 from models.queries.admin import console, pg_catalog
 from models.queries.storage import retention
 from models.settings import get_settings
+from pgcrawl.atomic import replacing
 from pgcrawl.backup import checksum, tools
 from pgcrawl.backup.archive import MAGIC
 from pgcrawl.stack import servers
@@ -56,7 +57,7 @@ def back_up(database: Database, path: Path) -> Written:
     # Bodies are compressed already, so more effort would gain little.
     flags = ["--format=custom", "--compress=1", "--no-password", *(f"--schema={name}" for name in schemas)]
     try:
-        with _replacing(path.resolve()) as file, _login() as (address, secrets):
+        with replacing(path.resolve(), private=True) as file, _login() as (address, secrets):
             with tools.running([program, *flags, f"--dbname={address}"], stdout=file, environment=secrets):
                 pass
             checksum.append(file)
@@ -79,22 +80,3 @@ def _login() -> Iterator[tuple[str, dict[str, str]]]:
             services.write(f"[pgcrawl]\nsslpassword={key_password}\n")
             secrets |= {"PGSERVICEFILE": services.name, "PGSERVICE": "pgcrawl"}
         yield console.connection_string(options), secrets
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """The file is private from its first byte."""
-    descriptor, name = tempfile.mkstemp(prefix=".pgcrawl-", suffix=".part", dir=path.parent)
-    try:
-        with os.fdopen(descriptor, "w+b") as file:
-            yield file
-            os.fsync(descriptor)
-        Path(name).replace(path)
-    finally:
-        Path(name).unlink(missing_ok=True)
-    with contextlib.suppress(OSError):  # some file systems cannot sync a folder
-        folder = os.open(path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)

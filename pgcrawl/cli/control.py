@@ -29,42 +29,32 @@ def _crawl(name: str) -> Iterator[tuple["Connection", Any]]:
         yield connection, find_crawl(connection, name)
 
 
-def _set_domain(name: str | None, host: str | None, *, paused: bool) -> None:
-    from pgcrawl.controls import domain_named
-
+def _set_paused(name: str | None, host: str | None, *, paused: bool) -> None:
     if (name is None) == (host is None):
         raise UsageError("give either a crawl's name or --domain HOST")
-    if not (domain := domain_named(f"{host}")):
-        raise UsageError(f"--domain {host!r} is not a host name: write it like example.com")
-    with open_session() as session, session.database.transaction() as connection:
-        from models.queries.admin import crawls
+    from models.queries.admin import crawls
+    from pgcrawl import controls
 
-        crawls.change_domain(connection, domain, {"paused": paused})
-    say(f"{'Paused' if paused else 'Resumed'} the domain {domain}")
+    if name is not None:
+        with _crawl(name) as (connection, crawl):
+            outcome = (controls.pause if paused else controls.resume)(connection, crawl)
+    elif domain := controls.domain_named(f"{host}"):
+        with open_session() as session, session.database.transaction() as connection:
+            crawls.change_domain(connection, domain, {"paused": paused})
+        outcome = f"{'Paused' if paused else 'Resumed'} the domain {domain}"
+    else:
+        raise UsageError(f"--domain {host!r} is not a host name: write it like example.com")
+    say(outcome)
 
 
 def pause(name: OptionalName = None, domain: Domain = None) -> None:
     """Stop sending requests for a crawl, or to a domain, until `resume`."""
-    if name is None or domain is not None:
-        _set_domain(name, domain, paused=True)
-        return
-    with _crawl(name) as (connection, crawl):
-        from pgcrawl import controls
-
-        outcome = controls.pause(connection, crawl)
-    say(outcome)
+    _set_paused(name, domain, paused=True)
 
 
 def resume(name: OptionalName = None, domain: Domain = None) -> None:
     """Let a paused, interrupted or cancelled crawl, or a paused domain, go on."""
-    if name is None or domain is not None:
-        _set_domain(name, domain, paused=False)
-        return
-    with _crawl(name) as (connection, crawl):
-        from pgcrawl import controls
-
-        outcome = controls.resume(connection, crawl)
-    say(outcome)
+    _set_paused(name, domain, paused=False)
 
 
 def cancel(name: flags.CrawlName) -> None:

@@ -3,11 +3,11 @@
 import importlib.util
 import os
 import sys
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from models.errors import PgcrawlError, UsageError
+from pgcrawl.atomic import replacing
 from pgcrawl.export import folder, warc
 from pgcrawl.export.formats import WRITERS
 from pgcrawl.export.selection import ITEM_ROWS, Selection
@@ -69,30 +69,15 @@ class Destination:
                     WRITERS[self._format](stream, table)
             elif self._format == MARKDOWN:
                 folder.replace_folder(self._path.resolve(), table, self._index_name)
-            elif _is_stream(self._path):
-                with self._path.open("wb") as stream:
-                    WRITERS[self._format](stream, table)
             else:
-                self._replace(self._path.resolve(), table)
+                with self._path.open("wb") if _is_stream(self._path) else replacing(self._path.resolve()) as file:
+                    WRITERS[self._format](file, table)
         except BrokenPipeError:
             raise
         except OSError as error:
             advice = "the results are still in the database; mend that and run `pgcrawl export`"
             raise PgcrawlError(f"cannot write {self.name} ({error.strerror or error}): {advice}") from None
         return self._count
-
-    def _replace(self, path: Path, table: Table) -> None:
-        unfinished = path.with_name(f".pgcrawl-{uuid.uuid4().hex[:8]}.part")
-        try:
-            with unfinished.open("xb") as file:
-                if path.exists():
-                    unfinished.chmod(path.stat().st_mode & 0o777)
-                WRITERS[self._format](file, table)
-                file.flush()
-                os.fsync(file.fileno())
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
 
     def _counted(self, table: Table) -> Iterator[Record]:
         for record in table.records:
