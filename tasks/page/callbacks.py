@@ -9,16 +9,8 @@ from models.reasons import CALLBACK_FAULTS, Reason
 from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
 from tasks.page.links import LinkMaker
 from tasks.politeness.limiter import TurnOver
-from tasks.spider.messages import (
-    Answer,
-    Call,
-    CallbackTimeout,
-    Output,
-    Purpose,
-    SpiderError,
-    SpiderRequest,
-    SpiderUnavailable,
-)
+from tasks.spider import messages
+from tasks.spider.messages import Answer, Call, Output, Purpose, SpiderError, SpiderRequest
 from tasks.spider.runner import SpiderPool
 from tasks.system import clock
 
@@ -47,7 +39,7 @@ def call_for(request: SpiderRequest, answer: Answer, handled_statuses: tuple[int
 
 
 def reason_of(error: SpiderError) -> Reason:
-    return Reason.CALLBACK_TIMEOUT if isinstance(error, CallbackTimeout) else Reason.CALLBACK_ERROR
+    return Reason.CALLBACK_TIMEOUT if isinstance(error, messages.CallbackTimeout) else Reason.CALLBACK_ERROR
 
 
 def printable(error: Exception) -> str:
@@ -57,17 +49,17 @@ def printable(error: Exception) -> str:
 def ask(pool: SpiderPool, call: Call) -> Output:
     try:
         return pool.call(call)
-    except SpiderUnavailable:
+    except messages.SpiderUnavailable:
         raise TurnOver from None
 
 
 class Callbacks:
     def __init__(self, pool: SpiderPool, links: LinkMaker) -> None:
         self._pool, self._links = pool, links
-        self.handled_statuses = pool.profile.handled_statuses
 
     def on_response(self, result: Result, response: Response, options: CrawlOptions) -> Iterator[Link]:
-        call = call_for(stored_request(result.lease), answer_of(response, result.screenshot), self.handled_statuses)
+        answer = answer_of(response, result.screenshot)
+        call = call_for(stored_request(result.lease), answer, self._pool.profile.handled_statuses)
         if call is None:
             result.items = b"[]"
         return self._run(call, result, options) if call else iter(())

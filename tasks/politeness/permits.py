@@ -32,7 +32,7 @@ class Permit:
             with shared_transaction() as connection:
                 place = shared_domains.queue(connection, self.domain, self.id, seconds, outside=self.is_outside)
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
-                wait = pacing.next_request_at(place.host, gap)
+                wait = max(0.0, pacing.next_request_at(place.host, gap))
                 self._host.slowdown = max(self._host.slowdown, place.host.slowdown)
                 self._strain = (self._host.blocked_until, self._host.slowdown)
                 # A turn keeps its place however long the line, or a stream of scrapes would stop its crawl.

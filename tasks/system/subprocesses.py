@@ -22,7 +22,7 @@ from tasks.system import clock, cores
 T = TypeVar("T")
 
 _SETUP_SECONDS = 60.0
-_GRACE_SECONDS = 10.0
+_GRACE_SECONDS = 60.0
 _MOST_CALLS = 50_000
 
 

@@ -1,4 +1,4 @@
-from concurrent.futures import ThreadPoolExecutor, wait
+import threading
 
 import psycopg
 import pytest
@@ -100,12 +100,12 @@ def test_threads_wait_while_too_many_bytes_await_their_commit(bench):
     [lease] = bench.claim(*pages(1))
     bench.writer.make_room(2 * 10**6)
     finish(bench, lease, body=bytes(2 * 10**6))
-    with ThreadPoolExecutor() as threads:
-        waiting = threads.submit(bench.writer.make_room, 1)
-        is_held_back = not wait([waiting], 0.05).done
-        bench.writer.commit_once()
-        waiting.result(10)
-    assert is_held_back
+    (waiting := threading.Thread(target=bench.writer.make_room, args=(1,), daemon=True)).start()
+    waiting.join(0.05)
+    assert waiting.is_alive()
+    bench.writer.commit_once()
+    waiting.join(10)
+    assert not waiting.is_alive()
 
 
 def test_turns_divide_a_crawls_total_concurrency(bench):

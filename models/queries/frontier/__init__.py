@@ -15,8 +15,10 @@ A worker's group commit, `commit.commit`, takes its locks in this order:
     3. leases that are repeated     7. new leases, with SKIP LOCKED
     4. done-marks and results       8. the backlogs of the turns that end, by domain
 
-Beat takes turns, backlogs and URLs with SKIP LOCKED. Admitting seeds inserts by key, as step 2 does. A command that
-changes a whole crawl can still deadlock with a commit. Postgres then ends one of the two, and a commit is sent again.
+To dispatch, beat takes backlogs and URLs with SKIP LOCKED. To reap, it takes turns in that way, and then waits for
+their hosts, their URLs and their backlogs, in that order. Admitting seeds inserts by key, as step 2 does.
+A command that changes a whole crawl can still deadlock with a commit. Postgres then ends one of the two, and a
+commit is sent again.
 """
 
 from models.queries import constant

@@ -1,0 +1,44 @@
+"""Requests from outside a turn. Their permits run on the database's clock, so these tests use the real one."""
+
+import contextlib
+
+import pytest
+
+from models import database as connections
+from models.options import CrawlOptions
+from tasks.politeness.outside import Busy, open_site
+from tasks.system import clock
+from tests.support.postgres import sql
+
+
+@pytest.fixture
+def limiter_after(database, monkeypatch):
+    """Gives the limiter for a host whose last request and block were so many seconds from now."""
+    shared = contextlib.closing(connections.Database(database))
+    with shared as own, contextlib.ExitStack() as sites:
+        monkeypatch.setattr(connections, "shared_database", lambda: contextlib.nullcontext(own))
+
+        def limiter(last_request, blocked_until, rate):
+            times = "now() + make_interval(secs => %s), now() + make_interval(secs => %s)"
+            statement = f"INSERT INTO engine.hosts (domain, last_request_at, blocked_until) VALUES ('a.test', {times})"
+            sql(database, statement, last_request, blocked_until)
+            site = open_site("a.test", CrawlOptions(rate_limit=rate, timeout=10), clock.now() + 20)
+            return sites.enter_context(contextlib.closing(site)).limiter
+
+        yield limiter
+
+
+@pytest.mark.parametrize("blocked_until", [None, -2, -3600])
+def test_a_block_that_is_over_neither_holds_requests_up_nor_earns_a_burst(limiter_after, blocked_until):
+    limiter, began = limiter_after(-7200, blocked_until, "10/s"), clock.now()
+    for _ in range(4):
+        assert limiter.acquire()
+        limiter.release()
+    assert clock.now() - began >= 0.3
+
+
+@pytest.mark.parametrize(("blocked_until", "rate"), [(3600, "10/s"), (None, "1/h")])
+def test_a_request_that_would_wait_past_its_timeout_is_refused_with_the_wait(limiter_after, blocked_until, rate):
+    with pytest.raises(Busy) as busy:
+        limiter_after(0, blocked_until, rate).acquire()
+    assert 3500 < busy.value.wait <= 3600
