@@ -8,11 +8,18 @@ from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.guard import Guard
 from tests.support import debian
 from tests.support.cluster import Cluster
+from tests.support.forkserver import ForkServer
 from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
-from tests.support.processes import open_folder
+from tests.support.processes import Processes, clean_environment, open_folder
 from tests.support.web import Web
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server():
+    with contextlib.closing(ForkServer(clean_environment())) as Processes.fork_server:
+        yield
 
 
 @pytest.fixture

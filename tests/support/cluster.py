@@ -89,7 +89,7 @@ class Cluster(Processes):
         until(self.broker_socket.exists)
 
     def celery(self, *arguments, **options):
-        return self.spawn(PROGRAMS / "celery", "-A", "tasks", *arguments, **options)
+        return self.spawn(PROGRAMS / "celery", "-A", "tasks", *arguments, may_fork=True, **options)
 
     def start_beat(self, **options):
         return self.celery("beat", **options)

@@ -43,43 +43,42 @@ def kill(process):
 
 
 class Processes:
+    fork_server = None  # set under pytest only: benchmarks and rehearsals start every command in full
+
     def __init__(self, folder, environment):
         self.folder, self.environment = folder, environment
         self.options = {}
         self.programs = PROGRAMS
         self._started = []
 
-    def spawn(self, *command, environment=None, **options):
+    def spawn(self, *command, environment=None, may_fork=False, **options):
+        command, environment = list(map(str, command)), self.environment | (environment or {})
         log = self.folder / f"{len(self._started)}-{Path(command[0]).name}.log"
-        with log.open("w") as sink:
-            process = subprocess.Popen(
-                list(map(str, command)),
-                env=self.environment | (environment or {}),
-                stdin=subprocess.DEVNULL,
-                stdout=sink,
-                stderr=sink,
-                start_new_session=True,
-                **{"cwd": self.folder} | self.options | options,
-            )
+        with log.open("w") as sink, Path(os.devnull).open() as nothing:
+            if may_fork and not options and self._can_fork(environment):
+                process = self.fork_server.start(command, environment, self.folder, [nothing, sink, sink])
+            else:
+                options = {"cwd": self.folder, "start_new_session": True} | self.options | options
+                process = subprocess.Popen(command, env=environment, stdin=nothing, stdout=sink, stderr=sink, **options)
         process.log = log
         self._started.append(process)
         return process
 
+    def _can_fork(self, environment):
+        is_usual = self.programs == PROGRAMS and not self.options
+        return is_usual and self.fork_server is not None and self.fork_server.accepts(environment)
+
     def start_pgcrawl(self, *arguments, **options):
-        return self.spawn(self.programs / "pgcrawl", *arguments, **options)
+        return self.spawn(self.programs / "pgcrawl", *arguments, may_fork=True, **options)
 
     def pgcrawl(self, *arguments, status=0, stdin="", environment=None, traceback=False):
         """`traceback`: that of a spider's own fault may be shown."""
-        done = subprocess.run(
-            [self.programs / "pgcrawl", *map(str, arguments)],
-            env=self.environment | (environment or {}),
-            cwd=self.folder,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=150,
-            **self.options,
-        )
+        command = list(map(str, [self.programs / "pgcrawl", *arguments]))
+        common = {"env": self.environment | (environment or {}), "cwd": self.folder, "input": stdin, "timeout": 150}
+        if self._can_fork(common["env"]):
+            done = self.fork_server.run(command, **common)
+        else:
+            done = subprocess.run(command, capture_output=True, text=True, **common, **self.options)
         assert done.returncode == status, done.stderr
         assert traceback or "Traceback" not in done.stderr, done.stderr
         return done

@@ -3,6 +3,7 @@ import time
 import psycopg
 import pytest
 
+from tests.support.processes import PROGRAMS
 from tests.support.sites import most_at_once, on_host, page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
@@ -11,7 +12,7 @@ from tests.support.web import Reply
 @pytest.mark.parametrize("flags", [["--autoscale=4,1"], ["--autoscale=4,0"], []], ids=str)
 def test_the_plain_celery_commands_crawl(cluster, serve, flags):
     web = serve(tree(5), 3)
-    cluster.start(workers=0).celery("worker", *flags)
+    cluster.start(workers=0).spawn(PROGRAMS / "celery", "-A", "tasks", "worker", *flags)
     assert cluster.crawl(*web.homes).finish().count("done") == 15
 
 
