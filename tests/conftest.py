@@ -15,6 +15,26 @@ from tests.support.postgres import Postgres
 from tests.support.processes import Processes, clean_environment, open_folder
 from tests.support.web import Web
 
+# A test is `quick` unless it is marked `slow` or uses one of these, directly or through another fixture.
+SLOW_FIXTURES = {
+    *("cluster", "running_cluster", "laptop"),  # they run workers
+    *("chromium", "manual", "httpbin", "services", "deployments"),  # they run a browser, or download something
+}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_slow = item.get_closest_marker("slow") or SLOW_FIXTURES.intersection(item.fixturenames)
+        item.add_marker("slow" if is_slow else "quick")
+
+
+@pytest.fixture(autouse=True)
+def no_broker_in_a_quick_test(request, monkeypatch):
+    """Catches a test that builds its own cluster, which no fixture gives away."""
+    if request.node.get_closest_marker("quick"):
+        monkeypatch.setattr(Cluster, "start_broker", lambda _: pytest.fail("mark this test with @pytest.mark.slow"))
+
 
 @pytest.fixture(scope="session", autouse=True)
 def fork_server():
@@ -40,10 +60,16 @@ def database(postgres):
 
 
 @pytest.fixture
-def cluster(folder, database):
-    """A cluster for one test to break, with short leases. Nothing runs until the test starts it."""
+def idle_cluster(folder, database):
+    """Runs commands against a database that has no workers."""
     with contextlib.closing(Cluster(folder, database, lease_seconds=4)) as own:
         yield own
+
+
+@pytest.fixture
+def cluster(idle_cluster):
+    """A cluster for one test to break, with short leases. Nothing runs until the test starts it."""
+    return idle_cluster
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +94,14 @@ def laptop(folder):
     """Runs commands against a local stack."""
     with contextlib.closing(LocalUser(folder)) as user:
         yield user
+
+
+@pytest.fixture
+def idle_laptop(folder):
+    """Runs commands that are refused before they start the local stack."""
+    with contextlib.closing(LocalUser(folder)) as user:
+        yield user
+        assert not user.data.exists()
 
 
 @pytest.fixture

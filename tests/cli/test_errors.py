@@ -39,21 +39,21 @@ def one_line(done):
         (["worker", "--autoscale", "1,8"], "larger number first"),
     ],
 )
-def test_wrong_usage_gets_one_line_and_starts_nothing(laptop, arguments, advice):
-    assert advice in one_line(laptop.pgcrawl(*arguments, status=2))
-    assert not laptop.data.exists()
+def test_wrong_usage_gets_one_line_and_starts_nothing(idle_laptop, arguments, advice):
+    assert advice in one_line(idle_laptop.pgcrawl(*arguments, status=2))
+    assert not idle_laptop.data.exists()
 
 
 @pytest.mark.parametrize(
     "name", ["PGCRAWL_LEASE_SECONDS", "PGCRAWL_DATABASE_URL", "PGCRAWL_BROKER_URL", "PGCRAWL_CA_BUNDLE"]
 )
-def test_a_wrong_setting_is_named(laptop, name):
-    assert name in one_line(laptop.pgcrawl("status", status=2, environment={name: "wrong"}))
+def test_a_wrong_setting_is_named(idle_laptop, name):
+    assert name in one_line(idle_laptop.pgcrawl("status", status=2, environment={name: "wrong"}))
 
 
-def test_an_unreachable_database_is_reported_without_its_password(cluster):
-    environment = {"PGCRAWL_DATABASE_URL": f"postgresql://me:secret@/db?host={cluster.folder}"}
-    line = one_line(cluster.pgcrawl("status", status=1, environment=environment))
+def test_an_unreachable_database_is_reported_without_its_password(idle_cluster):
+    environment = {"PGCRAWL_DATABASE_URL": f"postgresql://me:secret@/db?host={idle_cluster.folder}"}
+    line = one_line(idle_cluster.pgcrawl("status", status=1, environment=environment))
     assert "check PGCRAWL_DATABASE_URL" in line
 
 
@@ -69,14 +69,14 @@ def test_a_database_that_lacks_the_schema_says_to_migrate(cluster, postgres):
     assert "No crawls yet" in cluster.pgcrawl("status").stdout
 
 
-def test_an_unknown_crawl_and_wrong_sql_get_one_line(cluster):
-    assert "no crawl named" in one_line(cluster.pgcrawl("export", "missing", status=2))
-    assert "syntax error" in one_line(cluster.pgcrawl("sql", "-c", "SELEKT", status=1))
-    assert "only statement" in one_line(cluster.pgcrawl("sql", "-c", "SELECT 1; COPY crawls TO STDOUT", status=2))
+def test_an_unknown_crawl_and_wrong_sql_get_one_line(idle_cluster):
+    assert "no crawl named" in one_line(idle_cluster.pgcrawl("export", "missing", status=2))
+    assert "syntax error" in one_line(idle_cluster.pgcrawl("sql", "-c", "SELEKT", status=1))
+    assert "only statement" in one_line(idle_cluster.pgcrawl("sql", "-c", "SELECT 1; COPY crawls TO STDOUT", status=2))
 
 
-def test_output_that_cannot_be_written_gets_one_line(cluster):
-    export = cluster.spawn("sh", "-c", f"{cluster.programs}/pgcrawl export default --format csv > /dev/full")
+def test_output_that_cannot_be_written_gets_one_line(idle_cluster):
+    export = idle_cluster.spawn("sh", "-c", f"{idle_cluster.programs}/pgcrawl export default --format csv > /dev/full")
     assert export.wait() == 1
     [line] = export.log.read_text().splitlines()
     assert "No space left" in line

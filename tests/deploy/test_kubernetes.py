@@ -28,6 +28,7 @@ def deployments():
     }
 
 
+@pytest.mark.slow
 def test_the_manifests_fit_the_schemas_of_kubernetes():
     for manifest in build("base") + build("canary"):
         kubernetes_validate.validate(manifest, "1.33", strict=True)

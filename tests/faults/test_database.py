@@ -4,6 +4,7 @@ import shutil
 import signal
 
 import psycopg
+import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.commit_cutter import CommitCutter
@@ -13,6 +14,7 @@ from tests.support.waiting import until
 from tests.support.web import Reply
 
 
+@pytest.mark.slow
 def test_postgres_crashed_and_restarted(folder, begin_trial):
     with (
         contextlib.closing(Postgres(folder)) as postgres,
@@ -86,6 +88,7 @@ def hang_on_title(cluster, title):
 HANGING = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 
 
+@pytest.mark.slow
 def test_a_crash_that_loses_links_sent_ahead_costs_no_request(folder, serve):
     lazy = ["--wal_writer_delay=10s", "--wal_writer_flush_after=1GB"]
     with (

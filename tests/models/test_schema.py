@@ -46,8 +46,8 @@ def test_the_views_have_the_columns_that_queries_use(database, view):
     }
 
 
-def test_the_alembic_command_finds_nothing_to_change(cluster):
-    check = cluster.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "check")
+def test_the_alembic_command_finds_nothing_to_change(idle_cluster):
+    check = idle_cluster.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "check")
     assert check.wait() == 0
 
 
@@ -58,7 +58,7 @@ def test_the_revision_constant_is_the_newest_migration():
 def test_the_newest_migration_leaves_all_that_the_release_before_uses(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
     before = f"{schema.REVISION - 1:04}"
-    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", before).wait() == 0
+    assert old.alembic("upgrade", before) == 0
     views = f"SELECT relname, attname, atttypid FROM pg_class c JOIN pg_attribute ON attrelid = c.oid WHERE {OURS}"
     functions = "SELECT oid::regprocedure::text AS call FROM pg_proc WHERE pronamespace = 'engine'::regnamespace"
     questions = DESCRIPTIONS | {"views": views, "functions": functions}
@@ -74,7 +74,7 @@ def test_the_newest_migration_leaves_all_that_the_release_before_uses(postgres, 
 
 def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
-    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0001").wait() == 0
+    assert old.alembic("upgrade", "0001") == 0
     old.sql(f"""
         INSERT INTO frontier (url, domain, admitted, state, fetch_id)
         VALUES ('http://a.test/', 'a.test', true, 'done', 1);
@@ -90,7 +90,7 @@ def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, fo
 
 def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
-    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0002").wait() == 0
+    assert old.alembic("upgrade", "0002") == 0
     with psycopg.connect(old.database) as worker:
         worker.execute("SELECT FROM engine.hosts")
         migration = old.start_pgcrawl("migrate")

@@ -3,6 +3,7 @@ import math
 import re
 import subprocess
 
+import pytest
 import requests
 import yaml
 
@@ -22,12 +23,14 @@ def run(name, *arguments, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_rules_pass_their_tests_and_each_alert_has_one():
     run("promtool", "test", "rules", DEPLOY / "prometheus" / "rules_test.yml")
     cases = [case for test in yaml.safe_load(RULES["rules_test"])["tests"] for case in test.get("alert_rule_test", [])]
     assert {case["alertname"] for case in cases if case.get("exp_alerts")} == {rule["alert"] for rule in ALERTS}
 
 
+@pytest.mark.slow
 def test_pages_go_to_the_pager_and_the_rest_to_tickets():
     routes = ["config", "routes", "test", "--config.file", DEPLOY / "alertmanager" / "alertmanager.yml"]
     assert [run("amtool", *routes, f"severity={s}").strip() for s in ("page", "ticket")] == ["pager", "tickets"]

@@ -77,6 +77,7 @@ def test_what_waits_is_told_apart_from_what_is_held_back_on_purpose(fleet, serve
     until(forget_counts)
 
 
+@pytest.mark.slow
 def test_the_faults_of_the_fleet_itself_are_seen(folder, serve):
     with (
         contextlib.closing(Postgres(folder)) as postgres,

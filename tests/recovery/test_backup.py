@@ -16,7 +16,7 @@ from pgcrawl.backup.load import load
 from pgcrawl.stack import servers
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
-from tests.support.processes import CHECKOUT, PROGRAMS, open_folder
+from tests.support.processes import open_folder
 from tests.support.sites import gaps, most_at_once, thin_tree, tree
 from tests.support.waiting import until
 
@@ -204,7 +204,7 @@ def test_ctrl_c_or_a_full_disk_at_the_end_of_a_restore_changes_nothing(occupied,
 
 def test_a_backup_of_an_older_schema_is_migrated(postgres, cluster):
     old = Cluster(cluster.folder, postgres.create_database("template0"))
-    assert old.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "upgrade", "0001").wait() == 0
+    assert old.alembic("upgrade", "0001") == 0
     old.sql("INSERT INTO frontier (url) VALUES ('http://a.test/')")
     old.pgcrawl("backup", "old.dump")
     assert "migrated it from version 1" in cluster.pgcrawl("restore", "old.dump").stderr
@@ -237,6 +237,6 @@ def test_a_backup_that_fails_keeps_the_older_file_and_shows_no_password(cluster)
 
 
 @pytest.mark.parametrize("arguments", [("backup", "no/folder"), ("restore", "none")])
-def test_a_wrong_file_name_starts_nothing(laptop, arguments):
-    assert laptop.pgcrawl(*arguments, status=2).stderr.count("\n") == 1
-    assert not laptop.data.exists()
+def test_a_wrong_file_name_starts_nothing(idle_laptop, arguments):
+    assert idle_laptop.pgcrawl(*arguments, status=2).stderr.count("\n") == 1
+    assert not idle_laptop.data.exists()

@@ -34,6 +34,7 @@ def test_a_connection_that_can_no_longer_write_is_dropped(database):
             connection.exec_driver_sql("DELETE FROM domains")
 
 
+@pytest.mark.slow
 def test_a_replica_that_lacks_commits_takes_over_and_no_page_is_lost(folder, serve):
     with contextlib.ExitStack() as stack:
         primary = stack.enter_context(contextlib.closing(Postgres(folder)))

@@ -39,6 +39,7 @@ def granted(postgres):
         cluster.close()
 
 
+@pytest.mark.slow
 def test_the_role_seeds_and_reads_the_results(granted, serve):
     web, login = serve(tree(3), 2), as_role(granted.database)
     with psycopg.connect(login) as connection:

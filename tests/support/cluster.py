@@ -14,7 +14,7 @@ from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
 from pgcrawl.stack import servers
 from tests.support import postgres
-from tests.support.processes import PROGRAMS, Processes, clean_environment
+from tests.support.processes import CHECKOUT, PROGRAMS, Processes, clean_environment
 from tests.support.waiting import until
 
 _NUMBERS = itertools.count()
@@ -90,6 +90,10 @@ class Cluster(Processes):
 
     def celery(self, *arguments, **options):
         return self.spawn(PROGRAMS / "celery", "-A", "tasks", *arguments, may_fork=True, **options)
+
+    def alembic(self, *arguments):
+        """Returns the exit status."""
+        return self.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", *arguments, may_fork=True).wait()
 
     def start_beat(self, **options):
         return self.celery("beat", **options)
