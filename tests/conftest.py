@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import ssl
 
 import pytest
@@ -20,6 +21,17 @@ SLOW_FIXTURES = {
     *("cluster", "running_cluster", "laptop"),  # they run workers
     *("chromium", "manual", "httpbin", "services", "deployments"),  # they run a browser, or download something
 }
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The imports of all test modules make no garbage, and searching them for some again and again takes seconds."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -56,7 +68,8 @@ def postgres():
 
 @pytest.fixture
 def database(postgres):
-    return postgres.create_database()
+    yield (url := postgres.create_database())
+    postgres.drop_database(url)
 
 
 @pytest.fixture

@@ -24,7 +24,7 @@ def python_for_anyone():
 @pytest.fixture(scope="module")
 def elsewhere():
     """A copy of the source, and an empty environment beside it."""
-    with open_folder() as folder:
+    with open_folder(on_disk=True) as folder:  # where uv can link to its cache
         (folder / "source").mkdir()
         for name in PACKAGED:
             (shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy)(CHECKOUT / name, folder / "source" / name)

@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.commit_cutter import CommitCutter
+from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
+from tests.support.processes import open_folder
 from tests.support.sites import page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
@@ -58,6 +60,13 @@ def test_a_full_disk_under_postgres_holds_the_crawl_and_says_so(cluster, begin_t
     until(lambda: "disk is full" in cluster.pgcrawl("status").stdout)
     cluster.sql("DROP TRIGGER no_space ON engine.bodies")
     trial.ends_well()
+
+
+@pytest.fixture
+def laptop():
+    """On the disk, whose free space the other tests hardly change."""
+    with open_folder(on_disk=True) as folder, contextlib.closing(LocalUser(folder)) as user:
+        yield user
 
 
 def test_the_local_stack_pauses_before_its_disk_is_full(laptop, serve):

@@ -63,6 +63,10 @@ class Postgres:
         sql(self.url("postgres"), f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
+    def drop_database(self, url):
+        name = psycopg.conninfo.conninfo_to_dict(url)["dbname"]
+        sql(self.url("postgres"), f"DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+
     def close(self):
         self.crash()
         self._processes.close()

@@ -21,10 +21,20 @@ def clean_environment(**settings):
     return inherited | {f"PGCRAWL_{name.upper()}": str(value) for name, value in settings.items()}
 
 
+def _scratch_space():
+    """Memory if it has room and may hold programs. A local stack on a disk waits seconds to sync and delete files."""
+    with contextlib.suppress(OSError):
+        space = os.statvfs("/dev/shm")
+        if space.f_bavail * space.f_frsize > 8 * 10**9 and not space.f_flag & (os.ST_NOEXEC | os.ST_RDONLY):
+            return "/dev/shm"
+    return "/tmp"
+
+
 @contextlib.contextmanager
-def open_folder():
+def open_folder(on_disk=False):
     """Unlike tmp_path, its name is short enough for sockets, and Postgres's user can enter it."""
-    with tempfile.TemporaryDirectory(prefix="pgc-", dir="/tmp", ignore_cleanup_errors=True) as name:
+    parent = "/tmp" if on_disk else _scratch_space()
+    with tempfile.TemporaryDirectory(prefix="pgc-", dir=parent, ignore_cleanup_errors=True) as name:
         Path(name).chmod(0o755)
         yield Path(name)
 
