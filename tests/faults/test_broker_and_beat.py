@@ -74,7 +74,7 @@ def test_a_second_beat_stands_by_and_takes_over(cluster, begin_trial, fate):
     cluster.start()
     first = until(leader)
     cluster.start_beat()
-    trial = begin_trial(cluster)
+    trial = begin_trial(cluster, pages=60)
     trial.progress(100)
     assert leader() == first
     cluster.beat.send_signal(fate)

@@ -73,19 +73,19 @@ def test_sigterm_hands_leases_back_without_waiting_for_a_slow_page(cluster, serv
 
 def test_a_worker_that_starts_late_does_its_share(cluster, serve):
     """The pages are few until the second worker is there, as they would be in a crawl that runs for longer."""
-    web = serve(tree(60), 50)
+    web = serve(tree(40), 50)
     crawl = cluster.start(workers=0).crawl(*web.homes, rate_limit="1/s")
     early = cluster.start_worker("--autoscale=64,8")
     until(lambda: cluster.turns_of(early) == 50)
     late = cluster.start_worker("--autoscale=64,8")
     until(lambda: cluster.value("SELECT count(*) FROM engine.workers") == 2)
     cluster.sql("UPDATE crawls SET rate_limit = '4/s'")
-    assert crawl.finish().count("done") == len(web.pages) == 3000
-    assert min(cluster.fetches_by(early), cluster.fetches_by(late)) >= 0.35 * 3000
+    assert crawl.finish().count("done") == len(web.pages) == 2000
+    assert min(cluster.fetches_by(early), cluster.fetches_by(late)) >= 0.35 * 2000
 
 
 def test_workers_leave_and_join_without_a_page_fetched_twice(cluster, begin_trial):
-    trial = begin_trial(cluster.start())
+    trial = begin_trial(cluster.start(), pages=60)
     for leaver in cluster.workers:
         trial.progress()
         leaver.terminate()

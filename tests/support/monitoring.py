@@ -51,11 +51,13 @@ class Monitoring:
         routing = yaml.safe_load((DEPLOY / "alertmanager" / "alertmanager.yml").read_text())
         for receiver in routing["receivers"]:
             receiver["webhook_configs"] = [{"url": f"{pager_url}{receiver['name']}"}]
+        for route in routing["route"]["routes"]:
+            route["group_wait"] = "1s"
         (folder / "alertmanager.yml").write_text(yaml.safe_dump(routing))
         (folder / "key").write_text(KEY)
         config = (folder / "prometheus.yml").read_text().replace("/run/secrets/api_key", str(folder / "key"))
         config = config.replace("serve:3002", server.url.removeprefix("http://"))
-        (folder / "prometheus.yml").write_text(re.sub(r"15s", "2s", config.replace("alertmanager:9093", alertmanager)))
+        (folder / "prometheus.yml").write_text(re.sub(r"15s", "1s", config.replace("alertmanager:9093", alertmanager)))
 
         cluster.spawn(
             debian.alertmanager(cluster.folder),
