@@ -260,6 +260,7 @@ def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
         until(lambda: leads(standby), 10)
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_or_stored_twice_in_any_interleaving(database):
     connection = Database(database)
     with connection.transaction() as transaction:
