@@ -70,6 +70,7 @@ def test_the_fixtures_were_taken_in_the_middle_of_their_crawls(stored):
     assert stored["rows"]["items"]
 
 
+@pytest.mark.slow
 def test_a_backup_is_restored_whole_and_resumes(release, stored, web, folder, postgres):
     database = postgres.create_database("template0")
     with contextlib.closing(Cluster(folder, database, spiders=release / "spider.py")) as cluster:

@@ -34,7 +34,7 @@ def test_large_values_arrive_and_only_the_transaction_that_asks_skips_the_disk(w
     for durable, waits in ((False, "off"), (True, "on")):
         with writer.short_transaction(durable=durable) as connection:
             answers = [connection.execute(LENGTH, {"data": bytes(size)}) for size in (0, 20_000_000, 1)]
-            assert [(row.size, row.waits) for answer in answers for row in answer] == [
+            assert [(row.size, row.waits) for answer in answers for row in answer.all()] == [
                 (size, waits) for size in (0, 20_000_000, 1)
             ]
 
