@@ -1,4 +1,4 @@
-"""What one turn passes to the next: pacing, breaker and robots.txt.
+"""What one turn passes to the next: pacing, breaker, robots.txt, and what the crawl has spent and learnt there.
 
 Times cross as seconds from now, so that workers' clocks need not agree.
 Delay on the way makes them later, never earlier.
