@@ -84,7 +84,7 @@ class Replay:
         with self._database.transaction() as connection:
             replay.begin(connection, self._crawl, self._spider.name, self._spider.arguments)
             while some := list(itertools.islice(requests, _SEEDS_AT_ONCE)):
-                seeds = list(self._links.requests(nowhere, some, self._options))
+                seeds = list(self._links.requests(nowhere, [(one, [one.url]) for one in some], self._options))
                 replay.claim(connection, self._crawl, seeds, only_known=True)
         self._spider.hand_over(self._crawl)
 
@@ -131,7 +131,7 @@ class Replay:
             self.tally.failures += 1
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
-            links = list(self._links.requests(lease, outcome.requests, self._options))
+            links = list(self._links.requests(lease, outcome.request_groups, self._options))
         elif page.location and (url := urls.split(page.url)) and (target := urls.split(page.location)):
             hop = HttpRequest(url, lease.method, lease.headers, lease.body).redirected(
                 page.status if page.status >= 300 else 303, target

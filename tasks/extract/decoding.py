@@ -9,6 +9,7 @@ import chardetng_py
 import webencodings
 from selectolax.lexbor import LexborHTMLParser
 
+ASCII_AS_IT_IS = ("utf-8", "windows-1252")  # in these, a page of ASCII needs no decoding
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be"))
 _HEADER_VALUES = re.compile(r'(?:"[^"]*"?|[^,"])+')
 _ESSENCE = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+/[\w!#$%&'*+.^`|~-]+)\s*(?:;|$)", re.ASCII)

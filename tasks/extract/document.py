@@ -5,13 +5,12 @@ from typing import NamedTuple
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.assets import asset_references
-from tasks.extract.decoding import decode, sniff_charset
+from tasks.extract.decoding import ASCII_AS_IT_IS, decode, sniff_charset
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000
 _NAVIGATING_RELATIONS = frozenset({"next", "prev", "previous"})
 _IMAGE_SOURCES = ("src", "srcset", "data-src", "data-srcset")
-_ASCII_AS_IT_IS = ("utf-8", "windows-1252")
 _INVISIBLE = ["script", "style", "template", "noscript"]
 
 
@@ -31,7 +30,7 @@ def read_document(
     body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
 ) -> Document:
     charset = sniff_charset(body, content_type)
-    tree = LexborHTMLParser(body if charset in _ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
+    tree = LexborHTMLParser(body if charset in ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
     base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
     refreshes, nofollow = [], False

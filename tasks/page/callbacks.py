@@ -93,4 +93,4 @@ class Callbacks:
             result.detail = "SessionHeaders may be yielded only during login()"
             return iter(())
         result.items = output.items
-        return self._links.requests(result.lease, output.requests, options)
+        return self._links.requests(result.lease, output.request_groups, options)

@@ -11,7 +11,7 @@ from tasks.fetch.exchange import HttpRequest
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import Scope, covering_domains
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
-from tasks.spider.messages import DEFAULT_CALLBACK, SpiderRequest
+from tasks.spider.messages import DEFAULT_CALLBACK, RequestGroup, SpiderRequest
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
@@ -47,8 +47,8 @@ class LinkMaker:
         if len(self._committed) > _REMEMBERED:
             self._committed, self._committed_assets = {}, set()
         self._committed_assets.update(link.url for link in links[:_REMEMBERED] if link.kind == Kind.ASSET)
-        lasting = (link for link in links[:_REMEMBERED] if link.method == "GET" and link.reason is not Reason.NOFOLLOW)
-        self._committed.update((link.url, link.depth) for link in lasting)
+        plain = (link for link in links[:_REMEMBERED] if link.method == "GET" and not link.body)
+        self._committed.update((link.url, link.depth) for link in plain if link.reason is not Reason.NOFOLLOW)
 
     def children(self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool) -> Iterator[Link]:
         depth, committed = page.depth + 1, self._committed
@@ -87,18 +87,21 @@ class LinkMaker:
                 link.kind = Kind.ASSET
                 yield link
 
-    def requests(self, page: Lease, requests: Iterable[SpiderRequest], options: CrawlOptions) -> Iterator[Link]:
+    def requests(self, page: Lease, groups: Iterable[RequestGroup], options: CrawlOptions) -> Iterator[Link]:
         """A spider's requests."""
-        deferred = (
-            options.deferred_callbacks if (page.callback or DEFAULT_CALLBACK) not in options.deferred_callbacks else ()
-        )
-        for request in requests:
-            if (target := split(request.url)) and len(target.href) <= _MAX_STORED_URL:
-                digest = digest_of(target, options.ignore_params, request.method, request.body)
-                link = _carrying(self._link(target, digest, page.depth + 1, 0, page, options), request)
-                if link.reason is None and (request.callback or DEFAULT_CALLBACK) in deferred:
-                    link.reason = Reason.DEFERRED
-                yield link
+        depth, deferred = page.depth + 1, options.deferred_callbacks
+        may_defer = (page.callback or DEFAULT_CALLBACK) not in deferred
+        for request, hrefs in groups:
+            # On a revisit, a known request may get another callback or meta.
+            is_plain = request.method == "GET" and not request.body and not options.recrawl_seconds
+            committed = self._committed if is_plain else {}
+            for href in dict.fromkeys(hrefs):
+                if committed.get(href, depth + 1) > depth and len(href) <= _MAX_STORED_URL and (target := split(href)):
+                    digest = digest_of(target, options.ignore_params, request.method, request.body)
+                    link = _carrying(self._link(target, digest, depth, 0, page, options), request)
+                    if link.reason is None and may_defer and (request.callback or DEFAULT_CALLBACK) in deferred:
+                        link.reason = Reason.DEFERRED
+                    yield link
 
     def _link(
         self,

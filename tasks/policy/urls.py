@@ -133,6 +133,8 @@ class Resolver:
             return _join(self._base.href, reference)
         else:
             base = self._folder
+        if known := _joined.under(base).get(written):
+            return known
         url = _join(base, reference)
         if url and not needs_encoding and len(base) + len(written) <= _CACHED_LENGTH:
             _joined.keep(base, written, url)

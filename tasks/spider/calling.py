@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import operator
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,12 +13,15 @@ from tasks.policy import urls
 from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
 from tasks.spider.items import is_item, item_json, to_stored_json
-from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, SpiderRequest
+from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, RequestGroup, SpiderRequest
 from tasks.spider.request import Callback, Request, SessionHeaders
 from tasks.spider.spider import Spider
 
 MAX_OUTPUT_BYTES = 100 * 10**6
 _BYTES_PER_REQUEST = 500
+_options_of = operator.attrgetter(
+    "callback", "errback", "method", "body", "priority", "render", "wait_for", "scroll", "screenshot"
+)
 
 
 @functools.cache
@@ -85,11 +89,17 @@ def _request_of(stored: SpiderRequest) -> Request:
 
 
 def _collect(spider: Spider, returned: Any) -> Output:
-    items, requests, session_headers, size = [], [], None, 0
+    items, groups, session_headers, size = [], list[RequestGroup](), None, 0
+    last = None
     for value in values_of(returned):
         if isinstance(value, Request):
-            requests.append(stored := stored_request(spider, value))
-            size += _BYTES_PER_REQUEST + len(stored.url) + len(stored.body or b"") + len(stored.meta or "")
+            # Headers and meta can change in place, so only a request without them can be taken for the last one's like.
+            options = None if value.headers or value.meta else _options_of(value)
+            if options is None or options != last:
+                groups.append((stored := stored_request(spider, value), []))
+                last, each = options, _BYTES_PER_REQUEST + len(stored.body or b"") + len(stored.meta or "")
+            groups[-1][1].append(value.url)
+            size += each + len(value.url)
         elif isinstance(value, SessionHeaders):
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
@@ -102,7 +112,7 @@ def _collect(spider: Spider, returned: Any) -> Output:
             )
         if size > MAX_OUTPUT_BYTES:
             raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")
-    return Output(b"[" + b",".join(items) + b"]", tuple(requests), session_headers)
+    return Output(b"[" + b",".join(items) + b"]", groups, session_headers)
 
 
 def perform(spider: Spider, call: Call) -> Output:

@@ -1,5 +1,6 @@
 """What passes between a worker and a spider's process. None of it needs the spider's code to be read."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -50,11 +51,18 @@ class Call(NamedTuple):
     detail: str | None = None
 
 
+RequestGroup = tuple[SpiderRequest, list[str]]  # requests in a row that differ only in their URLs
+
+
 class Output(NamedTuple):
     items: bytes = b"[]"  # JSON
-    requests: tuple[SpiderRequest, ...] = ()
+    request_groups: Sequence[RequestGroup] = ()
     session_headers: dict[str, str] | None = None
     is_logged_out: bool = False
+
+    @property
+    def requests(self) -> list[SpiderRequest]:
+        return [request._replace(url=url) for request, urls in self.request_groups for url in urls]
 
 
 class Launch(NamedTuple):

@@ -1,7 +1,8 @@
 """The requests that a spider yields."""
 
+import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlencode
 
@@ -22,6 +23,8 @@ _INSTEAD = {
 }
 _SCRAPY_META = re.compile(r"dont_\w+|download_\w+|handle_httpstatus_\w+|playwright\w*|proxy|cookiejar|max_retry_times")
 _PRIORITIES = range(-(2**31), 2**31)
+_SHORT_URL = 300
+_read_short_url = functools.lru_cache(maxsize=4096)(read_seed)  # most of a page's links were on the page before
 
 
 class Request:
@@ -48,13 +51,14 @@ class Request:
     ) -> None:
         for name in (name for name, value in unsupported.items() if value is not None and value is not False):
             raise TypeError(f"Request does not support {name}" + (f": {_INSTEAD[name]}" if name in _INSTEAD else ""))
-        seed = read_seed(url) if isinstance(url, str) else None
+        seed = (_read_short_url if len(url) < _SHORT_URL else read_seed)(url) if isinstance(url, str) else None
         if seed is None or seed.is_bare:
             raise ValueError(f"{url!r} is not an absolute http or https URL: use response.follow for a relative one")
         if not isinstance(priority, int) or priority not in _PRIORITIES:
             raise ValueError("priority must be an integer of 32 bits")
         self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
-        own_render_options(render, wait_for, scroll, screenshot)
+        if (render, wait_for, scroll, screenshot) != (None, None, 0, False):
+            own_render_options(render, wait_for, scroll, screenshot)
         self.render, self.wait_for, self.scroll, self.screenshot = render, wait_for, scroll, screenshot
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()
@@ -65,7 +69,7 @@ class Request:
         for name, value in (("Content-Type", content_type), ("Authorization", seed.authorization)):
             if value and name.lower() not in map(str.lower, self.headers):
                 self.headers[name] = value
-        if problem := complaint(self.method, self.headers):
+        if (method or self.headers) and (problem := complaint(self.method, self.headers)):
             raise ValueError(problem)
         for key in self.meta:
             if _SCRAPY_META.fullmatch(str(key)):
@@ -76,12 +80,26 @@ class Request:
         return f"<{self.method} {self.url}>"
 
 
+def requests_for(hrefs: Iterable[str], callback: Callback | None, options: dict[str, Any]) -> Iterator[Request]:
+    """For URLs that are normalised already. The options are checked only for the first."""
+    shared = None
+    for href in hrefs:
+        if shared is None or options.get("data") is not None:  # a form may go into the URL
+            request = Request(href, callback, **options)
+            shared = vars(request) | {"headers": request.headers.copy(), "meta": request.meta.copy()}
+        else:
+            request = Request.__new__(Request)
+            request.__dict__ = shared.copy()
+            request.url, request.headers, request.meta = href, shared["headers"].copy(), shared["meta"].copy()
+        yield request
+
+
 class SessionHeaders(dict[str, str]):
     """Yielded during a login: headers, like a bearer token, for every later request to the login's domain."""
 
 
 def _encode(json: Any, data: Form | None, body: bytes | str | None) -> tuple[bytes | None, str | None]:
-    if sum(given is not None for given in (json, data, body)) > 1:
+    if (json is not None) + (data is not None) + (body is not None) > 1:
         raise TypeError("give only one of json, data and body")
     if json is not None:
         return to_json(json), "application/json"

@@ -12,7 +12,7 @@ from requests.structures import CaseInsensitiveDict
 
 from tasks.extract import decoding
 from tasks.policy import urls
-from tasks.spider.request import Callback, Request
+from tasks.spider.request import Callback, Request, requests_for
 
 Target = str | Selector
 
@@ -63,6 +63,8 @@ class Response:
     def selector(self) -> Selector:
         # Left to guess, parsel takes a page that opens with `<?xml` for XML, in which CSS then matches nothing.
         is_xml = not self._is_html and (self._essence or "").endswith("xml")
+        if self._is_html and self.body and self.encoding in decoding.ASCII_AS_IT_IS and self.body.isascii():
+            return Selector(body=self.body, type="html")
         return Selector(self.text, type="xml" if is_xml else "html")
 
     def css(self, query: str) -> SelectorList[Selector]:
@@ -109,18 +111,19 @@ class Response:
         if sum(given is not None for given in (urls, css, xpath)) != 1 or isinstance(urls, str):
             raise ValueError("follow_all takes exactly one of a list of links, css= and xpath=")
         links = urls if urls is not None else self.css(css) if css is not None else self.xpath(xpath or "")
-        targets = (self._resolver.resolve(reference) for reference in map(_reference, links) if reference is not None)
-        return (Request(target.href, callback, **options) for target in targets if target)
+        targets = self._resolver.resolve_all([one for one in map(_reference, links) if one is not None])
+        return requests_for([target.href for target in targets if target], callback, options)
 
 
 def _reference(link: Target) -> str | None:
     if isinstance(link, str):
         return link
-    if isinstance(link.root, str):
-        return str(link.root)
-    if link.root.tag not in ("a", "area", "link"):
-        raise ValueError(f"<{link.root.tag}> is not a link: select an `a`, or an attribute like img::attr(src)")
-    return link.attrib.get("href")
+    if isinstance(element := link.root, str):
+        return str(element)
+    if element.tag not in ("a", "area", "link"):
+        raise ValueError(f"<{element.tag}> is not a link: select an `a`, or an attribute like img::attr(src)")
+    href: str | None = element.get("href")
+    return href
 
 
 @dataclass(frozen=True)
