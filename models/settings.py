@@ -89,6 +89,7 @@ class Settings(BaseSettings):
     autoscale_grow: float = Field(default=2, gt=1)
     autoscale_shrink: float = Field(default=0.9, gt=0, lt=1)
     autoscale_cpu_target: float = Field(default=0.95, gt=0, le=1)
+    autoscale_lag_target: float = Field(default=0.25, gt=0)
     autoscale_memory_target: float = Field(default=0.85, gt=0, le=1)
     autoscale_backlog_target: float = Field(default=2, gt=0)
 

@@ -11,16 +11,17 @@ import psutil
 
 from tasks.system import cores
 
-_SMOOTHING_SECONDS = 2.0
+_SMOOTHING_SECONDS, _LONGEST_LAG = 2.0, 2.0
 _UNLIMITED = 2**60  # cgroup v1 writes a huge number for no limit
 
 
 class Load(NamedTuple):
-    """Shares from 0 to 1, and the age of the oldest result that waits for its commit."""
-
-    cpu: float
-    memory: float
-    backlog_seconds: float
+    cpu: float  # the fullest of the machine, the container and the worker's one core, from 0 to 1
+    memory: float  # from 0 to 1
+    backlog_seconds: float  # the age of the oldest result that waits for its commit
+    own_cpu: float = 0.0  # of the one core that a Python process can use
+    lag_seconds: float = 0.0  # how long a thread that wakes waits for a core and the interpreter
+    results: int = 0  # committed so far
 
 
 def _words(file: Path) -> list[str]:
@@ -92,20 +93,27 @@ class LoadMeter:
         self._cgroup = cgroup or Cgroup()
         self._process = psutil.Process()
         self._last = self._cpu_counters()
-        self._cpu = 0.0
+        self._cpu = self._own_cpu = self._lag = 0.0
 
     def _cpu_counters(self) -> tuple[float, float, float]:
         cores = self._cgroup.cores
         return time.monotonic(), time.process_time(), self._cgroup.cpu_seconds() / cores if cores else 0.0
 
-    def cpu(self) -> float:
-        """The fullest of the machine, the container and the one core that a Python process can use."""
+    def sleep(self, seconds: float) -> None:
+        """Notes how late the thread wakes."""
+        due = time.monotonic() + seconds
+        time.sleep(seconds)
+        # One long stop, as of a suspended process, says little about the load.
+        self._lag += (min(time.monotonic() - due, _LONGEST_LAG) - self._lag) * min(1.0, seconds / _SMOOTHING_SECONDS)
+
+    def load(self, backlog_seconds: float, results: int) -> Load:
         before, self._last = self._last, self._cpu_counters()
         elapsed, own, contained = (new - old for new, old in zip(self._last, before, strict=True))
         if elapsed > 0:
-            share = min(1.0, max(own / elapsed, contained / elapsed, psutil.cpu_percent() / 100))
-            self._cpu += (share - self._cpu) * min(1.0, elapsed / _SMOOTHING_SECONDS)
-        return self._cpu
+            weight, own = min(1.0, elapsed / _SMOOTHING_SECONDS), min(1.0, own / elapsed)
+            self._cpu += (min(1.0, max(own, contained / elapsed, psutil.cpu_percent() / 100)) - self._cpu) * weight
+            self._own_cpu += (own - self._own_cpu) * weight
+        return Load(self._cpu, self.memory(), backlog_seconds, self._own_cpu, self._lag, results)
 
     def memory(self) -> float:
         """The fullest of the machine, the container and this worker's own budget."""

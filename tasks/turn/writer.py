@@ -47,6 +47,7 @@ class Writer:
         self._slow_share, self._measured_at = 0.0, clock.now()
         self._is_in_doubt = False  # a commit that failed may have succeeded, with leases that we never heard of
         self.disk_is_full = False
+        self.results = 0  # committed so far
 
     def join(self, turn: TurnLease) -> None:
         with self._asked:
@@ -107,6 +108,7 @@ class Writer:
                 counts.observe("commit_seconds", self.backlog_seconds)
         self._measure()
         self._is_in_doubt = False
+        self.results += sum(len(sent.findings.results) for _, sent in batch if not isinstance(sent, Claim))
         with self._room:
             self._backlog_bytes -= size
             self._room.notify_all()

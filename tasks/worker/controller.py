@@ -1,6 +1,8 @@
 """How many turns a worker should have: the feedback rule that sizes its pool, and which turns have to make way."""
 
 import math
+from collections import deque
+from typing import NamedTuple
 
 from models.queries.scheduling.fleet import Demand
 from models.settings import Settings
@@ -13,15 +15,26 @@ _SHRINK_EVERY = 1.0  # a smaller pool takes effect only as turns end
 _CAUTION_SECONDS = 30.0
 _CAUTIOUS_GROWTH = 1.05
 _IDLE_SECONDS = 10.0
+_TRIAL_SECONDS = 3.0
 TIME_SLICE = 5.0
 _SHORTEST_TURN = 1.0  # before a turn moves to a less busy worker
+
+
+class _Trial(NamedTuple):
+    """A cut that was made for lag, and how things stood before it."""
+
+    size: int
+    throughput: float
+    began: float  # when the pool had last shrunk to its new size
 
 
 class Controller:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._shrunk_at = self._grown_at = -math.inf
+        self._shrunk_at = self._grown_at = self._undone_at = -math.inf
         self._needed_at: float | None = None
+        self._results: deque[tuple[float, int]] = deque()  # readings of the last _TRIAL_SECONDS
+        self._trial: _Trial | None = None
 
     def pressures(self, load: Load) -> dict[str, float]:
         """Each signal as a share of its target."""
@@ -29,24 +42,53 @@ class Controller:
         return {
             "memory": load.memory / settings.autoscale_memory_target,
             "database": load.backlog_seconds / settings.autoscale_backlog_target,
-            "cpu": load.cpu / settings.autoscale_cpu_target,
+            "cpu": max(load.own_cpu / settings.autoscale_cpu_target, load.lag_seconds / settings.autoscale_lag_target),
         }
 
     def pressure(self, load: Load) -> str | None:
-        """The first signal that leaves no room to grow."""
-        return next((name for name, share in self.pressures(load).items() if share > _DEAD_BAND), None)
+        """What the worker is short of. A full machine counts, although it is no reason to keep the pool small."""
+        shares = self.pressures(load._replace(own_cpu=load.cpu))
+        return next((name for name, share in shares.items() if share > _DEAD_BAND), None)
+
+    def _throughput(self, now: float, results: int) -> float:
+        self._results.append((now, results))
+        while now - self._results[0][0] > _TRIAL_SECONDS and len(self._results) > 2:
+            self._results.popleft()
+        then, before = self._results[0]
+        return (results - before) / (now - then) if now > then else 0.0
+
+    def _cut(self, now: float, size: int, running: int) -> int:
+        self._shrunk_at = now
+        return max(1, math.floor(min(size, running) * self._settings.autoscale_shrink))
+
+    def _size_under_lag(self, now: float, size: int, running: int, throughput: float, is_lagging: bool) -> int | None:
+        """Each cut is judged against the throughput before the first, so that small losses cannot add up."""
+        if trial := self._trial:
+            if running > size:
+                self._trial = trial = trial._replace(began=now)
+            if now - trial.began < _TRIAL_SECONDS:
+                return size
+            if throughput < trial.throughput * (1 + self._settings.autoscale_shrink) / 2:  # half of what it could cost
+                self._trial, self._undone_at = None, now
+                return max(size, trial.size)
+        if not (is_lagging and running) or now - self._undone_at < _CAUTION_SECONDS:
+            self._trial = None
+            return None
+        self._trial = _Trial(size, max(throughput, trial.throughput if trial else 0), now)
+        return self._cut(now, size, running)
 
     def next_size(self, now: float, size: int, running: int, work_waits: bool, load: Load) -> int:
-        """The size before the bounds of --autoscale are applied."""
+        """The size before the bounds of --autoscale are applied. A full core only stops growth: it is well used."""
         if self._needed_at is None or work_waits or running * 2 > size:
             self._needed_at = now
-        worst = max(self.pressures(load).values())
-        if worst > 1 and running:
+        shares, throughput = self.pressures(load), self._throughput(now, load.results)
+        worst, is_lagging = max(shares.values()), load.lag_seconds > self._settings.autoscale_lag_target
+        if max(shares["memory"], shares["database"]) > 1 and running:
+            self._trial = None
             # Until the last cut has taken effect, the load says nothing about it.
-            if running > size or now - self._shrunk_at < _SHRINK_EVERY:
-                return size
-            self._shrunk_at = now
-            return max(1, math.floor(min(size, running) * self._settings.autoscale_shrink))
+            return size if running > size or now - self._shrunk_at < _SHRINK_EVERY else self._cut(now, size, running)
+        if (chosen := self._size_under_lag(now, size, running, throughput, is_lagging)) is not None:
+            return chosen
         if work_waits and running >= size and (worst <= _DEAD_BAND or size == 0):
             # Doubling again right after a cut would overshoot again.
             cautious = now - self._shrunk_at < _CAUTION_SECONDS

@@ -115,7 +115,7 @@ class WorkerRuntime:
         """Touches no database, so it goes on when Postgres is slow."""
         while True:
             now, turns = clock.now(), list(self._turns.copy())
-            self.load = Load(self._meter.cpu(), self._meter.memory(), self._writer.backlog_seconds)
+            self.load = self._meter.load(self._writer.backlog_seconds, self._writer.results)
             for turn in turns:
                 self._check(turn, now)
             for turn in turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
@@ -123,7 +123,7 @@ class WorkerRuntime:
             self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
             if not self._stuck:
                 touch_heartbeat()
-            time.sleep(_WATCH_SECONDS)
+            self._meter.sleep(_WATCH_SECONDS)
 
     def _check(self, turn: Turn, now: float) -> None:
         lease = turn.lease

@@ -1,7 +1,9 @@
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from protego import Protego
 
-from tasks.policy.robots import MAX_ROBOTS_BYTES, Rules, forbids_following, robots_text
+from tasks.policy.robots import MAX_ROBOTS_BYTES, Rules, forbids_following, parse_rules, robots_text
 from tasks.policy.urls import normalise
 
 URL = normalise("http://a.test/page")
@@ -60,3 +62,21 @@ def test_nofollow_directives(directives, forbidden):
 
 def test_a_comment_needs_no_space_before_it():
     assert not Rules("User-agent: *# everyone\nDisallow: /private").allows(normalise("http://a.test/private"))
+
+
+PATHS = st.lists(st.sampled_from(["/", "a", "b", "*", "$", "?", "%61", "é", "index.html", "robots.txt"]), max_size=4)
+PATHS = PATHS.map(lambda pieces: "/" + "".join(pieces))
+
+
+@settings(max_examples=400, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.tuples(st.sampled_from(["Allow", "Disallow"]), PATHS), max_size=8), st.lists(PATHS, max_size=8))
+def test_the_compact_rules_decide_as_protego_does(lines, paths):
+    content = "User-agent: *\n" + "".join(f"{field}: {pattern}\n" for field, pattern in lines)
+    for url in (normalise("http://a.test" + path) for path in [*paths, *(pattern for _, pattern in lines)]):
+        assert Rules(content).allows(url) == Protego.parse(content).can_fetch(url.href, "pgcrawl")
+
+
+def test_the_large_files_of_many_sites_are_each_parsed_once():
+    files = ["User-agent: *\n" + "".join(f"Disallow: /{site}/{n}\n" for n in range(300)) for site in range(200)]
+    parsed = [parse_rules(content) for content in files]
+    assert all(parse_rules(content) is rules for content, rules in zip(files, parsed, strict=True))

@@ -28,17 +28,51 @@ def test_the_step_and_the_starting_size_are_settings():
 @pytest.mark.parametrize(
     "load_at",
     [
-        lambda size: CALM._replace(cpu=min(1, size / 300)),
+        lambda size: CALM._replace(lag_seconds=size / 1200),
         lambda size: CALM._replace(memory=size / 400),
         lambda size: CALM._replace(backlog_seconds=size / 150),
     ],
-    ids=["cpu", "memory", "backlog"],
+    ids=["lag", "memory", "backlog"],
 )
 def test_it_settles_under_each_target_and_does_not_oscillate(load_at):
     sizes = simulate(load_at, 120)
     assert max(sizes) > sizes[-1] > 200
     assert len(set(sizes[60:])) == 1
     assert max(Controller(Settings()).pressures(load_at(sizes[-1])).values()) <= 1
+
+
+def test_a_full_machine_is_reported_but_does_not_hold_the_pool_back():
+    assert simulate(lambda _: CALM._replace(cpu=1), 2)[-1] == 1000
+    assert Controller(Settings()).pressure(CALM._replace(cpu=1)) == "cpu"
+
+
+def test_a_full_core_stops_growth_and_cuts_nothing():
+    assert set(simulate(lambda _: CALM._replace(cpu=1, own_cpu=1), 60, size=64)) == {64}
+
+
+def lagging(throughput_at):
+    """Threads wait too long for a core, whatever the pool's size."""
+    results = 0
+
+    def load_at(size):
+        nonlocal results
+        results += throughput_at(size) / 4
+        return CALM._replace(lag_seconds=1, results=results)
+
+    return load_at
+
+
+def test_cuts_for_lag_go_on_only_while_they_cost_no_throughput():
+    sizes = simulate(lagging(lambda size: 10 * min(size, 40)), 100, size=100)
+    assert 36 <= sizes[-1] <= 45
+    assert min(sizes) >= 32
+
+
+def test_a_cut_that_lowered_throughput_is_undone_and_not_soon_tried_again():
+    load_at, started = lagging(lambda size: size), iter(range(16))
+    sizes = simulate(lambda size: load_at(size)._replace(lag_seconds=next(started, None) is None), 35, 100, 100)
+    assert sizes[-1] == max(sizes)
+    assert sizes.count(sizes[-1]) > len(sizes) / 2
 
 
 def test_it_shrinks_under_a_trickle_of_work():
