@@ -19,6 +19,8 @@ _MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
 _MOST_PER_TICK = 256
 _UNCLAIMED_SECONDS = 5.0
 _FIRST_URLS = 2
+_MOST_PER_MESSAGE = 16
+_SMALL_SITE = 20  # pages so far in this run
 
 
 class Dispatcher:
@@ -35,11 +37,11 @@ class Dispatcher:
             room = min(served.slots + max(2, served.slots // 4) - served.turns, _MOST_PER_TICK)
             if room > 0:
                 with self._database.short_transaction() as connection:
-                    started = self._lease(connection, crawls, room, served.queue)
+                    started = self._lease(connection, crawls, room, served.queue, served.turns)
                 if started:
                     self._publish(started)  # after the commit, so that no message outruns its turn
 
-    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None) -> list[NewTurn]:
+    def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None, held: int) -> list[NewTurn]:
         able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
         crawls = [crawl for crawl in crawls if any(able[crawl.name])]
         rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
@@ -52,10 +54,13 @@ class Dispatcher:
         if not due:
             return []
         self._retire_idle_queues()
-        wanted = [
-            NewTurn(crawl, domain, str(uuid.uuid4()), queue or rare.get(crawl) or self._queue_for(domain))
-            for crawl, domain in due
-        ]
+        # A message costs more than a small site does. Each carries a small part of all turns, to keep workers even.
+        most = 1 if get_settings().turn_rate_limit else max(1, min((held + len(due)) // 32, _MOST_PER_MESSAGE))
+        wanted = []
+        for crawl, domain, pages in due:
+            per_message = most if pages < _SMALL_SITE else 1
+            chosen = queue or rare.get(crawl) or self._queue_for(domain, is_shared=per_message > 1)
+            wanted.append(NewTurn(crawl, domain, str(uuid.uuid4()), chosen, per_message))
         seconds = min(_UNCLAIMED_SECONDS, get_settings().lease_seconds)
         started = leasing.start_turns(connection, wanted, queue is not None, seconds)
         leasing.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in started])
@@ -69,8 +74,8 @@ class Dispatcher:
         oldest = clock.now() - names.QUEUE_IDLE_SECONDS
         self._own_queues = {domain: used_at for domain, used_at in self._own_queues.items() if used_at > oldest}
 
-    def _queue_for(self, domain: str) -> str:
-        if domain not in self._own_queues and len(self._own_queues) >= _MOST_DOMAIN_QUEUES:
+    def _queue_for(self, domain: str, *, is_shared: bool) -> str:
+        if domain not in self._own_queues and (is_shared or len(self._own_queues) >= _MOST_DOMAIN_QUEUES):
             return names.shared_queue(domain)
         self._own_queues[domain] = clock.now()
         return names.DOMAIN_QUEUE_PREFIX + domain
@@ -97,6 +102,17 @@ def _room_within(allowance: caps.Allowance | None, unclaimed: int, room: int) ->
     return max(0, min(limit for limit in limits if limit is not None))
 
 
+def _messages(turns: list[NewTurn]) -> list[list[NewTurn]]:
+    messages: list[list[NewTurn]] = []
+    filling: dict[tuple[str, int], list[NewTurn]] = {}
+    for turn in turns:
+        if not 0 < len(filling.get(kind := (turn.queue, turn.per_message), ())) < turn.per_message:
+            filling[kind] = []
+            messages.append(filling[kind])
+        filling[kind].append(turn)
+    return messages
+
+
 _LOAD = {
     "memory_bytes": "used_memory",
     "memory_limit_bytes": "maxmemory",
@@ -117,22 +133,26 @@ class Publisher:
             self._broker.ensure_connection(max_retries=0)
             producer = self._app.amqp.Producer(self._broker, auto_declare=False)
             with producer.batch():
-                for turn in started:
-                    self._send(producer, turn)
+                for turns in _messages(started):
+                    self._send(producer, *turns)
         except self.errors:
             self._reconnect()
             raise
 
-    def _send(self, producer: Any, turn: NewTurn) -> None:
-        """Celery's own message, without the routing of `send_task`, which would double its cost."""
+    def _send(self, producer: Any, turn: NewTurn, *more: NewTurn) -> None:
+        """Celery's own message, without the routing of `send_task`, which would double its cost.
+
+        More turns go in a header, which an older worker ignores. They then expire and are sent again.
+        """
         message = self._app.amqp.create_task_message(
             str(uuid.uuid4()),
             names.TURN_TASK,
             (turn.domain, turn.token),
-            argsrepr=turn.domain,
+            argsrepr=" ".join(one.domain for one in (turn, *more)),
             kwargsrepr="{}",
             ignore_result=True,
         )
+        message.headers[names.MORE_TURNS] = [(one.domain, one.token) for one in more]
         producer.publish(message.body, turn.queue, headers=message.headers, serializer="json", **message.properties)
 
     def _reconnect(self) -> None:

@@ -27,7 +27,7 @@ class ThreadPool(BasePool):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._changed = threading.Condition()
-        self._queued: deque[Callable[[], None]] = deque()
+        self._queued: deque[Callable[[], object]] = deque()
         self._running = 0
         self._hub: Any = None
 
@@ -56,6 +56,9 @@ class ThreadPool(BasePool):
         job = functools.partial(
             apply_target, target, args, kwargs, callback, accept_callback, getpid=threading.get_native_id
         )
+        self.submit(job)
+
+    def submit(self, job: Callable[[], object]) -> None:
         with self._changed:
             self._queued.append(job)
             self._start_queued()
@@ -69,7 +72,7 @@ class ThreadPool(BasePool):
             self._queued.popleft()
             self._running += 1
 
-    def _run(self, job: Callable[[], None]) -> None:
+    def _run(self, job: Callable[[], object]) -> None:
         try:
             job()
         except BaseException:

@@ -16,7 +16,7 @@ from models.pipeline import PipelinedDatabase
 from models.queries.scheduling import fleet
 from models.settings import get_settings
 from tasks.fetch.allowance import ByteBudget
-from tasks.names import TURN_TASK
+from tasks.names import MORE_TURNS, TURN_TASK
 from tasks.spider.catalogue import Catalogue
 from tasks.system import clock
 from tasks.system.meter import Load, LoadMeter, memory_within_reach
@@ -79,6 +79,9 @@ class WorkerRuntime:
         finally:
             self._turns.discard(turn)
         return dict(turn.lease.outcomes)
+
+    def start_turn(self, domain: str, token: str, queue: str | None) -> None:
+        self._worker.pool.submit(lambda: self.take_turn(domain, token, queue))
 
     def abort_turn(self, thread: int) -> None:
         for turn in self._turns.copy():
@@ -196,4 +199,8 @@ def current_runtime() -> WorkerRuntime:
 def crawl_domain(domain: str, token: str) -> dict[str, int]:
     """Takes a turn on a domain, and counts its URLs by new state. With no turn to claim, a message does nothing."""
     queue = (crawl_domain.request.delivery_info or {}).get("routing_key")
-    return current_runtime().take_turn(domain, token, queue)
+    runtime = current_runtime()
+    # Celery counts messages, so under its rate limit the others are left to expire and come again.
+    for other, its_token in () if crawl_domain.rate_limit else crawl_domain.request.get(MORE_TURNS) or ():
+        runtime.start_turn(other, its_token, queue)
+    return runtime.take_turn(domain, token, queue)

@@ -26,21 +26,22 @@ class NewTurn(NamedTuple):
     domain: str
     token: str
     queue: str
+    per_message: int = 1  # the most turns that its message may carry
 
 
 _DUE_DOMAINS = """
     WITH due AS (
-        SELECT b.crawl, b.domain, b.due_at, c.held + row_number() OVER (PARTITION BY b.crawl ORDER BY b.due_at) AS place
+        SELECT b.*, c.held + row_number() OVER (PARTITION BY b.crawl ORDER BY b.due_at) AS place
         FROM json_to_recordset(:crawls) AS c(name text, held int, room int)
         CROSS JOIN LATERAL (
-            SELECT b.crawl, b.domain, b.due_at FROM engine.backlogs b
+            SELECT b.crawl, b.domain, b.due_at, b.pages FROM engine.backlogs b
             WHERE b.crawl = c.name AND b.due_at <= now() AND {served}
               AND (SELECT 1 FROM engine.turns t WHERE t.domain = b.domain) IS NULL
             ORDER BY b.due_at LIMIT c.room
             FOR UPDATE OF b SKIP LOCKED
         ) b
     )
-    SELECT crawl, domain FROM (SELECT DISTINCT ON (domain) * FROM due ORDER BY domain, due_at) longest_waiting
+    SELECT crawl, domain, pages FROM (SELECT DISTINCT ON (domain) * FROM due ORDER BY domain, due_at) longest_waiting
     ORDER BY place, due_at LIMIT :room
 """
 _UNPINNED = "NOT coalesce((SELECT d.paused OR d.queue IS NOT NULL FROM domains d WHERE d.name = b.domain), false)"
