@@ -95,6 +95,7 @@ class Cookie(NamedTuple):
 class Access(NamedTuple):
     cookies: list[Cookie]
     logins: dict[str, str]  # the Authorization header for each origin
+    is_complete: bool = False  # it has the host's own cookies too, and not only those of its parent domains
 
 
 @dataclass(slots=True)

@@ -8,9 +8,17 @@ from models.records import Access, Cookie, CrawlSettings, DomainState, HostState
 
 
 class TurnId(NamedTuple):
-    domain: str
+    name: str  # the domain, or for an extra turn `DOMAIN#NUMBER`
     token: str  # from beat, in the Celery message
     claim: str  # random, so that a message that is delivered twice makes only one turn
+
+    @property
+    def domain(self) -> str:
+        return self.name.partition("#")[0]
+
+    @property
+    def is_extra(self) -> bool:
+        return "#" in self.name
 
 
 @dataclass(slots=True)
@@ -23,6 +31,7 @@ class Findings:
     robots: list[RobotsFile] = field(default_factory=list)
     cookies: list[Cookie] = field(default_factory=list)
     host: HostState | None = None
+    session: dict[str, Any] | None = None  # the login, for extra turns
 
     def all_links(self) -> list[Link]:
         return self.links + [link for result in self.results for link in result.links]
@@ -59,6 +68,7 @@ class Progress:
     refresh: bool = False  # asks for the settings again
     suspect: str | None = None  # the digest of the URL to blame if the worker dies now
     unshared: int | None = None  # once the domain is shared: the requests in flight that began without a permit
+    is_busy: bool = False  # another worker could help
 
 
 @dataclass(slots=True)

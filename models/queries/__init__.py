@@ -12,6 +12,11 @@ from sqlalchemy import ColumnElement, FromClause, Select, and_, func, literal, l
 from sqlalchemy.types import ARRAY, BigInteger, Double, TypeEngine
 
 
+def domain_of(turn: str) -> str:
+    """SQL for a turn's domain, without the number of an extra turn."""
+    return f"split_part({turn}.domain, '#', 1)"
+
+
 def constant(word: str) -> ColumnElement[str]:
     """One of our own, like a state. As a bound value it would keep a cached plan from using a partial index."""
     return literal_column(f"'{word}'")

@@ -6,6 +6,7 @@ from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, 
 from models.tables import Id, Json, Name, NotNull, Time, limit_checks, private_table, url_key
 
 # The lease on a domain. `token` comes from beat and marks the leased URLs; `claim` from the worker.
+# An extra turn, with which another worker helps on a domain, has `DOMAIN#NUMBER` as its `domain`.
 turns = private_table(
     "turns",
     Column("domain", Name, primary_key=True),
@@ -22,6 +23,7 @@ turns = private_table(
     Column("claimed_at", Time),
     NotNull("expires_at", Time),
     Column("unshared", Integer),  # once it shares its domain: the requests still in flight that have no permit
+    NotNull("busy", Boolean, server_default="false"),  # it spends most of its time on parsing or rendering
 )
 
 # The permits of a shared domain: each is a request in flight, or one that waits in line by `id`.

@@ -130,8 +130,12 @@ class Jar:
             unsaved, self._unsaved = self._unsaved, {}
         return list(unsaved.values())
 
-    def load(self, stored: Iterable[Cookie]) -> None:
-        """Cookies of a parent domain are replaced, because other workers change them too."""
+    def load(self, stored: Iterable[Cookie], *, is_complete: bool = False) -> None:
+        """Replaces those that other workers change too: a parent domain's, or all if the stored ones are complete."""
         with self._lock:
-            kept = {key: cookie for key, cookie in self._cookies.items() if cookie.host_only or key in self._unsaved}
+            kept = {
+                key: cookie
+                for key, cookie in self._cookies.items()
+                if (cookie.host_only and not is_complete) or key in self._unsaved
+            }
             self._cookies = {key: cookie for cookie in stored if (key := key_of(cookie)) not in self._unsaved} | kept

@@ -21,7 +21,7 @@ class Credentials:
 
     def load(self, access: Access) -> None:
         self._logins = access.logins
-        self.jar.load(access.cookies)
+        self.jar.load(access.cookies, is_complete=access.is_complete)
 
     def sign(self, request: PreparedRequest, url: Url, header_lines: tuple[str, ...]) -> None:
         """A request's own header wins over a seed's login, and that over the crawl's."""

@@ -15,6 +15,7 @@ from models.records import Lease
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target
 from tasks.page.callbacks import answer_of, ask, printable, stored_request
 from tasks.policy import urls
+from tasks.politeness.limiter import TurnOver
 from tasks.politeness.site import Site
 from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderRequest
 from tasks.spider.runner import SpiderPool
@@ -145,6 +146,8 @@ class Login:
 
     def _renew(self, logins_seen: int) -> None:
         """Logs in, unless another thread has since."""
+        if self._site.limiter.is_extra:
+            raise TurnOver  # only the domain's own turn logs in, and a later extra turn gets its session
         with self._changed:
             self._changed.wait_for(lambda: not self._is_logging_in)
             session = self._session

@@ -58,10 +58,10 @@ class PageSteps:
         self._parser = Parser(self._links, self.watchdog, self._traps)
         self._history = History(crawl, domain, self.watchdog)
         self._callbacks = Callbacks(spider, self._links) if spider else None
-        self._login = Login(spider, self.site, state.session) if spider and spider.profile.login_domain else None
+        self.login = Login(spider, self.site, state.session) if spider and spider.profile.login_domain else None
         self._render_stats = auto.RenderStats(state.render_stats)
         session = (crawl, limiter.settings.began)
-        home = Home(self.site, session, self._login.headers_for if self._login else None)
+        home = Home(self.site, session, self.login.headers_for if self.login else None)
         self._renderer = Renderer(home, session, self._render_stats, self.watchdog.is_changed_by_rendering)
 
     def run(self, lease: Lease, hold: Hold) -> Outcome:
@@ -197,10 +197,10 @@ class PageSteps:
                 larger=_SITEMAP_SIZE if visit.may_be_sitemap else None,
                 truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
                 # After a login, which the next turn might have to repeat.
-                patient=self._login is not None and self._login.is_recent,
+                patient=self.login is not None and self.login.is_recent,
             )
 
-        return self._login.send(lease, visit.url, send) if self._login and lease.kind != Kind.ASSET else send({})
+        return self.login.send(lease, visit.url, send) if self.login and lease.kind != Kind.ASSET else send({})
 
     def _try_http(self, visit: Visit, first: Exchange) -> Outcome | None:
         """A seed that was written without a scheme is tried over http, if https does not answer."""
@@ -265,7 +265,7 @@ class PageSteps:
             self.site.configure(reply.settings.options)
 
     def handover(self) -> Handover:
-        session = self._login.to_save() if self._login else None
+        session = self.login.to_save() if self.login else None
         return Handover(self._traps.to_save(), session, self._render_stats.to_save())
 
 

@@ -1,7 +1,7 @@
 """Lets a domain's requests out no faster, and no more at once, than the domain and the crawl allow.
 
 Usually only one turn talks to a domain, so the limiter keeps count in memory. Postgres has a say in two cases. A crawl
-with total limits gives each turn time slots and threads, through its commits. And when a request from outside the turn
+with total limits gives each turn time slots and threads, through its commits. And when a scrape or an extra turn
 wants the domain too, every request takes a permit.
 """
 
@@ -33,10 +33,18 @@ class TurnOver(Exception):
 
 
 class Limiter:
-    is_outside = False
+    is_outside = False  # it belongs to no turn
 
-    def __init__(self, domain: str, host: HostState, settings: CrawlSettings, ask_writer: Callable[[], None]) -> None:
-        self.domain, self.host, self.settings = domain, host, settings
+    def __init__(
+        self,
+        domain: str,
+        host: HostState,
+        settings: CrawlSettings,
+        ask_writer: Callable[[], None],
+        *,
+        is_extra: bool = False,
+    ) -> None:
+        self.domain, self.host, self.settings, self.is_extra = domain, host, settings, is_extra
         self.changed = threading.Condition()  # guards `host` too
         self.valid_until = 0.0
         self.requests = 0
@@ -81,7 +89,9 @@ class Limiter:
                 return False
             if self._unshared is None:
                 return True
-        self._permits[threading.get_ident()] = permit = Permit(self.domain, self.host, is_outside=self.is_outside)
+        self._permits[threading.get_ident()] = permit = Permit(
+            self.domain, self.host, is_outside=self.is_outside or self.is_extra
+        )
         # Those ahead in line have each reserved a time.
         leeway = self.settings.concurrency * self.gap
         try:
@@ -165,7 +175,7 @@ class Limiter:
     def to_save(self, *, is_due: bool) -> tuple[HostState | None, int | None]:
         """The host's state if it changed, and `unshared`. Others start once that is committed, so both go together."""
         with self.changed:
-            if (is_due or self._unshared is not None) and self.host != self._saved:
+            if (is_due or self._unshared is not None) and self.host != self._saved and not self.is_extra:
                 self._saved = dataclasses.replace(self.host)
                 return self._saved, self._unshared
             return None, self._unshared

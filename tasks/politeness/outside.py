@@ -93,5 +93,5 @@ def open_site(
     site = Site(limiter, _OutsideRobots(limiter, shared.robots), shared.roots)
     if crawl and signed:
         with shared_transaction() as connection:
-            site.credentials.load(access.read(connection, [(crawl, domain, True)])[domain])
+            site.credentials.load(access.read(connection, [(crawl, domain, True)])[0])
     return site

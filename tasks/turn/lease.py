@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 
+from models.records import Result
 from models.turn_messages import Claim, End, Findings, Message, Progress, Reply, TurnId
 from tasks.page.steps import PageSteps
 from tasks.policy.scope import relevant_domains
 from tasks.politeness.limiter import Limiter
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.turn.buffer import UrlBuffer
+
+_SLOW_PAGE = 0.025  # for a quicker one, the permits of a shared domain would cost more than help is worth
 
 
 class TurnLease:
@@ -35,10 +38,16 @@ class TurnLease:
         self._claim_reply: Reply | None = None
         self._expires_at: datetime | None = None
         self._leased_ahead: list[str] = []
+        self._seconds = self._processing_seconds = 0.0  # for a URL, as moving averages
 
     @property
     def is_over(self) -> bool:
         return self._over.is_set()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether its threads spend more time on parsing, rendering and the spider than on waiting for the site."""
+        return self._processing_seconds > max(_SLOW_PAGE, self._seconds / 2)
 
     def claim(self) -> Reply | None:
         """None if there is no turn to claim."""
@@ -88,13 +97,20 @@ class TurnLease:
             findings.robots = steps.site.robots.take_unsaved()
             # After the results, so that no redirect is committed ahead of its cookie.
             findings.cookies = steps.site.credentials.jar.take_unsaved()
+            if self.turn.is_extra and steps.login:
+                findings.cookies = []  # they could replace those of a login that is under way
+            elif refresh and self.is_busy and steps.login:
+                findings.session = steps.login.to_save()
         if least_rest is not None:
             end = End(self.turn, self._expires_at, findings, max(limiter.rest(), least_rest))
-            end.handover = steps.handover() if steps else end.handover
+            end.handover = steps.handover() if steps and not self.turn.is_extra else end.handover
             return end
         threads = min(most_threads, self.buffer.held + sum(len(result.links) for result in results))
         slots = limiter.time_slots_wanted()
-        return Progress(self.turn, self._expires_at, findings, urls, threads, slots, refresh, suspect, unshared)
+        is_busy = self.is_busy and not (self.turn.is_extra or self.buffer.is_closed)
+        return Progress(
+            self.turn, self._expires_at, findings, urls, threads, slots, refresh, suspect, unshared, is_busy
+        )
 
     def apply(self, message: Message, reply: Reply | None, valid_until: float) -> None:
         """Once the message is committed."""
@@ -102,13 +118,16 @@ class TurnLease:
         if reply and results:
             self.outcomes.update(result.state for result in results)
             self._recorder.committed(reply.crawl, self.turn.domain, results)
+            self._measure(results)
         if reply is None or isinstance(message, End):
             self.abandon()
             return
         self._expires_at = reply.expires_at
         # A claim's reply has no settings if the crawl was deleted in that moment.
         if isinstance(message, Claim) and reply.domain_state and reply.settings:
-            self.limiter = Limiter(self.turn.domain, reply.domain_state.host, reply.settings, self._ask_writer)
+            self.limiter = Limiter(
+                self.turn.domain, reply.domain_state.host, reply.settings, self._ask_writer, is_extra=self.turn.is_extra
+            )
             self._claim_reply = reply
         if self.limiter:
             if self.steps:
@@ -119,6 +138,12 @@ class TurnLease:
             self.buffer.settle(results, reply.leases)
             self._on_commit()
         self._answered.set()
+
+    def _measure(self, results: list[Result]) -> None:
+        for result in results:
+            if (fetch := result.fetch) and (taken := result.times.taken) and (reported := result.times.reported):
+                self._seconds += (reported - taken - self._seconds) / 8
+                self._processing_seconds += (reported - fetch.started - fetch.seconds - self._processing_seconds) / 8
 
     def message_ahead(self, patience: float) -> Progress | None:
         """Only the links that all threads are waiting for. They are saved again together with their pages."""

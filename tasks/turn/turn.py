@@ -29,7 +29,7 @@ _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a 
 class Turn:
     def __init__(
         self,
-        domain: str,
+        name: str,
         token: str,
         queue: str | None,
         writer: Writer,
@@ -37,7 +37,7 @@ class Turn:
         spiders: Catalogue,
         recorder: AttemptRecorder,
     ) -> None:
-        turn = TurnId(domain, token, str(uuid.uuid4()))
+        turn = TurnId(name, token, str(uuid.uuid4()))
         self.lease = TurnLease(turn, queue, recorder, self._ask_writer, on_commit=self._add_thread)
         self.began, self.first_thread = clock.now(), threading.get_native_id()
         self._writer, self._memory, self._spiders, self._recorder = writer, memory, spiders, recorder

@@ -45,6 +45,9 @@ class Controller:
             "cpu": max(load.own_cpu / settings.autoscale_cpu_target, load.lag_seconds / settings.autoscale_lag_target),
         }
 
+    def has_room(self, load: Load) -> bool:
+        return max(self.pressures(load).values()) <= _DEAD_BAND
+
     def pressure(self, load: Load) -> str | None:
         """What the worker is short of. A full machine counts, although it is no reason to keep the pool small."""
         shares = self.pressures(load._replace(own_cpu=load.cpu))
@@ -82,14 +85,14 @@ class Controller:
         if self._needed_at is None or work_waits or running * 2 > size:
             self._needed_at = now
         shares, throughput = self.pressures(load), self._throughput(now, load.results)
-        worst, is_lagging = max(shares.values()), load.lag_seconds > self._settings.autoscale_lag_target
+        is_lagging = load.lag_seconds > self._settings.autoscale_lag_target
         if max(shares["memory"], shares["database"]) > 1 and running:
             self._trial = None
             # Until the last cut has taken effect, the load says nothing about it.
             return size if running > size or now - self._shrunk_at < _SHRINK_EVERY else self._cut(now, size, running)
         if (chosen := self._size_under_lag(now, size, running, throughput, is_lagging)) is not None:
             return chosen
-        if work_waits and running >= size and (worst <= _DEAD_BAND or size == 0):
+        if work_waits and running >= size and (self.has_room(load) or size == 0):
             # Doubling again right after a cut would overshoot again.
             cautious = now - self._shrunk_at < _CAUTION_SECONDS
             if cautious and now - self._grown_at < _SHRINK_EVERY:

@@ -13,7 +13,7 @@ from celery import shared_task
 
 from models.database import DATABASE_ERRORS, Database
 from models.pipeline import PipelinedDatabase
-from models.queries.scheduling import fleet
+from models.queries.scheduling import fleet, shared_domains
 from models.settings import get_settings
 from tasks.fetch.allowance import ByteBudget
 from tasks.names import MORE_TURNS, TURN_TASK
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _WATCH_SECONDS = 0.25
-_ANNOUNCE_SECONDS = 1.0
+_ANNOUNCE_SECONDS = _HELP_SECONDS = 1.0
 _SHUTDOWN_GRACE = 2.0  # for requests in flight
 _MOST_BYTES_IN_FLIGHT = 128 * 10**6
 
@@ -57,7 +57,7 @@ class WorkerRuntime:
         self._spiders = Catalogue(settings)
         self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
-        self._stuck = False
+        self._stuck, self._help_at = False, 0.0
         self._withdrawn = threading.Event()
 
     @property
@@ -147,6 +147,18 @@ class WorkerRuntime:
             return "disk"
         return self.controller.pressure(self.load) or ("database" if self._writer.is_slow else None)
 
+    def _help(self, database: Database, presence: fleet.Presence) -> None:
+        """A worker with time to spare takes an extra turn on a domain whose pages are slow to process."""
+        has_room = self.controller.has_room(self.load) and self._worker.pool.occupied < self.slots
+        if clock.now() < self._help_at or not has_room:
+            return
+        self._help_at = clock.now() + _HELP_SECONDS
+        if not any(turn.lease.is_busy for turn in self._turns.copy()):
+            with database.short_transaction() as connection:
+                extra = shared_domains.add_extra_turn(connection, presence, get_settings().short_lease_seconds)
+            if extra:
+                self.start_turn(*extra)
+
     def _report(self) -> None:
         database, outage = Database(), OutageLog(logger, "Reporting to the database")
         announced: fleet.Presence | None = None
@@ -160,6 +172,8 @@ class WorkerRuntime:
                         fleet.announce(connection, presence, self.load.cpu, self.load.memory)
                         announced, announced_at = presence, clock.now()
                     self.demand = fleet.demand(connection, self.queues, spiders)
+                if self.demand.busy:
+                    self._help(database, presence)
                 outage.succeeded()
                 saver.save_if_due()
             except DATABASE_ERRORS as error:

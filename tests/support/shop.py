@@ -27,6 +27,9 @@ class Shop:
         self._sessions[session] -= 1
         return self._products(json.loads(request.body)["page"]) if request.method == "POST" else Reply(request.path)
 
+    def expire_logins(self):
+        self._sessions.clear()
+
     def _form(self):
         token = secrets.token_hex(4)
         return Reply(f'<form><input name="token" value="{token}"></form>', headers={"Set-Cookie": f"token={token}"})

@@ -80,7 +80,7 @@ _KEEP_PACING = """
     CREATE TEMPORARY TABLE pacing ON COMMIT DROP AS
     SELECT domain, max(last_request_at) AS last_request_at, max(blocked_until) AS blocked_until FROM (
         SELECT domain, last_request_at, blocked_until FROM engine.hosts
-        UNION ALL SELECT domain, expires_at, NULL FROM engine.turns WHERE claim IS NOT NULL
+        UNION ALL SELECT split_part(domain, '#', 1), expires_at, NULL FROM engine.turns WHERE claim IS NOT NULL
     ) known GROUP BY domain
 """
 _APPLY_PACING = """

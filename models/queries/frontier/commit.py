@@ -55,7 +55,8 @@ def commit(
     _read_settings(connection, going_on, now, repeated)
     _top_up(connection, going_on, now)
     _read_access(connection, going_on)
-    ends = {turn.domain: message for turn, message in sent if isinstance(message, End)}
+    domain_state.save_sessions(connection, [(turn, each.session) for turn, each in found if each.session])
+    ends = {turn.name: message for turn, message in sent if isinstance(message, End)}
     ending.end(connection, list(ends), ends)
     return replies
 
@@ -145,7 +146,7 @@ _STORE = text(f"""
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
             is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int,
-            trace text)
+            trace text, turn text)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -191,8 +192,8 @@ _STORE = text(f"""
         SELECT crawl, domain, digest, trace FROM marked WHERE is_new_text
     )
     UPDATE engine.turns t SET pages = t.pages + done.pages
-    FROM (SELECT domain, count(*) AS pages FROM marked WHERE state = 'done' AND NOT is_revisit GROUP BY domain) done
-    WHERE t.domain = done.domain
+    FROM (SELECT turn, count(*) AS pages FROM marked WHERE state = 'done' AND NOT is_revisit GROUP BY turn) done
+    WHERE t.domain = done.turn
 """)
 
 
@@ -201,15 +202,15 @@ def _wants_settings(message: Claim | Progress) -> bool:
 
 
 def _read_settings(connection: Executor, going_on: GoingOn, now: Clock, repeated: bool) -> None:
-    claims = {turn.domain: message.root_domains for turn, message, _ in going_on if isinstance(message, Claim)}
+    claims = {turn.name: message.root_domains for turn, message, _ in going_on if isinstance(message, Claim)}
     refreshed = [turn for turn, message, _ in going_on if _wants_settings(message)]
-    settings = crawl_settings.read(connection, [turn.domain for turn in refreshed])
+    settings = crawl_settings.read(connection, [turn.name for turn in refreshed])
     states = domain_state.read(connection, claims, now)
-    leases = leasing.held_urls(connection, [turn.token for turn, _, _ in going_on if repeated or turn.domain in claims])
+    leases = leasing.held_urls(connection, [turn.token for turn, _, _ in going_on if repeated or turn.name in claims])
     for turn, _, reply in going_on:
-        reply.settings, reply.domain_state = settings.get(turn.domain), states.get(turn.domain)
+        reply.settings, reply.domain_state = settings.get(turn.name), states.get(turn.name)
         reply.leases += leases[turn.token]
-    leasing.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in refreshed if turn.domain not in claims])
+    leasing.release_due_urls(connection, [(turn.crawl, turn.domain) for turn in refreshed if turn.name not in claims])
 
 
 def _top_up(connection: Executor, going_on: GoingOn, now: Clock) -> None:
@@ -225,7 +226,7 @@ def _top_up(connection: Executor, going_on: GoingOn, now: Clock) -> None:
             reply.time_slots = allowance.take_time_slots(slots)
             reply.threads = allowance.resize_threads(turn.threads, threads)
             if reply.threads is not None and reply.threads != turn.threads:
-                resized[turn.domain] = reply.threads
+                resized[turn.name] = reply.threads
         wants.append(leasing.Want(turn.crawl, turn.domain, turn.token, urls))
     for allowance in allowances.values():
         caps.save_time_slots(connection, allowance)
@@ -238,13 +239,13 @@ def _top_up(connection: Executor, going_on: GoingOn, now: Clock) -> None:
 def _read_access(connection: Executor, going_on: GoingOn) -> None:
     """After the top-up, so that a seed's login or a redirect's cookie never arrives later than its URL."""
     asking = [
-        (turn.crawl, turn.domain, isinstance(message, Claim))
+        # On a shared domain, other turns may change the host's own cookies.
+        (reply, (turn.crawl, turn.domain, isinstance(message, Claim) or turn.takes_permits))
         for turn, message, reply in going_on
-        if _wants_settings(message) or any(lease.hops or not lease.depth for lease in reply.leases)
+        if _wants_settings(message) or any(turn.takes_permits or one.hops or not one.depth for one in reply.leases)
     ]
-    found = access.read(connection, asking)
-    for turn, _, reply in going_on:
-        reply.access = found.get(turn.domain)
+    for (reply, _), found in zip(asking, access.read(connection, [wanted for _, wanted in asking]), strict=True):
+        reply.access = found
 
 
 def _rank(link: Link) -> tuple[bool, bool, int]:
@@ -292,6 +293,7 @@ def store(connection: Executor, worker: str, finished: Finished, now: float) -> 
         row.update(
             crawl=turn.crawl,
             domain=turn.domain,
+            turn=turn.name,
             token=turn.token,
             run=turn.run,
             digest=result.lease.digest,

@@ -6,6 +6,7 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
 from models.pipeline import Executor
+from models.queries import domain_of
 from models.queries.frontier import same_url
 from models.queries.scheduling.backlogs import same_backlog
 from models.turn_messages import End
@@ -22,10 +23,10 @@ _HAND_BACK = text(f"""
     WHERE {same_url("f", "held")}
 """)
 
-_LOCK_BACKLOGS = text("""
+_LOCK_BACKLOGS = text(f"""
     SELECT FROM (
-        SELECT t.domain, t.crawl FROM json_array_elements_text(:domains) AS ended(domain)
-        JOIN engine.turns t ON t.domain = ended.domain ORDER BY t.domain OFFSET 0
+        SELECT {domain_of("t")} AS domain, t.crawl FROM json_array_elements_text(:domains) AS ended(domain)
+        JOIN engine.turns t ON t.domain = ended.domain ORDER BY 1 OFFSET 0
     ) t CROSS JOIN LATERAL (SELECT FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl) FOR UPDATE) b
 """)
 
@@ -36,7 +37,9 @@ _END = text(f"""
         DELETE FROM engine.turns t
         USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb, lessons jsonb)
         WHERE t.domain = r.domain
-        RETURNING t.*, r.rest, r.session, r.lessons, decode(r.traps, 'hex') AS traps,
+        RETURNING {domain_of("t")} AS domain, t.crawl, t.claim, t.pages,
+                  CASE WHEN t.domain = {domain_of("t")} THEN t.claimed_at END AS claimed_at,
+                  r.rest, r.session, r.lessons, decode(r.traps, 'hex') AS traps,
                   CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
     )
     UPDATE engine.backlogs b
@@ -70,10 +73,11 @@ _LOCK_EXPIRED = text("""
 """)
 
 # A dead turn could not say when it last sent a request, but it sent none after its lease ran out.
+# An extra turn's requests all had permits, so their times are known.
 _ASSUME_LAST_REQUEST = text("""
     INSERT INTO engine.hosts AS h (domain, last_request_at)
     SELECT t.domain, t.expires_at FROM json_array_elements_text(:domains) AS dead(domain)
-    JOIN engine.turns t ON t.domain = dead.domain WHERE t.claim IS NOT NULL
+    JOIN engine.turns t ON t.domain = dead.domain WHERE t.claim IS NOT NULL AND strpos(t.domain, '#') = 0
     ON CONFLICT (domain) DO UPDATE SET last_request_at = greatest(h.last_request_at, excluded.last_request_at)
 """)
 

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
 from models.pipeline import Executor
+from models.queries import domain_of
 from models.queries.frontier import same_url
 from models.queries.scheduling.caps import IS_CAPPED
 from models.records import Lease, Previous
@@ -134,17 +135,18 @@ _HELD_URLS = text(f"""
 _RENEW = text(f"""
     UPDATE engine.turns t
     SET claim = r.claim, worker = :worker, suspect = r.suspect, claimed_at = coalesce(t.claimed_at, now()),
-        unshared = coalesce(r.unshared, t.unshared), expires_at = clock_timestamp() + make_interval(secs => :seconds)
-    FROM json_to_recordset(:turns) AS r(domain text, token uuid, claim uuid, suspect uuid, queue text, unshared int,
-                                        expires_at timestamptz)
+        busy = r.busy IS TRUE, unshared = coalesce(r.unshared, t.unshared),
+        expires_at = clock_timestamp() + make_interval(secs => :seconds)
+    FROM json_to_recordset(:turns) AS r(name text, token uuid, claim uuid, suspect uuid, queue text, unshared int,
+                                        busy boolean, expires_at timestamptz)
     CROSS JOIN LATERAL (
         SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
-        FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.domain OFFSET 0
+        FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.name OFFSET 0
     ) c
-    WHERE t.domain = r.domain AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
+    WHERE t.domain = r.name AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
       AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
-    RETURNING t.claim::text, t.crawl, t.domain, t.token::text, t.lanes AS threads, t.expires_at,
-              c.run, c.max_depth, c.spider, c.capped
+    RETURNING t.claim::text, t.crawl, r.name, {domain_of("t")} AS domain, t.token::text, t.lanes AS threads,
+              t.expires_at, t.unshared IS NOT NULL AS takes_permits, c.run, c.max_depth, c.spider, c.capped
 """)
 
 
@@ -198,7 +200,7 @@ def renew(connection: Executor, worker: str, seconds: float, messages: Sequence[
         row: dict[str, Any] = message.turn._asdict()
         row |= {"queue": message.queue} if isinstance(message, Claim) else {"expires_at": message.expires_at}
         if isinstance(message, Progress):
-            row |= {"suspect": message.suspect, "unshared": message.unshared}
+            row |= {"suspect": message.suspect, "unshared": message.unshared, "busy": message.is_busy}
         rows.append(row)
     held = connection.execute(_RENEW, {"turns": to_json(rows), "worker": worker, "seconds": seconds})
     return {turn.claim: turn for turn in held.all()}

@@ -195,7 +195,7 @@ def url_rows(connection: Connection, domain: str, digests: dict[str, str], spell
             *url.c["domain", "method", "callback", "change", "changed_run", "revisit_at"],
             select(copies.c.duplicate_of).where(same_key(copies, url)).label("duplicate_of"),
             exists().where(domains.c.name == url.c.domain, domains.c.paused).label("domain_paused"),
-            select(turns.c.worker).where(same_key(turns, url, "domain token")).label("worker"),
+            select(turns.c.worker).where(turns.c.token == url.c.token).label("worker"),
             _as_json(history, history.table_valued(), history.c.id).label("fetches"),
         )
         return connection.execute(query.order_by(url.c.crawl)).all()

@@ -8,8 +8,9 @@ from typing import Any
 
 from sqlalchemy import text
 
-from models.database import to_json
+from models.database import AnyRow, to_json
 from models.pipeline import Executor
+from models.queries import domain_of
 from models.records import Clock, DomainState, HostState, RobotsFile, Root, as_dict
 
 _TIMES = ("last_request_at", "blocked_until", "down_since")
@@ -49,7 +50,7 @@ ROBOTS_FILES = """(
 ROOTS = "json_agg(json_build_array(o.domain, o.port, o.prefix, o.trusted, o.secure))"
 
 _READ = text(f"""
-    SELECT t.domain, coalesce(b.pages, 0), coalesce(b.seconds, 0), b.traps, b.session, b.lessons,
+    SELECT r.domain, coalesce(b.pages, 0), coalesce(b.seconds, 0), b.traps, b.session, b.lessons,
            (SELECT json_build_object(
                 'last_request_at', extract(epoch FROM h.last_request_at - clock_timestamp()),
                 'blocked_until', extract(epoch FROM h.blocked_until - clock_timestamp()),
@@ -61,9 +62,22 @@ _READ = text(f"""
            (SELECT {ROOTS} FROM unnest(r.root_domains) AS wanted(domain)
             CROSS JOIN LATERAL (SELECT * FROM engine.roots WHERE crawl = t.crawl AND domain = wanted.domain OFFSET 0) o)
     FROM json_to_recordset(:turns) AS r(domain text, root_domains text[])
-    JOIN engine.turns t ON t.domain = r.domain
+    CROSS JOIN LATERAL (
+        SELECT {domain_of("t")} AS domain, crawl FROM engine.turns t WHERE t.domain = r.domain OFFSET 0
+    ) t
     LEFT JOIN LATERAL (SELECT * FROM engine.backlogs WHERE (domain, crawl) = (t.domain, t.crawl) OFFSET 0) b ON true
 """)
+
+
+_SAVE_SESSION = text(
+    "UPDATE engine.backlogs SET session = CAST(:session AS jsonb) WHERE (domain, crawl) = (:domain, :crawl)"
+)
+
+
+def save_sessions(connection: Executor, sessions: list[tuple[AnyRow, dict[str, Any]]]) -> None:
+    """Each with its turn's row."""
+    for turn, session in sessions:
+        connection.execute(_SAVE_SESSION, {"domain": turn.domain, "crawl": turn.crawl, "session": to_json(session)})
 
 
 def save_hosts(connection: Executor, hosts: dict[str, HostState], now: float) -> None:
@@ -82,7 +96,7 @@ def save_robots(connection: Executor, found: list[tuple[str, RobotsFile]]) -> No
 
 
 def read(connection: Executor, root_domains: dict[str, list[str]], now: Clock) -> dict[str, DomainState]:
-    """For the turn on each domain, with the roots on the domains that it names."""
+    """By the turns' names. Each comes with the roots on the domains that it names."""
     if not root_domains:
         return {}
     asked = [{"domain": domain, "root_domains": named} for domain, named in root_domains.items()]

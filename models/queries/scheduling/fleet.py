@@ -34,15 +34,20 @@ class Demand(NamedTuple):
     waiting: int  # not yet started
     overdue: int  # not started although there was time to
     fleet_max_slots: int
+    busy: int = 0  # with which another worker could help
 
+
+# Whether a worker with these queues and spiders would get the turn's message.
+IS_SERVED = """coalesce(queue = ANY (CAST(:queues AS text[])), NOT pinned)
+    AND (NOT starts_with(queue, 'spider.') OR substr(queue, length('spider.') + 1) = ANY (CAST(:spiders AS text[])))"""
 
 _DEMAND = text(f"""
     SELECT coalesce(array_agg(DISTINCT queue), '{{}}'), count(*), count(*) FILTER (WHERE claim IS NULL),
            count(*) FILTER (WHERE claim IS NULL AND dispatched_at < now() - interval '1 second'),
            (SELECT coalesce(sum(max_slots), 0) FROM engine.workers w
-            WHERE {IS_ALIVE} AND w.queues IS NOT DISTINCT FROM CAST(:queues AS text[]))
-    FROM engine.turns WHERE coalesce(queue = ANY (CAST(:queues AS text[])), NOT pinned)
-      AND (NOT starts_with(queue, 'spider.') OR substr(queue, length('spider.') + 1) = ANY (CAST(:spiders AS text[])))
+            WHERE {IS_ALIVE} AND w.queues IS NOT DISTINCT FROM CAST(:queues AS text[])),
+           count(*) FILTER (WHERE busy)
+    FROM engine.turns WHERE {IS_SERVED}
 """)
 
 _CAPACITY = text(f"""

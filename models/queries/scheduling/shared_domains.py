@@ -1,18 +1,20 @@
-"""Requests to a domain from outside its turn: a scrape, or a sub-request of another domain's page.
+"""Requests to a domain from outside its turn: a scrape, a sub-request of another domain's page, or an extra turn.
 
 Such a request marks the domain as shared. Its turn, if it has one, sees that and commits `unshared`. From then on each
 request, the turn's too, needs a permit, which is a row in `engine.passes`. Locks go in the order of a commit's: the
 turn, and then the host.
 """
 
+import zlib
 from typing import NamedTuple
 
 from sqlalchemy import Connection, text
 
-from models.database import to_json
+from models.database import AnyRow, to_json
 from models.options import CrawlOptions, Limits, domain_limits
 from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
 from models.queries.scheduling.domain_state import ROBOTS_FILES, ROOTS
+from models.queries.scheduling.fleet import HAS_SPIDER, IS_SERVED, Presence
 from models.records import HostState, RobotsFile, Root
 
 
@@ -77,7 +79,10 @@ _RESERVE = text("""
     UPDATE engine.hosts SET last_request_at = clock_timestamp() + make_interval(secs => :wait) WHERE domain = :domain
 """)
 _IS_BLOCKED = text("SELECT blocked_until > clock_timestamp() FROM engine.hosts WHERE domain = :domain")
-_MARK = text(f"UPDATE engine.hosts SET shared_until = {_SHARED_UNTIL} WHERE domain = :domain")
+_MARK = text(f"""
+    INSERT INTO engine.hosts (domain, shared_until) VALUES (:domain, {_SHARED_UNTIL})
+    ON CONFLICT (domain) DO UPDATE SET shared_until = excluded.shared_until
+""")
 _SAVE_STRAIN = text("""
     UPDATE engine.hosts
     SET blocked_until = greatest(blocked_until, clock_timestamp() + make_interval(secs => :blocked_for)),
@@ -95,6 +100,31 @@ _RENEW = text("""
     FROM json_to_recordset(:permits) AS r(domain text, id bigint)
     WHERE (p.domain, p.id) = (r.domain, r.id) AND p.expires_at > now()
 """)
+
+_LEAST_BACKLOG, _MOST_TURNS = 32, 16
+# The key gives each worker at most one extra turn on a domain. Limits that one turn counts in memory rule it out.
+_ADD_TURN = text(f"""
+    INSERT INTO engine.turns (crawl, domain, token, queue, pinned, expires_at)
+    SELECT t.crawl, t.domain || :suffix, gen_random_uuid(), t.queue, t.pinned,
+           clock_timestamp() + make_interval(secs => :seconds)
+    FROM engine.turns t JOIN crawls c ON c.name = t.crawl JOIN engine.workers w ON w.name = :worker
+    WHERE t.busy AND t.worker <> :worker AND t.expires_at > now() AND {IS_SERVED}
+      AND c.name IN (SELECT name FROM engine.active_crawls) AND (c.spider IS NULL OR {HAS_SPIDER})
+      AND num_nonnulls(c.max_pages_per_domain, c.max_seconds_per_domain, c.total_concurrency, c.total_rate_limit) = 0
+      AND (SELECT count(*) < {_MOST_TURNS - 1} AND bool_and(domain <> t.domain || :suffix) IS NOT FALSE
+           FROM engine.turns WHERE starts_with(domain, t.domain || '#'))
+      AND (SELECT 1 FROM frontier f WHERE f.crawl = t.crawl AND f.domain = t.domain AND f.state = 'pending'
+           AND f.admitted AND f.due_at IS NULL ORDER BY priority DESC, depth, id OFFSET {_LEAST_BACKLOG} LIMIT 1) = 1
+    ORDER BY random() LIMIT 1
+    ON CONFLICT DO NOTHING
+    RETURNING domain AS name, token::text, queue
+""")
+
+
+def add_extra_turn(connection: Connection, worker: Presence, seconds: float) -> AnyRow | None:
+    """On some domain whose turn is busy and has many URLs waiting."""
+    own = {"worker": worker.name, "suffix": f"#{zlib.crc32(worker.name.encode())}", "seconds": seconds}
+    return connection.execute(_ADD_TURN, own | {"queues": worker.queues, "spiders": list(worker.spiders)}).first()
 
 
 def share(connection: Connection, domain: str, crawl: str | None, own: CrawlOptions, seconds: float) -> SharedDomain:

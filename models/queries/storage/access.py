@@ -39,16 +39,16 @@ _SAVE_LOGINS = text("""
 """)
 
 _READ = text("""
-    SELECT r.domain,
+    SELECT r.own,
            (SELECT json_agg(json_build_array(k.domain, k.host_only, k.path, k.name, k.value, k.secure, k.expires,
                                              k.http_only) ORDER BY k.changed_at)
             FROM string_to_array(r.domain, '.') labels, generate_subscripts(labels, 1) n CROSS JOIN LATERAL (
                 SELECT * FROM engine.cookies WHERE crawl = r.crawl AND domain = array_to_string(labels[n:], '.')
                 OFFSET 0
             ) k
-            WHERE NOT k.host_only OR (r.first AND k.domain = r.domain)),
+            WHERE NOT k.host_only OR (r.own AND k.domain = r.domain)),
            (SELECT json_object_agg(origin, header) FROM engine.logins l WHERE l.crawl = r.crawl AND l.domain = r.domain)
-    FROM json_to_recordset(:turns) AS r(crawl text, domain text, first boolean)
+    FROM json_to_recordset(:turns) AS r(crawl text, domain text, own boolean)
 """)
 
 
@@ -68,10 +68,10 @@ def save_logins(connection: Connection, logins: dict[tuple[str, str, str], str])
         connection.execute(_SAVE_LOGINS, {"logins": to_json(rows)})
 
 
-def read(connection: Executor, turns: list[tuple[str, str, bool]]) -> dict[str, Access]:
-    """For each crawl and domain. A host's own cookies come only the first time, since no other turn changes them."""
-    if not turns:
-        return {}
-    asked = [{"crawl": crawl, "domain": domain, "first": first} for crawl, domain, first in turns]
+def read(connection: Executor, wanted: list[tuple[str, str, bool]]) -> list[Access]:
+    """For each crawl and domain, in their order, and whether the host's own cookies are wanted too."""
+    if not wanted:
+        return []
+    asked = [{"crawl": crawl, "domain": domain, "own": own} for crawl, domain, own in wanted]
     rows = connection.execute(_READ, {"turns": to_json(asked)}).all()
-    return {domain: Access([Cookie(*row) for row in cookies or ()], logins or {}) for domain, cookies, logins in rows}
+    return [Access([Cookie(*row) for row in cookies or ()], logins or {}, own) for own, cookies, logins in rows]
