@@ -31,8 +31,7 @@ app.conf.update(
         "ack_emulation": False,
         "priority_steps": [0],
         "queue_order_strategy": "tasks.worker.bootsteps:SteadyRoundRobin",
-        # A new subscription takes effect only with the next blocking read.
-        "polling_interval": 0.1,
+        "polling_interval": 0.1,  # until `Subscriptions` sets it
         "socket_connect_timeout": 5,
         "socket_timeout": 10,
     },

@@ -5,6 +5,7 @@ import zlib
 from kombu import Exchange, Queue
 
 TURN_TASK = "tasks.crawl_domain"
+WAKE_COMMAND = "pgcrawl_wake"
 MORE_TURNS = "more_turns"  # a header with the domain and the token of each further turn in a message
 DOMAIN_QUEUE_PREFIX = "domain."
 SPIDER_QUEUE_PREFIX = "spider."  # for a spider that only some workers have

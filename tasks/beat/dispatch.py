@@ -1,5 +1,6 @@
 """Leases due domains and their first URLs, as many as the workers can start, and sends a message for each."""
 
+import math
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -19,19 +20,25 @@ _MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
 _MOST_PER_TICK = 256
 _UNCLAIMED_SECONDS = 5.0
 _FIRST_URLS = 2
+_WAKE_SECONDS = 2.0
 _MOST_PER_MESSAGE = 16
 _SMALL_SITE = 20  # pages so far in this run
 
 
 class Dispatcher:
-    def __init__(self, database: Database, publish: Callable[[list[NewTurn]], None]) -> None:
-        self._database, self._publish = database, publish
+    def __init__(
+        self, database: Database, publish: Callable[[list[NewTurn]], None], wake: Callable[[], None] = lambda: None
+    ) -> None:
+        self._database, self._publish, self._wake, self._woken_at = database, publish, wake, -math.inf
         self._own_queues: dict[str, float] = {}  # when each domain last used its own queue
 
     def dispatch(self) -> None:
         with self._database.short_transaction() as connection:
             crawls = fleet.crawls_with_due_domains(connection)
             capacity = fleet.capacity(connection) if crawls else []
+        if any(not served.turns for served in capacity) and clock.now() - self._woken_at > _WAKE_SECONDS:
+            self._woken_at = clock.now()
+            self._wake()
         for served in capacity:
             # A few more than can start, so that a free slot finds a message and a full pool sees that work waits.
             room = min(served.slots + max(2, served.slots // 4) - served.turns, _MOST_PER_TICK)
@@ -138,6 +145,15 @@ class Publisher:
         except self.errors:
             self._reconnect()
             raise
+
+    def wake_workers(self) -> None:
+        """Idle ones look at Postgres seldom. Celery's own broadcast would retry for good while the broker is down."""
+        try:
+            self._broker.ensure_connection(max_retries=0)
+            command, exchange = {"method": names.WAKE_COMMAND, "arguments": {}}, self._app.control.mailbox.exchange
+            self._app.amqp.Producer(self._broker, exchange).publish(command, serializer="json")
+        except self.errors:
+            self._reconnect()
 
     def _send(self, producer: Any, turn: NewTurn, *more: NewTurn) -> None:
         """Celery's own message, without the routing of `send_task`, which would double its cost.

@@ -24,11 +24,13 @@ from tasks.telemetry.saving import Saver
 logger = logging.getLogger(__name__)
 
 _BUSY_TICK = 0.05
-_IDLE_TICK = 0.2
+_IDLE_TICK = 0.4
 _STANDBY_TICK = 0.5
 _REVIEW_SECONDS = 0.2
 _ANNOUNCE_SECONDS = 1.0
 _TIDY_SECONDS = 2.0
+_IDLE_AFTER = 5.0
+_IDLE_REVIEW_SECONDS, _IDLE_ANNOUNCE_SECONDS, _IDLE_TIDY_SECONDS = 2.0, 2.0, 10.0
 
 
 class FrontierScheduler(Scheduler):
@@ -41,10 +43,11 @@ class FrontierScheduler(Scheduler):
         self._database = Database()
         self._name, self._saver = f"{socket.gethostname()}/{os.getpid()}", Saver(self._database)
         self._publisher = publisher = Publisher(self.app)
-        self._dispatcher = Dispatcher(self._database, publisher.publish)
+        self._dispatcher = Dispatcher(self._database, publisher.publish, publisher.wake_workers)
         self._expected_errors = DATABASE_ERRORS + publisher.errors
         self._outages: dict[str, OutageLog] = {}
         self._announced_at = self._reviewed_at = self._tidied_at = 0.0
+        self._active_at = clock.now()
 
     def setup_schedule(self) -> None:
         """There are no periodic tasks: they would pile up or starve behind turns."""
@@ -58,13 +61,15 @@ class FrontierScheduler(Scheduler):
 
     def _work(self) -> float:
         touch_heartbeat()
-        if clock.now() - self._announced_at >= _ANNOUNCE_SECONDS:
+        is_idle = clock.now() - self._active_at > _IDLE_AFTER
+        if clock.now() - self._announced_at >= (_IDLE_ANNOUNCE_SECONDS if is_idle else _ANNOUNCE_SECONDS):
             self._attempt("Reporting", self._announce)
             self._announced_at = clock.now()
         chores = self._step("Reading the database", self._lead)
         if chores is None:
             return _STANDBY_TICK
         now = clock.now()
+        self._active_at = now if any(chores) else self._active_at
         if chores.seeds:
             self._step("Admitting seeds", admit.admit_seeds)
         if chores.link_updates:
@@ -75,10 +80,10 @@ class FrontierScheduler(Scheduler):
             self._step("Folding wake-ups", backlogs.fold_wakeups)
         if chores.running or chores.wakeups or chores.seeds:
             self._attempt("Dispatching", self._dispatcher.dispatch)
-        if now - self._reviewed_at >= _REVIEW_SECONDS:
+        if now - self._reviewed_at >= (_IDLE_REVIEW_SECONDS if is_idle and not any(chores) else _REVIEW_SECONDS):
             self._reviewed_at = now
             self._step("Finishing runs", finish.review_crawls)
-        if now - self._tidied_at >= _TIDY_SECONDS:
+        if now - self._tidied_at >= (_IDLE_TIDY_SECONDS if is_idle else _TIDY_SECONDS):
             self._tidied_at = now
             self._step("Tidying", _tidy)
             self._step("Adding up counts", series.fold)

@@ -20,7 +20,7 @@ from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
 
-_IDLE_SECONDS = 1.0
+_IDLE_SECONDS = 2.0
 _SWEEP_EVERY = 3600.0
 
 

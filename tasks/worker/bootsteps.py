@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from celery import bootsteps, signals
+from celery.worker.control import control_command
 from kombu.utils.scheduling import round_robin_cycle
 
 from tasks import names
@@ -11,8 +12,14 @@ from tasks.system import clock, tuning
 from tasks.system.service import exit_on_error, exit_unless_database_is_ready
 from tasks.worker import runtime
 
-_SYNC_SECONDS = 0.05
+_SYNC_SECONDS = 0.5
+_READ_SECONDS, _IDLE_READ_SECONDS = 0.1, 0.25  # a new subscription takes effect only with the next blocking read
 _FEW_QUEUES, _BRIEF_IDLE_SECONDS = 16, 1.0
+
+
+@control_command(name=names.WAKE_COMMAND, visible=False)  # type: ignore[untyped-decorator]
+def wake(_: Any) -> None:
+    runtime.current_runtime().wake()
 
 
 class Runtime(bootsteps.StartStopStep):
@@ -61,10 +68,14 @@ class Subscriptions(bootsteps.StartStopStep):
         channel.qos.can_consume = lambda: bool(channel._in_poll) or worker.wants_turn()
         self._used_at = {}
         self._timer = consumer.timer.call_repeatedly(_SYNC_SECONDS, self._sync, (consumer.task_consumer,))
+        worker.on_new_queues = lambda: consumer.call_soon(self._sync, consumer.task_consumer)
         worker.consuming = True
 
     def _sync(self, task_consumer: Any) -> None:
         worker, now = runtime.current_runtime(), clock.now()
+        if not worker.consuming:
+            return
+        task_consumer.channel.brpop_timeout = _IDLE_READ_SECONDS if worker.is_idle else _READ_SECONDS
         if worker.queues is not None:
             return
         followed = (names.DOMAIN_QUEUE_PREFIX, names.SPIDER_QUEUE_PREFIX)

@@ -31,8 +31,9 @@ from tasks.worker.controller import Controller, fair_share, turns_to_stop
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.1
-_WATCH_SECONDS = 0.25
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 2.0
+_WATCH_SECONDS, _IDLE_WATCH_SECONDS = 0.25, 1.0
+_IDLE_AFTER = 5.0  # seconds without a turn in the whole fleet. Beat then has to wake the worker
 _ANNOUNCE_SECONDS = _HELP_SECONDS = 1.0
 _SHUTDOWN_GRACE = 2.0  # for requests in flight
 _MOST_BYTES_IN_FLIGHT = 128 * 10**6
@@ -58,7 +59,8 @@ class WorkerRuntime:
         self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
         self._stuck, self._help_at = False, 0.0
-        self._withdrawn = threading.Event()
+        self._withdrawn, self._woken, self._active_at = threading.Event(), threading.Event(), clock.now()
+        self.on_new_queues: Callable[[], object] = lambda: None
 
     @property
     def slots(self) -> int:
@@ -69,7 +71,17 @@ class WorkerRuntime:
         autoscaler = getattr(self._worker, "autoscaler", None)
         return int(autoscaler.max_concurrency) if autoscaler else self.slots
 
+    @property
+    def is_idle(self) -> bool:
+        return clock.now() - self._active_at > _IDLE_AFTER and not self._turns
+
+    def wake(self) -> None:
+        if self.is_idle:
+            self._active_at = clock.now()
+            self._woken.set()
+
     def take_turn(self, domain: str, token: str, queue: str | None) -> dict[str, int]:
+        self.wake()
         turn = Turn(domain, token, queue, self._writer, self._memory, self._spiders, self._recorder)
         if self._winding_down_since is not None:
             turn.lease.stop(at_once=True)
@@ -106,6 +118,7 @@ class WorkerRuntime:
 
     def stop(self) -> None:
         self.wind_down()
+        self._woken.set()
         self._withdrawn.wait(2)
         # The turns ended after the last report. A database that hangs must not hold the exit up.
         last_counts = threading.Thread(target=Saver(Database()).save, daemon=True)
@@ -126,7 +139,7 @@ class WorkerRuntime:
             self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
             if not self._stuck:
                 touch_heartbeat()
-            self._meter.sleep(_WATCH_SECONDS)
+            self._meter.sleep(_IDLE_WATCH_SECONDS if self.is_idle else _WATCH_SECONDS)
 
     def _check(self, turn: Turn, now: float) -> None:
         lease = turn.lease
@@ -171,7 +184,10 @@ class WorkerRuntime:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):
                         fleet.announce(connection, presence, self.load.cpu, self.load.memory)
                         announced, announced_at = presence, clock.now()
-                    self.demand = fleet.demand(connection, self.queues, spiders)
+                    before, self.demand = self.demand, fleet.demand(connection, self.queues, spiders)
+                self._active_at = clock.now() if self.demand.turns else self._active_at
+                if self.demand.queues != before.queues:
+                    self.on_new_queues()
                 if self.demand.busy:
                     self._help(database, presence)
                 outage.succeeded()
@@ -179,7 +195,8 @@ class WorkerRuntime:
             except DATABASE_ERRORS as error:
                 outage.failed(error)
                 time.sleep(0.5)
-            time.sleep(_POLL_SECONDS)
+            self._woken.wait(_IDLE_POLL_SECONDS if self.is_idle else _POLL_SECONDS)
+            self._woken.clear()
         with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
             fleet.withdraw(connection, self._name)
         database.close()
