@@ -14,7 +14,7 @@ from tasks.spider.runner import SpiderPool, spider_names
 
 logger = logging.getLogger(__name__)
 
-_RETRY_SECONDS, _IDLE_SECONDS = 10.0, 30.0
+_RETRY_SECONDS = 10.0
 
 
 def source_at(location: str) -> Source:
@@ -66,7 +66,7 @@ class Catalogue:
 
     def retire_idle(self, in_use: list[SpiderPool]) -> None:
         for identity, pool in self._pools.copy().items():
-            if pool.processes.retire_idle(_IDLE_SECONDS) and pool not in in_use:
+            if pool.processes.is_empty and pool not in in_use:
                 del self._pools[identity]
 
 

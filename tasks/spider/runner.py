@@ -8,6 +8,7 @@ from tasks.spider.messages import Call, CallbackTimeout, Launch, Output, Profile
 from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout, call_once
 
 _GROW_AFTER = 0.5  # a new process takes about this long to start
+_IDLE_SECONDS = 30.0
 _LONGEST_REPORT = 4000
 _OWN_FILES = str(Path(__file__).parent)
 
@@ -28,7 +29,7 @@ def spider_names(source: Source) -> list[str]:
 
 class SpiderPool:
     def __init__(self, launch: Launch, most: int) -> None:
-        self.processes = ProcessPool(functools.partial(host.load, launch), most, _GROW_AFTER)
+        self.processes = ProcessPool(functools.partial(host.load, launch), most, _GROW_AFTER, _IDLE_SECONDS)
         self._seconds = launch.seconds
         try:
             self.profile: Profile = self.processes.setup_result()

@@ -5,14 +5,19 @@ Spiders' callbacks, scrapes' parsing and pages that are suspected of crashing wo
 
 import contextlib
 import faulthandler
+import fcntl
 import math
 import os
+import pickle
 import select
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
@@ -22,8 +27,11 @@ from tasks.system import clock, cores
 T = TypeVar("T")
 
 _SETUP_SECONDS = 60.0
-_GRACE_SECONDS = 60.0
 _MOST_CALLS = 50_000
+_QUICK_CALL = 0.01  # such calls go to a process in batches
+_MOST_IN_BATCH, _BATCH_SECONDS = 16, 0.25
+_REST_SKIPPED = b"skipped"
+_DUMP_AND_EXIT = signal.SIGUSR2
 
 
 class ProcessFailed(Exception):
@@ -40,64 +48,90 @@ class ProcessTimeout(ProcessFailed):
     pass
 
 
+class _Call:
+    def __init__(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, deadline: float
+    ) -> None:
+        self.message = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
+        self.seconds, self.deadline = seconds, deadline
+        self._value: Any = None
+        self._error: BaseException | None = None
+        self._unfinished = threading.Lock()  # far cheaper than an event
+        self._unfinished.acquire()
+
+    def finish(self, value: Any = None, error: BaseException | None = None) -> None:
+        self._value, self._error = value, error
+        self._unfinished.release()
+
+    def wait(self, seconds: float = -1) -> bool:
+        return self._unfinished.acquire(timeout=seconds)
+
+    def result(self) -> Any:
+        if self._error:
+            raise self._error
+        return self._value
+
+
 class _Process:
-    def __init__(self, setup: Callable[[], Any] | None) -> None:
-        self.calls, self.used_at, self.setup_result = 0, clock.now(), None
+    def __init__(self) -> None:
+        self.calls, self.call_seconds = 0, 0.0  # the second is a moving average of the process's own measure
         self._dump = tempfile.TemporaryFile()  # noqa: SIM115
-        ours, theirs = socket.socketpair()
-        self._channel = Connection(ours.detach())
-        with theirs, cores.unpinned():
-            shared = [theirs.fileno(), self._dump.fileno()]
+        (ours, theirs), (self._lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()
+        self._channel, self._poll = Connection(ours.detach()), select.poll()
+        self._poll.register(self._channel, select.POLLIN)
+        with theirs, their_lifeline, cores.unpinned():
+            shared = [theirs.fileno(), their_lifeline.fileno(), self._dump.fileno()]
             # -P keeps the current folder off the path. What is printed must not mix with an export on stdout.
             command = [sys.executable, "-P", "-u", "-m", __name__, *map(str, shared)]
             self.child = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=shared, start_new_session=True
             )
-        self._is_setting_up = setup is not None
-        if setup:
-            self._send(setup, (), _SETUP_SECONDS)
 
-    @property
-    def is_alive(self) -> bool:
-        return self.child.poll() is None
+    def run(self, batch: deque[_Call], hand_back: Callable[[list[_Call]], None] = lambda _: None) -> None:
+        """Takes each call off the batch when it is finished. If it raises ProcessFailed, the first is to blame.
 
-    def await_setup(self, deadline: float = math.inf) -> Any:
-        if self._is_setting_up:
+        The process begins no further call after `start_by`, so those behind a slow one can safely go elsewhere.
+        """
+        start_by, has_handed_back = time.monotonic() + _BATCH_SECONDS, False
+        with contextlib.suppress(OSError):  # it has died, as reading will show
+            self._channel.send_bytes(pickle.dumps(([call.message for call in batch], start_by)))
+        while batch:
+            call, began = batch[0], time.monotonic()
+            while True:
+                now = time.monotonic()
+                left = min(began + call.seconds - now, call.deadline - clock.now())
+                if self._poll.poll(1000 * max(0.0, min(left, _BATCH_SECONDS))):
+                    break
+                if self.child.poll() is not None:  # a child of its own may have the socket
+                    raise self._cause_of_death()
+                if now > start_by and len(batch) > 1:
+                    hand_back([batch.pop() for _ in range(len(batch) - 1)][::-1])
+                    has_handed_back = True
+                if left <= 0:
+                    raise self._time_out(call.seconds)
             try:
-                self.setup_result, self._is_setting_up = self._receive(_SETUP_SECONDS, deadline), False
-            except ProcessFailed as failure:
-                failure.in_setup = True
-                raise
-        return self.setup_result
+                answer = self._channel.recv_bytes()
+            except (EOFError, OSError):
+                raise self._cause_of_death() from None
+            if answer == _REST_SKIPPED:
+                return
+            value, error, seconds = pickle.loads(answer)
+            if error:
+                raise ProcessFailed(f"raised {error[0]}", message=error[1])
+            # The first two calls are the setup and one that finds nothing cached.
+            self.call_seconds += (seconds - self.call_seconds) / 16 if self.calls > 1 else 0
+            self.calls += 1
+            batch.popleft().finish(value)
+        if has_handed_back:
+            with contextlib.suppress(EOFError, OSError):
+                self._channel.recv_bytes()  # the word that it has skipped them
 
-    def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, deadline: float) -> Any:
-        self.await_setup(deadline)
-        seconds = max(min(seconds, deadline - clock.now()), 0.001)
-        self._send(function, arguments, seconds)
-        return self._receive(seconds, deadline)
+    def _time_out(self, seconds: float) -> ProcessTimeout:
+        self.child.send_signal(_DUMP_AND_EXIT)
+        limit = f" within {seconds:g} s" if seconds < math.inf else ""
+        return ProcessTimeout(f"did not finish{limit}", self._cause_of_death().frames)
 
-    def _send(self, *call: object) -> None:
-        with contextlib.suppress(OSError):  # it has died, as `_receive` will find
-            self._channel.send(call)
-
-    def _receive(self, seconds: float, deadline: float) -> Any:
-        # The process ends itself when it is late. This covers one that is stopped, or whose child has the socket.
-        give_up_at = min(clock.now() + seconds + _GRACE_SECONDS, deadline)
-        try:
-            while not self._channel.poll(min(1.0, max(0.0, give_up_at - clock.now()))):
-                if clock.now() >= deadline:
-                    raise ProcessTimeout("did not finish")
-                if not self.is_alive or clock.now() >= give_up_at:
-                    raise EOFError
-            value, error = self._channel.recv()
-        except (EOFError, OSError):
-            raise self._cause_of_death(seconds) from None
-        self.calls, self.used_at = self.calls + 1, clock.now()
-        if error:
-            raise ProcessFailed(f"raised {error[0]}", message=error[1])
-        return value
-
-    def _cause_of_death(self, seconds: float) -> ProcessFailed:
+    def _cause_of_death(self) -> ProcessFailed:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.child.wait(1)
         self.child.kill()
@@ -109,122 +143,188 @@ class _Process:
         frames = [
             line for line in lines if line.startswith("  File") and "<frozen" not in line and __file__ not in line
         ]
-        if dump.startswith("Timeout"):
-            return ProcessTimeout(f"did not finish within {seconds:g} s", frames)
         return ProcessFailed(f"died of signal {-status}" if status < 0 else f"exited with {status}", frames)
 
     def close(self) -> None:
-        self._channel.close()
-        self._dump.close()
         self.child.kill()
         self.child.wait()
+        for file in (self._channel, self._lifeline, self._dump):
+            file.close()
 
 
 def call_once(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
-    """In a new process."""
-    with contextlib.closing(_Process(None)) as process:
-        value: T = process.call(function, arguments, seconds, math.inf)
-        return value
+    """In a new process, whose start does not count towards the `seconds`."""
+    with contextlib.closing(_Process()) as process:
+        process.run(deque([_Call(callable, (function,), _SETUP_SECONDS, math.inf)]))  # which imports it
+        process.run(deque([call := _Call(function, arguments, seconds, math.inf)]))
+    value: T = call.result()
+    return value
 
 
 class ProcessPool:
     """It starts with one process, and adds another when a call has waited for `grow_after` seconds.
 
-    Each process runs `setup` first. One that fails, or grows past `retire_bytes`, is replaced.
+    Each process runs `setup` first, and has a thread that feeds it. One that fails or grows past `retire_bytes` is
+    replaced, and one that has had no call for `idle_seconds` ends.
     """
 
-    def __init__(self, setup: Callable[[], Any], most: int, grow_after: float, retire_bytes: int | None = None) -> None:
-        self._setup, self._most, self._grow_after, self._retire_bytes = setup, most, grow_after, retire_bytes
+    def __init__(
+        self,
+        setup: Callable[[], Any],
+        most: int,
+        grow_after: float,
+        idle_seconds: float | None = None,
+        retire_bytes: int | None = None,
+    ) -> None:
+        self._setup, self._most, self._grow_after = setup, most, grow_after
+        self._idle_seconds, self._retire_bytes = idle_seconds, retire_bytes
         self._changed = threading.Condition()
-        self._idle = [_Process(setup)]
-        self._count, self._grown_at = 1, clock.now()
+        self._queue: deque[_Call] = deque()
+        self._processes: set[_Process] = set()
+        self._grown_at = self._quick_at = -math.inf
+        self._idle_reading = -math.inf, 0.0  # when, and the idle seconds of all cores until then
+        self._first_setup = self._grow()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._processes
 
     def setup_result(self) -> Any:
-        """Before the first call, this waits for the first process's setup."""
-        return self._idle[0].await_setup()
+        """Of the first process. It can be asked for once."""
+        self._first_setup.wait()
+        return self._first_setup.result()
 
     def call(
         self, function: Callable[..., T], *arguments: Any, seconds: float = math.inf, deadline: float = math.inf
     ) -> T:
         """`seconds` bounds the function's own time, and `deadline` the wait for a process too. Raises ProcessFailed."""
-        process, is_reusable = self._take(deadline), False
-        try:
-            process = process or _Process(self._setup)
-            value: T = process.call(function, arguments, seconds, deadline)
-            is_reusable = process.calls < _MOST_CALLS and not self._is_bloated(process)
-            return value
-        finally:
-            if process and not is_reusable:
-                process.close()
-            with self._changed:
-                self._idle += [process] if process and is_reusable else []
-                self._count -= not is_reusable
-                self._changed.notify()
-
-    def _take(self, deadline: float) -> _Process | None:
-        """None is the right to start one."""
-        began = clock.now()
+        call, began = _Call(function, arguments, seconds, deadline), clock.now()
         with self._changed:
-            while not self._idle:
-                is_late = clock.now() - max(began, self._grown_at) >= self._grow_after
-                if self._count == 0 or (is_late and self._count < self._most):
-                    self._count, self._grown_at = self._count + 1, clock.now()
-                    return None
+            if not self._processes:
+                self._grow()
+            self._queue.append(call)
+            self._changed.notify()
+        while not call.wait(max(self._grow_after / 2, 0.05)):
+            with self._changed:
+                if call not in self._queue:
+                    continue
                 if clock.now() > deadline:
+                    self._queue.remove(call)
                     raise ProcessTimeout("had no time for it")
-                self._changed.wait(max(self._grow_after / 5, 0.05))
-            process = self._idle.pop()
-            if process.is_alive:
-                return process
-        process.close()
-        return None
+                if not self._processes or (len(self._processes) < self._most and self._would_another_help(began)):
+                    self._grow()
+        value: T = call.result()
+        return value
+
+    def _would_another_help(self, waiting_since: float) -> bool:
+        """With quick calls only if a core is idle, since starting a process costs as much as hundreds of them."""
+        import psutil  # not in the processes themselves, which run this module too
+
+        now, (read_at, idle_then) = clock.now(), self._idle_reading
+        if now - max(waiting_since, self._grown_at) < self._grow_after:
+            return False
+        if now - self._quick_at >= self._grow_after:
+            return True
+        if now - read_at < self._grow_after:
+            return False
+        self._idle_reading = now, psutil.cpu_times().idle
+        return now - read_at < 4 * self._grow_after and self._idle_reading[1] - idle_then > 0.7 * (now - read_at)
+
+    def _grow(self) -> _Call:
+        process, setup = _Process(), _Call(self._setup, (), _SETUP_SECONDS, math.inf)
+        threading.Thread(target=self._feed, args=(process, setup), name="subprocess", daemon=True).start()
+        self._processes.add(process)
+        self._grown_at = clock.now()
+        return setup
+
+    def _feed(self, process: _Process, setup: _Call) -> None:
+        batch = deque([setup])
+        try:
+            while batch:
+                process.run(batch, self._hand_back)
+                self._hand_back(list(batch))
+                batch.clear()
+                if process.calls < _MOST_CALLS and not self._is_bloated(process):
+                    batch = self._take(process)
+        except Exception as error:
+            if isinstance(error, ProcessFailed) and not process.calls:
+                error.in_setup = True
+                with self._changed:  # or the calls would wait for good for a setup that works
+                    if self._queue:
+                        self._queue.popleft().finish(error=error)
+            if batch:
+                batch.popleft().finish(error=error)
+            self._hand_back(list(batch))
+        finally:
+            with self._changed:
+                self._processes.discard(process)
+            process.close()
+
+    def _take(self, process: _Process) -> deque[_Call]:
+        """Empty if the process is to end."""
+        with self._changed:
+            is_quick = process.call_seconds < _QUICK_CALL
+            self._quick_at = clock.now() if is_quick else self._quick_at
+            if not self._changed.wait_for(lambda: self._queue or process not in self._processes, self._idle_seconds):
+                self._processes.discard(process)
+            if process not in self._processes or process.child.poll() is not None:
+                return deque()
+            return deque(self._queue.popleft() for _ in range(min(len(self._queue), _MOST_IN_BATCH if is_quick else 1)))
+
+    def _hand_back(self, calls: list[_Call]) -> None:
+        if calls:
+            with self._changed:
+                self._queue.extendleft(reversed(calls))
+                self._changed.notify_all()
 
     def _is_bloated(self, process: _Process) -> bool:
-        if self._retire_bytes is None:
+        if self._retire_bytes is None or process.calls < 2:
             return False
-        import psutil  # not in the processes themselves, which run this module too
+        import psutil
 
         return bool(psutil.Process(process.child.pid).memory_info().rss > self._retire_bytes)
 
-    def retire_idle(self, seconds: float) -> bool:
-        """Returns whether the pool is empty."""
-        with self._changed:
-            retired = [process for process in self._idle if clock.now() - process.used_at >= seconds]
-            self._idle = [process for process in self._idle if process not in retired]
-            self._count -= len(retired)
-        for process in retired:
-            process.close()
-        return self._count == 0
-
     def close(self) -> None:
-        self.retire_idle(0)
+        with self._changed:
+            for process in self._processes:
+                process.child.kill()
+                process.child.wait()
+            self._processes.clear()
+            self._changed.notify_all()
 
 
-def _exit_on_hang_up(channel: Connection) -> None:
-    watch = select.poll()
-    watch.register(channel, select.POLLHUP)
-    watch.poll()
-    os._exit(0)
+def _end_with_parent(lifeline: int) -> None:
+    """The kernel signals the hang-up, so this also ends a runaway regex, which lets no Python code run."""
+    if sys.platform != "linux":  # elsewhere, the signal is ignored by default
+        signal.signal(signal.SIGIO, lambda *_: os._exit(0))
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([lifeline], [], [], 0)[0]:
+        os._exit(0)
 
 
-def _serve(channel: Connection, dump: int) -> None:
+def _serve(channel: Connection, lifeline: int, dump: int) -> None:
+    _end_with_parent(lifeline)
     faulthandler.enable(dump, all_threads=False)
-    threading.Thread(target=_exit_on_hang_up, args=(channel,), daemon=True).start()
+    faulthandler.register(_DUMP_AND_EXIT, dump, chain=True)
     while True:
-        function, arguments, seconds = channel.recv()
-        # This timer needs no GIL, so it also ends a runaway regex.
-        faulthandler.dump_traceback_later(seconds, file=dump, exit=True)
-        answer: tuple[Any, tuple[str, str] | None]
-        try:
-            answer = function(*arguments), None
-        except Exception as error:
-            answer = None, (ascii(error)[:200], str(error))
-        faulthandler.cancel_dump_traceback_later()
-        channel.send(answer)
-        del arguments, answer  # they may be large
+        messages, start_by = pickle.loads(channel.recv_bytes())
+        while messages:
+            began, value, error = time.monotonic(), None, None
+            try:
+                function, arguments = pickle.loads(messages.pop(0))
+                value = function(*arguments)
+            except Exception as raised:
+                error = ascii(raised)[:200], str(raised)
+            channel.send_bytes(pickle.dumps((value, error, time.monotonic() - began), pickle.HIGHEST_PROTOCOL))
+            arguments = value = None  # they may be large
+            # Checked after the answer is sent, since the parent takes the rest back if it has none by then.
+            if messages and (error or time.monotonic() > start_by):
+                channel.send_bytes(_REST_SKIPPED)
+                break
 
 
 if __name__ == "__main__":
     with contextlib.suppress(EOFError, OSError):
-        _serve(Connection(int(sys.argv[1])), int(sys.argv[2]))
+        _serve(Connection(int(sys.argv[1])), int(sys.argv[2]), int(sys.argv[3]))
     os._exit(0)

@@ -158,7 +158,9 @@ class WorkerRuntime:
     def _pressure(self) -> str | None:
         if self._writer.disk_is_full:
             return "disk"
-        return self.controller.pressure(self.load) or ("database" if self._writer.is_slow else None)
+        # Commits are slow in a worker that is short of CPU too, and then the database is not to blame.
+        is_database = self._writer.is_slow and self.controller.has_room(self.load)
+        return "database" if is_database else self.controller.pressure(self.load)
 
     def _help(self, database: Database, presence: fleet.Presence) -> None:
         """A worker with time to spare takes an extra turn on a domain whose pages are slow to process."""
