@@ -79,7 +79,6 @@ class Allowance:
         truncate: bool = False,
         larger: Larger | None = None,
     ) -> None:
-        self.truncated = False
         self._seconds, self._max_bytes, self._hold = seconds, max_bytes, hold
         self._truncate, self._larger = truncate, larger
         self.restart()
@@ -147,5 +146,4 @@ class Allowance:
             if total > self._max_bytes:
                 if not self._truncate:
                     raise TooLarge(f"the body has more than {self._max_bytes} bytes")
-                self.truncated = True
                 return

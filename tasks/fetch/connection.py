@@ -1,15 +1,12 @@
-"""One socket to a server, read against a deadline."""
+"""One connection to a server, with its layers of TLS, read against a deadline."""
 
-import contextlib
-import socket
 import ssl
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
 
 from tasks.fetch.failures import BadResponse
-from tasks.system import clock
+from tasks.fetch.tcp import READ_SIZE, Tcp
+from tasks.fetch.tls import ByteStream, Tls
 
-_READ_SIZE = 64 * 1024
 _MAX_LINE = 128 * 1024
 
 
@@ -19,71 +16,47 @@ class ClosedEarly(ConnectionError):
 
 class Connection:
     def __init__(self) -> None:
-        self._socket: socket.socket | None = None
+        self.tcp = Tcp()
+        self.stream: ByteStream = self.tcp
+        self.received = 0  # since the last write
         self._buffer, self._at = b"", 0
-        self._aborted = False
-        self.time_left: Callable[[], float] = float
-        self.received = 0
-        self.idle_since = 0.0
-
-    @property
-    def is_open(self) -> bool:
-        return self._socket is not None
 
     @property
     def unread(self) -> int:
         return len(self._buffer) - self._at
 
-    def connect(self, addresses: list[Any], timeout: float) -> None:
-        """To the first of getaddrinfo's entries that answers."""
-        for entry in addresses:
-            try:
-                self._socket = socket.socket(entry[0], socket.SOCK_STREAM)
-                self._socket.settimeout(timeout)
-                self._check_not_aborted()
-                self._socket.connect(entry[4])
-                self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                return
-            except OSError:
-                self.close()
-                if entry is addresses[-1]:
-                    raise
+    def start_tls(self, context: ssl.SSLContext, host: str, session_key: Hashable) -> str | None:
+        """Returns the protocol that ALPN chose."""
+        self.forget_unread()  # what came before the handshake must not pass for the server's answer
+        tls = Tls(self.stream, context, host, session_key)
+        protocol = tls.shake_hands(self._next_bytes)
+        self.stream = tls
+        return protocol
 
-    def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        assert self._socket is not None
+    def is_quiet(self) -> bool:
+        """False if the server has closed an idle connection, or has sent what nobody asked for."""
         try:
-            self._socket = tls = context.wrap_socket(self._socket, server_hostname=host, do_handshake_on_connect=False)
-        except ValueError as error:
-            raise ssl.SSLError(str(error)) from error
-        self._buffer, self._at = b"", 0  # what came before the handshake must not pass for the server's answer
-        tls.do_handshake()
-
-    def _check_not_aborted(self) -> None:
-        if self._aborted:
-            raise ConnectionAbortedError("the request was called off")
-
-    def _timed_socket(self) -> socket.socket:
-        assert self._socket is not None
-        self._check_not_aborted()
-        left = self.time_left()
-        if left <= 0:
-            raise TimeoutError
-        # Setting a timeout is a system call, and a tenth of a second either way does not matter.
-        if abs(left - (self._socket.gettimeout() or 0)) > 0.1:
-            self._socket.settimeout(left)
-        return self._socket
+            return self.stream.receive() is None
+        except OSError:
+            return False
 
     def write(self, data: bytes) -> None:
         self.received = 0
-        self._timed_socket().sendall(data)
+        self.stream.send(data)
+
+    def _next_bytes(self) -> bytes:
+        while True:
+            if not self.stream.is_buffered:
+                self.tcp.wait(self.tcp.time_left())
+            if (data := self.stream.receive()) is not None:
+                return data
 
     def _receive(self) -> bool:
-        self._buffer, self._at = self._timed_socket().recv(_READ_SIZE), 0
-        self._check_not_aborted()
+        self._buffer, self._at = self._next_bytes(), 0
         self.received += len(self._buffer)
         return bool(self._buffer)
 
-    def read(self, most: int = _READ_SIZE) -> bytes:
+    def read(self, most: int = READ_SIZE) -> bytes:
         """Some bytes, or none once the server has closed the connection."""
         if not self.unread:
             self._receive()
@@ -102,18 +75,5 @@ class Connection:
         line, self._at = line + self._buffer[self._at : end], end + 1
         return line.rstrip(b"\r")
 
-    def rest(self) -> None:
-        self._buffer, self._at, self.idle_since = b"", 0, clock.now()
-
-    def abort(self) -> None:
-        """Makes the thread that is using the connection fail at once."""
-        self._aborted = True
-        if (current := self._socket) is not None:
-            with contextlib.suppress(OSError):
-                # SSLSocket.shutdown would drop the TLS state from under the reading thread.
-                socket.socket.shutdown(current, socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        if self._socket is not None:
-            self._socket.close()
-        self._socket, self._buffer, self._at = None, b"", 0
+    def forget_unread(self) -> None:
+        self._buffer, self._at = b"", 0

@@ -15,6 +15,13 @@ class NameNotResolved(exceptions.ConnectionError):
     pass
 
 
+class Dropped(exceptions.ConnectionError):
+    """A GET or HEAD was lost with a kept connection, or to broken HTTP/2. A new connection may well succeed.
+
+    The server may have processed it, so the adapter leaves the second try to its caller, who has the site's limiter.
+    """
+
+
 class ProxyFailed(exceptions.ProxyError):
     """The proxy is at fault, and not the site."""
 

@@ -1,5 +1,6 @@
 """Keeps a site from steering the crawler into the operator's own network."""
 
+import functools
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -8,6 +9,7 @@ from tasks.policy.urls import literal_address
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _LOOPBACK = ("127.0.0.1/32", "::1/128")
+_network = functools.lru_cache(maxsize=1024)(ip_network)
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
@@ -29,8 +31,13 @@ class Guard:
                 allowed += _LOOPBACK
             elif address := literal_address(domain):
                 allowed.append(str(address))
-        self._allowed = [ip_network(network, strict=False) for network in allowed]
+        self._allowed = tuple(allowed)
 
     def allows(self, text: str) -> bool:
-        address = ip_address(text)
-        return any(address in network for network in self._allowed) or is_public(address)
+        return _allows(self._allowed, text)
+
+
+@functools.lru_cache(maxsize=4096)  # a kept connection is judged again for each request
+def _allows(networks: tuple[str, ...], text: str) -> bool:
+    address = ip_address(text)
+    return any(address in _network(network, strict=False) for network in networks) or is_public(address)

@@ -1,44 +1,82 @@
-"""HTTP/1.1 messages (RFC 9112), read as leniently as a browser reads them."""
+"""HTTP/1.1 (RFC 9112), read as leniently as a browser reads it."""
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from tasks.fetch.connection import ClosedEarly, Connection
 from tasks.fetch.failures import BadResponse
-from tasks.policy.urls import Url
+from tasks.fetch.message import MAX_HEAD_BYTES, Head, Message, add_header, content_length, decode, encode, has_no_body
 
 _STATUS_LINE = re.compile(rb"\s*HTTP/(\d(?:\.\d)?)\s+([1-9]\d\d)(?!\d)\s*(.*)", re.IGNORECASE | re.DOTALL)
 _CHUNK_SIZE = re.compile(rb"\s*([0-9a-fA-F]{1,15})\s*(?:;.*)?", re.DOTALL)
-_MAX_HEAD_BYTES = 512 * 1024
-_FIRST_WINS = frozenset({"location", "retry-after", "date", "refresh"})
-_ONE_TO_A_LINE = frozenset({"set-cookie", "x-robots-tag"})  # commas mean something else in these
 
 
-class Head(NamedTuple):
-    status: int
-    phrase: str
-    headers: dict[str, str]  # names in lower case; values as Latin-1, which keeps their bytes
-    keep_alive: bool
+class Http1Transfer:
+    def __init__(self, connection: Connection, time_left: Callable[[], float], *, to_proxy: bool = False) -> None:
+        self._connection, self._to_proxy = connection, to_proxy
+        self._method = ""
+        self._keep_alive = self._is_whole = False
+        self.time_left = time_left
+
+    @property
+    def time_left(self) -> Callable[[], float]:
+        return self._connection.tcp.time_left
+
+    @time_left.setter
+    def time_left(self, time_left: Callable[[], float]) -> None:
+        self._connection.tcp.time_left = time_left
+
+    @property
+    def has_answer(self) -> bool:
+        return self._connection.received > 0
+
+    def send(self, message: Message) -> None:
+        self._method, target = message.method, message.url.href if self._to_proxy else message.url.target
+        lines = [f"{message.method} {target} HTTP/1.1", f"Host: {message.authority}", *map(": ".join, message.headers)]
+        self._connection.write(encode("\r\n".join([*lines, "", ""])) + message.body)
+
+    def read_head(self) -> Head:
+        head, self._keep_alive = read_head(self._connection)
+        return head
+
+    def body_length(self, head: Head) -> int | None:
+        """None when the body runs to its last chunk, or to the end of the connection."""
+        if has_no_body(self._method, head):
+            return 0
+        return None if _is_chunked(head) else content_length(head)
+
+    def body_in_memory(self, length: int) -> bytes | None:
+        if length > self._connection.unread:
+            return None
+        self._is_whole = True
+        return self._connection.read(length) if length else b""
+
+    def read_body(self, head: Head, length: int | None) -> Iterator[bytes]:
+        try:
+            if length is not None:
+                yield from read_exactly(self._connection, length)
+            elif _is_chunked(head):
+                yield from _read_chunks(self._connection)
+            else:
+                self._keep_alive = False
+                yield from iter(self._connection.read, b"")
+        except ClosedEarly:
+            raise BadResponse("the body was cut short") from None
+        self._is_whole = True
+
+    def finish(self) -> bool:
+        # Some servers send a body after HEAD, which the next response would begin with.
+        is_clean = self._is_whole and not self._connection.unread and self._method != "HEAD"
+        self._connection.forget_unread()
+        return self._keep_alive and is_clean
 
 
-def request_bytes(method: str, url: Url, headers: Mapping[str, str], body: bytes, *, to_proxy: bool) -> bytes:
-    lines = [f"{method} {url.href if to_proxy else url.target} HTTP/1.1", f"Host: {url.origin.partition('://')[2]}"]
-    lines += [f"{name}: {value}" for name, value in headers.items() if name.lower() != "content-length"]
-    if body or method in ("POST", "PUT", "PATCH"):
-        lines.append(f"Content-Length: {len(body)}")
-    if any("\r" in line or "\n" in line for line in lines):
-        raise ValueError("a request header holds a line break")
-    # An encoding error would quote the headers, secrets and all.
-    return "\r\n".join([*lines, "", ""]).encode("latin-1", "replace") + body
-
-
-def read_head(connection: Connection) -> Head:
-    """The final response's head; interim ones, like 103, are passed over."""
+def read_head(connection: Connection) -> tuple[Head, bool]:
+    """The final response's head, and whether the server keeps the connection alive."""
     while True:
         line = connection.read_line()
-        if connection.received > _MAX_HEAD_BYTES:
+        if connection.received > MAX_HEAD_BYTES:
             raise BadResponse("the response never began")
         if not line:
             continue
@@ -49,62 +87,28 @@ def read_head(connection: Connection) -> Head:
         if status >= 200:
             wish = headers.get("connection", "").lower()
             keep_alive = "close" not in wish and (match[1] == b"1.1" or "keep-alive" in wish)
-            return Head(status, match[3].decode("latin-1"), headers, keep_alive)
+            return Head(status, match[3].decode("latin-1"), headers), keep_alive
 
 
 def _read_headers(connection: Connection) -> dict[str, str]:
     headers: dict[str, str] = {}
     name, size = "", 0
-    while line := connection.read_line().decode("latin-1").replace("\0", " ").replace("\r", " "):
-        if (size := size + len(line)) > _MAX_HEAD_BYTES:
+    while line := decode(connection.read_line()):
+        if (size := size + len(line)) > MAX_HEAD_BYTES:
             raise BadResponse("the headers are too large")
         if line[0] in " \t":
             if name in headers:
                 headers[name] += " " + line.strip(" \t")
             continue
         name, colon, value = line.partition(":")
-        name, value = name.strip().lower(), value.strip(" \t")
-        if not colon:
-            continue
-        if name not in headers:
-            headers[name] = value
-        elif name not in _FIRST_WINS:
-            headers[name] += ("\n" if name in _ONE_TO_A_LINE else ", ") + value
+        name = name.strip().lower()
+        if colon:
+            add_header(headers, name, value.strip(" \t"))
     return headers
 
 
-def is_chunked(head: Head) -> bool:
+def _is_chunked(head: Head) -> bool:
     return "chunked" in head.headers.get("transfer-encoding", "").lower()
-
-
-def is_whole_range(head: Head) -> bool:
-    span = re.fullmatch(r"bytes 0-([0-9]{1,18})/([0-9]{1,18})", head.headers.get("content-range", ""))
-    return span is not None and int(span[1]) + 1 == int(span[2])
-
-
-def body_length(method: str, head: Head) -> int | None:
-    """None when the body runs to its last chunk, or to the end of the connection."""
-    if method == "HEAD" or head.status in (204, 304):
-        return 0
-    if is_chunked(head):
-        return None
-    lengths = {value.strip() for value in head.headers.get("content-length", "").split(",")}
-    if len(lengths) > 1:
-        raise BadResponse("the response has several lengths")
-    length = lengths.pop()
-    return int(length) if length.isascii() and length.isdigit() and len(length) < 19 else None
-
-
-def read_body(connection: Connection, head: Head, length: int | None) -> Iterator[bytes]:
-    try:
-        if length is not None:
-            yield from read_exactly(connection, length)
-        elif is_chunked(head):
-            yield from _read_chunks(connection)
-        else:
-            yield from iter(connection.read, b"")
-    except ClosedEarly:
-        raise BadResponse("the body was cut short") from None
 
 
 def read_exactly(connection: Connection, length: int) -> Iterator[bytes]:

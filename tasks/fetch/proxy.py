@@ -1,4 +1,4 @@
-"""Reaching a server through an HTTP or SOCKS5 proxy."""
+"""Reaching a server through an HTTP, HTTPS or SOCKS5 proxy."""
 
 import functools
 import re
@@ -11,19 +11,23 @@ from tasks.fetch.failures import ProxyFailed
 from tasks.policy.seeds import basic_authorization
 from tasks.policy.urls import Url, literal_address
 
-_DEFAULT_PORTS = {"http": 80, "socks5": 1080, "socks5h": 1080}
+_DEFAULT_PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 _GATEWAY_ERRORS = (502, 503, 504)
 _SOCKS_TARGET_ERRORS = {3: "network unreachable", 4: "host unreachable", 5: "connection refused", 6: "timed out"}
 
 
 class Proxy(NamedTuple):
-    is_socks: bool
+    scheme: str
     host: str
     port: int
     login: tuple[bytes, bytes] | None
 
     def __repr__(self) -> str:
         return f"the proxy {self.host}:{self.port}"
+
+    @property
+    def is_socks(self) -> bool:
+        return self.scheme.startswith("socks")
 
     def forwards(self, url: Url) -> bool:
         """Whether the proxy reads the request itself, instead of passing bytes through a tunnel."""
@@ -41,13 +45,13 @@ def parse_proxy(text: str) -> Proxy:
         port = parts.port or _DEFAULT_PORTS[parts.scheme]
         login = (unquote_to_bytes(parts.username), unquote_to_bytes(parts.password or "")) if parts.username else None
         is_whole = re.fullmatch(r"[a-z5]+://[!-~]+", text) and parts.path + parts.query + parts.fragment in ("", "/")
-        fits = max(map(len, login or [b""])) < 256 or parts.scheme == "http"
+        fits = max(map(len, login or [b""])) < 256 or parts.scheme.startswith("http")
         if parts.hostname and parts.scheme in _DEFAULT_PORTS and is_whole and fits:
-            return Proxy(parts.scheme != "http", parts.hostname, port, login)
+            return Proxy(parts.scheme, parts.hostname, port, login)
     except (ValueError, KeyError):
         pass
     # The text is not repeated, since it may hold a password.
-    raise ProxyFailed("a proxy must be like http://user:password@host:3128 or socks5://host:1080")
+    raise ProxyFailed("a proxy must be like http://user:password@host:3128, https://host or socks5://host:1080")
 
 
 def tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
@@ -57,7 +61,7 @@ def tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
     authority = f"{url.host}:{url.port_number}"
     lines = [f"CONNECT {authority} HTTP/1.1", f"Host: {authority}", *map(": ".join, proxy.headers.items()), "", ""]
     connection.write("\r\n".join(lines).encode())
-    status = http1.read_head(connection).status
+    status = http1.read_head(connection)[0].status
     if status >= 300 and status not in _GATEWAY_ERRORS:
         raise ProxyFailed(f"{proxy} answered HTTP {status}")
     return f"HTTP {status}" if status >= 300 else None

@@ -17,7 +17,7 @@ from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.credentials import Credentials
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare
-from tasks.fetch.failures import reason_for
+from tasks.fetch.failures import Dropped, reason_for
 from tasks.fetch.guard import Guard
 from tasks.policy import retries, urls
 from tasks.politeness import breaker, pacing
@@ -65,7 +65,12 @@ class Site:
         if refusal := self.check_robots(request.url):
             return refusal
         prepared = prepare(request.url.href, self.limiter.options, request.method, request.headers, request.body)
-        return self._send_sub_request(prepared, wanted, how) if wanted else self.send(prepared, **how)
+        if not wanted:
+            return self.send(prepared, **how)
+        try:
+            return self._send_sub_request(prepared, wanted, how)
+        except Dropped:
+            return self._send_sub_request(prepared, wanted, how | {"fresh": True})
 
     def check_robots(self, url: urls.Url) -> Exchange | None:
         """The refusal, if robots.txt forbids the URL or cannot be had."""
@@ -80,6 +85,14 @@ class Site:
         self, request: PreparedRequest, *, patient: bool = False, for_robots: bool = False, **limits: Any
     ) -> Exchange:
         """A `patient` request keeps its turn however long it has to wait. `limits` go to the adapter."""
+        try:
+            return self._send_when_allowed(request, patient, for_robots, limits)
+        except Dropped:  # the server may have counted it, so the second try waits for the limiter too
+            return self._send_when_allowed(request, True, for_robots, limits | {"fresh": True})
+
+    def _send_when_allowed(
+        self, request: PreparedRequest, patient: bool, for_robots: bool, limits: dict[str, Any]
+    ) -> Exchange:
         while not self.limiter.acquire(patient=patient):
             with self._probing:
                 if exchange := self._probe(request, for_robots, limits):
@@ -109,7 +122,7 @@ class Site:
         known = breaker.known_probe(limiter.host, _url_of(request).origin)
         # A page that works says nothing of robots.txt, and a host is given up only after a real request.
         if known and not for_robots and not breaker.is_given_up(limiter.host, clock.now(), patience):
-            self._send(prepare(known, limiter.options, "HEAD"), False, {})
+            self._send(prepare(known, limiter.options, "HEAD"), False, {"fresh": True})
             if not breaker.is_open(limiter.host):
                 pacing.forget_guessed_strain(limiter.host)
             return None
@@ -141,6 +154,8 @@ class Site:
         except RequestException as error:
             if self._aborted:
                 raise TurnOver from None
+            if isinstance(error, Dropped) and not limits.get("fresh"):
+                raise
             return Exchange(started, clock.now() - started, None, reason_for(error), str(error)[:500])
         if cookies := response.headers.get("set-cookie"):
             self.credentials.jar.receive(url, cookies)

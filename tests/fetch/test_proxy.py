@@ -1,7 +1,10 @@
+import contextlib
+
 import pytest
 
 from tasks.fetch.guard import Guard
 from tests.support.fetching import failure, get
+from tests.support.tls_proxy import TlsProxy
 from tests.support.web import Reply
 
 
@@ -56,3 +59,29 @@ def test_a_proxy_that_hangs_up_is_passed_over(adapter, proxies, serve):
     adapter.proxies = (rude.url("/"), proxies[0].url())
     assert [get(adapter, web.url()).text for _ in range(2)] == ["hello"] * 2
     assert len(rude.requests) == 1
+
+
+@pytest.mark.parametrize("listen", ["", "ssl", "ssl http2"])
+def test_an_https_proxy_carries_every_protocol(adapter, authority, nginx, listen):
+    server, body = nginx("", listen), bytes(range(256)) * 2000
+    (server.root / "page").write_bytes(body)
+    with contextlib.closing(TlsProxy(authority)) as proxy:
+        adapter.proxies = (proxy.url("https"),)
+        assert get(adapter, server.url("/page"), verify=authority.file).content == body
+        assert proxy.targets == ["127.0.0.1"]
+    assert server.log(1)[0].protocol == ("HTTP/2.0" if "http2" in listen else "HTTP/1.1")
+
+
+def test_an_https_proxy_with_a_wrong_certificate_is_the_proxys_fault(adapter, authority, serve):
+    web = serve(lambda _: Reply())
+    with contextlib.closing(TlsProxy(authority, "another.test")) as proxy:
+        adapter.proxies = (proxy.url("https"),)
+        assert failure(adapter, web.url(), verify=authority.file) == "proxy_error"
+    assert web.requests == []
+
+
+def test_the_sites_certificate_is_verified_inside_an_https_proxy(adapter, authority, serve_tls):
+    web, bundle = serve_tls(lambda _: Reply(), 2)
+    with contextlib.closing(TlsProxy(authority)) as proxy:
+        adapter.proxies = (proxy.url("https"),)
+        assert failure(adapter, web.url("/", 1), verify=bundle) == "tls_error"
