@@ -119,7 +119,7 @@ class CrawlAdapter(BaseAdapter):
             latency = clock.now() - sent_at
             response = whole_response(head.status, head.headers, _read(transfer, message, head, allowance, route))
         except Http2Broken as error:
-            channel.peer.avoid_http2()
+            channel.give_up_http2()
             raise (Dropped if message.is_repeatable else BadResponse)(str(error)) from None
         finally:
             self._pool.check_in(channel, is_reusable=transfer is not None and transfer.finish())
@@ -149,7 +149,7 @@ def _explain_silence(error: OSError, channel: Channel, message: Message, is_kept
     """Raises a better error for a request that got no answer at all, if there is one."""
     peer, is_lost = channel.peer, isinstance(error, ConnectionError | ssl.SSLEOFError)
     if channel.session and not is_kept and not peer.expects_http2():
-        peer.avoid_http2()  # some servers offer it, and answer only HTTP/1.1
+        channel.give_up_http2()  # some servers offer it, and answer only HTTP/1.1
         if message.is_repeatable and not isinstance(error, TimeoutError | Unprocessed):
             raise Dropped(error.strerror or str(error)) from None
     if is_lost and message.is_repeatable and not isinstance(error, Unprocessed):

@@ -101,6 +101,11 @@ class Http2Session:
                 self._receive()
             return not self._is_retired
 
+    def retire(self) -> None:
+        """It takes no more streams."""
+        with self._changed:
+            self._is_retired = True
+
     def open(self, headers: list[tuple[bytes, bytes]], *, has_body: bool) -> _Stream:
         with self._changed:
             if self._is_retired:

@@ -49,10 +49,6 @@ class Peer(NamedTuple):
         with _speaks_http2_lock:
             _speaks_http2.setdefault(self.origin, True)
 
-    def avoid_http2(self) -> None:
-        with _speaks_http2_lock:
-            _speaks_http2[self.origin] = False
-
 
 class Channel:
     """A connection, with what a pool must know of it."""
@@ -84,6 +80,13 @@ class Channel:
         if self.session:
             return Http2Transfer(self.session, time_left)
         return Http1Transfer(self.connection, time_left, to_proxy=self.peer.is_forwarded)
+
+    def give_up_http2(self) -> None:
+        """For this connection's next requests, and for the origin's next connections."""
+        with _speaks_http2_lock:
+            _speaks_http2[self.peer.origin] = False
+        if self.session:
+            self.session.retire()
 
     def close(self) -> None:
         self.connection.tcp.close()

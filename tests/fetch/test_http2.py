@@ -149,12 +149,12 @@ def test_requests_that_the_server_turns_away_are_each_processed_once(behind_ngin
 
 @pytest.fixture
 def odd_server(serve, authority):
-    """Offers HTTP/2, answers it with the given bytes, and hangs up. Its HTTP/1.1 works."""
+    """Offers HTTP/2, answers it with the given bytes and pauses, and hangs up. Its HTTP/1.1 works."""
 
     def start(wire):
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["h2", "http/1.1"])
-        web = serve(lambda request: Reply(wire=[wire]) if request.method == "PRI" else Reply("hello"), tls=context)
+        web = serve(lambda request: Reply(wire=wire) if request.method == "PRI" else Reply("hello"), tls=context)
         authority.issue_cert(web.hosts[0]).configure_cert(context)
         return web
 
@@ -167,10 +167,10 @@ SETTINGS = SettingsFrame().serialize()
 @pytest.mark.parametrize(
     "wire",
     [
-        SETTINGS + RstStreamFrame(1, ErrorCodes.HTTP_1_1_REQUIRED).serialize(),
-        SETTINGS + GoAwayFrame(0, 1, ErrorCodes.PROTOCOL_ERROR).serialize(),
-        SETTINGS + b"\0\0\1\1\4\0\0\0\1\xff",
-        b"HTTP/1.1 400 Bad Request\r\n\r\n",
+        [SETTINGS + RstStreamFrame(1, ErrorCodes.HTTP_1_1_REQUIRED).serialize(), 600.0],
+        [SETTINGS + GoAwayFrame(0, 1, ErrorCodes.PROTOCOL_ERROR).serialize()],
+        [SETTINGS + b"\0\0\1\1\4\0\0\0\1\xff", 600.0],
+        [b"HTTP/1.1 400 Bad Request\r\n\r\n"],
     ],
     ids=["it asks for HTTP/1.1", "it complains", "bad HPACK", "not HTTP/2"],
 )
@@ -181,8 +181,14 @@ def test_a_server_whose_http2_is_broken_gets_http1_next(odd_server, get, wire):
     assert get(web.url()).text == "hello"
 
 
+def test_a_server_that_never_answers_http2_gets_http1_next(odd_server, get, failure):
+    web = odd_server([SETTINGS, 600.0])
+    assert failure(web.url(), timeout=0.5) == "timeout"
+    assert get(web.url()).text == "hello"
+
+
 def test_a_post_that_the_server_refused_unseen_is_sent_again(odd_server, adapter, authority):
-    web = odd_server(SETTINGS + RstStreamFrame(1, ErrorCodes.REFUSED_STREAM).serialize())
+    web = odd_server([SETTINGS + RstStreamFrame(1, ErrorCodes.REFUSED_STREAM).serialize(), 600.0])
     assert adapter.send(prepare(web.url(), CrawlOptions(), "POST"), verify=authority.file).text == "hello"
 
 
