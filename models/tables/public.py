@@ -77,7 +77,7 @@ crawls = Table(
         "headers_are_like_name_colon_value",
     ),
     CheckConstraint(
-        "array_to_string(proxies, ' ') ~ '^((http|socks5h?)://[!-~]+( |$))*$'", "proxies_are_http_or_socks5_urls"
+        "array_to_string(proxies, ' ') ~ '^((https?|socks5h?)://[!-~]+( |$))*$'", "proxies_are_http_or_socks5_urls"
     ),
     CheckConstraint("jsonb_typeof(arguments) = 'object'", "arguments_are_a_json_object"),
     CheckConstraint("recrawl_seconds BETWEEN 1 AND 315360000", "recrawl_is_a_second_to_ten_years"),

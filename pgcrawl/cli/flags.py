@@ -37,7 +37,7 @@ RateLimit = Annotated[str | None, Option(metavar="R", help="Per domain; 0 is no 
 IgnoreRobots = Annotated[bool, Option("--ignore-robots", help="For a site of your own.")]
 AllowNetwork = Annotated[list[str] | None, Option(metavar="CIDR", help="A private network to allow.")]
 UserAgent = Annotated[str | None, Option(metavar="UA", help="Default: pgcrawl/VERSION.")]
-Proxy = Annotated[list[str] | None, Option(metavar="URL", help="http or socks5. Several rotate.")]
+Proxy = Annotated[list[str] | None, Option(metavar="URL", help="http, https or socks5. Several rotate.")]
 
 
 def check_encoding(name: str | None) -> None:

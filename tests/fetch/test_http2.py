@@ -1,6 +1,7 @@
 """HTTP/2 against nginx. Where a site stands behind it, that site's log shows what nginx has processed."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import ssl
@@ -16,6 +17,7 @@ from tasks.fetch.exchange import prepare
 from tasks.fetch.failures import Dropped
 from tests.support import fetching
 from tests.support.sites import tree
+from tests.support.tls_proxy import TlsProxy
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -192,7 +194,8 @@ def test_a_post_that_the_server_refused_unseen_is_sent_again(odd_server, adapter
     assert adapter.send(prepare(web.url(), CrawlOptions(), "POST"), verify=authority.file).text == "hello"
 
 
-def test_a_crawl_loses_no_page_to_resets_goaways_and_a_reload(fleet, behind_nginx):
+@pytest.mark.parametrize("proxied", [False, True])
+def test_a_crawl_loses_no_page_to_resets_goaways_and_a_reload(fleet, behind_nginx, authority, proxied):
     pages, asked = tree(60), collections.Counter()
 
     def site(request):
@@ -204,6 +207,9 @@ def test_a_crawl_loses_no_page_to_resets_goaways_and_a_reload(fleet, behind_ngin
         return pages(request)
 
     server, web = behind_nginx(site, "keepalive_requests 12;")
-    assert fleet.crawl(server.url(), concurrency=8).finish().count("done") == 60
+    with contextlib.closing(TlsProxy(authority)) as proxy:
+        crawl = fleet.crawl(server.url(), concurrency=8, proxies=[proxy.url("https")] * proxied)
+        assert crawl.finish().count("done") == 60
+    assert bool(proxy.targets) == proxied
     assert {path for path in web.paths if asked[path] > 1} == {"/5", "/20"}
     assert {line.protocol for line in server.log(62)} == {"HTTP/2.0"}

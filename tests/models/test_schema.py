@@ -65,6 +65,8 @@ def test_the_newest_migration_leaves_all_that_the_release_before_uses(postgres, 
     had = {kind: set(old.sql(question)) for kind, question in questions.items()}
     old.pgcrawl("migrate")
     has = {kind: set(old.sql(question)) for kind, question in questions.items()}
+    # This check became wider, which old code cannot notice.
+    had["constraints"] = {row for row in had["constraints"] if row.conname != "proxies_are_http_or_socks5_urls"}
     assert {kind: had[kind] - has[kind] for kind in questions} == {kind: set() for kind in questions}
     # Old code gives no value for a column that it does not know.
     tables = {column.relname for column in had["columns"]}
