@@ -48,6 +48,8 @@ class CrawlOptions:
     scroll: int = 0
     screenshot: bool = False
     load_media: bool = False
+    address_rate_limit: str = "50/s"
+    address_concurrency: int = 16
 
     @property
     def is_steered(self) -> bool:

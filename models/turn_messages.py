@@ -37,6 +37,22 @@ class Findings:
         return self.links + [link for result in self.results for link in result.links]
 
 
+class AddressUse(NamedTuple):
+    """A turn's IP address, with the limits that hold there for its domain."""
+
+    address: str
+    interval: float
+    concurrency: int
+    own_concurrency: int  # the domain's
+
+
+class AddressShare(NamedTuple):
+    threads: int  # 0 turns it away
+    is_crowded: bool  # other domains use the address, so each request needs a time slot
+    is_contested: bool = False  # some have been turned away
+    rest: float = 0.0  # seconds until it should come back, if it is turned away
+
+
 class Handover(NamedTuple):
     """What a turn leaves for the crawl's next one on the domain. None keeps what is stored."""
 
@@ -69,6 +85,7 @@ class Progress:
     suspect: str | None = None  # the digest of the URL to blame if the worker dies now
     unshared: int | None = None  # once the domain is shared: the requests in flight that began without a permit
     is_busy: bool = False  # another worker could help
+    address: AddressUse | None = None  # asks for a share of it
 
 
 @dataclass(slots=True)
@@ -96,4 +113,5 @@ class Reply:
     domain_state: DomainState | None = None
     access: Access | None = None
     threads: int | None = None  # its part of the crawl's total concurrency
-    time_slots: list[float] = field(default_factory=list)  # when the crawl's total rate allows a request
+    time_slots: list[float] = field(default_factory=list)  # when the crawl's and the address's rate allow a request
+    address: AddressShare | None = None

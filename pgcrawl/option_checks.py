@@ -20,6 +20,7 @@ RANGES = {
     "max_pages_per_domain": (1, 2**63 - 1),
     "concurrency": (1, 256),
     "total_concurrency": (1, 2**31 - 1),
+    "address_concurrency": (1, 2**31 - 1),
     "retries": (0, 100),
     "max_bytes": (1, 500_000_000),
     "scroll": (0, MAX_SCROLLS),
@@ -35,7 +36,7 @@ _SWITCHES = (
     "load_media",
 )
 _LISTS = ("include", "exclude", "ignore_param", "allow_network", "header", "proxy")
-_TEXTS = ("scope", "rate_limit", "total_rate_limit", "user_agent", "auth", "recrawl", "render", "wait_for")
+_TEXTS = ("scope", "rate_limit", "total_rate_limit", "address_rate_limit", "user_agent", "auth", "recrawl", "render", "wait_for")
 _MOST_SECONDS = {"delay": 86400, "timeout": 3600, "max_seconds_per_domain": 10**9}
 FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS)
 _TEN_YEARS = 10 * 365 * 86400

@@ -62,6 +62,8 @@ def describe_domain(row: Any) -> dict[str, Any]:
         activity = f"not answering for {row.down_for:.0f} s"
     elif (row.blocked_for or 0) > 0:
         activity = f"asking us to wait {row.blocked_for:.0f} s more"
+    elif row.full_address:
+        activity = f"sharing the limits of {row.full_address}"
     elif row.worker:
         activity = "fetching" if row.turn_crawl == row.crawl else f"busy with {row.turn_crawl}"
     elif row.due_in > _NEVER:
@@ -74,6 +76,7 @@ def describe_domain(row: Any) -> dict[str, Any]:
         "breaker": breaker,
         "queue": row.queue,
         "activity": activity,
+        "full_address": row.full_address,
     }
 
 
@@ -101,6 +104,9 @@ def bottleneck(
         return Bottleneck("database", "the database commits too slowly; another worker would not help")
     if report.at_total_cap(connection, crawl.name):
         return Bottleneck("total_limits", "the crawl's total limits; another worker would not help")
+    if full := next(filter(None, (domain["full_address"] for domain in domains)), None):
+        advice = "see --address-rate-limit and --address-concurrency"
+        return Bottleneck("address_limits", f"many domains share the address {full} and its limits; {advice}")
     served = {queue for worker in workers for queue in worker.queues or [None]}
     for domain in domains:
         if domain["activity"] == "waiting for a turn" and not served & {domain["queue"], f"domain.{domain['name']}"}:

@@ -75,4 +75,6 @@ def _waiting_for(row: Any, crawl_state: str | None) -> str:
         return f"the crawl is {crawl_state}"
     if row.domain_paused:
         return f"the domain {row.domain} is paused"
+    if row.full_address and not row.due_at:
+        return f"its domain shares the address {row.full_address} with others, and waits for that address's limits"
     return f"due at {row.due_at:%Y-%m-%d %H:%M:%S %Z}" if row.due_at else "it waits for its domain's next turn"

@@ -24,6 +24,20 @@ turns = private_table(
     NotNull("expires_at", Time),
     Column("unshared", Integer),  # once it shares its domain: the requests still in flight that have no permit
     NotNull("busy", Boolean, server_default="false"),  # it spends most of its time on parsing or rendering
+    Column("address", Name),
+    NotNull("address_threads", Integer, server_default="0"),  # its part of the address's concurrency
+    NotNull("address_crowded", Boolean, server_default="false"),  # it has been told to keep to the address's rate
+)
+
+# The IP addresses in use, each with the domain that last used it. One is crowded while several domains do.
+addresses = private_table(
+    "addresses",
+    Column("address", Name, primary_key=True),
+    NotNull("domain", Name),
+    NotNull("seen_at", Time),
+    Column("crowded_until", Time),
+    Column("next_slot_at", Time),  # the first time slot of its rate that is still free
+    Column("next_turn_at", Time),  # when the last domain that was turned away is to come back
 )
 
 # The permits of a shared domain: each is a request in flight, or one that waits in line by `id`.
@@ -48,6 +62,7 @@ backlogs = private_table(
     Column("concurrency", Integer),
     Column("session", Json),
     Column("lessons", Json),  # the statistics of `--render auto`
+    Column("address", Name),  # as its last turn found it
     *limit_checks(),
     Index("backlogs_due", "crawl", "due_at", postgresql_where="due_at IS NOT NULL"),
 )

@@ -58,6 +58,8 @@ def crawl(
     concurrency: Annotated[int | None, _number("Requests at once per domain. Default: 2.")] = None,
     total_rate_limit: Annotated[str | None, Option(metavar="R", help="For all domains together.")] = None,
     total_concurrency: Annotated[int | None, _number("Requests at once for all domains together.")] = None,
+    address_rate_limit: Annotated[str | None, Option(metavar="R", help="For each IP address. Default: 50/s.")] = None,
+    address_concurrency: Annotated[int | None, _number("Requests at once per IP address. Default: 16.")] = None,
     retries: Annotated[int | None, _number("Further attempts after a failure. Default: 3.")] = None,
     timeout: Annotated[float | None, Option(metavar="S", help="For a whole response. Default: 30.")] = None,
     max_bytes: Annotated[int | None, _number("The largest body. Default: 20000000.")] = None,

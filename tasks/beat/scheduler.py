@@ -11,7 +11,7 @@ from celery.beat import Scheduler
 from models.database import DATABASE_ERRORS, Connection, Database
 from models.queries.frontier import ending
 from models.queries.reporting import series
-from models.queries.scheduling import backlogs, fleet
+from models.queries.scheduling import addresses, backlogs, fleet
 from models.settings import get_settings
 from tasks.beat import admit, finish, link_updates
 from tasks.beat.dispatch import Dispatcher, Publisher
@@ -133,5 +133,6 @@ def _reap(connection: Connection) -> None:
 
 def _tidy(connection: Connection) -> None:
     backlogs.fold_tallies(connection)
+    addresses.forget_unused(connection)
     fleet.forget_dead_workers(connection)
     finish.watch_disk(connection)

@@ -1,8 +1,8 @@
 """Lets a domain's requests out no faster, and no more at once, than the domain and the crawl allow.
 
 Usually only one turn talks to a domain, so the limiter keeps count in memory. Postgres has a say in two cases. A crawl
-with total limits gives each turn time slots and threads, through its commits. And when a scrape or an extra turn
-wants the domain too, every request takes a permit.
+with total limits, or an IP address that several domains use, gives each turn time slots and threads through its
+commits. And when a scrape or an extra turn wants the domain too, every request takes a permit.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ from collections.abc import Callable
 from models.database import DATABASE_ERRORS
 from models.options import CrawlOptions, request_interval
 from models.records import CrawlSettings, HostState
-from models.turn_messages import Reply
+from models.turn_messages import AddressShare, AddressUse, Reply
 from tasks.politeness import breaker, pacing
 from tasks.politeness.permits import Permit
 from tasks.system import clock
@@ -21,6 +21,7 @@ from tasks.system import clock
 LONGEST_WAIT = 2.0  # a turn makes way for another rather than wait longer for its next request
 _ASK_AHEAD = 0.05  # how long before the domain is ready a time slot is asked for
 _SLOT_GRACE = 0.25  # a time slot that is used late would bunch up with others, so it lapses
+_ADDRESS_MARGIN = 0.1  # of its rate, so that slots which are used this many seconds late still keep within it
 
 Wanted = Callable[[float], bool]  # whether a request is still wanted, if it has to wait so many seconds more
 
@@ -58,6 +59,8 @@ class Limiter:
         self._wants_slot = self._asked_for_slot = False
         self._unshared: int | None = None  # once the domain is shared: the requests in flight from before
         self._permits: dict[int, Permit] = {}  # by thread
+        self._address: str | None = None
+        self.address_share: AddressShare | None = None
 
     @property
     def options(self) -> CrawlOptions:
@@ -66,7 +69,27 @@ class Limiter:
     @property
     def concurrency(self) -> int:
         caps = (self.settings.concurrency, self._granted_threads, self.options.total_concurrency)
+        if self._address:
+            return min(self.address_share.threads if self.address_share else 0, *(cap for cap in caps if cap is not None))
         return min(cap for cap in caps if cap is not None)
+
+    @property
+    def is_contested(self) -> bool:
+        return self.settings.contested or bool(self.address_share and self.address_share.is_contested)
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether other domains are being fetched from its address."""
+        return bool(self.address_share and self.address_share.is_crowded)
+
+    @property
+    def _address_interval(self) -> float:
+        """Never stricter than the domain's own."""
+        return min(request_interval(self.options.address_rate_limit) * (1 + _ADDRESS_MARGIN), self.settings.interval)
+
+    @property
+    def _needs_slots(self) -> bool:
+        return bool(request_interval(self.options.total_rate_limit) or (self.is_crowded and self._address_interval))
 
     @property
     def gap(self) -> float:
@@ -76,11 +99,21 @@ class Limiter:
     def is_alone(self) -> bool:
         """Whether nothing outside the turn, and no limit on the whole crawl, has a say in its requests."""
         totals = (self.options.total_rate_limit, self.options.total_concurrency, self.options.max_pages)
-        return self._unshared is None and totals == (None, None, None)
+        return self._unshared is None and not self.is_crowded and totals == (None, None, None)
+
+    @property
+    def _is_turned_away(self) -> bool:
+        return self.address_share is not None and not self.address_share.threads
 
     @property
     def is_shut(self) -> bool:
         return self._closed or clock.now() >= self.valid_until
+
+    def use_address(self, address: str) -> None:
+        """No further request starts until the turn has a share of the address."""
+        with self.changed:
+            self._address = self._address or address
+        self._ask_writer()
 
     def acquire(self, *, patient: bool = False, probe: bool = False, wanted: Wanted | None = None) -> bool:
         """Waits until a request may start; `release` must follow. Returns False instead when the breaker is open."""
@@ -134,7 +167,7 @@ class Limiter:
                     wait = math.inf
                 elif wait <= _ASK_AHEAD:
                     wait = max(wait, self._wait_for_slot(now))
-                elif self.options.total_rate_limit:
+                elif self._needs_slots:
                     wait -= _ASK_AHEAD
                 if wait <= 0:
                     del self._time_slots[:1]
@@ -152,9 +185,10 @@ class Limiter:
             raise TurnOver(wait)
 
     def _wait_for_slot(self, now: float) -> float:
-        if not request_interval(self.options.total_rate_limit):
+        if not self._needs_slots:
             return 0.0
-        self._time_slots = [slot for slot in self._time_slots if slot > now - _SLOT_GRACE]
+        grace = _ADDRESS_MARGIN if self.is_crowded else _SLOT_GRACE
+        self._time_slots = [slot for slot in self._time_slots if slot > now - grace]
         if self._time_slots:
             return self._time_slots[0] - now
         if not self._wants_slot:
@@ -172,6 +206,13 @@ class Limiter:
             # A paced domain could use only one before the others lapsed.
             return 1 if self.gap > _ASK_AHEAD else max(1, min(self._waiting, self.concurrency - self._in_flight))
 
+    def address_use(self, *, refresh: bool) -> AddressUse | None:
+        """A domain that has its address to itself asks only once a second."""
+        if self._address is None or self._is_turned_away or (self.address_share and not (refresh or self.is_crowded)):
+            return None
+        own = self.settings.concurrency
+        return AddressUse(self._address, self._address_interval, max(self.options.address_concurrency, own), own)
+
     def to_save(self, *, is_due: bool) -> tuple[HostState | None, int | None]:
         """The host's state if it changed, and `unshared`. Others start once that is committed, so both go together."""
         with self.changed:
@@ -185,15 +226,18 @@ class Limiter:
             settings = reply.settings or self.settings
             is_news = self._asked_for_slot or reply.threads != self._granted_threads or settings != self.settings
             self.valid_until, self.settings, self._granted_threads = valid_until, settings, reply.threads
+            if reply.address and reply.address != self.address_share and not self._is_turned_away:
+                self.address_share, is_news = reply.address, True
+                self._closed |= self._is_turned_away
             if settings.is_shared and self._unshared is None:
                 self._unshared = self._in_flight
                 self._ask_writer()
             self._time_slots += reply.time_slots
             if self._asked_for_slot:
                 self._wants_slot = self._asked_for_slot = False
-                if not reply.time_slots and request_interval(self.options.total_rate_limit):
+                if not reply.time_slots and self._needs_slots:
                     # A patient request asks again when its wait times out.
-                    is_news = not self._closing
+                    is_news = not self._closing or self._closed
                     self._closing = True
             if is_news:
                 self.changed.notify_all()
@@ -202,4 +246,5 @@ class Limiter:
         """Seconds before the next turn should start: a little ahead of its first request."""
         # A turn that got no request in comes back sooner, so that two crawls take turns on a slow domain.
         lead = LONGEST_WAIT / 2 if self.requests else LONGEST_WAIT * 0.8
-        return pacing.next_request_at(self.host, self.settings.interval) - clock.now() - lead
+        rest = pacing.next_request_at(self.host, self.settings.interval) - clock.now() - lead
+        return max(rest, self.address_share.rest) if self.address_share else rest

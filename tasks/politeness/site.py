@@ -17,8 +17,9 @@ from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.credentials import Credentials
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare
-from tasks.fetch.failures import Dropped, reason_for
+from tasks.fetch.failures import Dropped, NameNotResolved, reason_for
 from tasks.fetch.guard import Guard
+from tasks.fetch.resolver import resolve
 from tasks.policy import retries, urls
 from tasks.politeness import breaker, pacing
 from tasks.politeness.limiter import Limiter, TurnOver, Wanted
@@ -44,6 +45,8 @@ class Site:
         self._probing = threading.Lock()
         self._given_up: Reason | None = None
         self._aborted = False
+        # A literal address has the limits of its domain, and requests from outside the turn have only those.
+        self._seeks_address = not (limiter.is_outside or limiter.is_extra or urls.literal_address(limiter.domain))
         self.configure(limiter.options)
         for root in roots:
             self.add_root(root)
@@ -93,11 +96,24 @@ class Site:
     def _send_when_allowed(
         self, request: PreparedRequest, patient: bool, for_robots: bool, limits: dict[str, Any]
     ) -> Exchange:
+        if self._seeks_address:
+            self._find_address()
         while not self.limiter.acquire(patient=patient):
             with self._probing:
                 if exchange := self._probe(request, for_robots, limits):
                     return exchange
         return self._send(request, for_robots, limits)
+
+    def _find_address(self) -> None:
+        """Of several, every turn picks the same one. If the name does not resolve, the request will say so."""
+        try:
+            found = resolve(self.limiter.domain, 0, self.limiter.options.timeout)
+        except NameNotResolved:
+            self._seeks_address = not self.limiter.options.proxies  # a proxy may know names that we do not
+            return
+        if allowed := [address.ip for address in found if self._adapter.guard.allows(address.ip)]:
+            self.limiter.use_address(min(allowed, key=lambda ip: (":" in ip, ip)))
+        self._seeks_address = False
 
     def _send_sub_request(self, request: PreparedRequest, wanted: Wanted, limits: dict[str, Any]) -> Exchange:
         """One that always fails must not slow the crawl or open the breaker."""

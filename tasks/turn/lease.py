@@ -107,9 +107,10 @@ class TurnLease:
             return end
         threads = min(most_threads, self.buffer.held + sum(len(result.links) for result in results))
         slots = limiter.time_slots_wanted()
-        is_busy = self.is_busy and not (self.turn.is_extra or self.buffer.is_closed)
+        is_busy = self.is_busy and not (self.turn.is_extra or self.buffer.is_closed or limiter.is_crowded)
+        address = limiter.address_use(refresh=refresh)
         return Progress(
-            self.turn, self._expires_at, findings, urls, threads, slots, refresh, suspect, unshared, is_busy
+            self.turn, self._expires_at, findings, urls, threads, slots, refresh, suspect, unshared, is_busy, address
         )
 
     def apply(self, message: Message, reply: Reply | None, valid_until: float) -> None:

@@ -120,7 +120,7 @@ def turns_to_stop(turns: list[Turn], demand: Demand, slots: int, max_slots: int,
     going_on = [turn for turn in turns if not turn.lease.buffer.is_closed]
     started = sorted((turn for turn in going_on if _has_progressed(turn.lease)), key=lambda turn: turn.began)
     past_slice = [turn for turn in started if now - turn.began > TIME_SLICE]
-    contested = [turn for turn in past_slice if turn.lease.limiter and turn.lease.limiter.settings.contested]
+    contested = [turn for turn in past_slice if turn.lease.limiter and turn.lease.limiter.is_contested]
 
     # A slow request can keep a stopping turn for long, so those do not count as making way.
     making_way = min(demand.overdue, len(going_on)) if len(turns) >= slots else 0

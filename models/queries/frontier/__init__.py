@@ -11,7 +11,7 @@
 A worker's group commit, `commit.commit`, takes its locks in this order:
 
     1. its own turns                5. host state, and then cookies
-    2. roots and new links, by key  6. the caps of capped crawls
+    2. roots and new links, by key  6. the caps of capped crawls, and then addresses
     3. leases that are repeated     7. new leases, with SKIP LOCKED
     4. done-marks and results       8. the backlogs of the turns that end, by domain
 

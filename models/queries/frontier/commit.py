@@ -10,7 +10,7 @@ from sqlalchemy import text
 from models.database import AnyRow, to_json
 from models.pipeline import Executor
 from models.queries.frontier import NEVER, ending, leasing, same_url
-from models.queries.scheduling import caps, crawl_settings, domain_state, roots
+from models.queries.scheduling import addresses, caps, crawl_settings, domain_state, roots
 from models.queries.storage import access
 from models.reasons import Reason
 from models.records import Clock, Kind, Link, Result, as_dict, items_digest
@@ -215,19 +215,27 @@ def _read_settings(connection: Executor, going_on: GoingOn, now: Clock, repeated
 
 def _top_up(connection: Executor, going_on: GoingOn, now: Clock) -> None:
     allowances = caps.lock_allowances(connection, {turn.crawl for turn, _, _ in going_on if turn.capped}, now)
-    wants, resized = [], {}
+    uses = [(turn.domain, sent.address) for turn, sent, _ in going_on if isinstance(sent, Progress) and sent.address]
+    in_use = addresses.lock(connection, uses, now)
+    wants, resized, shares = [], {}, []
     for turn, message, reply in going_on:
-        urls = message.urls_wanted
-        if allowance := allowances.get(turn.crawl):
-            slots, threads = (
-                (0, 1) if isinstance(message, Claim) else (message.time_slots_wanted, message.threads_wanted)
-            )
+        urls, allowance = message.urls_wanted, allowances.get(turn.crawl)
+        slots, threads = (0, 1) if isinstance(message, Claim) else (message.time_slots_wanted, message.threads_wanted)
+        if isinstance(message, Progress) and (use := message.address):
+            reply.address = share = in_use[use.address].share(turn.name, use, threads)
+            shares.append((turn, use.address, share))
+            if not share.threads:
+                urls = slots = 0
+            elif share.is_crowded and use.interval:
+                reply.time_slots, slots = in_use[use.address].take_time_slots(slots, use.interval, allowance), 0
+        if allowance:
             urls = allowance.take_pages(urls)
-            reply.time_slots = allowance.take_time_slots(slots)
+            reply.time_slots += allowance.take_time_slots(slots)
             reply.threads = allowance.resize_threads(turn.threads, threads)
             if reply.threads is not None and reply.threads != turn.threads:
                 resized[turn.name] = reply.threads
         wants.append(leasing.Want(turn.crawl, turn.domain, turn.token, urls))
+    addresses.save(connection, in_use, shares)
     for allowance in allowances.values():
         caps.save_time_slots(connection, allowance)
     caps.save_threads(connection, resized)

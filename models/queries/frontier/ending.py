@@ -37,7 +37,7 @@ _END = text(f"""
         DELETE FROM engine.turns t
         USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb, lessons jsonb)
         WHERE t.domain = r.domain
-        RETURNING {domain_of("t")} AS domain, t.crawl, t.claim, t.pages,
+        RETURNING {domain_of("t")} AS domain, t.crawl, t.claim, t.pages, t.address,
                   CASE WHEN t.domain = {domain_of("t")} THEN t.claimed_at END AS claimed_at,
                   r.rest, r.session, r.lessons, decode(r.traps, 'hex') AS traps,
                   CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
@@ -47,6 +47,7 @@ _END = text(f"""
         not_before = t.not_before,
         pages = b.pages + t.pages,
         seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0) + greatest(t.rest, 0),
+        address = coalesce(t.address, b.address),
         traps = coalesce(t.traps, b.traps),
         session = coalesce(t.session, b.session),
         lessons = coalesce(t.lessons, b.lessons)

@@ -146,7 +146,8 @@ _RENEW = text(f"""
     WHERE t.domain = r.name AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
       AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
     RETURNING t.claim::text, t.crawl, r.name, {domain_of("t")} AS domain, t.token::text, t.lanes AS threads,
-              t.expires_at, t.unshared IS NOT NULL AS takes_permits, c.run, c.max_depth, c.spider, c.capped
+              t.expires_at, t.unshared IS NOT NULL AS takes_permits, t.address_threads, t.address_crowded,
+              c.run, c.max_depth, c.spider, c.capped
 """)
 
 

@@ -18,7 +18,7 @@ from models.reasons import SPIDER_FAULTS, Reason
 from models.tables import Id
 from models.tables.processes import workers
 from models.tables.public import crawls, domains, frontier
-from models.tables.scheduling import backlogs, controls, hosts, tallies, turns
+from models.tables.scheduling import addresses, backlogs, controls, hosts, tallies, turns
 from models.tables.storage import fetches, items
 from models.tables.views import active_crawls, copies
 
@@ -58,6 +58,16 @@ def list_workers(connection: Connection) -> Sequence[AnyRow]:
     return connection.execute(query.where(text(IS_ALIVE)).order_by(_worker.c.name)).all()
 
 
+def _full_address(domain: ColumnElement[Any], crawl: ColumnElement[Any]) -> ColumnElement[Any]:
+    """The domain's address, while its limits hold requests back."""
+    turn, backlog = turns.alias(), backlogs.alias()
+    running = select(turn.c.address).where(turn.c.domain == domain).correlate_except(turn)
+    last = select(backlog.c.address).where(backlog.c.domain == domain, backlog.c.crawl == crawl).correlate_except(backlog)
+    own = addresses.c.address == func.coalesce(running.scalar_subquery(), last.scalar_subquery())
+    is_full = (addresses.c.next_turn_at > func.now()) | (addresses.c.next_slot_at > ago(-0.1))
+    return select(addresses.c.address).where(own, is_full).label("full_address")
+
+
 def _described(shown: FromClause) -> Select[*tuple[Any, ...]]:
     """For rows with a crawl, a domain and a due time: the domain's limits, and what it is doing."""
     b, c, now = backlogs.alias("b"), crawls.alias("c"), func.now()  # as CRAWL_LIMITS names them
@@ -75,6 +85,7 @@ def _described(shown: FromClause) -> Select[*tuple[Any, ...]]:
             func.coalesce(hosts.c.slowdown, 0).label("slowdown"),
             seconds_in(hosts.c.blocked_until - now).label("blocked_for"),
             seconds_in(now - hosts.c.down_since).label("down_for"),
+            _full_address(shown.c.domain, shown.c.crawl),
             limits.where(b.c.domain == shown.c.domain, b.c.due_at.is_not(None), is_running).label("crawls"),
         )
         .outerjoin_from(shown, domains, domains.c.name == shown.c.domain)
@@ -195,6 +206,7 @@ def url_rows(connection: Connection, domain: str, digests: dict[str, str], spell
             *url.c["domain", "method", "callback", "change", "changed_run", "revisit_at"],
             select(copies.c.duplicate_of).where(same_key(copies, url)).label("duplicate_of"),
             exists().where(domains.c.name == url.c.domain, domains.c.paused).label("domain_paused"),
+            _full_address(url.c.domain, url.c.crawl),
             select(turns.c.worker).where(turns.c.token == url.c.token).label("worker"),
             _as_json(history, history.table_valued(), history.c.id).label("fetches"),
         )

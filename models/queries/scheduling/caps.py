@@ -10,7 +10,7 @@ from models.pipeline import Executor
 from models.records import Clock
 
 SLOT_HORIZON = 2.0  # no time slot is given out for later than this
-_SLOT_LEAD = 0.02  # time for the commit, before the first slot can be used
+SLOT_LEAD = 0.02  # time for the commit, before the first slot can be used
 
 IS_CAPPED = "(c.max_pages IS NOT NULL OR c.total_concurrency IS NOT NULL OR c.total_rate_limit IS NOT NULL)"
 
@@ -96,8 +96,8 @@ def lock_allowances(connection: Executor, crawls: set[str], now: Clock) -> dict[
     for name, rate, pages, threads, slot_in in connection.execute(_READ, names).all():
         interval = request_interval(rate)
         # A time further off than the current rate can explain was booked under a slower one.
-        continues = slot_in is not None and _SLOT_LEAD < slot_in <= SLOT_HORIZON + interval + _SLOT_LEAD
-        first = now() + (slot_in if continues else _SLOT_LEAD)
+        continues = slot_in is not None and SLOT_LEAD < slot_in <= SLOT_HORIZON + interval + SLOT_LEAD
+        first = now() + (slot_in if continues else SLOT_LEAD)
         allowances[name] = Allowance(name, pages, threads, interval, first, now() + SLOT_HORIZON, continues)
     return allowances
 
@@ -106,7 +106,7 @@ def save_time_slots(connection: Executor, allowance: Allowance) -> None:
     if allowance.slots_taken:
         seconds = allowance.slots_taken * allowance.interval
         values = {"crawl": allowance.crawl, "continued": allowance.continues_run, "seconds": seconds}
-        connection.execute(_ADVANCE_SLOTS, values | {"lead": _SLOT_LEAD})
+        connection.execute(_ADVANCE_SLOTS, values | {"lead": SLOT_LEAD})
 
 
 def save_threads(connection: Executor, threads: dict[str, int]) -> None:
