@@ -1,4 +1,4 @@
-"""pgcrawl beside tuned Scrapy, Crawlee and Scrapling: `python -m benchmarks.race [WORKLOAD...] [RIVAL...]`."""
+"""pgcrawl beside tuned Scrapy, Crawlee, Scrapling and crawlberg: `python -m benchmarks.race [WORKLOAD|RIVAL...]`."""
 
 import functools
 import os
@@ -16,12 +16,13 @@ from benchmarks.workloads import WORKLOADS, Workload
 from tests.support.web import Web
 
 ROUNDS = 3
-RIVALS = ("scrapy", "crawlee", "scrapling")
+RIVALS = ("scrapy", "crawlee", "scrapling", "crawlberg")
 _AUTHORITY = "authority.pem"
 
 
 def run_pgcrawl(folder: Path, seeds: list[str], workload: Workload, **settings: object) -> None:
     flags = ["--rate-limit", workload.rate, "--concurrency", workload.concurrency]
+    flags += ["--spider", Path(__file__).with_name("spider.py")] if workload.has_spider else []
     settings |= {"ca_bundle": folder / _AUTHORITY} if workload.is_secure else {}
     finish(start_pgcrawl(folder, "crawl", *seeds, *flags, "--strict", "-o", "pages.jsonl", **settings))
 

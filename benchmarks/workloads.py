@@ -21,6 +21,7 @@ class Workload(NamedTuple):
     concurrency: int
     rate: int = 0
     is_secure: bool = False
+    has_spider: bool = False
 
 
 @functools.cache
@@ -95,6 +96,7 @@ def _manual() -> Site:
 
 WORKLOADS = {
     "wide": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4),
+    "spider": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4, has_spider=True),
     "tls": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4, is_secure=True),
     "manual": Workload(_manual, hosts=1, concurrency=8),
     "broad": Workload(lambda: linked(2, 0.1), hosts=2000, concurrency=1),
