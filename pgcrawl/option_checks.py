@@ -36,7 +36,17 @@ _SWITCHES = (
     "load_media",
 )
 _LISTS = ("include", "exclude", "ignore_param", "allow_network", "header", "proxy")
-_TEXTS = ("scope", "rate_limit", "total_rate_limit", "address_rate_limit", "user_agent", "auth", "recrawl", "render", "wait_for")
+_TEXTS = (
+    "scope",
+    "rate_limit",
+    "total_rate_limit",
+    "address_rate_limit",
+    "user_agent",
+    "auth",
+    "recrawl",
+    "render",
+    "wait_for",
+)
 _MOST_SECONDS = {"delay": 86400, "timeout": 3600, "max_seconds_per_domain": 10**9}
 FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS)
 _TEN_YEARS = 10 * 365 * 86400

@@ -64,6 +64,11 @@ class Login:
         """Whether no page has been fetched since this turn logged in."""
         return self._logins > 0 and self._session.strikes > 0
 
+    @property
+    def is_borrowed(self) -> bool:
+        """Whether this is an extra turn, which uses the session of the domain's own."""
+        return self._site.limiter.is_extra and self._pool.profile.login_domain == self._domain
+
     def headers_for(self, url: urls.Url) -> dict[str, str]:
         return self._session.headers_for(url)
 
@@ -98,6 +103,13 @@ class Login:
             return Exchange(reason=Reason.LOGIN_FAILED, detail=str(refusal))
 
     def _accepted(self, lease: Lease, exchange: Exchange, is_after_login: bool) -> Exchange:
+        response = exchange.response
+        if (
+            self.is_borrowed
+            and response is not None
+            and {"location", "set-cookie"} <= set(map(str.lower, response.headers))
+        ):
+            raise TurnOver  # its cookies are not saved, and the redirect's target may need this one
         if is_after_login and exchange.reason is None:
             self._session.strikes = 0
         is_plain = lease.method == "GET" and not lease.headers
@@ -146,7 +158,7 @@ class Login:
 
     def _renew(self, logins_seen: int) -> None:
         """Logs in, unless another thread has since."""
-        if self._site.limiter.is_extra:
+        if self.is_borrowed:
             raise TurnOver  # only the domain's own turn logs in, and a later extra turn gets its session
         with self._changed:
             self._changed.wait_for(lambda: not self._is_logging_in)

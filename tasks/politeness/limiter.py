@@ -70,7 +70,9 @@ class Limiter:
     def concurrency(self) -> int:
         caps = (self.settings.concurrency, self._granted_threads, self.options.total_concurrency)
         if self._address:
-            return min(self.address_share.threads if self.address_share else 0, *(cap for cap in caps if cap is not None))
+            return min(
+                self.address_share.threads if self.address_share else 0, *(cap for cap in caps if cap is not None)
+            )
         return min(cap for cap in caps if cap is not None)
 
     @property
@@ -246,5 +248,4 @@ class Limiter:
         """Seconds before the next turn should start: a little ahead of its first request."""
         # A turn that got no request in comes back sooner, so that two crawls take turns on a slow domain.
         lead = LONGEST_WAIT / 2 if self.requests else LONGEST_WAIT * 0.8
-        rest = pacing.next_request_at(self.host, self.settings.interval) - clock.now() - lead
-        return max(rest, self.address_share.rest) if self.address_share else rest
+        return pacing.next_request_at(self.host, self.settings.interval) - clock.now() - lead

@@ -22,6 +22,7 @@ class Permit:
     def __init__(self, domain: str, host: HostState, *, is_outside: bool) -> None:
         self.domain, self.is_outside = domain, is_outside
         self.id: int | None = None
+        self._stored_slowdown = 0.0
         self._host, self._strain = host, (host.blocked_until, host.slowdown)
 
     def wait(self, gap: float, concurrency: int, check: Callable[[float], None]) -> None:
@@ -34,6 +35,7 @@ class Permit:
                 self.id, behind = place.id, max(0, place.ahead - concurrency + 1)
                 wait = max(0.0, pacing.next_request_at(place.host, gap))
                 self._host.slowdown = max(self._host.slowdown, place.host.slowdown)
+                self._stored_slowdown = place.host.slowdown
                 self._strain = (self._host.blocked_until, self._host.slowdown)
                 # A turn keeps its place however long the line, or a stream of scrapes would stop its crawl.
                 check(wait + self.is_outside * max(0, behind - 1) * gap)
@@ -63,7 +65,9 @@ class Permit:
         until, slowdown = strain = self._host.blocked_until, self._host.slowdown
         with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
             if strain != self._strain:
-                shared_domains.save_strain(connection, self.domain, until and until - clock.now(), slowdown)
+                shared_domains.save_strain(
+                    connection, self.domain, until and until - clock.now(), slowdown, self._stored_slowdown
+                )
             shared_domains.hand_back(connection, self.domain, self.id)
         with _handed_back:
             _handed_back.notify_all()

@@ -97,13 +97,14 @@ class TurnLease:
             findings.robots = steps.site.robots.take_unsaved()
             # After the results, so that no redirect is committed ahead of its cookie.
             findings.cookies = steps.site.credentials.jar.take_unsaved()
-            if self.turn.is_extra and steps.login:
+            if steps.login and steps.login.is_borrowed:
                 findings.cookies = []  # they could replace those of a login that is under way
             elif refresh and self.is_busy and steps.login:
                 findings.session = steps.login.to_save()
         if least_rest is not None:
             end = End(self.turn, self._expires_at, findings, max(limiter.rest(), least_rest))
             end.handover = steps.handover() if steps and not self.turn.is_extra else end.handover
+            end.address_rest = limiter.address_share.rest if limiter.address_share else 0.0
             return end
         threads = min(most_threads, self.buffer.held + sum(len(result.links) for result in results))
         slots = limiter.time_slots_wanted()

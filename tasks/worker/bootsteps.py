@@ -67,12 +67,13 @@ class Subscriptions(bootsteps.StartStopStep):
         # A read that is under way has to finish, or the message that it popped would be stranded.
         channel.qos.can_consume = lambda: bool(channel._in_poll) or worker.wants_turn()
         self._used_at = {}
-        self._timer = consumer.timer.call_repeatedly(_SYNC_SECONDS, self._sync, (consumer.task_consumer,))
-        worker.on_new_queues = lambda: consumer.call_soon(self._sync, consumer.task_consumer)
+        self._timer = consumer.timer.call_repeatedly(_SYNC_SECONDS, self._sync, (consumer,))
+        worker.on_new_queues = lambda: consumer.call_soon(self._sync, consumer)
         worker.consuming = True
 
-    def _sync(self, task_consumer: Any) -> None:
-        worker, now = runtime.current_runtime(), clock.now()
+    def _sync(self, consumer: Any) -> None:
+        # Looked up now, since a call that was queued before the broker was lost may run after it is back.
+        worker, now, task_consumer = runtime.current_runtime(), clock.now(), consumer.task_consumer
         if not worker.consuming:
             return
         task_consumer.channel.brpop_timeout = _IDLE_READ_SECONDS if worker.is_idle else _READ_SECONDS

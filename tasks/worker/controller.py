@@ -74,7 +74,7 @@ class Controller:
             if throughput < trial.throughput * (1 + self._settings.autoscale_shrink) / 2:  # half of what it could cost
                 self._trial, self._undone_at = None, now
                 return max(size, trial.size)
-        if not (is_lagging and running) or now - self._undone_at < _CAUTION_SECONDS:
+        if not (is_lagging and running and throughput) or now - self._undone_at < _CAUTION_SECONDS:
             self._trial = None
             return None
         self._trial = _Trial(size, max(throughput, trial.throughput if trial else 0), now)

@@ -3,8 +3,11 @@ import contextlib
 import pytest
 
 from models.database import Database
+from models.queries.frontier import ending
+from models.queries.frontier.leasing import NewTurn
 from models.queries.scheduling import fleet, shared_domains
 from models.records import Fetch, Result, Times
+from tests.support.waiting import until
 
 PAGES = [f"http://a.test/{n}" for n in range(100)]
 
@@ -43,3 +46,19 @@ def test_each_other_worker_that_serves_the_domain_helps_once(bench):
 def test_a_short_backlog_or_a_limit_that_one_turn_counts_gets_no_help(bench, pages, options):
     process(bench, *bench.claim(*PAGES[:pages], **options), 0, 1)
     assert help_from(bench) is None
+
+
+def test_an_extra_turn_ends_when_its_address_is_crowded_and_its_pages_count(bench):
+    process(bench, *bench.claim(*PAGES), 0, 1)
+    name, token, queue = help_from(bench)
+    extra = bench.join(NewTurn("test", name, token, queue))
+    bench.writer.commit_once()
+    assert (extra.buffer.ready, extra.limiter.is_alone, extra.limiter.is_shut) == (8, False, False)
+    bench.sql("UPDATE engine.turns SET address_crowded = true WHERE domain = 'a.test'")
+    until(lambda: bench.writer.commit_once() or extra.limiter.is_shut, 5)
+
+    bench.sql("UPDATE engine.turns SET pages = 5, expires_at = now()")
+    with contextlib.closing(Database(bench.url)) as database, database.short_transaction() as connection:
+        ending.reap(connection)
+    assert bench.sql("SELECT pages FROM engine.backlogs") == [(10,)]
+    assert "leased" not in bench.states().values()

@@ -6,6 +6,7 @@ import pytest
 
 from models import database as connections
 from models.options import CrawlOptions
+from tasks.politeness import pacing
 from tasks.politeness.outside import Busy, open_site
 from tasks.system import clock
 from tests.support.postgres import sql
@@ -42,3 +43,13 @@ def test_a_request_that_would_wait_past_its_timeout_is_refused_with_the_wait(lim
     with pytest.raises(Busy) as busy:
         limiter_after(0, blocked_until, rate).acquire()
     assert 3500 < busy.value.wait <= 3600
+
+
+def test_a_good_answer_does_not_undo_a_slowdown_that_came_meanwhile(limiter_after, database):
+    limiter = limiter_after(-60, None, "0")
+    sql(database, "UPDATE engine.hosts SET slowdown = 0.2")
+    limiter.acquire()
+    sql(database, "UPDATE engine.hosts SET slowdown = 0.4")
+    pacing.note_answer(limiter.host, 0.01)
+    limiter.release()
+    assert sql(database, "SELECT slowdown FROM engine.hosts") == [(0.4,)]

@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from models.settings import Settings
@@ -5,7 +7,7 @@ from tasks.system.meter import Cgroup, Load, LoadMeter
 from tasks.worker.bootsteps import SteadyRoundRobin
 from tasks.worker.controller import Controller
 
-CALM = Load(0.1, 0.1, 0.0)
+CALM, TICKS = Load(0.1, 0.1, 0.0), itertools.count()
 
 
 def simulate(load_at, seconds, size=8, waits=True, **settings):
@@ -28,7 +30,7 @@ def test_the_step_and_the_starting_size_are_settings():
 @pytest.mark.parametrize(
     "load_at",
     [
-        lambda size: CALM._replace(lag_seconds=size / 1200),
+        lambda size: CALM._replace(lag_seconds=size / 1200, results=next(TICKS)),
         lambda size: CALM._replace(memory=size / 400),
         lambda size: CALM._replace(backlog_seconds=size / 150),
     ],

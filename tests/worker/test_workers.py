@@ -2,6 +2,7 @@ import time
 
 import psycopg
 import pytest
+import redis
 
 from tests.support.processes import PROGRAMS
 from tests.support.sites import most_at_once, on_host, page, site, tree
@@ -91,17 +92,52 @@ def test_a_pinned_domain_is_served_only_by_its_queues_workers(cluster, serve):
     assert cluster.fetches_by(special) == cluster.fetches_by(cluster.workers[0]) == 5
 
 
-def test_more_domains_than_queues_share_some(cluster, serve):
+def queues_of_300_domains(cluster, serve, pages_so_far):
     web = serve(tree(1), 300)
+    cluster.sql(
+        "INSERT INTO engine.backlogs (domain, crawl, pages) SELECT unnest(%s::text[]), 'many', %s",
+        web.hosts,
+        pages_so_far,
+    )
     cluster.sql("""
         CREATE TABLE used (queue text);
         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
             AS 'BEGIN INSERT INTO used VALUES (NEW.queue); RETURN NULL; END';
         CREATE TRIGGER note AFTER INSERT ON engine.turns FOR EACH ROW EXECUTE FUNCTION note()""")
-    assert cluster.start().crawl(*web.homes).finish().count("done") == 300
-    kinds = dict(cluster.sql("SELECT split_part(queue, '.', 1) AS kind, count(DISTINCT queue) FROM used GROUP BY 1"))
+    assert cluster.start().crawl(*web.homes, name="many").finish().count("done") == 300
+    return dict(cluster.sql("SELECT split_part(queue, '.', 1) AS kind, count(DISTINCT queue) FROM used GROUP BY 1"))
+
+
+def test_more_domains_than_queues_share_some(cluster, serve):
+    kinds = queues_of_300_domains(cluster, serve, pages_so_far=100)
     assert kinds["shared"] == 4
     assert 100 <= kinds["domain"] < 300
+
+
+def test_many_small_sites_share_queues_and_messages(cluster, serve):
+    kinds = queues_of_300_domains(cluster, serve, pages_so_far=0)
+    with redis.Redis(unix_socket_path=str(cluster.broker_socket)) as broker:
+        messages = broker.info("commandstats")["cmdstat_lpush"]["calls"]
+    assert kinds["shared"] == 4 and kinds.get("domain", 0) < 64
+    assert messages < 200
+
+
+def test_an_idle_worker_is_woken_for_a_new_seed(cluster, serve):
+    """An idle one announces itself every two seconds, and a busy one every second."""
+
+    def gap():
+        seen = cluster.value("SELECT seen_at FROM engine.workers")
+        return (
+            until(lambda: cluster.value("SELECT seen_at FROM engine.workers WHERE seen_at > %s", seen)) - seen
+        ).seconds
+
+    cluster.start(workers=1)
+    until(lambda: gap() >= 2)
+    with redis.Redis(unix_socket_path=str(cluster.broker_socket)) as broker, broker.pubsub() as listener:
+        listener.psubscribe("*pidbox*")
+        assert cluster.crawl(serve(tree(3)).url()).finish().count("done") == 3
+        until(lambda: (listener.get_message() or {}).get("type") == "pmessage", 10)
+    assert "pidbox command error" not in cluster.workers[0].log.read_text()
 
 
 def test_a_file_named_models_in_the_current_folder_is_named_as_the_problem(cluster):

@@ -55,9 +55,9 @@ def commit(
     _read_settings(connection, going_on, now, repeated)
     _top_up(connection, going_on, now)
     _read_access(connection, going_on)
-    domain_state.save_sessions(connection, [(turn, each.session) for turn, each in found if each.session])
     ends = {turn.name: message for turn, message in sent if isinstance(message, End)}
     ending.end(connection, list(ends), ends)
+    domain_state.save_sessions(connection, [(turn, each.session) for turn, each in found if each.session])
     return replies
 
 

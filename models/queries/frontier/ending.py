@@ -35,12 +35,13 @@ _LOCK_BACKLOGS = text(f"""
 _END = text(f"""
     WITH ended AS (
         DELETE FROM engine.turns t
-        USING json_to_recordset(:turns) AS r(domain text, rest float, traps text, session jsonb, lessons jsonb)
+        USING json_to_recordset(:turns) AS r(domain text, rest float, pause float, traps text, session jsonb,
+                                             lessons jsonb)
         WHERE t.domain = r.domain
         RETURNING {domain_of("t")} AS domain, t.crawl, t.claim, t.pages, t.address,
                   CASE WHEN t.domain = {domain_of("t")} THEN t.claimed_at END AS claimed_at,
                   r.rest, r.session, r.lessons, decode(r.traps, 'hex') AS traps,
-                  CASE WHEN r.rest > 0 THEN clock_timestamp() + make_interval(secs => r.rest) END AS not_before
+                  CASE WHEN r.pause > 0 THEN clock_timestamp() + make_interval(secs => r.pause) END AS not_before
     )
     UPDATE engine.backlogs b
     SET due_at = CASE WHEN next.due_at IS NOT NULL THEN greatest(next.due_at, t.not_before) END,
@@ -95,8 +96,12 @@ def end(
     rows = {domain: {"domain": domain, "rest": 0.0} for domain in domains}
     for domain, message in (messages or {}).items():
         traps, session, render_stats = message.handover
-        rows[domain].update(rest=message.rest, traps=traps and traps.hex(), session=session, lessons=render_stats)
-    connection.execute(_END, {"turns": to_json(list(rows.values())), "keep_place": expired})
+        rows[domain].update(rest=message.rest, pause=max(message.rest, message.address_rest))
+        rows[domain].update(traps=traps and traps.hex(), session=session, lessons=render_stats)
+    # One statement can change a backlog only once, so each extra turn has its own.
+    extras = [[row] for name, row in rows.items() if "#" in name]
+    for some in filter(None, [*extras, [row for name, row in rows.items() if "#" not in name]]):
+        connection.execute(_END, {"turns": to_json(some), "keep_place": expired})
 
 
 def reap(connection: Connection) -> list[AnyRow]:

@@ -62,7 +62,9 @@ def _full_address(domain: ColumnElement[Any], crawl: ColumnElement[Any]) -> Colu
     """The domain's address, while its limits hold requests back."""
     turn, backlog = turns.alias(), backlogs.alias()
     running = select(turn.c.address).where(turn.c.domain == domain).correlate_except(turn)
-    last = select(backlog.c.address).where(backlog.c.domain == domain, backlog.c.crawl == crawl).correlate_except(backlog)
+    last = (
+        select(backlog.c.address).where(backlog.c.domain == domain, backlog.c.crawl == crawl).correlate_except(backlog)
+    )
     own = addresses.c.address == func.coalesce(running.scalar_subquery(), last.scalar_subquery())
     is_full = (addresses.c.next_turn_at > func.now()) | (addresses.c.next_slot_at > ago(-0.1))
     return select(addresses.c.address).where(own, is_full).label("full_address")

@@ -110,7 +110,9 @@ def lock(connection: Executor, uses: list[tuple[str, AddressUse]], now: Clock) -
     found, at = connection.execute(_READ, {"addresses": to_json(list(domains))}).all(), now()
     holders = {address: turns for address, turns, *_ in found if turns}
     return {
-        address: Address(at, bool(crowded), at + max(slot_in or 0, SLOT_LEAD), at + (turn_in or 0), holders.get(address, {}))
+        address: Address(
+            at, bool(crowded), at + max(slot_in or 0, SLOT_LEAD), at + (turn_in or 0), holders.get(address, {})
+        )
         for address, turns, crowded, slot_in, turn_in in found
         if not turns
     }

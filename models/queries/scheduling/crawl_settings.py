@@ -11,12 +11,15 @@ from models.records import CrawlSettings
 # A crawl's limits on a domain: its spider's for that domain, in the backlog `b`, or else those of the crawl `c`.
 CRAWL_LIMITS = "json_build_array(c.name, coalesce(b.rate_limit, c.rate_limit), coalesce(b.concurrency, c.concurrency))"
 
+# An extra turn has no share of the address, so it ends when that is crowded, and with the turn that it helps.
 _READ = text(f"""
     SELECT t.name, t.crawl, d.rate_limit, d.concurrency, sharing.crawls,
            (SELECT run FROM crawls WHERE name = t.crawl) AS run,
            (SELECT extract(epoch FROM started_at)::float FROM crawls WHERE name = t.crawl) AS began,
            coalesce(d.paused OR d.queue <> t.queue, t.pinned AND NOT starts_with(t.queue, 'domain.'))
                OR NOT coalesce(sharing.active, false) AS halted,
+           t.name <> t.domain AND (SELECT address_crowded FROM engine.turns WHERE domain = t.domain AND crawl = t.crawl)
+               IS NOT FALSE AS helps_no_more,
            coalesce(sharing.rival, false) AS rival, t.unshared IS NOT NULL AS takes_permits,
            coalesce((SELECT shared_until > now() FROM engine.hosts h WHERE h.domain = t.domain), false) AS is_shared
     FROM json_array_elements_text(:domains) AS wanted(domain)
@@ -51,7 +54,7 @@ def read(connection: Executor, turns: list[str]) -> dict[str, CrawlSettings]:
         if (own := options.get(row.crawl)) is None:
             continue  # deleted since this transaction renewed the turn
         is_extra, has_budget = "#" in row.name, (own.max_pages_per_domain or own.max_seconds_per_domain) is not None
-        halted, is_shared = row.halted or (is_extra and has_budget), row.is_shared or is_extra
+        halted, is_shared = row.halted or row.helps_no_more or (is_extra and has_budget), row.is_shared or is_extra
         limits = domain_limits(row.rate_limit, row.concurrency, row.crawls)
         contested = row.rival or own.total_concurrency is not None or own.total_rate_limit is not None
         contested |= row.takes_permits and not is_shared  # the next turn can pace alone again

@@ -69,9 +69,12 @@ _READ = text(f"""
 """)
 
 
-_SAVE_SESSION = text(
-    "UPDATE engine.backlogs SET session = CAST(:session AS jsonb) WHERE (domain, crawl) = (:domain, :crawl)"
-)
+# It waits for no lock, which would be out of order. The turn sends its session again in a second.
+_SAVE_SESSION = text("""
+    UPDATE engine.backlogs SET session = CAST(:session AS jsonb)
+    WHERE (domain, crawl) = (
+        SELECT domain, crawl FROM engine.backlogs WHERE (domain, crawl) = (:domain, :crawl) FOR UPDATE SKIP LOCKED)
+""")
 
 
 def save_sessions(connection: Executor, sessions: list[tuple[AnyRow, dict[str, Any]]]) -> None:

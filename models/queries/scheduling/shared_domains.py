@@ -86,7 +86,7 @@ _MARK = text(f"""
 _SAVE_STRAIN = text("""
     UPDATE engine.hosts
     SET blocked_until = greatest(blocked_until, clock_timestamp() + make_interval(secs => :blocked_for)),
-        slowdown = :slowdown
+        slowdown = CASE WHEN slowdown > :seen THEN greatest(slowdown, :slowdown) ELSE :slowdown END
     WHERE domain = :domain
 """)
 _HAND_BACK = text("""
@@ -161,9 +161,9 @@ def mark(connection: Connection, domain: str, seconds: float) -> None:
     connection.execute(_MARK, {"domain": domain, "seconds": seconds})
 
 
-def save_strain(connection: Connection, domain: str, blocked_for: float | None, slowdown: float) -> None:
-    """What a response said about the host's strain."""
-    connection.execute(_SAVE_STRAIN, {"domain": domain, "blocked_for": blocked_for, "slowdown": slowdown})
+def save_strain(connection: Connection, domain: str, blocked_for: float | None, slowdown: float, seen: float) -> None:
+    """What a response said about the host's strain. It lowers no slowdown that has risen since it was `seen`."""
+    connection.execute(_SAVE_STRAIN, {"domain": domain, "blocked_for": blocked_for, "slowdown": slowdown, "seen": seen})
 
 
 def hand_back(connection: Connection, domain: str, permit_id: int) -> None:
