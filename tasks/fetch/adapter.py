@@ -13,12 +13,12 @@ from requests.adapters import BaseAdapter
 
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance, Hold, Larger
+from tasks.fetch.channels import Channel, Pool
 from tasks.fetch.dial import Route, dial
 from tasks.fetch.failures import BadResponse, Dropped, ProxyFailed
 from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Broken, Unprocessed
 from tasks.fetch.message import Head, Message, Transfer, is_whole_range
-from tasks.fetch.pool import Channel, Pool
 from tasks.fetch.proxy import parse_proxy
 from tasks.policy import urls
 from tasks.system import clock

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from requests import exceptions
 
+from tasks.fetch.channels import Channel, Peer
 from tasks.fetch.connection import Connection
 from tasks.fetch.failures import AddressRefused, BadResponse, NameNotResolved, ProxyFailed
 from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Session
-from tasks.fetch.pool import Channel, Peer
 from tasks.fetch.proxy import Proxy, tunnel
 from tasks.fetch.resolver import resolve
 from tasks.fetch.tls import client_context

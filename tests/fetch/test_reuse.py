@@ -9,7 +9,7 @@ import pytest
 
 from models.options import CrawlOptions
 from models.records import CrawlSettings, HostState
-from tasks.fetch import pool
+from tasks.fetch import channels
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.exchange import prepare
 from tasks.fetch.failures import Dropped
@@ -66,13 +66,13 @@ def test_a_tls_session_is_resumed(nginx, authority, protocols, tickets):
 
 def test_spare_connections_are_bounded_in_number_and_time(serve, monkeypatch):
     web = serve(lambda _: Reply(), 5)
-    monkeypatch.setattr(pool, "_MAX_SPARE", 2)
-    monkeypatch.setattr(pool, "_MAX_IDLE_SECONDS", 600)
+    monkeypatch.setattr(channels, "_MAX_SPARE", 2)
+    monkeypatch.setattr(channels, "_MAX_IDLE_SECONDS", 600)
     for home in web.homes:
         with turn() as adapter:
             get(adapter, home)
     until(lambda: len(web.transports) == 2)
-    monkeypatch.setattr(pool, "_MAX_IDLE_SECONDS", 0)
+    monkeypatch.setattr(channels, "_MAX_IDLE_SECONDS", 0)
     until(lambda: not web.transports)
 
 
