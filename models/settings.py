@@ -84,7 +84,7 @@ class Settings(BaseSettings):
 
     memory_mb: int | None = Field(default=None, ge=128)
     pin_workers: bool = True
-    autoscale_start: int = Field(default=64, ge=1)
+    autoscale_start: int = Field(default=128, ge=1)
     autoscale_interval: float = Field(default=0.25, ge=0.05)
     autoscale_grow: float = Field(default=2, gt=1)
     autoscale_shrink: float = Field(default=0.9, gt=0, lt=1)

@@ -93,9 +93,8 @@ def test_the_domains_time_slots_are_evenly_spaced(bench, options, gap):
 def test_status_and_why_name_the_address(bench):
     leases = claim(bench, 3, address_concurrency=2)
     use(bench, *leases)
-    bench.sql(
-        "UPDATE engine.addresses SET next_turn_at = now() + '1 min'; UPDATE frontier SET state = 'pending', token = NULL"
-    )
+    bench.sql("UPDATE engine.addresses SET next_turn_at = now() + '1 min'")
+    bench.sql("UPDATE frontier SET state = 'pending', token = NULL")
     with contextlib.closing(Database(bench.url)) as database, database.transaction() as connection:
         connection.exec_driver_sql("SELECT pg_advisory_lock(x'70676362'::int)")  # beat's
         [crawl] = status.snapshot(connection, "test")["crawls"]
