@@ -24,7 +24,7 @@ from tasks.telemetry.saving import Saver
 logger = logging.getLogger(__name__)
 
 _BUSY_TICK = 0.05
-_IDLE_TICK = 0.4
+_QUIET_TICK, _IDLE_TICK = 0.2, 0.4
 _STANDBY_TICK = 0.5
 _REVIEW_SECONDS = 0.2
 _ANNOUNCE_SECONDS = 1.0
@@ -87,7 +87,7 @@ class FrontierScheduler(Scheduler):
             self._tidied_at = now
             self._step("Tidying", _tidy)
             self._step("Adding up counts", series.fold)
-        return _BUSY_TICK if any(chores) else _IDLE_TICK
+        return _BUSY_TICK if any(chores) else _IDLE_TICK if is_idle else _QUIET_TICK
 
     def _lead(self, connection: Connection) -> Any:
         leads = fleet.try_to_lead(connection, self._name, get_settings().lease_seconds)
