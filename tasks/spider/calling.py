@@ -14,7 +14,7 @@ from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
 from tasks.spider.items import is_item, item_json, to_stored_json
 from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, RequestGroup, SpiderRequest
-from tasks.spider.request import Callback, Request, SessionHeaders
+from tasks.spider.request import Callback, LinkRequest, Request, SessionHeaders
 from tasks.spider.spider import Spider
 
 MAX_OUTPUT_BYTES = 100 * 10**6
@@ -93,8 +93,12 @@ def _collect(spider: Spider, returned: Any) -> Output:
     last = None
     for value in values_of(returned):
         if isinstance(value, Request):
-            # Headers and meta can change in place, so only a request without them can be taken for the last one's like.
-            options = None if value.headers or value.meta else _options_of(value)
+            options: object
+            if type(value) is LinkRequest and len(value.__dict__) == 2:
+                options = value.template
+            else:
+                # Headers and meta can change in place, so a request with them is never taken for the last one's like.
+                options = None if value.headers or value.meta else _options_of(value)
             if options is None or options != last:
                 groups.append((stored := stored_request(spider, value), []))
                 last, each = options, _BYTES_PER_REQUEST + len(stored.body or b"") + len(stored.meta or "")

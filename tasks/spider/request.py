@@ -1,6 +1,7 @@
 """The requests that a spider yields."""
 
 import functools
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -80,18 +81,24 @@ class Request:
         return f"<{self.method} {self.url}>"
 
 
-def requests_for(hrefs: Iterable[str], callback: Callback | None, options: dict[str, Any]) -> Iterator[Request]:
-    """For URLs that are normalised already. The options are checked only for the first."""
-    shared = None
-    for href in hrefs:
-        if shared is None or options.get("data") is not None:  # a form may go into the URL
-            request = Request(href, callback, **options)
-            shared = vars(request) | {"headers": request.headers.copy(), "meta": request.meta.copy()}
-        else:
-            request = Request.__new__(Request)
-            request.__dict__ = shared.copy()
-            request.url, request.headers, request.meta = href, shared["headers"].copy(), shared["meta"].copy()
-        yield request
+class LinkRequest(Request):
+    """One of many that differ only in their URLs. It holds only what a spider has changed, or may change in place."""
+
+    def __init__(self, url: str, template: Request) -> None:
+        self.url, self.template = url, template
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "template":  # a copy starts out empty
+            raise AttributeError(name)
+        value = getattr(self.template, name)
+        return vars(self).setdefault(name, value.copy()) if name in ("headers", "meta") else value
+
+
+def requests_for(hrefs: list[str], callback: Callback | None, options: dict[str, Any]) -> Iterator[Request]:
+    """For URLs that are normalised already. The options are checked only once."""
+    if not hrefs or options.get("data") is not None:  # a form may go into the URL
+        return (Request(href, callback, **options) for href in hrefs)
+    return map(LinkRequest, hrefs, itertools.repeat(Request(hrefs[0], callback, **options)))
 
 
 class SessionHeaders(dict[str, str]):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin
 
-from parsel import Selector, SelectorList
+from lxml import etree
+from parsel import Selector, SelectorList, css2xpath
 from requests.structures import CaseInsensitiveDict
 
 from tasks.extract import decoding
@@ -77,7 +78,8 @@ class Response:
     def _base(self) -> urls.Url:
         url = urls.split(self.url)
         assert url is not None
-        stated = self.xpath("//base/@href").get() if self._is_html else None
+        tags = self.selector.root.getroottree().iter("base") if self._is_html else ()
+        stated = next((tag.get("href") for tag in tags if "href" in tag.attrib), None)
         return (stated and urls.Resolver(url).resolve(stated)) or url
 
     @functools.cached_property
@@ -110,19 +112,29 @@ class Response:
         """Links that lead to no web page, like mailto: or an `a` without href, are passed over."""
         if sum(given is not None for given in (urls, css, xpath)) != 1 or isinstance(urls, str):
             raise ValueError("follow_all takes exactly one of a list of links, css= and xpath=")
-        links = urls if urls is not None else self.css(css) if css is not None else self.xpath(xpath or "")
+        links = urls if urls is not None else self._nodes(css) if css is not None else self.xpath(xpath or "")
         targets = self._resolver.resolve_all([one for one in map(_reference, links) if one is not None])
         return requests_for([target.href for target in targets if target], callback, options)
 
+    def _nodes(self, css: str) -> list[Any]:
+        """Without a selector around each, which costs more than finding it."""
+        if self._is_html and "|" not in css:  # only a selector knows the namespaces that a spider has registered
+            return list(_compiled(css)(self.selector.root))
+        return [one.root for one in self.css(css)]
 
-def _reference(link: Target) -> str | None:
-    if isinstance(link, str):
-        return link
-    if isinstance(element := link.root, str):
-        return str(element)
-    if element.tag not in ("a", "area", "link"):
-        raise ValueError(f"<{element.tag}> is not a link: select an `a`, or an attribute like img::attr(src)")
-    href: str | None = element.get("href")
+
+@functools.lru_cache(maxsize=256)
+def _compiled(css: str) -> etree.XPath:
+    return etree.XPath(css2xpath(css), smart_strings=False)
+
+
+def _reference(link: Any) -> str | None:
+    """Of a text, a selector or an element."""
+    if isinstance(node := link.root if isinstance(link, Selector) else link, str):
+        return node
+    if node.tag not in ("a", "area", "link"):
+        raise ValueError(f"<{node.tag}> is not a link: select an `a`, or an attribute like img::attr(src)")
+    href: str | None = node.get("href")
     return href
 
 

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from tasks.system import clock, cores
+from tasks.system import clock, cores, tuning
 
 T = TypeVar("T")
 
@@ -305,6 +305,7 @@ def _end_with_parent(lifeline: int) -> None:
 
 def _serve(channel: Connection, lifeline: int, dump: int) -> None:
     _end_with_parent(lifeline)
+    tuning.tune_allocator()
     faulthandler.enable(dump, all_threads=False)
     faulthandler.register(_DUMP_AND_EXIT, dump, chain=True)
     while True:

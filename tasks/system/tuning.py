@@ -3,9 +3,11 @@
 import ctypes
 import gc
 import resource
+import sys
 
 _OPEN_FILES = 65536
 _YOUNG_OBJECTS = 20_000
+_SWITCH_SECONDS = 0.02
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -27,3 +29,8 @@ def tune_collector() -> None:
     """A page's objects are freed by their counts at its commit, so looking for cycles among them is wasted."""
     gc.freeze()
     gc.set_threshold(_YOUNG_OBJECTS)
+
+
+def tune_switching() -> None:
+    """Every thread that waits for the interpreter's lock wakes once in each interval, and a busy worker has dozens."""
+    sys.setswitchinterval(_SWITCH_SECONDS)

@@ -32,6 +32,7 @@ class Runtime(bootsteps.StartStopStep):
         tuning.raise_open_file_limit()
         tuning.tune_allocator()
         tuning.tune_collector()
+        tuning.tune_switching()
         chosen = worker.app.amqp.queues._consume_from
         with exit_on_error():
             self._runtime = runtime.install(worker, None if chosen is None else sorted(chosen))

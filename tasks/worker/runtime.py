@@ -190,6 +190,8 @@ class WorkerRuntime:
                 self._active_at = clock.now() if self.demand.turns else self._active_at
                 if self.demand.queues != before.queues:
                     self.on_new_queues()
+                elif self.demand.waiting:
+                    self._worker.pool.wake_consumer()  # its share may have grown since it last refused a message
                 if self.demand.busy:
                     self._help(database, presence)
                 outage.succeeded()

@@ -1,6 +1,9 @@
+import copy
+
 import pytest
 
-from pgcrawl import Request, Response
+from pgcrawl import Request, Response, Spider
+from tasks.spider.calling import _collect
 from tasks.spider.items import item_json
 
 
@@ -61,3 +64,23 @@ def test_an_item_cannot_take_a_field_that_exports_add():
     assert item_json({"_id": {"_run": 1}}) == b'{"_id":{"_run":1}}'
     with pytest.raises(ValueError, match="_run"):
         item_json({"_run": "x"})
+
+
+def test_followed_links_can_each_be_changed_and_copied():
+    page = response("<a href=1></a><a href=2></a><a href=3></a><a href=4></a><a href=5></a><a href=6></a>")
+    requests = list(page.follow_all(css="a", meta={"from": "list"}))
+    requests[1].meta["own"], requests[2].priority = 1, 5
+    requests[3] = copy.deepcopy(requests[3])
+    requests[3].headers["X-Own"] = "1"
+    sent = _collect(Spider(), requests).requests
+    assert [one.url[-1] for one in sent] == list("123456")
+    assert [n for n, one in enumerate(sent) if one.meta != '{"from":"list"}'] == [1]
+    assert [one.priority for one in sent] == [0, 0, 5, 0, 0, 0]
+    assert [one.headers for one in sent] == [None, None, None, {"X-Own": "1"}, None, None]
+
+
+@pytest.mark.parametrize("css", ["a", "p > a, area", "[href]::attr(href)", "a:contains('x')", "a:not(.no)", "a.no"])
+def test_following_by_css_finds_what_the_selector_does(css):
+    page = response("<area href=0><p><a href=1>x</a></p><a class=no href=2></a><a></a>")
+    found = [request.url for request in page.follow_all(css=css)]
+    assert found and found == [request.url for request in page.follow_all(page.css(css))]
