@@ -13,7 +13,7 @@ from models.errors import PgcrawlError, UsageError
 from models.queries.admin import console, pg_catalog
 from models.queries.storage import retention
 from models.settings import get_settings
-from pgcrawl.atomic import replacing
+from pgcrawl.atomic import replacing, work_folder
 from pgcrawl.backup import checksum, tools
 from pgcrawl.backup.archive import MAGIC
 from pgcrawl.stack import servers
@@ -76,7 +76,8 @@ def _login() -> Iterator[tuple[str, dict[str, str]]]:
     secrets = {"PGPASSWORD": password} if password else {}
     with contextlib.ExitStack() as cleanup:
         if key_password:  # libpq has no variable for this one
-            services = cleanup.enter_context(tempfile.NamedTemporaryFile("w", buffering=1))
-            services.write(f"[pgcrawl]\nsslpassword={key_password}\n")
-            secrets |= {"PGSERVICEFILE": services.name, "PGSERVICE": "pgcrawl"}
+            services = cleanup.enter_context(work_folder(Path(tempfile.gettempdir()))) / "services"
+            services.touch(0o600)
+            services.write_text(f"[pgcrawl]\nsslpassword={key_password}\n")
+            secrets |= {"PGSERVICEFILE": str(services), "PGSERVICE": "pgcrawl"}
         yield console.connection_string(options), secrets

@@ -13,6 +13,7 @@ from typing import Annotated
 from typer import Option
 
 from models.errors import UsageError
+from pgcrawl.atomic import work_folder
 from pgcrawl.cli.progress import phase
 from pgcrawl.cli.terminal import count, say
 from pgcrawl.session import open_session
@@ -88,9 +89,9 @@ def worker(
     Catalogue(get_settings())  # and so is a spider that cannot be loaded
     check_telemetry(get_settings())
     flags = [f"--autoscale={autoscale}", *([f"--queues={queues}"] if queues else [])]
-    with open_session(Request.CRAWLERS) as session, tempfile.TemporaryDirectory(prefix="pgcrawl-") as heartbeats:
+    with open_session(Request.CRAWLERS) as session, work_folder(Path(tempfile.gettempdir())) as heartbeats:
         celery_processes.preload()
-        children = celery_processes.workers(processes or usable_cores(), flags, Path(heartbeats), None)
+        children = celery_processes.workers(processes or usable_cores(), flags, heartbeats, None)
         try:
             with contextlib.suppress(KeyboardInterrupt):
                 for child in children:

@@ -4,14 +4,13 @@ import contextlib
 import hashlib
 import os
 import re
-import shutil
-import uuid
 from pathlib import Path
 from urllib.parse import unquote
 
 import orjson
 
 from models.errors import UsageError
+from pgcrawl import atomic
 from pgcrawl.export.table import Record, Table
 from tasks.policy.urls import split
 
@@ -85,24 +84,10 @@ def _write_page(folder: Path, record: Record) -> str:
 
 def replace_folder(folder: Path, table: Table, index_name: str) -> None:
     """Hidden entries at its top, like .git, are kept."""
-    new, old = (folder.with_name(f".pgcrawl-{uuid.uuid4().hex[:8]}.{suffix}") for suffix in ("part", "old"))
-    new.mkdir()
-    try:
+    with atomic.replacing_folder(folder) as new:
         with (new / index_name).open("wb") as index:
             for record in table.records:
                 name = None if record["change"] == "removed" else _write_page(new, record)
                 entry = {"url": record["url"], "title": record["title"], "change": record["change"], "file": name}
                 index.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
         check_replaceable(folder)
-        if folder.exists():
-            shutil.copymode(folder, new)
-            folder.rename(old)
-        new.rename(folder)
-    finally:
-        shutil.rmtree(new, ignore_errors=True)
-        if old.exists() and not folder.exists():
-            old.rename(folder)
-    if old.exists():
-        for hidden in old.glob(".*"):
-            hidden.rename(folder / hidden.name)
-        shutil.rmtree(old)

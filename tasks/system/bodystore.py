@@ -64,11 +64,15 @@ def put(location: str, data: bytes) -> None:
             return
         file = Path(location)
         file.parent.mkdir(parents=True, exist_ok=True)
-        with (unfinished := file.with_suffix(".part")).open("wb") as stream:
-            stream.write(data)
-            stream.flush()
-            os.fsync(stream.fileno())
-        unfinished.replace(file)
+        unfinished = file.with_suffix(".part")  # the next sweep writes over one that a killed process left
+        try:
+            with unfinished.open("wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            unfinished.replace(file)
+        finally:
+            unfinished.unlink(missing_ok=True)
         for folder in file.parents[:3]:
             descriptor = os.open(folder, os.O_RDONLY)
             os.fsync(descriptor)
