@@ -1,11 +1,11 @@
-"""One pass over all crawls that applies PGCRAWL_KEEP_FETCHES and PGCRAWL_BODY_STORE."""
+"""One pass that forgets unused hosts, and applies PGCRAWL_KEEP_FETCHES and PGCRAWL_BODY_STORE to all crawls."""
 
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
 
 from models.database import Database
-from models.queries.storage import index, listing, retention, stored
+from models.queries.storage import index, listing, retention, stored, unused_hosts
 from models.settings import Settings
 from tasks.system import bodystore
 
@@ -14,16 +14,24 @@ _MOVED_AT_ONCE = 20  # the transaction stays open while they are written
 
 def sweep(settings: Settings, done: Counter[str]) -> Iterator[None]:
     """Yields between its steps. It does nothing while another process sweeps."""
-    if settings.keep_fetches is None and settings.body_store is None:
-        return
     with contextlib.closing(Database()) as database, database.one_session():
         with database.transaction() as connection:
-            crawls = retention.crawl_names(connection) if retention.try_to_sweep(connection) else []
+            if not retention.try_to_sweep(connection):
+                return
+            crawls = retention.crawl_names(connection)
+        yield from _forget_hosts(database, done)
         for crawl in crawls:
             if settings.keep_fetches is not None:
                 yield from _expire(database, crawl, settings.keep_fetches, done)
             if settings.body_store is not None:
                 yield from _move(database, crawl, settings.body_store, settings.move_bodies_after, done)
+
+
+def _forget_hosts(database: Database, done: Counter[str]) -> Iterator[None]:
+    for keys in unused_hosts.listed(database):
+        with database.short_transaction() as connection:
+            done["hosts forgotten"] += unused_hosts.forget(connection, [key.domain for key in keys])
+        yield
 
 
 def _expire(database: Database, crawl: str, seconds: float, done: Counter[str]) -> Iterator[None]:
