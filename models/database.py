@@ -39,10 +39,12 @@ PREPARE_TRANSACTION = text("""
         ('enable_seqscan', 'off'), ('enable_bitmapscan', 'off'), ('enable_hashjoin', 'off'),
         ('enable_mergejoin', 'off'), ('enable_material', 'off'), ('jit', 'off'),
         ('plan_cache_mode', 'force_generic_plan'),
-        ('idle_in_transaction_session_timeout', :patience), ('lock_timeout', :patience),
+        ('idle_in_transaction_session_timeout', :patience), ('lock_timeout', :lock_wait),
         ('synchronous_commit', CASE WHEN NOT :durable THEN 'off' END)
     ) settings(name, value) WHERE value IS NOT NULL
 """)
+
+WAIT_FOR_LOCKS = text("SELECT set_config('lock_timeout', :milliseconds, true)")
 
 # A pooler takes a session back only when no transaction is open. One that has run no query holds no snapshot.
 _STAY = "{ending} AND CHAIN; SET LOCAL idle_in_transaction_session_timeout = 0"
@@ -173,7 +175,8 @@ class Database:
     def short_transaction(self, *, durable: bool = True) -> Iterator[Connection]:
         """For the lease protocol: index lookups only, and a bound on how long locks are held or awaited."""
         with self.transaction() as connection:
-            connection.execute(PREPARE_TRANSACTION, {"patience": patience_ms(), "durable": durable, "is_local": True})
+            waits = dict.fromkeys(("patience", "lock_wait"), patience_ms())
+            connection.execute(PREPARE_TRANSACTION, waits | {"durable": durable, "is_local": True})
             yield connection
 
     def close(self) -> None:
@@ -185,28 +188,43 @@ class Database:
             self._connection, self._is_chained = None, False
 
 
-_shared = per_process(lambda: (Database(), threading.Lock()))
+class Lender:
+    """A few connections for the occasional statements of all a process's threads. Each is opened when first needed."""
+
+    def __init__(self, size: int) -> None:
+        self._all = [Database() for _ in range(size)]
+        self._free, self._room = list(self._all), threading.Semaphore(size)
+
+    def _failed_connects(self) -> int:
+        return sum(database.failed_connects for database in self._all)
+
+    @contextlib.contextmanager
+    def lend(self) -> Iterator[Database]:
+        failed_before = self._failed_connects()
+        with self._room:
+            if self._failed_connects() > failed_before:  # or each thread in line would wait out a timeout of its own
+                raise psycopg.OperationalError("the database cannot be reached")
+            database = self._free.pop()
+            try:
+                yield database
+            except KeyboardInterrupt:
+                database.close()  # it may have cut a statement in two
+                raise
+            finally:
+                self._free.append(database)
+
+
+_shared = per_process(lambda: Lender(1))
+
+
+def shared_database() -> contextlib.AbstractContextManager[Database]:
+    return _shared().lend()
 
 
 @contextlib.contextmanager
-def shared_database() -> Iterator[Database]:
-    """One connection for the occasional statements of all a process's threads."""
-    database, lock = _shared()
-    failed_before = database.failed_connects
-    with lock:
-        if database.failed_connects > failed_before:  # or each thread in line would wait out a timeout of its own
-            raise psycopg.OperationalError("the database cannot be reached")
-        try:
-            yield database
-        except KeyboardInterrupt:
-            database.close()  # it may have cut a statement in two
-            raise
-
-
-@contextlib.contextmanager
-def shared_transaction() -> Iterator[Connection]:
+def shared_transaction(lender: Lender | None = None) -> Iterator[Connection]:
     """For what is outdated within seconds anyway, and so need not wait for the disk."""
-    with shared_database() as database, contextlib.ExitStack() as stack:
+    with lender.lend() if lender else shared_database() as database, contextlib.ExitStack() as stack:
         failed_before = database.failed_connects
         try:
             connection = stack.enter_context(database.short_transaction(durable=False))
@@ -241,6 +259,10 @@ def is_refusal(error: BaseException) -> bool:
     return _sqlstate(error)[:2] in (bad_data, broken_constraint, too_large, raised_by_trigger) or isinstance(
         _cause(error), psycopg.DataError | orjson.JSONEncodeError
     )
+
+
+def is_lock_timeout(error: BaseException) -> bool:
+    return _sqlstate(error) == "55P03"
 
 
 def is_disk_full(error: BaseException) -> bool:

@@ -24,6 +24,7 @@ from models.settings import get_settings
 _DIALECT = postgresql.dialect(paramstyle="numeric_dollar")  # type: ignore[no-untyped-call]
 _BEGIN, _COMMIT = text("BEGIN"), text("COMMIT")
 _NOT_DURABLE = text("SET LOCAL synchronous_commit = off")
+_LOCK_WAIT_MS = "250"  # all of a worker's turns wait with its writer
 
 
 class Rows(Protocol):
@@ -140,7 +141,7 @@ class PipelinedDatabase:
             pipeline.execute(_BEGIN)
             if is_new or pipeline.is_pooled:
                 settings = {"patience": patience_ms(), "durable": True, "is_local": pipeline.is_pooled}
-                pipeline.execute(PREPARE_TRANSACTION, settings)
+                pipeline.execute(PREPARE_TRANSACTION, settings | {"lock_wait": _LOCK_WAIT_MS})
             if not durable:
                 pipeline.execute(_NOT_DURABLE)
             yield pipeline

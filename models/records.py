@@ -173,7 +173,6 @@ class Result:
     items: bytes | None = None  # a JSON array, if extraction succeeded
     change: Change | None = None
     is_revisit: bool = False  # it has been counted in this run
-    revisit_seconds: float | None = None
     times: Times = field(default_factory=Times)
     trace: str | None = None  # if it is sampled
 

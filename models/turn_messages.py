@@ -1,10 +1,21 @@
 """What a turn sends to Postgres: a `Claim`, then `Progress` as often as it likes, then an `End`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from models.records import Access, Cookie, CrawlSettings, DomainState, HostState, Lease, Link, Result, RobotsFile
+from models.records import (
+    Access,
+    Cookie,
+    CrawlSettings,
+    DomainState,
+    HostState,
+    Lease,
+    Link,
+    Result,
+    RobotsFile,
+    weight,
+)
 
 
 class TurnId(NamedTuple):
@@ -35,6 +46,14 @@ class Findings:
 
     def all_links(self) -> list[Link]:
         return self.links + [link for result in self.results for link in result.links]
+
+    def weight(self) -> int:
+        return weight(self.all_links(), sum(result.size for result in self.results))
+
+    def without(self, results: list[Result], links: list[Link]) -> "Findings":
+        gone = {id(one) for one in (*results, *links)}
+        kept = [result for result in self.results if id(result) not in gone]
+        return replace(self, results=kept, links=[link for link in self.links if id(link) not in gone])
 
 
 class AddressUse(NamedTuple):

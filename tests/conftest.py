@@ -2,6 +2,7 @@ import contextlib
 import gc
 import ssl
 
+import psycopg
 import pytest
 import trustme
 
@@ -70,6 +71,13 @@ def postgres():
 def database(postgres):
     yield (url := postgres.create_database())
     postgres.drop_database(url)
+
+
+@pytest.fixture
+def user(database):
+    """A session whose transaction stays open until the test ends it."""
+    with psycopg.connect(database) as connection:
+        yield connection
 
 
 @pytest.fixture

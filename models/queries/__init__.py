@@ -17,6 +17,15 @@ def domain_of(turn: str) -> str:
     return f"split_part({turn}.domain, '#', 1)"
 
 
+def crawls_in(table: str, condition: str, second: str) -> str:
+    """SQL for the crawls in a partial index on (crawl, `second`). It reads only one entry of each."""
+    first = f"SELECT crawl FROM {table} WHERE {condition} {{}} ORDER BY crawl, {second} LIMIT 1"
+    return f"""(WITH RECURSIVE found(crawl) AS (
+        ({first.format("")}) UNION ALL
+        SELECT ({first.format("AND crawl > found.crawl")}) FROM found WHERE found.crawl IS NOT NULL
+    ) SELECT crawl FROM found WHERE crawl IS NOT NULL)"""
+
+
 def constant(word: str) -> ColumnElement[str]:
     """One of our own, like a state. As a bound value it would keep a cached plan from using a partial index."""
     return literal_column(f"'{word}'")

@@ -88,6 +88,7 @@ crawls = Table(
     CheckConstraint("array_position(allowed_domains || deferred_callbacks, NULL) IS NULL", "spider_lists_hold_no_null"),
     CheckConstraint("render IN ('never', 'auto', 'always')", "render_is_never_auto_or_always"),
     CheckConstraint("scroll BETWEEN 0 AND 100", "scroll_is_0_to_100"),
+    Index("crawls_watched", "name", postgresql_where="state = 'running' OR recrawl_seconds IS NOT NULL"),
 )
 
 domains = Table(

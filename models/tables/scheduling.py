@@ -29,6 +29,9 @@ turns = private_table(
     NotNull("address_crowded", Boolean, server_default="false"),  # it has been told to keep to the address's rate
 )
 
+# The tokens of turns that ended while a user's transaction held some of their URLs. Beat hands those back later.
+strays = private_table("strays", Column("token", Id, primary_key=True))
+
 # The IP addresses in use, each with the domain that last used it. One is crowded while several domains do.
 addresses = private_table(
     "addresses",
@@ -85,6 +88,7 @@ tallies = private_table(
     Column("reason", Text),
     NotNull("urls", BigInteger),
     PrimaryKeyConstraint("crawl", "id"),
+    Index("tallies_open", "crawl", postgresql_where="state IN ('pending', 'leased')"),
 )
 
 # The lock for a crawl's caps. A crawl started in the foreground runs only until `attended_until`.
@@ -94,6 +98,9 @@ controls = private_table(
     Column("next_ticket_at", Time),  # the first time slot of its total rate that is still free
     Column("attended_until", Time),
     NotNull("releasing", Boolean, server_default="false"),  # its deferred URLs, batch by batch
+    Column("recrawl_seconds", Double),  # the target that its revisits are timed for
+    Column("rescheduling", Json),  # how far beat has come in timing them anew
+    Index("controls_recrawls", "crawl", postgresql_where="recrawl_seconds IS NOT NULL OR rescheduling IS NOT NULL"),
 )
 
 roots = private_table(

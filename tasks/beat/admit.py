@@ -17,15 +17,19 @@ from tasks.policy.seeds import Seed, read_seed
 from tasks.spider.messages import DEFAULT_CALLBACK
 
 _BATCH = 2000
+_BEFORE_ALL = -(2**63)
 
 
-def admit_seeds(connection: Connection) -> None:
-    rows = admission.lock_seeds(connection, _BATCH)
+def admit_seeds(connection: Connection, after: int | None = None) -> int | None:
+    """Returns the id to go on after, so that seeds which wait for a user's transaction keep no others waiting."""
+    rows = admission.lock_seeds(connection, _BEFORE_ALL if after is None else after, _BATCH)
     crawls = {row.crawl for row in rows}
-    admission.create_crawls(connection, crawls)
-    options = dict.fromkeys(crawls, CrawlOptions()) | crawl_settings.crawl_options(connection, crawls)
+    options = crawl_settings.crawl_options(connection, crawls)
+    if missing := crawls - options.keys():
+        admission.create_crawls(connection, sorted(missing))
+        options |= crawl_settings.crawl_options(connection, missing)
     accepted, refused, seeds = [], [], []
-    for row in rows:
+    for row in (row for row in rows if row.crawl in options):
         key = {"crawl": row.crawl, "old_domain": row.domain, "old_digest": row.digest}
         seed, method = read_seed(row.url), row.method.upper()
         if seed is None:
@@ -38,6 +42,7 @@ def admit_seeds(connection: Connection) -> None:
     _add_sites(connection, seeds, options)
     admission.refuse(connection, refused)
     admission.admit(connection, accepted)
+    return rows[-1].id if len(rows) == _BATCH else None
 
 
 def load_seeds(connection: Connection, crawl: str, options: CrawlOptions, seeds: list[Seed]) -> None:

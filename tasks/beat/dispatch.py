@@ -20,6 +20,7 @@ _MOST_DOMAIN_QUEUES = 100  # every queue makes each of a worker's reads dearer
 _MOST_PER_TICK = 256
 _UNCLAIMED_SECONDS = 5.0
 _FIRST_URLS = 2
+_LOCKED_SECONDS = 2.0  # until the next look at a domain whose due URLs are all held by a user's transaction
 _WAKE_SECONDS = 2.0
 _MOST_PER_MESSAGE = 16
 _SMALL_SITE = 20  # pages so far in this run
@@ -74,7 +75,7 @@ class Dispatcher:
         wants = [leasing.Want(t.crawl, t.domain, t.token, 1 if t.crawl in allowances else _FIRST_URLS) for t in started]
         leased = leasing.lease_urls(connection, wants)
         # A wake-up can outlive its URLs. Ending the turn here corrects the backlog without a message.
-        ending.end(connection, [turn.domain for turn in started if not leased[turn.token]])
+        ending.end(connection, [turn.domain for turn in started if not leased[turn.token]], put_off=_LOCKED_SECONDS)
         return [turn for turn in started if leased[turn.token]]
 
     def _retire_idle_queues(self) -> None:

@@ -1,41 +1,57 @@
 """Moves crawls between running, paused and finished."""
 
+import functools
 import logging
 import shutil
+from collections.abc import Callable
+from typing import Any
 
-from models.database import Connection
-from models.queries.frontier import requeue
+from models.database import AnyRow, Connection
+from models.queries.frontier import requeue, rescheduling
 from models.queries.scheduling import runs
 from models.reasons import Reason
 from models.settings import get_settings
+from tasks.system import clock
 
 logger = logging.getLogger(__name__)
 
 DISK_FULL = "the data folder's disk is nearly full; the crawl goes on by itself once space is freed"
 _SPARE_MB = 50  # so that a crawl does not pause again the moment that it goes on
+_LONGEST_REVIEW = 0.2  # beat dispatches nothing meanwhile
+
+Step = Callable[[str, Callable[[Connection], Any]], Any]  # runs an activity in a transaction, and survives its failure
 
 
-def review_crawls(connection: Connection) -> None:
-    for crawl in runs.crawls_needing_care(connection):
-        if crawl.state == "cancelled":
-            requeue.skip_pending(connection, crawl.name, Reason.CANCELLED)
-        elif crawl.has_revisits:
-            requeue.reopen_revisits(connection, crawl.name)
+def review_crawls(step: Step, after: str = "") -> str:
+    """Each has a transaction of its own, so that none undoes the others. Returns the name to go on after."""
+    until = clock.now() + _LONGEST_REVIEW
+    for crawl in step("Finishing runs", lambda connection: runs.crawls_needing_care(connection, after)) or ():
+        step(f"Reviewing the crawl {crawl.name}", functools.partial(_review, crawl))
+        if clock.now() > until:
+            return str(crawl.name)
+    return ""
+
+
+def _review(crawl: AnyRow, connection: Connection) -> None:
+    if crawl.state == "cancelled":
+        requeue.skip_pending(connection, crawl.name, Reason.CANCELLED)
+        return
+    if crawl.has_revisits:
+        requeue.reopen_revisits(connection, crawl.name)
+    if crawl.is_rescheduling:
+        rescheduling.go_on(connection, crawl.name, crawl.recrawl_seconds, crawl.place)
+    is_idle = crawl.is_idle and not crawl.has_revisits
+    if crawl.state == "finished":
+        if crawl.has_revisits or crawl.open_urls or crawl.reviews_left:
             runs.reopen(connection, crawl.name)
-        elif crawl.state == "finished":
-            runs.reopen(connection, crawl.name)
-        elif crawl.is_full and not crawl.is_idle:
-            requeue.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
-        elif crawl.deferred and (crawl.releasing or crawl.deferred == crawl.open_urls):
-            requeue.release_deferred(connection, crawl.name)
-        elif crawl.reviews_left > 1 or (crawl.reviews_left and crawl.is_idle):
-            requeue.review_roots(connection, crawl.name, crawl.scope, last=crawl.is_idle)
-        elif (
-            crawl.is_idle
-            and not requeue.remove_unreached(connection, crawl.name)
-            and runs.finish(connection, crawl.name)
-        ):
-            logger.info("The crawl %s has finished", crawl.name)
+    elif crawl.is_full and not (crawl.is_idle or crawl.has_revisits):
+        requeue.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
+    elif crawl.deferred and (crawl.releasing or crawl.deferred == crawl.open_urls):
+        requeue.release_deferred(connection, crawl.name)
+    elif crawl.reviews_left > 1 or (crawl.reviews_left and is_idle):
+        requeue.review_roots(connection, crawl.name, crawl.scope, last=is_idle)
+    elif is_idle and not requeue.remove_unreached(connection, crawl.name) and runs.finish(connection, crawl.name):
+        logger.info("The crawl %s has finished", crawl.name)
 
 
 def watch_disk(connection: Connection) -> None:

@@ -48,6 +48,8 @@ class FrontierScheduler(Scheduler):
         self._outages: dict[str, OutageLog] = {}
         self._announced_at = self._reviewed_at = self._tidied_at = 0.0
         self._active_at = clock.now()
+        self._last_seed: int | None = None
+        self._last_crawl = ""
 
     def setup_schedule(self) -> None:
         """There are no periodic tasks: they would pile up or starve behind turns."""
@@ -71,18 +73,20 @@ class FrontierScheduler(Scheduler):
         now = clock.now()
         self._active_at = now if any(chores) else self._active_at
         if chores.seeds:
-            self._step("Admitting seeds", admit.admit_seeds)
+            self._last_seed = self._step("Admitting seeds", lambda own: admit.admit_seeds(own, self._last_seed))
         if chores.link_updates:
             self._step("Applying link updates", link_updates.apply_link_updates)
         if chores.expired:
             self._step("Reaping", _reap)
+        if chores.strays:
+            self._step("Handing back URLs", ending.hand_back_strays)
         if chores.wakeups or chores.seeds or chores.link_updates:
             self._step("Folding wake-ups", backlogs.fold_wakeups)
         if chores.running or chores.wakeups or chores.seeds:
             self._attempt("Dispatching", self._dispatcher.dispatch)
         if now - self._reviewed_at >= (_IDLE_REVIEW_SECONDS if is_idle and not any(chores) else _REVIEW_SECONDS):
             self._reviewed_at = now
-            self._step("Finishing runs", finish.review_crawls)
+            self._last_crawl = finish.review_crawls(self._step, self._last_crawl)
         if now - self._tidied_at >= (_IDLE_TIDY_SECONDS if is_idle else _TIDY_SECONDS):
             self._tidied_at = now
             self._step("Tidying", _tidy)
@@ -114,7 +118,7 @@ class FrontierScheduler(Scheduler):
         except Exception as error:
             outage.failed(error, unexpected=not isinstance(error, self._expected_errors))
             return None
-        outage.succeeded()
+        self._outages.pop(activity).succeeded()
         return outcome
 
 

@@ -4,8 +4,8 @@ import logging
 
 from requests import Response
 
-from models.database import DATABASE_ERRORS, shared_database
-from models.options import CrawlOptions
+from models.database import DATABASE_ERRORS, Lender, shared_transaction
+from models.per_process import per_process
 from models.queries.storage import stored
 from models.reasons import Reason
 from models.records import Change, Lease, Result, items_digest
@@ -14,13 +14,14 @@ from tasks.fetch.adapter import whole_response
 from tasks.fetch.allowance import Hold
 from tasks.page.parse import Watchdog
 from tasks.page.visit import LastPage
-from tasks.policy import freshness
 from tasks.politeness.limiter import TurnOver
 from tasks.system.bodystore import BodyStoreError, read_body
 
 logger = logging.getLogger(__name__)
 
 _RULED_OUT = (Reason.ROBOTS_DISALLOWED, Reason.EXCLUDED, Reason.NOT_INCLUDED, Reason.OUT_OF_SCOPE, Reason.MAX_DEPTH)
+READERS = 3  # connections of their own, so that neither other pages nor permits wait behind a body that is slow to read
+_readers = per_process(lambda: Lender(READERS))
 
 
 class History:
@@ -32,7 +33,7 @@ class History:
         if lease.previous is None:
             return None
         try:
-            with shared_database() as database, database.short_transaction() as connection:
+            with shared_transaction(_readers()) as connection:
                 found = stored.response(connection, self._crawl, self._domain, lease.digest, lease.previous.content_id)
             if found is None:
                 return None
@@ -66,12 +67,8 @@ class History:
         return Change.CHANGED if old != new else None
 
 
-def note_outcome(result: Result, options: CrawlOptions) -> None:
+def note_outcome(result: Result) -> None:
     """A failure is no removal, but a page that the crawl's rules now leave out is."""
     previous = result.lease.previous
     if previous and previous.is_present and result.reason in _RULED_OUT:
         result.change = Change.REMOVED
-    is_final = result.state in ("done", "failed") or result.reason is Reason.ROBOTS_DISALLOWED
-    if options.recrawl_seconds and is_final:
-        last, failed = previous and previous.revisit_seconds, result.state == "failed"
-        result.revisit_seconds = freshness.revisit_seconds(options.recrawl_seconds, last, result.change, failed=failed)

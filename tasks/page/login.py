@@ -128,7 +128,8 @@ class Login:
         if not (url := urls.split(self._session.last_url or "")):
             return False
         options = self._site.limiter.options
-        exchange, _ = self._send(url, lambda own: self._site.send(prepare(url.href, options, "GET", own, None)))
+        # A later turn would first ask for the closed page again, so on a slow domain it would never come this far.
+        exchange, _ = self._send(url, lambda own: self._site.send(prepare(url.href, options, "GET", own), patient=True))
         if is_lost := self._is_logged_out(Lease("", url.href), exchange):
             self._session.last_url = None
         return is_lost

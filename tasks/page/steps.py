@@ -82,7 +82,7 @@ class PageSteps:
             if result.state == "failed" and result.reason not in CALLBACK_FAULTS:
                 links = itertools.chain(links, self._links_of_last_page(visit))
             links = itertools.chain(links, self._callbacks.on_failure(result, visit.response, options))
-        note_outcome(result, options)
+        note_outcome(result)
         return result, links
 
     def _process(self, visit: Visit) -> Outcome:
@@ -177,10 +177,11 @@ class PageSteps:
         exchange = self._send(visit, conditions)
         if conditions and exchange.response is not None and exchange.response.status_code == 304:
             visit.unchanged = self._history.last_page(visit.lease, visit.hold)
-            return exchange if visit.unchanged else self._send(visit, {})
+            # A later turn would ask conditionally again, so on a slow domain it would never get the page.
+            return exchange if visit.unchanged else self._send(visit, {}, patient=True)
         return exchange
 
-    def _send(self, visit: Visit, conditions: dict[str, str]) -> Exchange:
+    def _send(self, visit: Visit, conditions: dict[str, str], *, patient: bool = False) -> Exchange:
         lease = visit.lease
 
         def send(session_headers: dict[str, str]) -> Exchange:
@@ -197,7 +198,7 @@ class PageSteps:
                 larger=_SITEMAP_SIZE if visit.may_be_sitemap else None,
                 truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
                 # After a login, which the next turn might have to repeat.
-                patient=self.login is not None and self.login.is_recent,
+                patient=patient or (self.login is not None and self.login.is_recent),
             )
 
         return self.login.send(lease, visit.url, send) if self.login and lease.kind != Kind.ASSET else send({})
@@ -263,6 +264,10 @@ class PageSteps:
             self.site.credentials.load(reply.access)
         if reply.settings and reply.settings.options != self.site.limiter.options:
             self.site.configure(reply.settings.options)
+
+    def leave_out(self, refused: Link) -> None:
+        """Or every page that has this link would cost another search for it."""
+        self._links.remember([refused])
 
     def handover(self) -> Handover:
         session = self.login.to_save() if self.login else None

@@ -109,6 +109,12 @@ class UrlBuffer:
                 ahead = min(ahead, 2 + int(1 / gap))
             return Collected(results, links, self.suspect, 0 if self.is_closed else max(0, ahead - len(self._ready)))
 
+    def put_back(self, results: list[Result], links: list[Link]) -> None:
+        """For the next collection. The last one does not count as committed."""
+        with self._has_urls:
+            self._results[:0], self._links[:0] = results, links
+            self._unsettled += len(links)
+
     def settle(self, committed: list[Result], leases: list[Lease]) -> None:
         now = clock.now()
         with self._has_urls:

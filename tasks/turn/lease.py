@@ -1,11 +1,12 @@
 """A turn's lease: the messages that claim, renew and end it, and what their replies change."""
 
+import dataclasses
 import threading
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
 
-from models.records import Result
+from models.records import Link, Result
 from models.turn_messages import Claim, End, Findings, Message, Progress, Reply, TurnId
 from tasks.page.steps import PageSteps
 from tasks.policy.scope import relevant_domains
@@ -35,6 +36,7 @@ class TurnLease:
         # Only the writer's thread sets these.
         self.limiter: Limiter | None = None
         self.outcomes: Counter[str] = Counter()
+        self.put_back_bytes = 0  # no longer counted in the writer's backlog
         self._claim_reply: Reply | None = None
         self._expires_at: datetime | None = None
         self._leased_ahead: list[str] = []
@@ -113,6 +115,15 @@ class TurnLease:
         return Progress(
             self.turn, self._expires_at, findings, urls, threads, slots, refresh, suspect, unshared, is_busy, address
         )
+
+    def put_back(self, message: Progress | End, results: list[Result], links: list[Link]) -> Progress:
+        """Keeps these for a later commit, and returns the message for this one, which cannot end the turn."""
+        self.buffer.put_back(results, links)
+        self.put_back_bytes += Findings(results, links).weight()
+        rest = message.findings.without(results, links)
+        if isinstance(message, End):
+            return Progress(self.turn, message.expires_at, rest, refresh=True)
+        return dataclasses.replace(message, findings=rest)
 
     def apply(self, message: Message, reply: Reply | None, valid_until: float) -> None:
         """Once the message is committed."""

@@ -1,21 +1,22 @@
 """The thread that commits for all of a worker's turns, in groups, and renews their leases as it does."""
 
+import contextlib
 import logging
 import math
 import random
 import threading
 import time
-from collections.abc import Sequence
 
-from models.database import DATABASE_ERRORS, describe, is_disk_full, is_refusal
+from models.database import DATABASE_ERRORS, is_disk_full, is_lock_timeout, is_refusal
 from models.pipeline import PipelinedDatabase
 from models.queries.frontier.commit import commit
-from models.reasons import Reason
-from models.records import Result, weight
-from models.turn_messages import Claim, Findings, Message, Progress, Reply
+from models.records import Result
+from models.turn_messages import Claim, End, Message, Progress, Reply
 from tasks.system import clock
 from tasks.telemetry.counts import recorder
 from tasks.telemetry.outage import OutageLog
+from tasks.turn import refusals
+from tasks.turn.holding import Batch, Holder
 from tasks.turn.lease import TurnLease
 
 logger = logging.getLogger(__name__)
@@ -26,8 +27,7 @@ _LONGEST_URGENT_LINGER = 0.04
 _LEASE_MARGIN = 0.9  # a turn counts on this much of its lease
 _LONGEST_RETRY_PAUSE = 1.0
 _SLOW_COMMIT, _SLOW_SHARE = 0.3, 0.4
-
-Batch = list[tuple[TurnLease, Message]]
+_LONGEST_SEARCH = 0.25  # for what Postgres refuses, while other turns wait
 
 
 class Writer:
@@ -46,6 +46,7 @@ class Writer:
         self._committing_since: float | None = None
         self._slow_share, self._measured_at = 0.0, clock.now()
         self._is_in_doubt = False  # a commit that failed may have succeeded, with leases that we never heard of
+        self.holder = Holder(lease_seconds)
         self.disk_is_full = False
         self.results = 0  # committed so far
 
@@ -97,10 +98,10 @@ class Writer:
     def commit_once(self) -> None:
         """Waits until a commit is due, and makes it."""
         turns, refresh = self._next_turns()
-        if not refresh and self._send_links_ahead(turns):
+        if not (refresh or self.holder.is_wary) and self._send_links_ahead(turns):
             return
         batch = [(turn, turn.message(refresh=refresh)) for turn in turns]
-        size = sum(_weight(message) for _, message in batch)
+        size = sum(_new_weight(turn, message) for turn, message in batch)
         self._committing_since = clock.now()
         self._deliver([(turn, message) for turn, message in batch if not turn.is_over])
         if batch:
@@ -108,7 +109,6 @@ class Writer:
                 counts.observe("commit_seconds", self.backlog_seconds)
         self._measure()
         self._is_in_doubt = False
-        self.results += sum(len(sent.findings.results) for _, sent in batch if not isinstance(sent, Claim))
         with self._room:
             self._backlog_bytes -= size
             self._room.notify_all()
@@ -133,7 +133,7 @@ class Writer:
             ahead[turn] = message
         self._committing_since = clock.now()
         try:
-            replies, _ = self._commit(list(ahead.values()), durable=False)
+            replies, _ = self._commit(list(ahead.items()), durable=False, as_it_is=True)
         except Exception:
             return False  # the full commit finds the result at fault
         finally:
@@ -143,11 +143,11 @@ class Writer:
         return True
 
     def _deliver(self, batch: Batch) -> None:
-        """Commits the batch. If Postgres refuses it, halves it until the result at fault stands alone."""
+        """Commits the batch. If Postgres refuses it, halves it until the message at fault stands alone."""
         if not batch:
             return
         try:
-            replies, valid_until = self._commit([message for _, message in batch])
+            replies, valid_until = self._commit(batch)
         except Exception as error:
             if len(batch) == 1:
                 self._deliver_singly(*batch[0], error)
@@ -156,41 +156,72 @@ class Writer:
                 self._deliver(batch[len(batch) // 2 :])
             return
         for turn, message in batch:
-            turn.apply(message, replies.get(message.turn.claim), valid_until)
+            self._apply(turn, message, replies.get(message.turn.claim), valid_until)
+
+    def _apply(self, turn: TurnLease, message: Message, reply: Reply | None, valid_until: float) -> None:
+        self.results += 0 if isinstance(message, Claim) else len(message.findings.results)
+        turn.apply(message, reply, valid_until)
 
     def _deliver_singly(self, turn: TurnLease, message: Message, error: Exception) -> None:
-        if isinstance(message, Claim) or all(one.reason is Reason.STORE_REFUSED for one in message.findings.results):
-            domain = message.turn.domain
-            logger.error("The turn on %s cannot commit, so its lease is left to run out", domain, exc_info=error)
-            turn.abandon()
-            return
-        findings, results = message.findings, message.findings.results
-        if half := len(results) // 2:
-            # Only the second half tops up or ends the turn.
-            first = Findings(results[:half], leased_ahead=findings.leased_ahead, cookies=findings.cookies)
-            suspect = message.suspect if isinstance(message, Progress) else None
-            self._deliver([(turn, Progress(message.turn, message.expires_at, first, suspect=suspect))])
-            findings.results = results[half:]
-        else:
-            logger.warning("Postgres refused the result for %s: %s", results[0].lease.url, describe(error))
-            failure = Result(results[0].lease, "failed", Reason.STORE_REFUSED, describe(error)[:500], charged=True)
-            failure.times.leased = results[0].times.leased
-            findings.results = [failure]
-        self._deliver([(turn, message)])
+        """Stores the findings in parts, and then tops up or ends the turn."""
+        with contextlib.suppress(refusals.Unstorable):
+            if not isinstance(message, Claim):
+                message, stored = self._store_parts(turn, message)
+                for rest in refusals.plainer(message):
+                    try:
+                        replies, valid_until = self._commit([(turn, rest)])
+                    except Exception:
+                        continue
+                    rest.findings.results = stored
+                    self._apply(turn, rest, replies.get(rest.turn.claim), valid_until)
+                    return
+        logger.error("The turn on %s cannot commit, so its lease is left to run out", turn.turn.domain, exc_info=error)
+        turn.abandon()
 
-    def _commit(self, messages: Sequence[Message], *, durable: bool = True) -> tuple[dict[str, Reply], float]:
-        """Tries until Postgres accepts or refuses the messages."""
+    def _store_parts(self, turn: TurnLease, message: Progress | End) -> tuple[Progress | End, list[Result]]:
+        """Returns what is left of the message, and the results that are stored. A long search goes on next time."""
+        parts, until = refusals.Parts(turn, message.findings), clock.now() + _LONGEST_SEARCH
+        suspect, stored = message.suspect if isinstance(message, Progress) else None, []
+        while parts and not (parts.has_advanced and clock.now() > until):
+            part = Progress(message.turn, message.expires_at, parts.next(), suspect=suspect)
+            try:
+                reply = self._commit([(turn, part)], as_it_is=True)[0].get(part.turn.claim)
+            except Exception as error:
+                if is_lock_timeout(error):
+                    break
+                parts.refused(error)
+                continue
+            if reply is None:
+                break
+            parts.stored()
+            message.expires_at = reply.expires_at
+            stored += part.findings.results
+        message.findings = rest = parts.rest()
+        return turn.put_back(message, rest.results, rest.links) if parts else message, stored
+
+    def _commit(self, batch: Batch, *, durable: bool = True, as_it_is: bool = False) -> tuple[dict[str, Reply], float]:
+        """Tries until Postgres accepts or refuses the messages.
+
+        What would wait for a lock is taken out of the batch. One that must go `as_it_is` raises instead.
+        """
         pause = 0.02
         while True:
-            began = clock.now()
+            began, is_wary = clock.now(), self.holder.is_wary and not as_it_is
             try:
                 with self._database.short_transaction(durable=durable) as connection:
-                    replies = commit(
-                        connection, self._worker, self._lease_seconds, messages, clock.now, repeated=self._is_in_doubt
-                    )
+                    if is_wary:
+                        batch[:] = self.holder.without_locked(connection, batch)
+                    messages, how = [sent for _, sent in batch], {"repeated": self._is_in_doubt, "skip_locked": is_wary}
+                    replies = commit(connection, self._worker, self._lease_seconds, messages, clock.now, **how)
             except DATABASE_ERRORS as error:
                 if is_refusal(error):
                     raise
+                if is_lock_timeout(error):
+                    self.holder.beware()
+                    if as_it_is:
+                        raise
+                    if not is_wary:
+                        continue
                 self._outage.failed(error)
                 self.disk_is_full = is_disk_full(error)
                 self._is_in_doubt = True
@@ -203,10 +234,10 @@ class Writer:
                 return replies, began + self._lease_seconds * _LEASE_MARGIN
 
 
-def _weight(message: Message) -> int:
-    if isinstance(message, Claim):
-        return 0
-    return weight(message.findings.all_links(), sum(result.size for result in message.findings.results))
+def _new_weight(turn: TurnLease, message: Message) -> int:
+    """What is put back leaves the backlog at once, or it would hold other turns' threads."""
+    counted, turn.put_back_bytes = turn.put_back_bytes, 0
+    return 0 if isinstance(message, Claim) else message.findings.weight() - counted
 
 
 def _postpone_time_slots(replies: list[Reply]) -> None:

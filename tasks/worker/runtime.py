@@ -132,6 +132,7 @@ class WorkerRuntime:
         while True:
             now, turns = clock.now(), list(self._turns.copy())
             self.load = self._meter.load(self._writer.backlog_seconds, self._writer.results)
+            self._writer.holder.others_wait = self.demand.overdue > 0 or self._winding_down_since is not None
             for turn in turns:
                 self._check(turn, now)
             for turn in turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):

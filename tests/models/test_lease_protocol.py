@@ -99,8 +99,9 @@ class Frontier(RuleBasedStateMachine):
     @rule()
     def tick(self):
         self.step(fleet.announce, fleet.Presence("worker", None, 8, 8, None))
-        for step in (admit.admit_seeds, backlogs.fold_wakeups, finish.review_crawls):
+        for step in (admit.admit_seeds, backlogs.fold_wakeups):
             self.step(step)
+        finish.review_crawls(lambda _, step: self.step(step))
         self.dispatcher.dispatch()
         self.sql("UPDATE engine.turns SET expires_at = now() + '1 hour'")  # only `expire` ends a lease
 

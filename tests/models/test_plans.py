@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy.dialects import postgresql
 
 from models.database import Database, driver_connection
-from models.queries.frontier import commit, ending, leasing
+from models.queries.frontier import commit, ending, leasing, locked
 from models.queries.scheduling import backlogs, crawl_settings, domain_state, fleet, runs
 from models.queries.storage import access
 from tests.support.postgres import sql
@@ -25,14 +25,19 @@ PINNED = {
     (commit, "_REACH"): {KEY},
     (commit, "_STORE"): {KEY},
     (ending, "_HAND_BACK"): {LEASED, KEY},
+    (ending, "_HAND_BACK_UNLOCKED"): {LEASED, KEY},
+    (ending, "_HAND_BACK_STRAYS"): {LEASED, KEY},
+    (ending, "_NOTE_STRAYS"): {LEASED},
+    (locked, "_OF_RESULTS"): {KEY},
+    (locked, "_OF_REQUESTS"): {KEY},
     (ending, "_LOCK_BACKLOGS"): {BACKLOG},
     (ending, "_END"): {BACKLOG, READY, DELAYED},
     (domain_state, "_READ"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
     (crawl_settings, "_READ"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
     (access, "_READ"): {"cookies_pkey: crawl domain", "logins_pkey: crawl domain"},
     (backlogs, "_CHORES"): {"frontier_unadmitted:"},
-    (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due: crawl"},
-    (runs, "_NEEDING_CARE"): {"roots_to_review: crawl", "frontier_revisits: crawl"},
+    (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due:", "backlogs_due: crawl"},
+    (runs, "_NEEDING_CARE"): {"roots_to_review:", "roots_to_review: crawl", "frontier_revisits: crawl"},
 }
 FILLINGS = {
     "empty": None,
@@ -93,3 +98,20 @@ def test_ending_a_turn_locks_no_urls_of_other_turns(database, running):
         unlocked = sql(database, "SELECT 1 FROM frontier WHERE state = 'leased' FOR UPDATE SKIP LOCKED")
     own.close()
     assert len(unlocked) == running - 1
+
+
+def test_beat_does_not_read_the_crawls_that_have_finished(database):
+    sql(
+        database,
+        """INSERT INTO crawls (name, state) SELECT n, 'finished' FROM generate_series(1, 3000) n;
+           INSERT INTO engine.controls (crawl) SELECT name FROM crawls;
+           INSERT INTO engine.tallies (crawl, state, urls) SELECT name, 'done', 5 FROM crawls;
+           INSERT INTO frontier (crawl, url) VALUES ('7', 'http://a.test/');
+           ANALYZE crawls, engine.controls, engine.tallies""",
+    )
+    read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname !~ '^pg_'"
+    with (own := Database(database)).short_transaction() as connection:
+        assert [crawl.name for crawl in runs.crawls_needing_care(connection)] == ["7"]
+        fleet.crawls_with_due_domains(connection), backlogs.chores(connection)
+        assert connection.exec_driver_sql(read).scalar() < 100
+    own.close()

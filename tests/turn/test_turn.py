@@ -1,12 +1,15 @@
 """Whole turns on loopback sites. The test's own thread is the writer's."""
 
+import functools
 import itertools
 import threading
 
 import pytest
 
+from models import database as connections
 from models.settings import Settings
 from tasks.fetch.allowance import ByteBudget
+from tasks.page import history
 from tasks.spider.catalogue import Catalogue
 from tasks.turn.turn import Turn
 from tests.support.waiting import until
@@ -138,3 +141,37 @@ def test_a_turn_without_its_spider_leaves_the_urls_alone(bench, start, serve):
     bench.sql("UPDATE crawls SET spider = 'unknown'")
     finish(bench, turn)
     assert (web.requests, bench.states()) == ([], {web.url(): "pending"})
+
+
+def test_a_domain_that_allows_less_than_a_request_a_day_gives_more_than_robots_txt(bench, start, serve):
+    web = serve(site({}))
+    finish(bench, start(web.url(), rate_limit="0.02/h"))
+    bench.sql("""
+        UPDATE crawls SET started_at = started_at - interval '50 h';
+        UPDATE engine.robots SET fetched_at = fetched_at - interval '50 h';
+        UPDATE engine.hosts SET last_request_at = last_request_at - interval '50 h';
+        UPDATE engine.backlogs SET due_at = now(), not_before = now()""")
+    finish(bench, start())
+    assert [request.path for request in web.requests] == ["/robots.txt", "/"]
+
+
+@pytest.fixture
+def readers(bench, monkeypatch):
+    monkeypatch.setattr(connections, "Database", functools.partial(connections.Database, bench.url))
+    lender = connections.Lender(history.READERS)
+    monkeypatch.setattr(history, "_readers", lambda: lender)
+    yield lender
+    for own in lender._all:
+        own.close()
+
+
+def test_a_304_whose_body_is_lost_is_followed_up_in_the_same_turn_however_slow(bench, start, serve, readers):
+    web = serve(lambda request: Reply("page", 304 if "if-none-match" in request.headers else 200, {"ETag": '"1"'}))
+    finish(bench, start(web.url(), ignore_robots=True))
+    bench.sql("""
+        UPDATE frontier SET state = 'pending'; UPDATE crawls SET rate_limit = '6/m';
+        DELETE FROM engine.bodies; DELETE FROM engine.hosts""")
+    with readers.lend():  # another page's body is slow to read
+        finish(bench, start())
+    assert ["if-none-match" in request.headers for request in web.requests] == [False, True, False]
+    assert bench.states() == {web.url(): "done"} and bench.sql("SELECT FROM engine.bodies")

@@ -118,8 +118,9 @@ def resume(connection: Connection, name: str, *, detach: bool) -> None:
 
 
 def retry(connection: Connection, name: str) -> int:
+    retried = requeue.retry_failed(connection, name)  # first: it may wait for a user, and beat for the backlogs
     _forget_sessions(connection, name)
-    return requeue.retry_failed(connection, name)
+    return retried
 
 
 def has_live_turn(connection: Connection, name: str) -> bool:

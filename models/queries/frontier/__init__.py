@@ -6,6 +6,7 @@
     ending      leased   ->  pending, when the turn ends or its lease runs out
     updates     a new path to a known URL reopens it, or closes a loop of redirects
     requeue     done, failed or skipped  <->  pending, for a new run, a revisit, a retry, a cancel or a cap
+    rescheduling  times the revisits anew, when a crawl's recrawl changes
     replay      done  <->  failed, when a spider is run over stored pages
 
 A worker's group commit, `commit.commit`, takes its locks in this order:
@@ -15,8 +16,10 @@ A worker's group commit, `commit.commit`, takes its locks in this order:
     3. leases that are repeated     7. new leases, with SKIP LOCKED
     4. done-marks and results       8. the backlogs of the turns that end, by domain
 
-To dispatch, beat takes backlogs and URLs with SKIP LOCKED. To reap, it takes turns in that way, and then waits for
-their hosts, their URLs and their backlogs, in that order. Admitting seeds inserts by key, as step 2 does.
+Beat waits for no frontier row, since a user's transaction may hold it. To dispatch, it takes backlogs and URLs with
+SKIP LOCKED. To reap, it takes turns and their URLs in that way, and waits for their hosts and their backlogs.
+Admitting seeds inserts by key, as step 2 does. A commit that has met a lock is sent again, and then first takes the
+rows of steps 2 and 4 with SKIP LOCKED, in `locked`.
 A command that changes a whole crawl can still deadlock with a commit. Postgres then ends one of the two, and a
 commit is sent again.
 """

@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy import Connection, text
+from sqlalchemy.exc import DBAPIError
 
-from models.database import AnyRow, to_json
+from models.database import WAIT_FOR_LOCKS, AnyRow, is_lock_timeout, patience_ms, to_json
 from models.queries.frontier import NEVER
 
 _LOCK_SEEDS = text("""
-    SELECT crawl, domain, digest::text, url, method, headers::text, body FROM frontier
-    WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
+    SELECT id, crawl, domain, digest::text, url, method, headers::text, body FROM frontier
+    WHERE state = 'pending' AND NOT admitted AND id > :after ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
 
 _CREATE_CRAWLS = text("""
-    INSERT INTO crawls (name) SELECT wanted.name FROM json_array_elements_text(:crawls) AS wanted(name)
-    WHERE NOT EXISTS (SELECT FROM crawls c WHERE c.name = wanted.name) ORDER BY 1
-    ON CONFLICT DO NOTHING
+    INSERT INTO crawls (name) SELECT json_array_elements_text(:crawls) ORDER BY 1 ON CONFLICT DO NOTHING
 """)
 
 _REFUSE = text("""
@@ -27,11 +26,17 @@ _REFUSE = text("""
 
 # A repeat merges into the row that is there: it can raise the priority and bring the time forward, it reopens a
 # skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a link update.
+# It stays as it is while another transaction holds that row.
 _ADMIT = text("""
-    WITH taken AS (
-        DELETE FROM frontier f
-        USING json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, url text, domain text,
-                                             digest uuid, method text, kind text)
+    WITH free AS MATERIALIZED (
+        SELECT * FROM json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, url text,
+                                                     domain text, digest uuid, method text, kind text)
+        WHERE CASE WHEN (SELECT 1 FROM frontier WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest)) IS NULL
+                   THEN true
+                   ELSE (SELECT true FROM frontier WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest)
+                         FOR UPDATE SKIP LOCKED) END
+    ), taken AS (
+        DELETE FROM frontier f USING free r
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
         RETURNING f.id, f.crawl, r.domain COLLATE "C", r.digest, r.url, r.method, f.headers, f.body, f.callback, f.meta,
                   f.errback, f.priority, f.due_at, f.found_at, r.kind
@@ -108,12 +113,23 @@ def load(connection: Connection, crawl: str, seeds: list[dict[str, Any]]) -> Non
         connection.execute(_LOAD, {"crawl": crawl, "seeds": to_json(seeds)})
 
 
-def lock_seeds(connection: Connection, limit: int) -> Sequence[AnyRow]:
-    return connection.execute(_LOCK_SEEDS, {"limit": limit}).all()
+def lock_seeds(connection: Connection, after: int, limit: int) -> Sequence[AnyRow]:
+    return connection.execute(_LOCK_SEEDS, {"after": after, "limit": limit}).all()
 
 
-def create_crawls(connection: Connection, names: set[str]) -> None:
-    connection.execute(_CREATE_CRAWLS, {"crawls": to_json(list(names))})
+def create_crawls(connection: Connection, names: list[str]) -> None:
+    """Leaves out those that another transaction is creating. No SKIP LOCKED can see such a row."""
+    try:
+        with connection.begin_nested():
+            connection.execute(WAIT_FOR_LOCKS, {"milliseconds": "1"})
+            connection.execute(_CREATE_CRAWLS, {"crawls": to_json(names)})
+            connection.execute(WAIT_FOR_LOCKS, {"milliseconds": patience_ms()})
+    except DBAPIError as error:
+        if not is_lock_timeout(error):
+            raise
+        if half := len(names) // 2:
+            create_crawls(connection, names[:half])
+            create_crawls(connection, names[half:])
 
 
 def refuse(connection: Connection, seeds: list[dict[str, Any]]) -> None:

@@ -14,6 +14,7 @@ from models.queries.scheduling import addresses, caps, crawl_settings, domain_st
 from models.queries.storage import access
 from models.reasons import Reason
 from models.records import Clock, Kind, Link, Result, as_dict, items_digest
+from models.revisits import is_revisited, revisit_seconds
 from models.turn_messages import Claim, End, Message, Progress, Reply
 
 Finished = list[tuple[AnyRow, Result]]  # each result with its turn's row
@@ -28,11 +29,12 @@ def commit(
     now: Clock,
     *,
     repeated: bool = False,
+    skip_locked: bool = False,
 ) -> dict[str, Reply]:
     """Applies the messages of turns that still hold their lease, and returns the replies by claim.
 
     Sending the same messages again is harmless, so a commit whose outcome is unknown is simply `repeated`. Each turn
-    then gets all its leases again, since it may not have heard of some.
+    then gets all its leases again, since it may not have heard of some. `skip_locked` is for the turns that end.
     """
     held = leasing.renew(connection, worker, lease_seconds, messages)
     sent = [(held[message.turn.claim], message) for message in messages if message.turn.claim in held]
@@ -56,7 +58,7 @@ def commit(
     _top_up(connection, going_on, now)
     _read_access(connection, going_on)
     ends = {turn.name: message for turn, message in sent if isinstance(message, End)}
-    ending.end(connection, list(ends), ends)
+    ending.end(connection, list(ends), ends, skip_locked=skip_locked)
     domain_state.save_sessions(connection, [(turn, each.session) for turn, each in found if each.session])
     return replies
 
@@ -110,6 +112,8 @@ _ADD_LINKS = text(f"""
 
 # Each run of a spider starts from its seeds, so a known request takes the callback and meta that it has this time.
 # So it does when the page that first asked for it is revisited, and now passes it something else.
+IS_REACHED = """(reason = 'not_reached' OR (revisit_at IS NOT NULL AND state IN ('done', 'failed') AND parent = l.parent
+    AND (callback, errback, meta) IS DISTINCT FROM (l.callback, l.errback, l.meta::jsonb)))"""
 _REACH = text(f"""
     WITH reached AS MATERIALIZED (
         SELECT l.* FROM (
@@ -118,10 +122,7 @@ _REACH = text(f"""
                 priority int, headers jsonb, callback text, errback text, meta text, kind text)
             WHERE reason IS NULL OR reason = 'deferred' ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
         ) l CROSS JOIN LATERAL (
-            SELECT FROM frontier
-            WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) AND (reason = 'not_reached' OR (
-                revisit_at IS NOT NULL AND state IN ('done', 'failed') AND parent = l.parent
-                AND (callback, errback, meta) IS DISTINCT FROM (l.callback, l.errback, l.meta::jsonb)))
+            SELECT FROM frontier WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) AND {IS_REACHED}
             FOR UPDATE
         ) f
     )
@@ -129,7 +130,7 @@ _REACH = text(f"""
     SET (state, reason, detail, depth, seed, parent, hops, priority, headers, callback, errback, meta, kind)
       = ('pending', r.reason, NULL, r.depth, r.seed, r.parent, r.hops, r.priority, r.headers, r.callback, r.errback,
          r.meta::jsonb, r.kind),
-        due_at = CASE WHEN r.reason = 'deferred' THEN {NEVER} END
+        due_at = CASE WHEN r.reason = 'deferred' THEN {NEVER} END, revisit_at = NULL
     FROM reached r WHERE {same_url("f", "r")}
 """)
 
@@ -137,6 +138,8 @@ _REACH = text(f"""
 # A failure becomes the current fetch only when there is no good page to keep.
 # A known body is touched, which keeps retention from deleting it under this fetch. One that was moved
 # comes back, in case its store has lost it.
+# Crashes count only since the URL last came through. One that fails for them stays a suspect, but gets new trials.
+# Beat may have timed the revisit for a newer target than this commit has read.
 _STORE = text(f"""
     WITH reported AS MATERIALIZED (
         SELECT r.*, CASE WHEN r.age IS NOT NULL THEN nextval('engine.fetches_id_seq') END AS id
@@ -146,11 +149,13 @@ _STORE = text(f"""
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
             is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int,
-            trace text, turn text)
+            trace text, turn text, is_revisited boolean)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
             attempts = CASE WHEN r.state = 'done' THEN 0 ELSE f.attempts + r.charged::int END,
+            crashes = CASE WHEN r.state = 'pending' OR r.reason = 'crashed' THEN f.crashes ELSE 0 END,
+            trials = CASE WHEN r.state = 'pending' THEN f.trials ELSE 0 END,
             due_at = now() + make_interval(secs => r.retry_in),
             fetch_id = CASE WHEN r.state = 'done' THEN r.id
                             WHEN r.state = 'failed' AND r.sha256 IS NOT NULL THEN coalesce(f.fetch_id, r.id)
@@ -164,7 +169,8 @@ _STORE = text(f"""
             failing_since_run = CASE r.state WHEN 'done' THEN NULL
                                 WHEN 'failed' THEN coalesce(f.failing_since_run, r.run) ELSE f.failing_since_run END,
             revisit_seconds = coalesce(r.revisit_seconds, f.revisit_seconds),
-            revisit_at = now() + make_interval(secs => r.revisit_seconds)
+            revisit_at = CASE WHEN r.is_revisited
+                              THEN least(f.revisit_at, now() + make_interval(secs => r.revisit_seconds)) END
         FROM reported r
         WHERE {same_url("f", "r")} AND f.token = ANY (ARRAY[r.token])
         RETURNING r.*
@@ -315,12 +321,14 @@ def store(connection: Executor, worker: str, finished: Finished, now: float) -> 
             change=result.change,
             is_new_text=_is_new_text(result),
             is_revisit=result.is_revisit,
-            revisit_seconds=result.revisit_seconds,
+            is_revisited=(is_final := is_revisited(result)),
             trace=result.trace,
             body_at=body_at,
             body_length=len(result.compressed_body),
             screenshot_length=len(result.screenshot),
         )
+        if is_final and turn.recrawl_seconds:
+            row["revisit_seconds"] = revisit_seconds(turn.recrawl_seconds, result)
         rows.append(row)
         body_at += len(result.compressed_body) + len(result.screenshot)
     bodies = b"".join(data for _, result in finished for data in (result.compressed_body, result.screenshot))

@@ -12,16 +12,35 @@ from models.queries.scheduling.backlogs import same_backlog
 from models.turn_messages import End
 
 # Without OFFSET 0, the planner may lock the URLs of every turn first, and only then pick the turns that end.
-_HAND_BACK = text(f"""
+_HAND_BACK_WITH = f"""
     UPDATE frontier f SET state = 'pending', token = NULL,
         crashes = f.crashes + (:crashed AND t.claim IS NOT NULL)::int,
         trials = f.trials + (:crashed AND f.digest IS NOT DISTINCT FROM t.suspect)::int
     FROM json_array_elements_text(:domains) AS ended(domain)
     CROSS JOIN LATERAL (SELECT token, claim, suspect FROM engine.turns WHERE domain = ended.domain OFFSET 0) t
     CROSS JOIN LATERAL (
-        SELECT crawl, domain, digest FROM frontier WHERE state = 'leased' AND token = t.token FOR UPDATE) held
+        SELECT crawl, domain, digest FROM frontier WHERE state = 'leased' AND token = t.token {{lock}}) held
+    WHERE {same_url("f", "held")}
+"""
+_HAND_BACK = text(_HAND_BACK_WITH.format(lock="FOR UPDATE"))
+_HAND_BACK_UNLOCKED = text(_HAND_BACK_WITH.format(lock="FOR UPDATE SKIP LOCKED"))
+
+# A URL that a user's transaction holds stays leased, as a stray. Its turn ends all the same, and frees the domain.
+_HOLDS_URLS = "(SELECT 1 FROM frontier WHERE state = 'leased' AND token = t.token LIMIT 1) IS NOT NULL"
+_NOTE_STRAYS = text(f"""
+    INSERT INTO engine.strays (token)
+    SELECT t.token FROM json_array_elements_text(:domains) AS ended(domain)
+    CROSS JOIN LATERAL (SELECT token FROM engine.turns WHERE domain = ended.domain OFFSET 0) t WHERE {_HOLDS_URLS}
+    ON CONFLICT DO NOTHING
+""")
+_HAND_BACK_STRAYS = text(f"""
+    UPDATE frontier f SET state = 'pending', token = NULL
+    FROM engine.strays t CROSS JOIN LATERAL (
+        SELECT crawl, domain, digest FROM frontier WHERE state = 'leased' AND token = t.token FOR UPDATE SKIP LOCKED
+    ) held
     WHERE {same_url("f", "held")}
 """)
+_FORGET_STRAYS = text(f"DELETE FROM engine.strays t WHERE NOT {_HOLDS_URLS}")
 
 _LOCK_BACKLOGS = text(f"""
     SELECT FROM (
@@ -44,7 +63,8 @@ _END = text(f"""
                   CASE WHEN r.pause > 0 THEN clock_timestamp() + make_interval(secs => r.pause) END AS not_before
     )
     UPDATE engine.backlogs b
-    SET due_at = CASE WHEN next.due_at IS NOT NULL THEN greatest(next.due_at, t.not_before) END,
+    SET due_at = CASE WHEN next.due_at <= now() AND :put_off > 0 THEN now() + make_interval(secs => :put_off)
+                      WHEN next.due_at IS NOT NULL THEN greatest(next.due_at, t.not_before) END,
         not_before = t.not_before,
         pages = b.pages + t.pages,
         seconds = b.seconds + coalesce(extract(epoch FROM now() - t.claimed_at), 0) + greatest(t.rest, 0),
@@ -85,13 +105,24 @@ _ASSUME_LAST_REQUEST = text("""
 
 
 def end(
-    connection: Executor, domains: list[str], messages: Mapping[str, End] | None = None, *, expired: bool = False
+    connection: Executor,
+    domains: list[str],
+    messages: Mapping[str, End] | None = None,
+    *,
+    expired: bool = False,
+    skip_locked: bool = False,
+    put_off: float = 0.0,
 ) -> None:
-    """Ends the locked turns on these domains. Those that end by themselves have `messages`, by domain."""
+    """Ends the locked turns on these domains. Those that end by themselves have `messages`, by domain.
+
+    A domain that still has due URLs is `put_off` for so many seconds, or until its next wake-up.
+    """
     if not domains:
         return
     named = {"domains": to_json(domains)}
-    connection.execute(_HAND_BACK, named | {"crashed": expired})
+    connection.execute(_HAND_BACK_UNLOCKED if skip_locked else _HAND_BACK, named | {"crashed": expired})
+    if skip_locked:
+        connection.execute(_NOTE_STRAYS, named)
     connection.execute(_LOCK_BACKLOGS, named)
     rows = {domain: {"domain": domain, "rest": 0.0} for domain in domains}
     for domain, message in (messages or {}).items():
@@ -101,7 +132,7 @@ def end(
     # One statement can change a backlog only once, so each extra turn has its own.
     extras = [[row] for name, row in rows.items() if "#" in name]
     for some in filter(None, [*extras, [row for name, row in rows.items() if "#" not in name]]):
-        connection.execute(_END, {"turns": to_json(some), "keep_place": expired})
+        connection.execute(_END, {"turns": to_json(some), "keep_place": expired, "put_off": put_off})
 
 
 def reap(connection: Connection) -> list[AnyRow]:
@@ -109,5 +140,10 @@ def reap(connection: Connection) -> list[AnyRow]:
     expired = list(connection.execute(_LOCK_EXPIRED))
     if expired:
         connection.execute(_ASSUME_LAST_REQUEST, {"domains": to_json([turn.domain for turn in expired])})
-        end(connection, [turn.domain for turn in expired], expired=True)
+        end(connection, [turn.domain for turn in expired], expired=True, skip_locked=True)
     return expired
+
+
+def hand_back_strays(connection: Connection) -> None:
+    connection.execute(_HAND_BACK_STRAYS)
+    connection.execute(_FORGET_STRAYS)

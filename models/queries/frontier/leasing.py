@@ -113,8 +113,10 @@ _LEASE_URLS = text(f"""
 _LEASE_AGAIN = text(f"""
     WITH lost AS MATERIALIZED (
         SELECT r.* FROM json_to_recordset(:urls) AS r(crawl text, domain text, digest uuid, token uuid)
-        WHERE (SELECT state = 'pending' AND due_at IS NULL FROM frontier
-               WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest))
+        WHERE CASE WHEN (SELECT state = 'pending' AND due_at IS NULL FROM frontier
+                         WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest))
+                   THEN (SELECT state = 'pending' FROM frontier
+                         WHERE (crawl, domain, digest) = (r.crawl, r.domain, r.digest) FOR UPDATE SKIP LOCKED) END
     )
     UPDATE frontier f SET state = 'leased', token = lost.token FROM lost WHERE {same_url("f", "lost")}
 """)
@@ -140,14 +142,14 @@ _RENEW = text(f"""
     FROM json_to_recordset(:turns) AS r(name text, token uuid, claim uuid, suspect uuid, queue text, unshared int,
                                         busy boolean, expires_at timestamptz)
     CROSS JOIN LATERAL (
-        SELECT c.run, c.max_depth, c.spider, {IS_CAPPED} AS capped
+        SELECT c.run, c.max_depth, c.spider, c.recrawl_seconds, {IS_CAPPED} AS capped
         FROM engine.turns own JOIN crawls c ON c.name = own.crawl WHERE own.domain = r.name OFFSET 0
     ) c
     WHERE t.domain = r.name AND coalesce(t.claim = r.claim, t.token = r.token OR t.queue = r.queue)
       AND (r.expires_at IS NULL OR (t.claim = r.claim AND t.expires_at >= r.expires_at))
     RETURNING t.claim::text, t.crawl, r.name, {domain_of("t")} AS domain, t.token::text, t.lanes AS threads,
               t.expires_at, t.unshared IS NOT NULL AS takes_permits, t.address_threads, t.address_crowded,
-              c.run, c.max_depth, c.spider, c.capped
+              c.run, c.max_depth, c.spider, c.recrawl_seconds, c.capped
 """)
 
 

@@ -6,13 +6,13 @@ from sqlalchemy import ColumnElement, Connection, case, delete, false, select, t
 from sqlalchemy.dialects.postgresql import insert
 
 from models.options import CrawlOptions
-from models.queries.frontier import IS_SEED, NEVER
+from models.queries.frontier import IS_SEED, NEVER, same_url
 from models.reasons import Reason
 from models.tables.public import URL_TARGET, frontier
 from models.tables.scheduling import link_updates
 
 _BATCH = 5000
-_AFRESH = {"state": "pending", "reason": None, "detail": None, "attempts": 0, "trials": 0}
+_AFRESH = {"state": "pending", "reason": None, "detail": None, "attempts": 0, "trials": 0, "revisit_at": None}
 
 _REOPEN_REVISITS = text(f"""
     WITH due AS MATERIALIZED (
@@ -21,7 +21,7 @@ _REOPEN_REVISITS = text(f"""
     )
     UPDATE frontier f SET revisit_at = NULL, state = CASE WHEN is_closed THEN 'pending' ELSE f.state END,
         reason = CASE WHEN NOT is_closed THEN f.reason END, detail = CASE WHEN NOT is_closed THEN f.detail END,
-        attempts = CASE WHEN is_closed THEN 0 ELSE f.attempts END
+        attempts = CASE WHEN is_closed THEN 0 ELSE f.attempts END, trials = CASE WHEN is_closed THEN 0 ELSE f.trials END
     FROM due WHERE (f.crawl, f.domain, f.digest) = (due.crawl, due.domain, due.digest)
 """)
 
@@ -81,32 +81,37 @@ _SKIP_PENDING = text("""
 
 # A link may have been skipped before the root that covers it arrived. This reopens each one that a new root might
 # cover, and its turn judges it. A commit can slip past the first review, so the last is made when the crawl is idle.
+# A root stays to be reviewed while another transaction holds one of its links.
 _REVIEW_ROOTS = text(f"""
     WITH fresh AS MATERIALIZED (
-        SELECT crawl, domain, digest FROM engine.roots
-        WHERE crawl = :crawl AND reviews_left > 0 AND reviews_left > :leave
+        SELECT crawl, domain, digest, reverse(regexp_replace(domain, '^www[.]', '')) AS tail,
+               left(rtrim(prefix, '/'), 100) AS start
+        FROM engine.roots WHERE crawl = :crawl AND reviews_left > 0 AND reviews_left > :leave
         LIMIT 2000 FOR UPDATE SKIP LOCKED
-    ), reviewed AS (
-        UPDATE engine.roots r SET reviews_left = :leave FROM fresh
-        WHERE (r.crawl, r.domain, r.digest) = (fresh.crawl, fresh.domain, fresh.digest)
-        RETURNING r.*, reverse(regexp_replace(r.domain, '^www[.]', '')) AS tail,
-                  left(rtrim(r.prefix, '/'), 100) AS start
     ), covered AS MATERIALIZED (
-        SELECT f.* FROM reviewed r CROSS JOIN LATERAL (
+        SELECT f.*, r.domain AS root_domain, r.digest AS root FROM fresh r CROSS JOIN LATERAL (
             SELECT crawl, domain, digest FROM frontier
             WHERE crawl = r.crawl AND reason = 'out_of_scope' AND reverse(domain) = reverse(r.domain)
               AND {URL_TARGET} BETWEEN r.start AND r.start || '@'
               AND substr({URL_TARGET}, length(r.start) + 1, 1) IN ('', '/', '?') OFFSET 0
         ) f
         UNION
-        SELECT f.* FROM reviewed r CROSS JOIN LATERAL (
+        SELECT f.*, r.domain AS root_domain, r.digest AS root FROM fresh r CROSS JOIN LATERAL (
             SELECT crawl, domain, digest FROM frontier
             WHERE crawl = r.crawl AND reason = 'out_of_scope' AND reverse(domain) BETWEEN r.tail AND r.tail || '/'
               AND starts_with(reverse(domain) || '.', r.tail || '.') AND :scope = 'subdomains' OFFSET 0
         ) f
+    ), tried AS MATERIALIZED (
+        SELECT c.*, (SELECT reason = 'out_of_scope' FROM frontier
+                     WHERE (crawl, domain, digest) = (c.crawl, c.domain, c.digest) FOR UPDATE SKIP LOCKED) AS is_free
+        FROM covered c
+    ), reviewed AS (
+        UPDATE engine.roots r SET reviews_left = :leave
+        FROM (SELECT crawl, domain, digest FROM fresh
+              EXCEPT SELECT crawl, root_domain, root FROM tried WHERE is_free IS NULL) done
+        WHERE {same_url("r", "done")}
     )
-    UPDATE frontier f SET state = 'pending', reason = NULL FROM covered
-    WHERE (f.crawl, f.domain, f.digest) = (covered.crawl, covered.domain, covered.digest)
+    UPDATE frontier f SET state = 'pending', reason = NULL FROM tried WHERE is_free AND {same_url("f", "tried")}
 """)
 
 
@@ -159,7 +164,7 @@ def start_from_seeds(connection: Connection, crawl: str, *, keep_seeds: bool) ->
     url, is_kept = frontier.c, IS_SEED if keep_seeds else false()
     closed = {"state": case((is_kept, "pending"), else_="skipped"), "reason": case((~is_kept, "not_reached"))}
     reached = (url.admitted, url.state != "leased", url.reason.is_distinct_from("not_reached"))
-    _change(connection, crawl, *reached, **_AFRESH | closed, due_at=None, revisit_at=None)
+    _change(connection, crawl, *reached, **_AFRESH | closed, due_at=None)
 
 
 def seed_again(connection: Connection, crawl: str) -> None:

@@ -15,6 +15,7 @@ _CHORES = text("""
            EXISTS (SELECT FROM engine.sightings) AS link_updates,
            EXISTS (SELECT FROM engine.wakeups) AS wakeups,
            EXISTS (SELECT FROM engine.turns WHERE expires_at < now()) AS expired,
+           EXISTS (SELECT FROM engine.strays) AS strays,
            EXISTS (SELECT FROM crawls WHERE state = 'running') AS running
 """)
 

@@ -43,10 +43,14 @@ _SAVE_ROBOTS = text("""
 """)
 
 # A turn keeps a robots.txt for an hour at most, which makes a day in all. Each new run reads it afresh.
+# An older one serves for the very next request, or a domain that allows less than one a day would give nothing else.
 ROBOTS_FILES = """(
     SELECT json_agg(json_build_array(o.origin, o.status, o.content)) FROM engine.robots o
-    WHERE o.domain = t.domain
-      AND o.fetched_at > greatest(now() - interval '23 hours', (SELECT started_at FROM crawls WHERE name = t.crawl)))"""
+    WHERE o.domain = t.domain AND o.fetched_at > coalesce((SELECT started_at FROM crawls WHERE name = t.crawl), 'epoch')
+      AND (o.fetched_at > now() - interval '23 hours'
+           OR o.fetched_at > (SELECT last_request_at - interval '1 minute' FROM engine.hosts WHERE domain = t.domain)
+              AND (SELECT not_before > now() - interval '1 hour' FROM engine.backlogs
+                   WHERE (domain, crawl) = (t.domain, t.crawl))))"""
 ROOTS = "json_agg(json_build_array(o.domain, o.port, o.prefix, o.trusted, o.secure))"
 
 _READ = text(f"""

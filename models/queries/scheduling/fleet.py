@@ -7,7 +7,7 @@ from sqlalchemy import Connection, delete, func, select, text
 from sqlalchemy.dialects.postgresql import insert
 
 from models.database import AnyRow, is_pooled, to_json
-from models.queries import ago
+from models.queries import ago, crawls_in
 from models.queries.scheduling.caps import IS_CAPPED
 from models.settings import get_settings
 from models.tables.processes import beats, workers
@@ -63,7 +63,8 @@ _CRAWLS_WITH_DUE_DOMAINS = text(f"""
            c.spider, CASE WHEN c.spider IS NOT NULL THEN (
                SELECT json_agg(json_build_array(w.queues, {HAS_SPIDER})) FROM engine.workers w WHERE {IS_ALIVE}
            ) END AS workers
-    FROM engine.active_crawls c
+    FROM {crawls_in("engine.backlogs", "due_at IS NOT NULL", "due_at")} waiting
+    CROSS JOIN LATERAL (SELECT * FROM engine.active_crawls WHERE name = waiting.crawl OFFSET 0) c
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)
 

@@ -5,12 +5,20 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
+from models.queries import crawls_in
 
 _OPEN_URLS = (
     "coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state IN ('pending', 'leased')), 0)"
 )
 _IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
                                 AND NOT EXISTS (SELECT FROM engine.sightings WHERE crawl = c.name)"""
+
+# Each of these reads a partial index, so crawls that have finished for good cost nothing.
+_WATCHED = f"""
+    SELECT name FROM crawls WHERE state = 'running' OR recrawl_seconds IS NOT NULL
+    UNION SELECT crawl FROM engine.tallies WHERE state IN ('pending', 'leased')
+    UNION SELECT crawl FROM engine.controls WHERE recrawl_seconds IS NOT NULL OR rescheduling IS NOT NULL
+    UNION {crawls_in("engine.roots", "reviews_left > 0", "reviews_left")}"""
 
 _NEEDING_CARE = text(f"""
     SELECT * FROM (
@@ -24,11 +32,19 @@ _NEEDING_CARE = text(f"""
                c.recrawl_seconds IS NOT NULL AND (
                    SELECT min(revisit_at) FROM frontier WHERE crawl = c.name AND revisit_at IS NOT NULL) <= now()
                    AS has_revisits,
-               (SELECT releasing FROM engine.controls WHERE crawl = c.name) AS releasing
-        FROM crawls c WHERE c.state <> 'paused'
+               k.releasing, c.recrawl_seconds,
+               c.recrawl_seconds IS DISTINCT FROM k.recrawl_seconds OR k.rescheduling IS NOT NULL AS is_rescheduling,
+               CASE WHEN c.recrawl_seconds IS NOT DISTINCT FROM k.recrawl_seconds THEN k.rescheduling END AS place
+        FROM ({_WATCHED}) watched
+        CROSS JOIN LATERAL (SELECT * FROM crawls WHERE name = watched.name AND state <> 'paused' OFFSET 0) c
+        LEFT JOIN LATERAL (SELECT * FROM engine.controls WHERE crawl = c.name OFFSET 0) k ON true
     ) c
-    WHERE CASE c.state WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1 OR has_revisits OR deferred > 0
-                       WHEN 'finished' THEN open_urls > 0 OR reviews_left > 0 OR has_revisits ELSE open_urls > 0 END
+    WHERE CASE c.state
+        WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1 OR has_revisits OR is_rescheduling
+                            OR deferred > 0 AND (releasing OR deferred = open_urls)
+        WHEN 'finished' THEN open_urls > 0 OR reviews_left > 0 OR has_revisits OR is_rescheduling
+        ELSE open_urls > 0 END
+    ORDER BY name <= :after, name
 """)
 
 
@@ -52,8 +68,9 @@ _RESUME_ALL = text("""
 """)
 
 
-def crawls_needing_care(connection: Connection) -> Sequence[AnyRow]:
-    return connection.execute(_NEEDING_CARE).all()
+def crawls_needing_care(connection: Connection, after: str = "") -> Sequence[AnyRow]:
+    """By name, beginning after the given one and going round."""
+    return connection.execute(_NEEDING_CARE, {"after": after}).all()
 
 
 def finish(connection: Connection, crawl: str) -> bool:

@@ -1,0 +1,11 @@
+import contextlib
+
+import pytest
+
+from tests.support.beat import Beat
+
+
+@pytest.fixture
+def beat(database):
+    with contextlib.closing((own := Beat(database)).database):
+        yield own
