@@ -11,23 +11,47 @@ from tasks.system.compression import zstd
 ACCEPT_ENCODING = "gzip, deflate, br, zstd"
 _PIECE = 64 * 1024
 _MAX_CODINGS = 5
+_HEADER_CRC, _EXTRA, _NAME, _COMMENT = 2, 4, 8, 16  # gzip's flags
 _CUT_SHORT = "the compressed body was cut short"
 
 
 def _inflate(data: bytes, window: int) -> Iterator[bytes]:
     stream = zlib.decompressobj(window)
-    offset = 0
+    start = offset = 0
     while not stream.eof:
         feed = stream.unconsumed_tail or data[offset : (offset := offset + _PIECE)]
         piece = stream.decompress(feed, _PIECE)
         if not piece and not feed:
+            if window > 0 and _is_whole(data[start:], is_gzip=window > zlib.MAX_WBITS):
+                return  # only the checksum is missing, and browsers do without it
             raise BadResponse(_CUT_SHORT)
         yield piece
         # Members of a gzip file follow one another. Anything else after the end is ignored, as browsers do.
         if stream.eof and window > zlib.MAX_WBITS:
             offset = min(offset, len(data)) - len(stream.unused_data)
             if data.startswith(b"\x1f\x8b", offset):
-                stream = zlib.decompressobj(window)
+                stream, start = zlib.decompressobj(window), offset
+
+
+def _is_whole(member: bytes, *, is_gzip: bool) -> bool:
+    """Whether the deflate stream within has its end. zlib does not say, so it is inflated again without its header."""
+    try:
+        for _ in _inflate(member[_gzip_header_size(member) if is_gzip else 2 :], -zlib.MAX_WBITS):
+            pass
+    except (BadResponse, IndexError, ValueError):
+        return False
+    return True
+
+
+def _gzip_header_size(member: bytes) -> int:
+    """RFC 1952, 2.3."""
+    flags, size = member[3], 10
+    if flags & _EXTRA:
+        size += 2 + int.from_bytes(member[size : size + 2], "little")
+    for text in (_NAME, _COMMENT):
+        if flags & text:
+            size = member.index(0, size) + 1
+    return size + 2 if flags & _HEADER_CRC else size
 
 
 def _gzip(data: bytes) -> Iterator[bytes]:

@@ -7,7 +7,9 @@ import brotli
 import pytest
 import requests
 
+from tasks.fetch import codings
 from tasks.fetch.adapter import CrawlAdapter
+from tasks.fetch.failures import BadResponse
 from tasks.fetch.guard import Guard
 from tasks.policy.urls import normalise
 from tasks.system.compression import compress
@@ -80,6 +82,32 @@ def test_content_codings_are_undone_within_the_size_limit(adapter, serve, coding
     assert get(adapter, web.url("/whole")).content == BODY
     assert failure(adapter, web.url("/cut")) == "bad_response"
     assert failure(adapter, web.url("/bomb")) == "too_large"
+
+
+def with_every_header_field(body):
+    header = b"\x1f\x8b\x08\x1e" + bytes(6) + b"\2\0\0\0" + b"name\0" + b"comment\0"
+    return header + zlib.crc32(header).to_bytes(4, "little")[:2] + gzip.compress(body)[10:]
+
+
+@pytest.mark.parametrize(
+    ("coding", "pack", "trailer"),
+    [("gzip", gzip.compress, 8), ("gzip", with_every_header_field, 8), ("deflate", zlib.compress, 4)],
+)
+def test_a_body_may_lack_its_trailer_but_nothing_more(coding, pack, trailer):
+    packed = pack(BODY)
+    for size in range(1, len(packed)):
+        if size >= len(packed) - trailer:
+            assert codings.decode(packed[:size], coding, b"".join) == BODY
+        else:
+            with pytest.raises(BadResponse):
+                codings.decode(packed[:size], coding, b"".join)
+
+
+def test_only_the_last_member_of_a_gzip_file_decides_whether_it_is_whole():
+    packed = gzip.compress(b"first") + gzip.compress(BODY)
+    assert codings.decode(packed[:-8], "gzip", b"".join) == b"first" + BODY
+    with pytest.raises(BadResponse):
+        codings.decode(packed[:-9], "gzip", b"".join)
 
 
 @pytest.mark.parametrize(
