@@ -4,7 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Iterable
-from http.cookiejar import http2time  # type: ignore[attr-defined]
+from datetime import UTC, datetime
 
 from models.records import Cookie
 from tasks.policy.domains import is_public_suffix
@@ -15,6 +15,14 @@ MAX_COOKIE_BYTES = 4096
 _MAX_PATH = 1024
 _LONGEST_LIFE = 400 * 86400
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_DATE_DELIMITERS = re.compile(r"[\t\x20-\x2f\x3b-\x40\x5b-\x60\x7b-\x7e]+")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DATE_PARTS = {
+    "time": re.compile(r"[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2}(?![0-9])"),
+    "day": re.compile(r"[0-9]{1,2}(?![0-9])"),
+    "month": re.compile("|".join(_MONTHS)),
+    "year": re.compile(r"[0-9]{2,4}(?![0-9])"),
+}
 
 Key = tuple[str, bool, str, str]
 
@@ -23,16 +31,35 @@ def key_of(cookie: Cookie) -> Key:
     return cookie.domain, cookie.host_only, cookie.path, cookie.name
 
 
-def _expiry(attributes: dict[str, str], now: float) -> float | None:
-    if re.fullmatch(r"-?[0-9]+", age := attributes.get("max-age", "")):
-        return now + min(float(age), _LONGEST_LIFE) if float(age) > 0 else 0.0
-    try:
-        moment = http2time(attributes.get("expires", ""))
-    except (ValueError, OverflowError):
+def parse_date(text: str) -> float | None:
+    """Unix time, by RFC 6265, 5.1.1. Each word is the first missing part that it fits, and a time zone is ignored."""
+    found: dict[str, str] = {}
+    for word in _DATE_DELIMITERS.split(text.lower()):
+        for part, pattern in _DATE_PARTS.items():
+            if part not in found and (match := pattern.match(word)):
+                found[part] = match[0]
+                break
+    if len(found) < len(_DATE_PARTS):
         return None
-    if moment is None:
-        return 0.0 if re.search(r"\b1[6-9][0-9]{2}\b", attributes.get("expires", "")) else None  # before 1970
-    return max(0.0, min(float(moment), now + _LONGEST_LIFE))
+    year = int(found["year"])
+    year += 2000 if year < 70 else 1900 if year < 100 else 0
+    hour, minute, second = map(int, found["time"].split(":"))
+    try:
+        moment = datetime(year, _MONTHS.index(found["month"]) + 1, int(found["day"]), hour, minute, second, tzinfo=UTC)
+    except ValueError:
+        return None
+    return moment.timestamp() if year > 1600 else None
+
+
+def _expiry(attributes: list[tuple[str, str]], now: float) -> float | None:
+    """The last valid Max-Age decides, or else the last valid Expires."""
+    for name, text in reversed(attributes):
+        if name == "max-age" and re.fullmatch(r"-?[0-9]+", text):
+            return now + min(float(text), _LONGEST_LIFE) if float(text) > 0 else 0.0
+    for name, text in reversed(attributes):
+        if name == "expires" and (moment := parse_date(text)) is not None:
+            return max(0.0, min(moment, now + _LONGEST_LIFE))
+    return None
 
 
 def parse_cookie(line: str, url: Url, now: float) -> Cookie | None:
@@ -41,7 +68,8 @@ def parse_cookie(line: str, url: Url, now: float) -> Cookie | None:
     name, value = (part.strip(" \t") for part in (pair.split("=", 1) if "=" in pair else ("", pair)))
     if not 0 < len(name) + len(value) <= MAX_COOKIE_BYTES or _CONTROL.search(line):
         return None
-    attributes = {key.strip().lower(): text.strip() for key, _, text in (part.partition("=") for part in rest)}
+    listed = [(key.strip().lower(), text.strip()) for key, _, text in (part.partition("=") for part in rest)]
+    attributes = dict(listed)
     domain = attributes.get("domain", "").lower().removeprefix(".")
     if domain and (literal_address(url.domain) or is_public_suffix(domain)):
         if domain != url.domain:
@@ -60,7 +88,7 @@ def parse_cookie(line: str, url: Url, now: float) -> Cookie | None:
     if name.lower().startswith("__host-") and (domain or path != "/"):
         return None
     return Cookie(
-        domain or url.domain, not domain, path, name, value, secure, _expiry(attributes, now), "httponly" in attributes
+        domain or url.domain, not domain, path, name, value, secure, _expiry(listed, now), "httponly" in attributes
     )
 
 

@@ -1,8 +1,10 @@
+from datetime import datetime
+
 import pytest
 
 from models.errors import UsageError
 from pgcrawl.cookiefile import read_cookies
-from tasks.fetch.cookies import MAX_COOKIES, Jar
+from tasks.fetch.cookies import MAX_COOKIES, Jar, parse_date
 from tasks.policy.urls import normalise
 
 SHOP = normalise("https://shop.example.co.uk/cart/view")
@@ -25,6 +27,8 @@ SHOP = normalise("https://shop.example.co.uk/cart/view")
         ("a=1\na=; Expires=Thu, 01-Jan-1970 00:00:01 GMT", SHOP.href, ""),
         ("a=1\na=; Expires=Mon, 01 Jan 1900 00:00:00 GMT", SHOP.href, ""),
         ("a=1; Expires=never", SHOP.href, "a=1"),
+        ("a=1; Expires=Thu Jan  1 00:00:01 1970; Expires=never", SHOP.href, ""),
+        ("a=1; Max-Age=0; Max-Age=soon", SHOP.href, ""),
         ("a=1; Path=/\nb=2\nnameless", SHOP.href, "b=2; nameless; a=1"),
         ("a=" + "x" * 5000, SHOP.href, ""),
     ],
@@ -33,6 +37,31 @@ def test_a_cookie_goes_where_a_browser_would_send_it(line, url, sent):
     jar = Jar()
     jar.receive(SHOP, line)
     assert jar.header(normalise(url)) == sent
+
+
+@pytest.mark.parametrize(
+    ("text", "moment"),
+    [
+        ("Sun, 06 Nov 1994 08:49:37 GMT", "1994-11-06 08:49:37"),
+        ("Sunday, 06-Nov-94 08:49:37 GMT", "1994-11-06 08:49:37"),
+        ("Sun Nov  6 08:49:37 1994", "1994-11-06 08:49:37"),
+        ("Thu Apr 18 2069 22:50:12 GMT+0200 (CEST)", "2069-04-18 22:50:12"),
+        ("1:2:3pm 2017 APRIL 15th", "2017-04-15 01:02:03"),
+        ('"15/Apr/69 21:01:22 EST"', "2069-04-15 21:01:22"),
+        ("15 Apr 70 21:01:22", "1970-04-15 21:01:22"),
+        ("1 Jan 1601 0:0:0", "1601-01-01 00:00:00"),
+        ("31 Dec 1600 23:59:59", None),
+        ("Thu, 01 Jan 1970", None),
+        ("01 Jan 1970 00:00", None),
+        ("2001-01-01 00:00:00", None),
+        ("30 Feb 2020 00:00:00", None),
+        ("01 Jan 2020 24:00:00", None),
+        ("01 Jan 2020 00:00:60", None),
+        ("01 Jan 12020 00:00:00", None),
+    ],
+)
+def test_dates_are_read_as_rfc_6265_says(text, moment):
+    assert parse_date(text) == (moment and datetime.fromisoformat(moment + "Z").timestamp())
 
 
 def test_the_oldest_cookies_make_way():
