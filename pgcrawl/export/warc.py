@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 from models.version import VERSION
 from pgcrawl.export.table import Record, Table
+from tasks.fetch.message import encode
 from tasks.policy.requests import without_passwords
 from tasks.policy.urls import split
 
@@ -24,9 +25,19 @@ def _response_headers(record: Record) -> list[tuple[str, str]]:
     return [*lines, ("content-length", str(len(record["body"])))]
 
 
-def _write_exchange(writer: Any, record: Record) -> None:
+@functools.cache
+def _head_class() -> Any:
     from warcio.statusandheaders import StatusAndHeaders
 
+    class Head(StatusAndHeaders):
+        def to_ascii_bytes(self, filter_func: Any = None) -> bytes:
+            """warcio would percent-encode a value that is not ASCII. Ours are the wire's bytes, read as Latin-1."""
+            return encode(self.to_str(filter_func) + "\r\n")
+
+    return Head
+
+
+def _write_exchange(writer: Any, record: Record) -> None:
     url = split(record["url"])
     assert url is not None
 
@@ -37,12 +48,12 @@ def _write_exchange(writer: Any, record: Record) -> None:
         )
 
     status = f"{record['status']} {http.client.responses.get(record['status'], 'Unknown')}"
-    answer = StatusAndHeaders(status, _response_headers(record), "HTTP/1.1")
+    answer = _head_class()(status, _response_headers(record), "HTTP/1.1")
     body = without_passwords(record["request_body"] or b"")
     own = (record["request_headers"] or {}).items()
-    sent = [("Host", url.host), *((name, value) for name, value in own if name.lower() != "content-length")]
+    sent = [("Host", url.authority), *((name, value) for name, value in own if name.lower() != "content-length")]
     sent += [("Content-Length", str(len(body)))] if body else []
-    question = StatusAndHeaders(f"{record['method']} {url.target} HTTP/1.1", sent, is_http_request=True)
+    question = _head_class()(f"{record['method']} {url.target} HTTP/1.1", sent, is_http_request=True)
     writer.write_request_response_pair(part("request", question, body), part("response", answer, record["body"]))
 
 

@@ -33,7 +33,8 @@ class Http1Transfer:
 
     def send(self, message: Message) -> None:
         self._method, target = message.method, message.url.href if self._to_proxy else message.url.target
-        lines = [f"{message.method} {target} HTTP/1.1", f"Host: {message.authority}", *map(": ".join, message.headers)]
+        lines = [f"{message.method} {target} HTTP/1.1", f"Host: {message.url.authority}"]
+        lines += map(": ".join, message.headers)
         self._connection.write(encode("\r\n".join([*lines, "", ""])) + message.body)
 
     def read_head(self) -> Head:

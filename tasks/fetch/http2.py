@@ -282,7 +282,7 @@ class Http2Transfer:
         headers = [
             (":method", message.method),
             (":scheme", "https"),
-            (":authority", message.authority),
+            (":authority", message.url.authority),
             (":path", message.url.target),
             *(field for field in message.headers if field[0].lower() not in _HTTP1_HEADERS),
         ]

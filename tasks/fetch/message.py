@@ -29,10 +29,6 @@ class Message(NamedTuple):
         return cls(method, url, fields, body)
 
     @property
-    def authority(self) -> str:
-        return self.url.origin.partition("://")[2]
-
-    @property
     def is_repeatable(self) -> bool:
         return self.method in ("GET", "HEAD")
 

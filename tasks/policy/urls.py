@@ -36,6 +36,10 @@ class Url(NamedTuple):
         return self.href[: -len(self.target)]
 
     @property
+    def authority(self) -> str:
+        return f"{self.host}:{self.port}" if self.port else self.host
+
+    @property
     def port_number(self) -> int:
         return int(self.port or (443 if self.scheme == "https" else 80))
 

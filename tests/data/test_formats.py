@@ -3,6 +3,7 @@ import json
 
 import pyarrow.parquet
 import pytest
+from warcio.archiveiterator import ArchiveIterator
 
 from models.errors import UsageError
 from pgcrawl.export.destination import Destination
@@ -50,6 +51,17 @@ def test_an_archive_has_no_password(tmp_path, body, archived):
     record = {"url": "http://a.test/", "status": 200, "headers": {}, "fetched_at": "2030-01-31T00:00:00.000+00:00"}
     record |= {"method": "POST", "request_headers": {}, "request_body": body, "body": b""}
     assert archived in written(tmp_path / "a.warc", [record]).read_bytes()
+
+
+def test_an_archive_keeps_the_bytes_of_headers_and_the_port(tmp_path):
+    value = b'/caf\xc3\xa9; name="\x93\xfa\x85\xe9"'
+    record = {"url": "http://[::1]:8080/", "status": 301, "fetched_at": "2030-01-31T00:00:00.000+00:00"}
+    record |= {"headers": {"location": value.decode("latin-1")}, "request_headers": {"From": value.decode("latin-1")}}
+    file = written(tmp_path / "a.warc", [record | {"method": "GET", "request_body": None, "body": b"moved"}])
+    for line in (b"location: " + value, b"From: " + value, b"Host: [::1]:8080"):
+        assert b"\r\n" + line + b"\r\n" in file.read_bytes()
+    with file.open("rb") as archive:
+        assert [one.content_stream().read() for one in ArchiveIterator(archive, check_digests="raise")][1] == b"moved"
 
 
 def test_changes_do_not_replace_a_whole_corpus(tmp_path):
