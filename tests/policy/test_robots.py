@@ -1,7 +1,8 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from protego import Protego
 
 from tasks.policy.robots import MAX_ROBOTS_BYTES, Rules, forbids_following, parse_rules, robots_text
 from tasks.policy.urls import normalise
@@ -9,11 +10,53 @@ from tasks.policy.urls import normalise
 URL = normalise("http://a.test/page")
 
 
-@pytest.mark.parametrize(("agent", "allowed"), [("pg", True), ("pgcrawl/1.0", False)])
-def test_the_agent_is_matched_exactly_although_protego_does_not(agent, allowed):
-    content = f"User-agent: {agent}\nDisallow: /"
-    assert Rules(content).allows(URL) == allowed
-    assert Protego.parse(content).can_fetch(URL.href, "pgcrawl") != allowed
+@pytest.mark.parametrize(
+    ("agent", "allowed"), [("pg", True), ("pgcrawler", True), ("*bot", True), ("pgcrawl/1.0", False), ("* x", False)]
+)
+def test_the_agent_is_matched_by_its_whole_token(agent, allowed):
+    assert Rules(f"User-agent: {agent}\nDisallow: /").allows(URL) == allowed
+
+
+@pytest.mark.parametrize(
+    ("rules", "allowed", "refused"),
+    [
+        (b"Disallow: /\nAllow: /a/index.html", ["/a/index.html", "/robots.txt"], ["/a/", "/robots.txt?a"]),
+        (b"Disallow: /a$", ["/a$", "/a$b", "/ab"], ["/a"]),
+        (b"Disallow: /a$b\nDisallow: /c%24\nDisallow: /d%2A", ["/a", "/c", "/dd"], ["/a$b", "/c$", "/d*", "/d%2a"]),
+        (b"Disallow: /%62az\nDisallow: /~me\nDisallow: /5%", ["/BAZ"], ["/baz", "/b%61z", "/%7eme", "/5%25"]),
+        (b"Disallow: /a/b\nDisallow: /c%2fd", ["/a%2Fb", "/c/d"], ["/c%2Fd"]),
+        (b"Disallow: /*?", ["/why%3F"], ["/why?", "/?a"]),
+        (b"Disallow: /?to=https://a\nDisallow: /*%2Fb", ["/?c=/b"], ["/?to=https%3A%2F%2Fa", "/?c=%2Fb"]),
+        ("Disallow: /ツ\nDisallow: /a b".encode(), ["/"], ["/%e3%83%84", "/a%20b"]),
+        (b"Disallow: /%E9\nDisallow: /caf\xe9", ["/%E8", "/caf%E8"], ["/%e9", "/caf%E9"]),
+        (b"Allow: /a?\nDisallow: /*b=1", ["/a?b=2"], ["/a?b=1"]),
+        (b"Allow: /%61\nDisallow: /ab\nAllow: /c*\nDisallow: /cd", ["/a", "/cd"], ["/ab"]),
+        (b"Disallow: page\nDisallow: http://a.test/\nDisallow:", ["/page", "/http://a.test/"], []),
+        ("# a comment\u2028Disallow: /\nDisallow: /a\u00a0".encode(), ["/a"], ["/a%C2%A0"]),
+        (b"Disallow /a\nDissallow: /b", ["/"], ["/a", "/b"]),
+    ],
+)
+def test_paths_are_matched_as_rfc_9309_says(rules, allowed, refused):
+    parsed = Rules(robots_text(b"User-agent: *\n" + rules))
+    assert [path for path in allowed + refused if parsed.allows(normalise("http://a.test" + path))] == allowed
+
+
+@pytest.mark.parametrize(
+    ("lines", "allowed", "delay"),
+    [
+        ("User-agent: pgcrawl|Unknown: 1|Sitemap: /s|User-agent: other|Disallow: /", False, 0),
+        ("User-agent: *|Crawl-delay: 1|User-agent: other|Crawl-delay: 9|Disallow: /", False, 1),
+        ("User-agent: other|Crawl-delay: 9|User-agent: *|Disallow: /", False, 0),
+        ("User-agent: *|User-agent: other|Disallow: /a|Crawl-delay: 2", True, 2),
+        ("User-agent: *|Disallow:|User-agent: other|Disallow: /", True, 0),
+        ("User-agent: pgcrawl|Allow: /|User-agent: *|Allow: /page|User-agent: pgcrawl|Disallow: /p", False, 0),
+        ("User-agent: *|Disallow: /|Crawl-delay: 9|User-agent: pgcrawl", True, 0),
+        ("Disallow: /|User-agent: *", True, 0),
+    ],
+)
+def test_only_a_rule_ends_a_groups_agents_and_groups_are_merged(lines, allowed, delay):
+    rules = Rules(lines.replace("|", "\n"))
+    assert (rules.allows(URL), rules.crawl_delay) == (allowed, delay)
 
 
 @pytest.mark.parametrize(
@@ -64,16 +107,21 @@ def test_a_comment_needs_no_space_before_it():
     assert not Rules("User-agent: *# everyone\nDisallow: /private").allows(normalise("http://a.test/private"))
 
 
-PATHS = st.lists(st.sampled_from(["/", "a", "b", "*", "$", "?", "%61", "é", "index.html", "robots.txt"]), max_size=4)
-PATHS = PATHS.map(lambda pieces: "/" + "".join(pieces))
+PATHS = st.lists(st.sampled_from("/ab*$?"), max_size=4).map(lambda pieces: "/" + "".join(pieces))
 
 
-@settings(max_examples=400, derandomize=True, database=None, deadline=None)
+@settings(max_examples=200, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.tuples(st.sampled_from(["Allow", "Disallow"]), PATHS), max_size=8), st.lists(PATHS, max_size=8))
-def test_the_compact_rules_decide_as_protego_does(lines, paths):
-    content = "User-agent: *\n" + "".join(f"{field}: {pattern}\n" for field, pattern in lines)
-    for url in (normalise("http://a.test" + path) for path in [*paths, *(pattern for _, pattern in lines)]):
-        assert Rules(content).allows(url) == Protego.parse(content).can_fetch(url.href, "pgcrawl")
+def test_the_compact_rules_decide_as_regular_expressions_do(lines, paths):
+    lines = [(field, re.sub(r"\$(?!$)", "a", rule)) for field, rule in lines]
+    rules = Rules("User-agent: *\n" + "".join(f"{field}: {rule}\n" for field, rule in lines))
+    for path in [*paths, *(rule for _, rule in lines)]:
+        matching = [
+            (len(rule), field == "Allow")
+            for field, rule in lines
+            if re.match(rule.replace("?", r"\?").replace("*", ".*"), path)
+        ]
+        assert rules.allows(normalise("http://a.test" + path)) == max(matching, default=(0, True))[1]
 
 
 def test_the_large_files_of_many_sites_are_each_parsed_once():
