@@ -15,11 +15,12 @@ from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance, Hold, Larger
 from tasks.fetch.channels import Channel, Pool
 from tasks.fetch.dial import Route, dial
-from tasks.fetch.failures import BadResponse, Dropped, ProxyFailed
+from tasks.fetch.failures import AddressRefused, BadResponse, Dropped, ProxyFailed
 from tasks.fetch.guard import Guard
-from tasks.fetch.http2 import Http2Broken, Unprocessed
+from tasks.fetch.http2 import Http2Broken, NotSent, Unprocessed
 from tasks.fetch.message import Head, Message, Transfer, is_whole_range
 from tasks.fetch.proxy import parse_proxy
+from tasks.fetch.tls import Chain
 from tasks.policy import urls
 from tasks.system import clock
 
@@ -98,10 +99,10 @@ class CrawlAdapter(BaseAdapter):
         raise failure
 
     def _send_until_accepted(self, message: Message, allowance: Allowance, route: Route, fresh: bool) -> Response:
-        """Sends it once more if the server is known not to have processed it."""
+        """Takes a new connection if a kept one had no room for it. A request that went out is never repeated here."""
         if route.proxy and route.proxy.forwards(message.url):
             message = message._replace(headers=[*message.headers, *route.proxy.headers.items()])
-        with contextlib.suppress(Unprocessed):
+        with contextlib.suppress(NotSent):
             # Only GET and HEAD could be sent again if a kept connection proved dead.
             return self._send(message, allowance, route, fresh or not message.is_repeatable)
         return self._send(message, allowance, route, fresh=True)
@@ -121,6 +122,10 @@ class CrawlAdapter(BaseAdapter):
         except Http2Broken as error:
             channel.give_up_http2()
             raise (Dropped if message.is_repeatable else BadResponse)(str(error)) from None
+        except NotSent:
+            raise
+        except Unprocessed as error:
+            raise Dropped(str(error)) from None
         finally:
             self._pool.check_in(channel, is_reusable=transfer is not None and transfer.finish())
         response.reason, response.elapsed = head.phrase, timedelta(seconds=latency)

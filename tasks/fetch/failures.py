@@ -16,9 +16,10 @@ class NameNotResolved(exceptions.ConnectionError):
 
 
 class Dropped(exceptions.ConnectionError):
-    """A GET or HEAD was lost with a kept connection, or to broken HTTP/2. A new connection may well succeed.
+    """A GET or HEAD was lost with a kept connection or to broken HTTP/2, or the server turned a request away unread.
 
-    The server may have processed it, so the adapter leaves the second try to its caller, who has the site's limiter.
+    A new connection may well succeed. But the server may have counted the request, so the adapter leaves the second
+    try to its caller, who has the site's limiter.
     """
 
 

@@ -49,7 +49,11 @@ _SETTINGS = {
 
 
 class Unprocessed(ConnectionError):
-    """The request was not sent, or the server says that it did nothing with it (RFC 9113, 8.7)."""
+    """The server did nothing with the request (RFC 9113, 8.7), so any method may be sent again."""
+
+
+class NotSent(Unprocessed):
+    """The connection took no more requests, so the server has not even seen it."""
 
 
 class Http2Broken(BadResponse):
@@ -109,12 +113,12 @@ class Http2Session:
     def open(self, headers: list[tuple[bytes, bytes]], *, has_body: bool) -> _Stream:
         with self._changed:
             if self._is_retired:
-                raise Unprocessed("the server is closing the connection")
+                raise NotSent("the server is closing the connection")
             try:
                 stream = _Stream(self._h2.get_next_available_stream_id())
                 self._h2.send_headers(stream.number, headers, end_stream=not has_body)
             except TooManyStreamsError:
-                raise Unprocessed("the server takes no more streams") from None
+                raise NotSent("the server takes no more streams") from None
             self._streams[stream.number] = stream
             self._flush()
             return stream

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,12 @@ from jh2.errors import ErrorCodes
 from jh2.hyperframe.frame import GoAwayFrame, RstStreamFrame, SettingsFrame
 
 from models.options import CrawlOptions
+from models.records import CrawlSettings, HostState
+from models.settings import get_settings
 from tasks.fetch.exchange import prepare
 from tasks.fetch.failures import Dropped
+from tasks.politeness.limiter import Limiter
+from tasks.politeness.site import Site
 from tests.support import fetching
 from tests.support.sites import tree
 from tests.support.tls_proxy import TlsProxy
@@ -145,7 +150,13 @@ def test_streams_that_goaway_spares_are_read_to_their_end(behind_nginx, get, thr
 def test_requests_that_the_server_turns_away_are_each_processed_once(behind_nginx, get, threads, limit):
     server, web = behind_nginx(lambda request: Reply(request.path), limit)
     paths = [f"/{n}" for n in range(100)]
-    assert [one.text for one in threads.map(get, map(server.url, paths))] == paths
+
+    def get_as_a_site_does(url):
+        with contextlib.suppress(Dropped):
+            return get(url)
+        return get(url, fresh=True)
+
+    assert [one.text for one in threads.map(get_as_a_site_does, map(server.url, paths))] == paths
     assert sorted(web.paths) == sorted(paths)
 
 
@@ -189,9 +200,20 @@ def test_a_server_that_never_answers_http2_gets_http1_next(odd_server, get, fail
     assert get(web.url()).text == "hello"
 
 
-def test_a_post_that_the_server_refused_unseen_is_sent_again(odd_server, adapter, authority):
-    web = odd_server([SETTINGS + RstStreamFrame(1, ErrorCodes.REFUSED_STREAM).serialize(), 600.0])
-    assert adapter.send(prepare(web.url(), CrawlOptions(), "POST"), verify=authority.file).text == "hello"
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize(
+    "refusal", [RstStreamFrame(1, ErrorCodes.REFUSED_STREAM), GoAwayFrame(0, 0)], ids=["REFUSED_STREAM", "GOAWAY"]
+)
+def test_a_request_that_the_server_refused_unread_waits_for_the_limiter_again(
+    odd_server, authority, monkeypatch, method, refusal
+):
+    monkeypatch.setattr(get_settings(), "ca_bundle", authority.file)
+    web, options = odd_server([SETTINGS + refusal.serialize(), 600.0]), CrawlOptions(allow_networks=("127.0.0.0/8",))
+    limiter = Limiter(web.hosts[0], HostState(), CrawlSettings("test", options, 0, 1, False, False), lambda: None)
+    limiter.valid_until = math.inf
+    with contextlib.closing(Site(limiter, robots=None, roots=[])) as site:
+        assert site.send(prepare(web.url(), options, method)).response.text == "hello"
+    assert limiter.requests == 2
 
 
 @pytest.mark.parametrize("proxied", [False, True])
