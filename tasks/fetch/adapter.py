@@ -11,7 +11,7 @@ from typing import Any
 from requests import PreparedRequest, Response, exceptions
 from requests.adapters import BaseAdapter
 
-from tasks.fetch import codings
+from tasks.fetch import codings, intermediates
 from tasks.fetch.allowance import Allowance, Hold, Larger
 from tasks.fetch.channels import Channel, Pool
 from tasks.fetch.dial import Route, dial
@@ -27,6 +27,7 @@ from tasks.system import clock
 CONNECT_SECONDS = 10.0
 REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _PROXIES_TRIED = 3
+_CERTIFICATE_REDIRECTS = 3
 _REDIRECT_BODY_SECONDS, _REDIRECT_BODY_BYTES = 1.0, 64 * 1024
 
 
@@ -112,8 +113,7 @@ class CrawlAdapter(BaseAdapter):
         transfer = None
         try:
             if not (is_kept := channel.is_open):
-                allowance.restart()
-                dial(channel, message.url, route, allowance.time_left)
+                self._dial(channel, message, allowance, route)
             allowance.restart()
             transfer, sent_at = channel.begin(allowance.time_left), clock.now()
             head = self._exchange(channel, transfer, message, is_kept)
@@ -130,6 +130,41 @@ class CrawlAdapter(BaseAdapter):
             self._pool.check_in(channel, is_reusable=transfer is not None and transfer.finish())
         response.reason, response.elapsed = head.phrase, timedelta(seconds=latency)
         return response
+
+    def _dial(self, channel: Channel, message: Message, allowance: Allowance, route: Route) -> None:
+        def attempt(links: Chain) -> None:
+            allowance.restart()
+            channel.connection.reset()
+            dial(channel, message.url, route._replace(intermediates=links), allowance.time_left)
+
+        def download(url: urls.Url) -> bytes:
+            headers = {name: value for name, value in message.headers if name.lower() == "user-agent"}
+            return self._download_certificate(url, headers, route)
+
+        if message.url.scheme == "https":
+            intermediates.connect(channel.peer, attempt, download)
+        else:
+            allowance.restart()
+            dial(channel, message.url, route, allowance.time_left)
+
+    def _download_certificate(self, url: urls.Url, headers: dict[str, str], route: Route) -> bytes:
+        """Only over http, as in Chromium: https could need a missing certificate in its turn."""
+        deadline = clock.now() + route.seconds
+        for _ in range(_CERTIFICATE_REDIRECTS + 1):
+            allowance = Allowance(deadline - clock.now(), intermediates.MAX_BYTES)
+            try:
+                response = self._send_until_accepted(Message.of("GET", url, headers, b""), allowance, route, True)
+            except OSError as error:
+                if isinstance(error, AddressRefused | ProxyFailed) or self._pool.is_closed:
+                    raise
+                break
+            if response.status_code not in REDIRECT_STATUSES:
+                return response.content if response.status_code == 200 else b""
+            target = urls.Resolver(url).resolve(response.headers.get("location", ""))
+            if target is None or target.scheme != "http" or clock.now() >= deadline:
+                break
+            url = target
+        return b""
 
     def _exchange(self, channel: Channel, transfer: Transfer, message: Message, is_kept: bool) -> Head:
         try:

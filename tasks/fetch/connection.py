@@ -33,6 +33,12 @@ class Connection:
         self.stream = tls
         return protocol
 
+    def reset(self) -> None:
+        """Hangs up, so that it can be dialled again."""
+        self.tcp.close()
+        self.stream = self.tcp
+        self.forget_unread()
+
     def is_quiet(self) -> bool:
         """False if the server has closed an idle connection, or has sent what nobody asked for."""
         try:

@@ -12,7 +12,7 @@ from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Session
 from tasks.fetch.proxy import Proxy, tunnel
 from tasks.fetch.resolver import resolve
-from tasks.fetch.tls import client_context
+from tasks.fetch.tls import Chain, client_context
 from tasks.policy.urls import Url
 from tasks.system import clock
 
@@ -22,6 +22,7 @@ class Route(NamedTuple):
     seconds: float  # for connecting, and again for a handshake
     private_ca: str | None  # trusted beside the public authorities
     proxy: Proxy | None = None
+    intermediates: Chain = ()  # that the server leaves out of its chain
 
     def peer(self, url: Url) -> Peer:
         return Peer(url.origin, self.proxy, self.private_ca, self.proxy is not None and self.proxy.forwards(url))
@@ -38,7 +39,7 @@ def dial(channel: Channel, url: Url, route: Route, time_left: Callable[[], float
             channel.addresses = _check_target(url, route.guard, min(time_left(), route.seconds))
             _dial_proxy(connection, url, route, route.proxy, time_left)
         if url.scheme == "https":
-            context = client_context(route.private_ca, http2=peer.may_use_http2())
+            context = client_context(route.private_ca, http2=peer.may_use_http2(), intermediates=route.intermediates)
             if connection.start_tls(context, url.domain.strip("[]"), peer) == "h2":
                 channel.session = Http2Session(connection)
     except TimeoutError as error:

@@ -1,20 +1,30 @@
 """TLS over any stream, so that it can run inside a proxy's own TLS, and the sessions that a process may resume."""
 
 import functools
-import os
 import ssl
 import threading
 from collections.abc import Callable, Hashable
-from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from cachetools import TTLCache
-from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
+from tasks.fetch.trust import load_authorities
 from tasks.system import clock
 
 _RECORD_BYTES = 16 * 1024
 _MAX_SESSIONS, _SESSION_SECONDS = 1024, 3600
+# For TLS 1.2: Chromium's in its order, and then other CBC suites with forward secrecy. Like browsers, we offer no
+# finite-field DHE, since old servers prefer it and then use groups that are too small.
+_CIPHERS = """
+    @SECLEVEL=2 ECDHE-ECDSA-AES128-GCM-SHA256 ECDHE-RSA-AES128-GCM-SHA256 ECDHE-ECDSA-AES256-GCM-SHA384
+    ECDHE-RSA-AES256-GCM-SHA384 ECDHE-ECDSA-CHACHA20-POLY1305 ECDHE-RSA-CHACHA20-POLY1305 ECDHE-RSA-AES128-SHA
+    ECDHE-RSA-AES256-SHA AES128-GCM-SHA256 AES256-GCM-SHA384 AES128-SHA AES256-SHA ECDHE+AES+SHA256 ECDHE+AES+SHA384
+    ECDHE-ECDSA-AES128-SHA ECDHE-ECDSA-AES256-SHA
+"""
+_OP_LEGACY_SERVER_CONNECT = 0x4  # named in `ssl` from Python 3.12
+_NO_ISSUER_CODES = (2, 19, 20, 21)  # OpenSSL's, for a chain that ends before it reaches a trusted root
+
+Chain = tuple[bytes, ...]  # certificates in DER
 
 _loading_authorities = threading.Lock()  # or each of a new worker's turns would read them for itself
 _sessions: TTLCache[Hashable, ssl.SSLSession] = TTLCache(_MAX_SESSIONS, _SESSION_SECONDS, clock.now)
@@ -32,18 +42,48 @@ class ByteStream(Protocol):
         """Never waits. None if nothing has come, and empty at the end."""
 
 
-def client_context(private_ca: str | None, *, http2: bool) -> ssl.SSLContext:
+class UnknownIssuer(ssl.SSLError):
+    def __init__(self, message: str, chain: Chain) -> None:
+        super().__init__(ssl.SSL_ERROR_SSL, message)
+        self.chain = chain  # as the server sent it
+
+
+class _Context(ssl.SSLContext):
+    intermediates: Chain = ()
+
+
+def client_context(private_ca: str | None, *, http2: bool, intermediates: Chain = ()) -> ssl.SSLContext:
+    """`intermediates` may link a server's chain to a trusted root, but are not trusted themselves."""
+    if intermediates:
+        return _completing_context(private_ca, http2, intermediates)
     with _loading_authorities:
-        return _load_context(private_ca, http2)
+        return _usual_context(private_ca, http2)
 
 
 @functools.cache
-def _load_context(private_ca: str | None, http2: bool) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    for bundle in filter(None, (os.environ.get("REQUESTS_CA_BUNDLE") or DEFAULT_CA_BUNDLE_PATH, private_ca)):
-        context.load_verify_locations(*((None, bundle) if Path(bundle).is_dir() else (bundle, None)))
+def _usual_context(private_ca: str | None, http2: bool) -> _Context:
+    context = _new_context(private_ca, http2)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a private CA's file may hold only an intermediate
+    return context
+
+
+@functools.lru_cache(maxsize=16)  # each has its own copy of the authorities
+def _completing_context(private_ca: str | None, http2: bool, intermediates: Chain) -> _Context:
+    """`ssl` takes certificates only into the trust store, so here a chain must go on to a self-signed root."""
+    context = _new_context(private_ca, http2)
+    context.verify_flags &= ~ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.load_verify_locations(cadata=b"".join(intermediates))
+    context.intermediates = intermediates
+    return context
+
+
+def _new_context(private_ca: str | None, http2: bool) -> _Context:
+    context = _Context(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_ciphers(":".join(_CIPHERS.split()))
+    context.options |= _OP_LEGACY_SERVER_CONNECT  # like Chromium, accept a server without RFC 5746
     context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
+    load_authorities(context, private_ca)
     return context
 
 
@@ -54,6 +94,7 @@ class Tls:
         self._key = (context, host, session_key)
         self._is_session_wanted = self._has_ended = False
         self._error: ssl.SSLError | None = None
+        self._intermediates = context.intermediates if isinstance(context, _Context) else ()
         with _sessions_lock:
             session = _sessions.get(self._key)
         try:
@@ -70,13 +111,28 @@ class Tls:
                     self._incoming.write(data)
                 else:
                     self._incoming.write_eof()
-        except OSError:
+        except OSError as error:
             with _sessions_lock:
                 _sessions.pop(self._key, None)  # some servers break on a session that they do not know
+            if isinstance(error, ssl.SSLCertVerificationError) and error.verify_code in _NO_ISSUER_CODES:
+                raise UnknownIssuer(str(error), self._chain("unverified")) from None
             raise
+        if self._intermediates:
+            self._check_root()
         # Only a full handshake's session is kept, or one check of a certificate could be renewed for ever.
-        self._is_session_wanted = not self._tls.session_reused
+        self._is_session_wanted = not (self._tls.session_reused or self._intermediates)
         return self._tls.selected_alpn_protocol()
+
+    def _chain(self, kind: str) -> Chain:
+        inner: Any = vars(self._tls)["_sslobj"]  # its methods are public only from Python 3.13
+        certificates = getattr(inner, f"get_{kind}_chain")() or ()
+        return tuple(ssl.PEM_cert_to_DER_cert(certificate.public_bytes()) for certificate in certificates)
+
+    def _check_root(self) -> None:
+        """OpenSSL trusts whatever in its store it takes for self-signed, and it compares names more loosely than we."""
+        chain = self._chain("verified")
+        if not chain or chain[-1] in self._intermediates:
+            raise UnknownIssuer("certificate verify failed: its root is not trusted", self._chain("unverified"))
 
     def _step(self) -> bool:
         try:
