@@ -21,6 +21,7 @@ class Document(NamedTuple):
     references: list[str]  # as written, each once, in the page's order
     refreshes: list[tuple[str, bool]]  # each meta tag's content, and whether it is only for browsers without scripts
     nofollow: bool
+    referrer_policy: str  # the meta tags', with commas between them
     images: list[str]  # on request
     texts: list[str]  # on request: the pieces of visible text
     assets: list[str]  # on request
@@ -33,19 +34,21 @@ def read_document(
     tree = LexborHTMLParser(body if charset in ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
     base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
-    refreshes, nofollow = [], False
+    refreshes, nofollow, policy = [], False, ""
     for meta in tree.tags("meta"):
         attributes = meta.attributes
         if (attributes.get("http-equiv") or "").lower() == "refresh":
             refreshes.append((attributes.get("content") or "", _is_within(meta, "noscript")))
-        elif (attributes.get("name") or "").strip().lower() in ("robots", PRODUCT_TOKEN):
+        elif (name := (attributes.get("name") or "").strip().lower()) in ("robots", PRODUCT_TOKEN):
             nofollow |= forbids_following(attributes.get("content") or "")
+        elif name == "referrer":
+            policy += f",{attributes.get('content')}"
     references = list(dict.fromkeys(_references(tree, nested=False)))
     if title is not None:
         title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
     assets = asset_references(tree) if with_assets else []
     images, texts = _content(tree) if with_content else ([], [])
-    return Document(charset, title, base, references, refreshes, nofollow, images, texts, assets)
+    return Document(charset, title, base, references, refreshes, nofollow, policy, images, texts, assets)
 
 
 def _is_within(node: LexborNode, tag: str) -> bool:

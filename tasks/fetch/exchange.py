@@ -11,6 +11,7 @@ from models.reasons import Reason
 from models.version import VERSION
 from tasks.fetch.adapter import REDIRECT_STATUSES
 from tasks.fetch.codings import ACCEPT_ENCODING
+from tasks.policy.referrers import after_redirect, has_referrer
 from tasks.policy.requests import crawl_headers, harmless
 from tasks.policy.robots import PRODUCT_TOKEN
 from tasks.policy.urls import Resolver, Url
@@ -38,6 +39,10 @@ class HttpRequest(NamedTuple):
             }
         if headers and target.origin not in (origin, origin.replace("http:", "https:", 1)):
             headers = harmless(headers)
+        headers = {
+            name: after_redirect(value, self.url, target) if name.lower() == "referer" else value
+            for name, value in (headers or {}).items()
+        }
         return HttpRequest(target, method, headers or None, body)
 
 
@@ -52,6 +57,13 @@ class Exchange(NamedTuple):
 
 def user_agent(options: CrawlOptions) -> str:
     return options.user_agent or f"{PRODUCT_TOKEN}/{VERSION}"
+
+
+def with_referrer(headers: dict[str, str] | None, value: str, options: CrawlOptions) -> dict[str, str] | None:
+    """The request's or the crawl's own Referer wins. An empty value stands for none."""
+    if has_referrer(headers) or (options.headers and has_referrer(crawl_headers(options.headers).public)):
+        return headers
+    return {"Referer": value, **(headers or {})}
 
 
 def prepare(
@@ -69,12 +81,16 @@ def prepare(
             "User-Agent": user_agent(options),
             "Accept": "text/html,application/xhtml+xml,*/*;q=0.8",
             "Accept-Encoding": ACCEPT_ENCODING,
+            "Accept-Language": "en-US,en;q=0.9,*;q=0.5",  # without the star, a site with no English may answer 406
         }
     )
     if options.headers:
         request.headers.update(crawl_headers(options.headers).public)
     if headers:
         request.headers.update(headers)
+    for name in ("Referer", "Accept-Language") if headers or options.headers else ():
+        if request.headers.get(name) == "":
+            del request.headers[name]
     return request
 
 

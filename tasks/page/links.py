@@ -7,8 +7,9 @@ from models.reasons import Reason
 from models.records import Kind, Lease, Link
 from tasks.extract import decoding
 from tasks.extract.document import Document
-from tasks.fetch.exchange import HttpRequest
+from tasks.fetch.exchange import HttpRequest, with_referrer
 from tasks.policy.identity import digest_of
+from tasks.policy.referrers import DEFAULT_POLICY, referrer
 from tasks.policy.scope import Scope, covering_domains
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
 from tasks.spider.messages import DEFAULT_CALLBACK, RequestGroup, SpiderRequest
@@ -27,6 +28,17 @@ def page_resolver(url: Url, document: Document) -> Resolver:
 def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
     found = {target.href: target for target in resolver.resolve_all(references) if target}
     return [target for href, target in found.items() if len(href) <= _MAX_STORED_URL]
+
+
+def under_referrer_policy(links: Iterator[Link], page: Url, policy: str, options: CrawlOptions) -> Iterator[Link]:
+    """A link's row holds its Referer only where the page's own policy differs from the default."""
+
+    def marked(link: Link) -> Link:
+        if (target := split(link.url)) and (value := referrer(page, target, policy)) != referrer(page, target):
+            link.headers = with_referrer(link.headers, value, options)
+        return link
+
+    return links if policy == DEFAULT_POLICY else map(marked, links)
 
 
 def _carrying(link: Link, request: Lease | SpiderRequest) -> Link:

@@ -12,9 +12,10 @@ from requests import Response
 
 from models.reasons import Reason
 from models.records import Lease
-from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target
+from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target, with_referrer
 from tasks.page.callbacks import answer_of, ask, printable, stored_request
 from tasks.policy import urls
+from tasks.policy.referrers import referrer
 from tasks.politeness.limiter import TurnOver
 from tasks.politeness.site import Site
 from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderRequest
@@ -112,7 +113,7 @@ class Login:
             raise TurnOver  # its cookies are not saved, and the redirect's target may need this one
         if is_after_login and exchange.reason is None:
             self._session.strikes = 0
-        is_plain = lease.method == "GET" and not lease.headers
+        is_plain = lease.method == "GET" and set(lease.headers or ()) <= {"Referer"}
         if is_plain and exchange.response is not None and exchange.response.status_code in (200, 304):
             self._session.last_url = lease.url
         return exchange
@@ -188,8 +189,12 @@ class Login:
     def _log_in(self) -> None:
         requests = deque[SpiderRequest]()
 
-        def take(output: Output, origin: str | None) -> None:
-            requests.extend(output.requests)
+        def take(output: Output, origin: str | None, page: urls.Url | None = None) -> None:
+            for request in output.requests:
+                if page and (target := urls.split(request.url)):  # a check against forged forms may want the Referer
+                    headers = with_referrer(request.headers, referrer(page, target), self._site.limiter.options)
+                    request = request._replace(headers=headers)
+                requests.append(request)
             if output.session_headers is not None:
                 self._session.headers, self._session.origin = output.session_headers, origin
 
@@ -208,7 +213,7 @@ class Login:
             elif response.status_code >= 400:
                 raise _Refused(f"{request.method} {url.origin}{url.path} answered HTTP {response.status_code}")
             elif request.callback:
-                take(ask(self._pool, Call(Purpose.CALLBACK, request, answer_of(response))), url.origin)
+                take(ask(self._pool, Call(Purpose.CALLBACK, request, answer_of(response))), url.origin, url)
         if requests:
             raise _Refused(f"it takes more than {MAX_LOGIN_REQUESTS} requests")
 

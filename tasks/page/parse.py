@@ -14,9 +14,10 @@ from tasks.extract import decoding, document, sitemap
 from tasks.extract.assets import css_references
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
-from tasks.fetch.exchange import LEAST_CONTENT, redirect_target, refresh_targets
+from tasks.fetch.exchange import LEAST_CONTENT, HttpRequest, redirect_target, refresh_targets, with_referrer
 from tasks.page.links import LinkMaker, page_resolver, resolve_links
 from tasks.page.visit import Visit
+from tasks.policy.referrers import page_policy, referrer
 from tasks.policy.robots import forbids_following
 from tasks.policy.scope import root_of
 from tasks.policy.traps import Traps
@@ -66,7 +67,8 @@ class Parser:
     def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         """Also fills in the result and the fetch."""
         if target := redirect_target(visit.url, response):
-            return self._hop(visit, response.status_code, target, result, fetch)
+            return self._hop(visit, visit.request.redirected(response.status_code, target), result, fetch)
+        visit.referrer_policy = page_policy(response.headers.get("referrer-policy", ""))
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
             return self._sitemap(visit, response.content, result, fetch)
         if 300 <= response.status_code < 400 and "location" in response.headers:
@@ -82,8 +84,15 @@ class Parser:
         targets = self._resolve(visit, Resolver(visit.url), css_references(css), fetch)
         return self._links.assets(visit.lease, targets, visit.options)
 
-    def _hop(self, visit: Visit, status: int, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
-        link = self._links.hop(visit.lease, visit.request.redirected(status, target), visit.options)
+    def _refresh(self, visit: Visit, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
+        """It counts as a redirect, but here the page itself is the referrer."""
+        request = visit.request.redirected(303, target)
+        others = {name: value for name, value in (request.headers or {}).items() if name.lower() != "referer"}
+        headers = with_referrer(others or None, referrer(visit.url, target, visit.referrer_policy), visit.options)
+        return self._hop(visit, request._replace(headers=headers), result, fetch)
+
+    def _hop(self, visit: Visit, request: HttpRequest, result: Result, fetch: Fetch) -> Iterator[Link]:
+        link, target = self._links.hop(visit.lease, request, visit.options), request.url
         fetch.location = target.href
         if visit.is_seed and link.reason is None:
             result.root = root_of(target, visit.options.scope, trusted=False)
@@ -109,6 +118,8 @@ class Parser:
         lease, url, options, family = visit.lease, visit.url, visit.options, visit.family
         page = self._document(visit, response)
         fetch.charset, fetch.title = page.charset, page.title
+        if page.referrer_policy:
+            visit.referrer_policy = page_policy(visit.referrer_policy, page.referrer_policy)
         if response.status_code >= 400 or visit.is_leaf:
             return iter(())  # an error page's relative links lead to more error pages, without end
         resolver = page_resolver(url, page)
@@ -127,7 +138,7 @@ class Parser:
         if page.assets:
             assets = self._resolve(visit, resolver, page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)
-        return itertools.chain(self._hop(visit, 303, onward, result, fetch), links) if onward else links
+        return itertools.chain(self._refresh(visit, onward, result, fetch), links) if onward else links
 
     def _document(self, visit: Visit, response: Response) -> document.Document:
         """A URL that was in hand when workers died is parsed in a process of its own."""

@@ -14,14 +14,14 @@ from tasks.fetch.exchange import Exchange, prepare
 from tasks.fetch.failures import NO_HTTPS, reason_for
 from tasks.page.callbacks import Callbacks, printable, reason_of
 from tasks.page.history import History, note_outcome
-from tasks.page.links import LinkMaker, resolve_links
+from tasks.page.links import LinkMaker, resolve_links, under_referrer_policy
 from tasks.page.login import Login
 from tasks.page.parse import Parser, Watchdog
 from tasks.page.visit import Visit
 from tasks.policy import freshness, traps, urls
 from tasks.policy.budget import DomainBudget
 from tasks.policy.rendering import render_options
-from tasks.policy.requests import without_secrets
+from tasks.policy.requests import harmless, without_secrets
 from tasks.policy.robots import Rules
 from tasks.policy.scope import Scope, root_of
 from tasks.politeness.limiter import Limiter
@@ -185,7 +185,9 @@ class PageSteps:
         lease = visit.lease
 
         def send(session_headers: dict[str, str]) -> Exchange:
-            own = conditions | (lease.headers or {})
+            own = conditions | (visit.request.headers or {})
+            if session_headers:  # they win over our defaults, but not over the request's own
+                own = own | harmless(session_headers) | (lease.headers or {})
             # A compressed stream that is cut off could not be told from a broken one.
             own |= {"Accept-Encoding": "identity"} if visit.is_only_checked else {}
             request = prepare(visit.url.href, visit.options, lease.method, own, lease.body)
@@ -242,12 +244,12 @@ class PageSteps:
         except RequestException as error:
             result.state, result.reason, result.detail = "failed", reason_for(error), str(error)
             return iter(())
-        if self._callbacks is None or not visit.is_page:
-            return links
-        if fetch.location:
-            result.items = b"[]"
-            return links
-        return itertools.chain(self._callbacks.on_response(result, page, visit.options), links)
+        if self._callbacks and visit.is_page:
+            if fetch.location:
+                result.items = b"[]"
+            else:
+                links = itertools.chain(self._callbacks.on_response(result, page, visit.options), links)
+        return under_referrer_policy(links, visit.url, visit.referrer_policy, visit.options)
 
     def _links_of_last_page(self, visit: Visit) -> Iterator[Link]:
         """A spider's run starts from its seeds, so the pages behind one that fails would seem to be gone."""

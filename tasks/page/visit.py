@@ -11,12 +11,13 @@ from models.reasons import Reason
 from models.records import Fetch, Kind, Lease, Result
 from tasks.extract import decoding
 from tasks.fetch.allowance import Hold
-from tasks.fetch.exchange import Exchange, HttpRequest
+from tasks.fetch.exchange import Exchange, HttpRequest, with_referrer
 from tasks.policy import retries
+from tasks.policy.referrers import DEFAULT_POLICY, referrer
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.requests import without_cookie_values
 from tasks.policy.traps import Family
-from tasks.policy.urls import Url
+from tasks.policy.urls import Url, split
 from tasks.render.renderer import Rendered
 from tasks.system import clock
 from tasks.system.compression import compress
@@ -44,10 +45,15 @@ class Visit:
     response: Response | None = None
     unchanged: LastPage | None = None  # the stored page, after a 304
     rendered: Rendered | None = None
+    referrer_policy: str = DEFAULT_POLICY  # for the page's links
 
     @property
     def request(self) -> HttpRequest:
-        return HttpRequest(self.url, self.lease.method, self.lease.headers, self.lease.body)
+        """A link's Referer follows from its parent. A redirect's parent is no page, so its row has the header."""
+        lease, headers = self.lease, self.lease.headers
+        if lease.depth and not lease.hops and (page := split(lease.parent or "")):
+            headers = with_referrer(headers, referrer(page, self.url), self.options)
+        return HttpRequest(self.url, lease.method, headers, lease.body)
 
     @property
     def is_seed(self) -> bool:

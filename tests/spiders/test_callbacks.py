@@ -30,6 +30,7 @@ def test_a_spider_yields_every_kind_of_item_and_request(fleet, serve):
     sent = {request.path: request for request in web.pages}
     assert (sent["/json"].method, sent["/json"].body, sent["/json"].headers["x-own"]) == ("POST", b'{"a":1}', "1")
     assert (sent["/form"].body, sent["/gone"].method) == (b"a=b+c", "PUT")
+    assert [sent[path].headers.get("referer") for path in ("/", "/json", "/there")] == [None, web.url(), web.url()]
     assert "/not-asked-for" not in sent
     assert "X-Own" not in crawl.rows("pages")[web.url("/json")].request_headers
     assert crawl.outcomes()["http://127.0.0.1:1/"] == "out_of_scope"

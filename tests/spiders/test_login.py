@@ -23,6 +23,7 @@ def test_an_expired_login_is_renewed_and_no_request_is_lost(fleet, serve):
     assert sorted(item["page"] for item in crawl.items()) == sorted(f"/{n}" for n in range(40))
     assert 6 <= shop.logins <= 8
     assert web.url("/login") not in crawl.rows()
+    assert {request.headers.get("referer") for request in web.pages if request.method == "POST"} == {web.url("/login")}
 
 
 def test_a_wrong_password_is_tried_three_times_and_a_retry_follows_its_repair(fleet, serve):

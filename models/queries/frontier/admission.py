@@ -27,6 +27,7 @@ _REFUSE = text("""
 # A repeat merges into the row that is there: it can raise the priority and bring the time forward, it reopens a
 # skipped URL, and it leaves a fetched one alone. A depth that it lowers goes to beat as a link update.
 # It stays as it is while another transaction holds that row.
+# The Referer that a redirect left in a row does not keep out a seed's own headers.
 _ADMIT = text("""
     WITH free AS MATERIALIZED (
         SELECT * FROM json_to_recordset(:seeds) AS r(crawl text, old_domain text, old_digest uuid, url text,
@@ -52,7 +53,9 @@ _ADMIT = text("""
         ON CONFLICT (crawl, domain, digest) DO UPDATE
         SET priority = greatest(f.priority, excluded.priority),
             callback = coalesce(f.callback, excluded.callback), meta = coalesce(f.meta, excluded.meta),
-            headers = coalesce(f.headers, excluded.headers), hops = 0, kind = excluded.kind,
+            headers = coalesce(nullif(f.headers, jsonb_build_object('Referer', f.headers->'Referer')),
+                               excluded.headers, f.headers),
+            hops = 0, kind = excluded.kind,
             errback = coalesce(f.errback, excluded.errback),
             state = CASE WHEN f.state = 'skipped' THEN 'pending' ELSE f.state END,
             reason = CASE WHEN f.state <> 'skipped' THEN f.reason END,
