@@ -27,6 +27,7 @@ _COUNTERS = {
     "failures": ("failed_attempts", "Attempts that failed"),
     "skipped": ("skipped_urls", "URLs that a worker left out, for robots.txt or another rule"),
     "bytes": ("body_bytes", "Bytes of the bodies that were fetched, uncompressed"),
+    "dropped_lines": ("dropped_output_lines", "Lines of logs, prints and events that could not be written"),
 }
 _HISTOGRAMS = {
     "url_seconds": ("url_duration_seconds", "From the request for a URL to the commit of its result"),

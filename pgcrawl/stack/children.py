@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import sys
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from models.errors import PgcrawlError
+from tasks.telemetry.outlet import flush_output
 
 _PR_SET_PDEATHSIG = 1
 _RESTART_PAUSE = 0.5
@@ -27,6 +29,13 @@ def die_with_parent(parent: int, signal_number: int) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
     if os.getppid() != parent:
         os._exit(1)
+
+
+def _tell(message: str) -> None:
+    """Unless that means waiting for a reader. A process that forks cannot leave the waiting to a thread."""
+    with contextlib.suppress(OSError):
+        if select.select([], [2], [], 0)[1]:
+            os.write(2, f"{message}\n".encode())
 
 
 class Child:
@@ -81,6 +90,7 @@ class Child:
             with contextlib.suppress(Exception):
                 sys.stdout.flush()
                 sys.stderr.flush()
+                flush_output()
             os._exit(status)
 
     def is_running(self) -> bool:
@@ -117,12 +127,12 @@ class Child:
             if self._early_exits >= _MOST_EARLY_EXITS:
                 raise self.failure()
             if now - self._ended_at > _RESTART_PAUSE:
-                print(f"{self.name} ended with status {self.status}, so it is started again", file=sys.stderr)
+                _tell(f"{self.name} ended with status {self.status}, so it is started again")
                 self.start()
         elif (beat := self._beat()) != self._last_beat:
             self._last_beat, self._alive_until = beat, now + self._patience
         elif self._heartbeat and now > self._alive_until:
-            print(f"{self.name} is frozen, so it is killed", file=sys.stderr)
+            _tell(f"{self.name} is frozen, so it is killed")
             self._alive_until = now + self._patience
             self.send(signal.SIGKILL)
 

@@ -19,6 +19,7 @@ from tasks.system import clock
 from tasks.system.service import exit_unless_database_is_ready, touch_heartbeat
 from tasks.telemetry.counts import Batch, recorder
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outlet import unblock_output
 from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class FrontierScheduler(Scheduler):
     """Ticks while it leads, and otherwise stands by. Every step is safe under two beats, too."""
 
     def __init__(self, *args: Any, lazy: bool = False, **kwargs: Any) -> None:
+        unblock_output()
         exit_unless_database_is_ready()
         super().__init__(*args, lazy=lazy, **kwargs)
         # It is never closed: Celery calls `close` in a signal handler, which would deadlock on a running statement.

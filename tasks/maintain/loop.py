@@ -16,6 +16,7 @@ from tasks.maintain.sweep import sweep
 from tasks.system.bodystore import BodyStoreError
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outlet import unblock_output
 from tasks.telemetry.saving import Saver
 
 logger = logging.getLogger(__name__)
@@ -33,6 +34,7 @@ class Maintainer:
 
     def run(self, check: Callable[[], None] = lambda: None) -> NoReturn:
         """`check` raises when it is time to stop."""
+        unblock_output()
         os.nice(19)
         saver = Saver(self._database)
         while True:

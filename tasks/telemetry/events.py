@@ -10,6 +10,7 @@ import orjson
 from models.records import Result, storable
 from models.settings import Settings
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outlet import Outlet, write_lines
 from tasks.telemetry.outputs import open_log
 
 logger = logging.getLogger(__name__)
@@ -21,16 +22,12 @@ class EventLog:
         self._file, self._sample = settings.event_log, settings.sample
         self._source = {"worker": worker, "version": settings.release}
         self._outage = OutageLog(logger, "Writing the event log")
+        self._outlet = Outlet("the event log", self._append)
 
     def write(self, crawl: str, domain: str, attempts: list[tuple[Result, str | None]], now: float) -> None:
         """Each result comes with its kind of error. A log that cannot be written does not stop the crawl."""
         events = (self._event(crawl, domain, result, error, now) for result, error in attempts)
-        try:
-            self._append([orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events])
-        except OSError as error:
-            self._outage.failed(error)
-        else:
-            self._outage.succeeded()
+        self._outlet.put(b"".join(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE) for event in events))
 
     def _event(self, crawl: str, domain: str, result: Result, error: str | None, now: float) -> dict[str, Any]:
         lease, fetch = result.lease, result.fetch
@@ -52,12 +49,15 @@ class EventLog:
             **self._source,
         }
 
-    def _append(self, lines: list[bytes]) -> None:
-        """Opened each time, so that the file can be rotated. A write for each line keeps workers' lines whole."""
-        sink = open_log(self._file)
+    def _append(self, lines: bytes) -> None:
+        """Opened each time, so that the file can be rotated."""
         try:
-            for line in lines:
-                while line:
-                    line = line[os.write(sink, line) :]
-        finally:
-            os.close(sink)
+            sink = open_log(self._file)
+            try:
+                write_lines(sink, lines)
+            finally:
+                os.close(sink)
+        except OSError as error:
+            self._outage.failed(error)
+            raise
+        self._outage.succeeded()

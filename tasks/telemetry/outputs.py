@@ -28,7 +28,7 @@ def check_telemetry(settings: Settings) -> None:
     """Finds what is wrong with the settings before a worker needs them."""
     if settings.otlp_endpoint:
         _require_opentelemetry()
-    if file := settings.event_log:
+    if (file := settings.event_log) and not file.is_fifo():  # opening one waits for its reader
         try:
             os.close(open_log(file))
         except OSError as error:

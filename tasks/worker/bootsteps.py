@@ -10,6 +10,7 @@ from kombu.utils.scheduling import round_robin_cycle
 from tasks import names
 from tasks.system import clock, tuning
 from tasks.system.service import exit_on_error, exit_unless_database_is_ready
+from tasks.telemetry.outlet import unblock_output
 from tasks.worker import runtime
 
 _SYNC_SECONDS = 0.5
@@ -28,6 +29,7 @@ class Runtime(bootsteps.StartStopStep):
     requires = ("celery.worker.components:Pool",)
 
     def create(self, worker: Any) -> None:
+        unblock_output()
         exit_unless_database_is_ready()
         tuning.raise_open_file_limit()
         tuning.tune_allocator()

@@ -23,6 +23,7 @@ from tasks.system.meter import Load, LoadMeter, memory_within_reach
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.telemetry.outage import OutageLog
+from tasks.telemetry.outlet import flush_output
 from tasks.telemetry.outputs import tracer
 from tasks.telemetry.saving import Saver
 from tasks.turn.turn import Turn
@@ -214,6 +215,7 @@ def _vital(loop: Callable[[], None]) -> None:
         loop()
     except BaseException:
         logger.critical("A vital thread failed, so the worker exits", exc_info=True)
+        flush_output()
         os._exit(1)
 
 
