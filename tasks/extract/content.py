@@ -9,6 +9,7 @@ import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import decoding
+from tasks.extract.markup import parse
 
 PROSE_TYPES = ("text/plain", "text/markdown")
 _INVISIBLE = "script, style, template, noscript"
@@ -114,7 +115,7 @@ def _text(root: LexborNode | None) -> str:
 
 
 def read_content(html: str) -> Content:
-    tree = LexborHTMLParser(html)
+    tree = parse(html)
     canonical = tree.css_first("head link[rel~=canonical i][href]")
     stated = canonical.attrs.get("href") if canonical else None
     return Content(_text(_main(tree)), stated)
@@ -151,7 +152,7 @@ def _chosen(tree: LexborHTMLParser, choice: Choice) -> LexborNode | None:
         return body
     matches = {node.mem_id: node for node in tree.css(", ".join(choice.select))}
     outermost = [node for node in matches.values() if not _is_inside(node, matches)]
-    return LexborHTMLParser("<body>" + "".join(f"<div>{node.html}</div>" for node in outermost)).body
+    return parse("<body>" + "".join(f"<div>{node.html}</div>" for node in outermost)).body
 
 
 def _is_inside(node: LexborNode, others: Container[int]) -> bool:
@@ -170,14 +171,14 @@ def _base(tree: LexborHTMLParser, url: str) -> str:
 
 
 def markdown(html: str, url: str) -> str:
-    tree = LexborHTMLParser(html)
+    tree = parse(html)
     base = _base(tree, url)
     return "" if (root := _main(tree)) is None else _markdown(root, base)
 
 
 def markdown_and_html(html: str, url: str, choice: Choice) -> tuple[str, str]:
     """Of the chosen part, both with absolute links."""
-    tree = LexborHTMLParser(html)
+    tree = parse(html)
     base = _base(tree, url)
     if (root := _chosen(tree, choice)) is None:
         return "", ""
@@ -215,7 +216,7 @@ def gist(body: bytes, content_type: str | None) -> object:
     """Two bodies with equal gists say the same, whatever their markup, tokens and time stamps."""
     essence = decoding.content_type(content_type).essence
     if decoding.is_html(essence, body):
-        tree = LexborHTMLParser(decoding.decode(body, decoding.sniff_charset(body, content_type)))
+        tree = parse(decoding.decode(body, decoding.sniff_charset(body, content_type)))
         title, root = tree.css_first("title"), _main(tree)
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.

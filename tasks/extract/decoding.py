@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import chardetng_py
 import webencodings
-from selectolax.lexbor import LexborHTMLParser
+
+from tasks.extract.markup import parse
 
 ASCII_AS_IT_IS = ("utf-8", "windows-1252")  # in these, a page of ASCII needs no decoding
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be"))
@@ -83,7 +84,7 @@ def xml_charset(body: bytes) -> str | None:
 
 def _declared_in(markup: bytes) -> str | None:
     if b"charset" in markup.lower():
-        for meta in LexborHTMLParser(markup.decode("latin-1")).tags("meta"):
+        for meta in parse(markup.decode("latin-1")).tags("meta"):
             attributes = meta.attributes
             name = _readable_as_ascii(attributes.get("charset"))
             if name is None and (attributes.get("http-equiv") or "").lower() == "content-type":

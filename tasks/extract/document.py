@@ -6,6 +6,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.assets import asset_references
 from tasks.extract.decoding import ASCII_AS_IT_IS, decode, sniff_charset
+from tasks.extract.markup import parse
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000
@@ -31,7 +32,7 @@ def read_document(
     body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
 ) -> Document:
     charset = sniff_charset(body, content_type)
-    tree = LexborHTMLParser(body if charset in ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
+    tree = parse(body if charset in ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
     base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
     refreshes, nofollow, policy = [], False, ""
@@ -81,7 +82,7 @@ def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
         elif tag == "link":
             reference = attributes.get("href") if _navigates(node) else None
         elif (inline := attributes.get("srcdoc")) and not nested:
-            found += _references(LexborHTMLParser(inline), nested=True)
+            found += _references(parse(inline), nested=True)
             continue
         else:
             reference = attributes.get("src")
@@ -97,6 +98,6 @@ def _content(tree: LexborHTMLParser) -> tuple[list[str], list[str]]:
 
 
 def visible_text(html: str) -> str:
-    tree = LexborHTMLParser(html)
+    tree = parse(html)
     tree.strip_tags(_INVISIBLE)
     return " ".join(tree.body.text(separator=" ").split()) if tree.body is not None else ""

@@ -1,7 +1,6 @@
 """What a page says about itself."""
 
-from selectolax.lexbor import LexborHTMLParser
-
+from tasks.extract.markup import parse
 from tasks.policy.urls import Resolver
 
 _NAMES = frozenset({"description", "keywords", "robots", "author", "generator"})
@@ -10,7 +9,7 @@ _MOST_ENTRIES, _LONGEST = 100, 2000
 
 def read_metadata(html: str, resolver: Resolver) -> dict[str, str]:
     """The usual meta tags, those with a prefix like `og:title`, and language, canonical and favicon."""
-    tree, found = LexborHTMLParser(html), dict[str, str]()
+    tree, found = parse(html), dict[str, str]()
     if tree.root is not None and (language := tree.root.attrs.get("lang")):
         found["language"] = language[:_LONGEST]
     for name, relation in (("canonical", "canonical"), ("favicon", "icon")):
