@@ -9,7 +9,7 @@ import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import decoding
-from tasks.extract.markup import parse
+from tasks.extract.markup import parse, parse_shallow
 
 PROSE_TYPES = ("text/plain", "text/markdown")
 _INVISIBLE = "script, style, template, noscript"
@@ -26,6 +26,7 @@ _FURNITURE = (
 _FURNITURE_OF_BODY = (
     ":is(header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu):not(article *, section *)"
 )
+_CODE_BLOCKS = "pre:not(pre *)"
 _LANDMARKS, _MOST = "h1, main, article", 0.9
 _BLOCKS = "p, div, li, dt, dd, td, th, br, pre, h1, h2, h3, h4, h5, h6, section, blockquote, caption, figcaption"
 _MOMENT = re.compile(
@@ -115,7 +116,7 @@ def _text(root: LexborNode | None) -> str:
 
 
 def read_content(html: str) -> Content:
-    tree = parse(html)
+    tree = parse_shallow(html)
     canonical = tree.css_first("head link[rel~=canonical i][href]")
     stated = canonical.attrs.get("href") if canonical else None
     return Content(_text(_main(tree)), stated)
@@ -123,13 +124,13 @@ def read_content(html: str) -> Content:
 
 def _free_code_blocks(root: LexborNode) -> None:
     """A Markdown cell has one line. So a table with a code block becomes its cells in a row, less any line numbers."""
-    for table in root.css("table"):
-        if any("\n" in block.text().strip() for block in table.css("pre")):
+    for table in root.css("table:not(table *)"):
+        if any("\n" in block.text().strip() for block in table.css(_CODE_BLOCKS)):
             _remove(table, "td", spare=lambda cell: not _is_gutter(cell))
             for cell in table.css("td, th, caption"):
                 cell.insert_after(LexborHTMLParser("<p>").css("p")[0])
-            table.unwrap_tags(["thead", "tbody", "tfoot", "tr", "td", "th", "caption"])
-            table.unwrap()
+            for part in table.css("table, thead, tbody, tfoot, tr, td, th, caption"):  # it finds itself too
+                part.unwrap(delete_empty=True)
 
 
 def _is_gutter(cell: LexborNode) -> bool:
@@ -171,14 +172,14 @@ def _base(tree: LexborHTMLParser, url: str) -> str:
 
 
 def markdown(html: str, url: str) -> str:
-    tree = parse(html)
+    tree = parse_shallow(html)
     base = _base(tree, url)
     return "" if (root := _main(tree)) is None else _markdown(root, base)
 
 
 def markdown_and_html(html: str, url: str, choice: Choice) -> tuple[str, str]:
     """Of the chosen part, both with absolute links."""
-    tree = parse(html)
+    tree = parse_shallow(html)
     base = _base(tree, url)
     if (root := _chosen(tree, choice)) is None:
         return "", ""
@@ -193,7 +194,7 @@ def markdown_and_html(html: str, url: str, choice: Choice) -> tuple[str, str]:
 def _markdown(root: LexborNode, url: str) -> str:
     from html_to_markdown import ConversionError, ConversionOptions, PreprocessingOptions, convert
 
-    for block in root.css("pre"):
+    for block in root.css(_CODE_BLOCKS):
         for line_break in block.css("br"):
             line_break.replace_with("\n")
         # A link or emphasis in a code block would become part of the code.
@@ -216,12 +217,12 @@ def gist(body: bytes, content_type: str | None) -> object:
     """Two bodies with equal gists say the same, whatever their markup, tokens and time stamps."""
     essence = decoding.content_type(content_type).essence
     if decoding.is_html(essence, body):
-        tree = parse(decoding.decode(body, decoding.sniff_charset(body, content_type)))
+        tree = parse_shallow(decoding.decode(body, decoding.sniff_charset(body, content_type)))
         title, root = tree.css_first("title"), _main(tree)
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.
         paths = [(node.attrs.get("href") or node.attrs.get("src") or "").partition("?")[0] for node in pointing]
-        code = [timeless(block.text()) for block in root.css("pre")] if root else []  # its indentation counts
+        code = [timeless(block.text()) for block in root.css(_CODE_BLOCKS)] if root else []  # its indentation counts
         return timeless(f"{title.text() if title else ''} {_text(root)}"), paths, code
     if essence in PROSE_TYPES:
         return timeless(decoding.decode_text(body, content_type))

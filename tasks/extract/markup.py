@@ -18,6 +18,7 @@ _MOST_COPIED_BYTES = 30 * 10**6
 _NODE_BYTES = 150  # for an element, and for each attribute
 _HARMLESS_BYTES, _HARMLESS_PRODUCT = 32 * 1024, 3 * 10**6  # the second is a page's tags times its bytes
 _HARMLESS_DEPTH = 10_000  # a page with fewer tags is parsed within half a second, however they nest
+_TOO_DEEP = ">".join("*" * (MOST_DEPTH + 2))
 
 
 def _names(text: str) -> frozenset[bytes]:
@@ -83,6 +84,14 @@ def parse(html: str | bytes) -> LexborHTMLParser:
     data = html.encode(errors="ignore") if isinstance(html, str) else html
     # With events, each `option` makes the parser go through all those before it.
     return LexborHTMLParser(flatten(data) if _may_be_costly(data) else data, options=LexborDocumentOptions.WO_EVENTS)
+
+
+def parse_shallow(html: str) -> LexborHTMLParser:
+    """For readers that go through the contents of many elements, and so through deep ones many times."""
+    tree = parse(html)
+    if html.count("<") > MOST_DEPTH and tree.css_first(_TOO_DEEP):
+        return parse(flatten(html.encode(errors="ignore")))
+    return tree
 
 
 def _count(attributes: bytes) -> int:
