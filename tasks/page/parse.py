@@ -23,7 +23,7 @@ from tasks.policy.scope import root_of
 from tasks.policy.traps import Traps
 from tasks.policy.urls import Resolver, Url
 from tasks.render import auto
-from tasks.system import clock, subprocesses
+from tasks.system import clock, progress, subprocesses
 
 _CRASHES_BEFORE_ISOLATION = 2
 _BYTES_PER_LINK = 500
@@ -42,6 +42,7 @@ class Watchdog:
     def watching(self, size: int, *, can_hang: bool = True) -> Iterator[None]:
         # The timeout keeps a parser that has hung from stopping every other large page.
         is_locked = size > _LARGE_PAGE and _large_page_lock.acquire(timeout=get_settings().parse_seconds)
+        progress.note()
         try:
             if can_hang:
                 self._started[threading.get_ident()] = clock.now()
@@ -51,9 +52,8 @@ class Watchdog:
             if is_locked:
                 _large_page_lock.release()
 
-    def is_stuck(self) -> bool:
-        oldest = min(self._started.copy().values(), default=None)
-        return oldest is not None and clock.now() - oldest > get_settings().parse_seconds
+    def hung_threads(self) -> int:
+        return sum(clock.now() - began > get_settings().parse_seconds for began in self._started.copy().values())
 
     def is_changed_by_rendering(self, url: Url, plain: str, rendered: str) -> bool:
         with self.watching(max(len(plain), len(rendered))):

@@ -16,7 +16,7 @@ from models.records import CrawlSettings, HostState
 from models.turn_messages import AddressShare, AddressUse, Reply
 from tasks.politeness import breaker, pacing
 from tasks.politeness.permits import Permit
-from tasks.system import clock
+from tasks.system import clock, progress
 
 LONGEST_WAIT = 2.0  # a turn makes way for another rather than wait longer for its next request
 _ASK_AHEAD = 0.05  # how long before the domain is ready a time slot is asked for
@@ -130,7 +130,10 @@ class Limiter:
         # Those ahead in line have each reserved a time.
         leeway = self.settings.concurrency * self.gap
         try:
-            permit.wait(self.gap, self.settings.concurrency, lambda wait: self._check(wait, patient, wanted, leeway))
+            with progress.waiting():
+                permit.wait(
+                    self.gap, self.settings.concurrency, lambda wait: self._check(wait, patient, wanted, leeway)
+                )
         except BaseException as error:
             self.release()
             if isinstance(error, DATABASE_ERRORS) and not self.is_outside:
@@ -165,6 +168,8 @@ class Limiter:
                 self._check(wait, patient, wanted)
                 if is_barred:
                     return False
+                if self._in_flight < self.concurrency or not self._in_flight:  # else it may wait for a stuck thread
+                    progress.note()
                 if self._in_flight >= self.concurrency:
                     wait = math.inf
                 elif wait <= _ASK_AHEAD:

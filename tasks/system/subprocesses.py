@@ -12,6 +12,7 @@ import pickle
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -22,11 +23,12 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from tasks.system import clock, cores, tuning
+from tasks.system import clock, cores, progress, tuning
 
 T = TypeVar("T")
 
 _SETUP_SECONDS = 60.0
+_MESSAGE_SECONDS = 60
 _MOST_CALLS = 50_000
 _QUICK_CALL = 0.01  # such calls go to a process in batches
 _MOST_IN_BATCH, _BATCH_SECONDS = 16, 0.25
@@ -77,6 +79,8 @@ class _Process:
         self.calls, self.call_seconds = 0, 0.0  # the second is a moving average of the process's own measure
         self._dump = tempfile.TemporaryFile()  # noqa: SIM115
         (ours, theirs), (self._lifeline, their_lifeline) = socket.socketpair(), socket.socketpair()
+        for option in (socket.SO_SNDTIMEO, socket.SO_RCVTIMEO):  # it may freeze in the middle of a message
+            ours.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", _MESSAGE_SECONDS, 0))
         self._channel, self._poll = Connection(ours.detach()), select.poll()
         self._poll.register(self._channel, select.POLLIN)
         with theirs, their_lifeline, cores.unpinned():
@@ -154,7 +158,7 @@ class _Process:
 
 def call_once(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
     """In a new process, whose start does not count towards the `seconds`."""
-    with contextlib.closing(_Process()) as process:
+    with progress.waiting(), contextlib.closing(_Process()) as process:
         process.run(deque([_Call(callable, (function,), _SETUP_SECONDS, math.inf)]))  # which imports it
         process.run(deque([call := _Call(function, arguments, seconds, math.inf)]))
     value: T = call.result()
@@ -205,6 +209,7 @@ class ProcessPool:
             self._queue.append(call)
             self._changed.notify()
         while not call.wait(max(self._grow_after / 2, 0.05)):
+            progress.note()
             with self._changed:
                 if call not in self._queue:
                     continue

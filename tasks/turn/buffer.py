@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from models.records import Lease, Link, Result
+from models.records import Lease, Link, Result, Times
 from tasks.politeness.limiter import TurnOver
 from tasks.system import clock
 
@@ -51,6 +51,12 @@ class UrlBuffer:
         """Ready URLs beyond those that idle threads are about to take."""
         return len(self._ready) - self._idle_threads
 
+    @property
+    def has_results(self) -> bool:
+        """Whether any await their commit."""
+        with self._has_urls:
+            return bool(self._results or self._unsettled) and not self._is_abandoned
+
     def take(self) -> tuple[Lease, float] | None:
         """The next URL, and when it was leased. None once all are committed and the frontier gave no more."""
         with self._has_urls:
@@ -66,6 +72,18 @@ class UrlBuffer:
     def report(self, result: Result) -> None:
         with self._has_urls:
             self._results.append(result)
+
+    def untake(self, lease: Lease) -> None:
+        """For one that was taken, but has to wait for a later turn. The buffer must be closed."""
+        with self._has_urls:
+            self._ready.append((lease, clock.now()))
+
+    def hand_back(self) -> None:
+        """Reports the URLs that no thread has as pending, so that they are not blamed when the lease runs out."""
+        with self._has_urls:
+            while self._ready:
+                lease, leased_at = self._ready.popleft()
+                self._results.append(Result(lease, "pending", times=Times(leased_at)))
 
     def flush(self, links: list[Link]) -> None:
         """Returns once the links, the suspect and all earlier results are in Postgres."""

@@ -4,16 +4,18 @@ import itertools
 import logging
 import threading
 import uuid
+from collections.abc import Callable
 
 from models.reasons import Reason
 from models.records import Lease, Result, weight
+from models.settings import get_settings
 from models.turn_messages import TurnId
 from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.page.steps import PageSteps
 from tasks.politeness.limiter import TurnOver
 from tasks.spider.catalogue import Catalogue
 from tasks.spider.messages import SpiderUnavailable
-from tasks.system import clock
+from tasks.system import clock, progress
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.turn.lease import TurnLease
 from tasks.turn.writer import Writer
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 _REST_WITHOUT_SPIDER, _REST_WITHOUT_BROWSER = 1.0, 2.0
 _LINKS_PER_COMMIT = 2000
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
+_TIMEOUTS_IN_A_REQUEST = 3  # the lookup, the connection and the response each have their own
 _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
 
 
@@ -43,36 +46,80 @@ class Turn:
         self._writer, self._memory, self._spiders, self._recorder = writer, memory, spiders, recorder
         self._threads, self._threads_changed = 1, threading.Condition()
         self._least_rest = 0.0
+        self._pulse, self._still_seconds, self._has_let_go = progress.Pulse(), 0.0, False
+        self._releases: set[Callable[[], None]] = set()  # of what its threads hold, and other turns may wait for
 
     def run(self) -> None:
+        self._pulse.adopt_thread()
         self._writer.join(self.lease)
         try:
             if steps := self._begin():
                 self._work(steps)
                 with self._threads_changed:
-                    self._threads_changed.wait_for(lambda: self._threads == 0)
+                    self._threads_changed.wait_for(lambda: self._threads == 0 or self._has_let_go)
         except SpiderUnavailable:
             self._least_rest = _REST_WITHOUT_SPIDER
         finally:
             self.lease.end(self._least_rest)
             self._writer.leave(self.lease)
 
+    def let_go_if_stuck(self, seconds: float) -> bool:
+        """The worker's watchdog calls it, with the time that has passed. Returns whether it has let go.
+
+        A thread cannot be killed. The others finish first, so that beat counts a crash only for a URL that is stuck.
+        """
+        limiter, steps, buffer = self.lease.limiter, self.lease.steps, self.lease.buffer
+        if limiter is None:
+            return False
+        self._still_seconds = 0.0 if self._pulse.has_moved() else self._still_seconds + seconds
+        patience = _TIMEOUTS_IN_A_REQUEST * limiter.options.timeout + get_settings().parse_seconds
+        is_still, hung = self._still_seconds > patience, steps.watchdog.hung_threads() if steps else 0
+        if not (is_still or hung):
+            return False
+        self.lease.stop()
+        if not is_still and self._threads > hung:
+            return False
+        buffer.hand_back()
+        if buffer.has_results:
+            return False
+        self.lease.abandon()
+        self._writer.leave(self.lease)
+        for release in self._releases.copy():
+            self._release(release)
+        with self._threads_changed:
+            self._has_let_go = True
+            self._threads_changed.notify_all()
+        return True
+
+    def _release(self, release: Callable[[], None]) -> None:
+        """Only once, since a stuck thread may yet wake."""
+        try:
+            self._releases.remove(release)
+        except KeyError:
+            return
+        release()
+
     def _begin(self) -> PageSteps | None:
         if not ((claimed := self.lease.claim()) and (limiter := self.lease.limiter)):
             return None
         options = limiter.options
-        spider = self._spiders.pool(claimed.crawl, limiter.settings.run, options) if options.spider else None
+        with progress.waiting():
+            spider = self._spiders.pool(claimed.crawl, limiter.settings.run, options) if options.spider else None
         # Parsing a stored robots.txt can take long, so it is done here and not by the writer.
         self.lease.steps = PageSteps(limiter, claimed, spider)
         return self.lease.steps
 
     def _work(self, steps: PageSteps) -> None:
+        self._pulse.adopt_thread()
         try:
             while taken := self.lease.buffer.take():
+                progress.note()
                 self._add_thread()
                 (self._visit if taken[0].crashes < _CRASHES_BEFORE_TRIAL else self._try_suspect)(steps, *taken)
         except TurnOver:
             self.lease.stop()
+            if taken:
+                self.lease.buffer.untake(taken[0])
         finally:
             with self._threads_changed:
                 self._threads -= 1
@@ -80,6 +127,7 @@ class Turn:
 
     def _visit(self, steps: PageSteps, url: Lease, leased_at: float) -> None:
         hold, taken_at = Hold(self._memory), clock.now()
+        self._releases.add(hold.release)
         try:
             try:
                 result, links = steps.run(url, hold)
@@ -89,6 +137,7 @@ class Turn:
                 while more := list(itertools.islice(links, _LINKS_PER_COMMIT)):
                     self._writer.make_room(weight(more))
                     self.lease.buffer.flush(more)
+                    progress.note()
             except TurnOver:
                 raise
             except Exception as error:
@@ -96,7 +145,7 @@ class Turn:
                 result = Result(url, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
             self._writer.make_room(weight(result.links, result.size))
         finally:
-            hold.release()
+            self._release(hold.release)
         result.times.taken = taken_at
         self._report(result, leased_at)
         if result.reason is Reason.NO_BROWSER:
@@ -111,8 +160,10 @@ class Turn:
             return
         buffer = self.lease.buffer
         while not _trial_lock.acquire(timeout=0.25):
+            progress.note()
             if buffer.is_closed:
                 raise TurnOver
+        self._releases.add(release := lambda: _trial_lock.release())
         try:
             buffer.suspect = url.digest
             buffer.flush([])
@@ -122,7 +173,7 @@ class Turn:
             try:
                 buffer.flush([])
             finally:
-                _trial_lock.release()
+                self._release(release)
 
     def _report(self, result: Result, leased_at: float) -> None:
         result.times.leased, result.times.reported = leased_at, clock.now()
@@ -135,8 +186,8 @@ class Turn:
 
     def _add_thread(self) -> None:
         """The writer calls it too, since every thread may be waiting for a slow page."""
-        limiter, steps = self.lease.limiter, self.lease.steps
-        if not (limiter and steps) or self._threads >= limiter.concurrency or self.lease.buffer.unserved <= 0:
+        limiter, steps, buffer = self.lease.limiter, self.lease.steps, self.lease.buffer
+        if not (limiter and steps) or self._threads >= limiter.concurrency or buffer.unserved <= 0 or buffer.is_closed:
             return
         with self._threads_changed:
             if 0 < self._threads < limiter.concurrency:

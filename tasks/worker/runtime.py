@@ -37,6 +37,7 @@ _WATCH_SECONDS, _IDLE_WATCH_SECONDS = 0.25, 1.0
 _IDLE_AFTER = 5.0  # seconds without a turn in the whole fleet. Beat then has to wake the worker
 _ANNOUNCE_SECONDS = _HELP_SECONDS = 1.0
 _SHUTDOWN_GRACE = 2.0  # for requests in flight
+_SLOW_COMMIT = 1.0
 _MOST_BYTES_IN_FLIGHT = 128 * 10**6
 
 
@@ -59,7 +60,7 @@ class WorkerRuntime:
         self._spiders = Catalogue(settings)
         self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
-        self._stuck, self._help_at = False, 0.0
+        self._wants_restart, self._help_at = False, 0.0
         self._withdrawn, self._woken, self._active_at = threading.Event(), threading.Event(), clock.now()
         self.on_new_queues: Callable[[], object] = lambda: None
 
@@ -102,6 +103,8 @@ class WorkerRuntime:
                 turn.lease.stop(abort=True)
 
     def wants_turn(self) -> bool:
+        if self._wants_restart:
+            return False
         if self._winding_down_since is not None or self.load.backlog_seconds > get_settings().autoscale_backlog_target:
             return False
         # When turns are overdue, the other workers are evidently not taking their share.
@@ -130,32 +133,36 @@ class WorkerRuntime:
 
     def _watch(self) -> None:
         """Touches no database, so it goes on when Postgres is slow."""
+        now = clock.now()
         while True:
-            now, turns = clock.now(), list(self._turns.copy())
+            before, now, turns = now, clock.now(), list(self._turns.copy())
             self.load = self._meter.load(self._writer.backlog_seconds, self._writer.results)
             self._writer.holder.others_wait = self.demand.overdue > 0 or self._winding_down_since is not None
+            # A turn is not to blame for the time that Postgres is away, or that the worker is suspended.
+            seconds = 0.0 if self._writer.backlog_seconds > _SLOW_COMMIT else min(now - before, _IDLE_WATCH_SECONDS)
             for turn in turns:
-                self._check(turn, now)
+                self._check(turn, now, seconds)
             for turn in turns_to_stop(turns, self.demand, self.slots, self.max_slots, now):
                 turn.lease.stop()
             self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
-            if not self._stuck:
-                touch_heartbeat()
+            if self._wants_restart and not turns:
+                raise RuntimeError("a thread is stuck, and only a restart ends it")
+            touch_heartbeat()
             self._meter.sleep(_IDLE_WATCH_SECONDS if self.is_idle else _WATCH_SECONDS)
 
-    def _check(self, turn: Turn, now: float) -> None:
+    def _check(self, turn: Turn, now: float, seconds: float) -> None:
         lease = turn.lease
-        if lease.steps and lease.steps.watchdog.is_stuck() and not lease.is_over:
-            # A thread cannot be killed. Beat counts the crash when it reaps, and a supervisor restarts this worker.
-            logger.error("The parser hangs on a page of %s, so the turn's lease is left to run out", lease.turn.domain)
-            self._stuck = True
-            lease.abandon()
-            self._writer.leave(lease)
+        if turn.let_go_if_stuck(seconds):
+            logger.error("The turn on %s is stuck, so its lease is left to run out", lease.turn.domain)
+            # Only a worker that has a supervisor can count on being started again.
+            self._wants_restart = get_settings().heartbeat_file is not None
             self._turns.discard(turn)
         elif lease.limiter and 0 < lease.limiter.valid_until < now:
             lease.stop(abort=True)
         elif self._winding_down_since is not None:
             lease.stop(at_once=True, abort=now - self._winding_down_since > _SHUTDOWN_GRACE)
+        elif self._wants_restart:
+            lease.stop()
 
     def _pressure(self) -> str | None:
         if self._writer.disk_is_full:
@@ -167,7 +174,7 @@ class WorkerRuntime:
     def _help(self, database: Database, presence: fleet.Presence) -> None:
         """A worker with time to spare takes an extra turn on a domain whose pages are slow to process."""
         has_room = self.controller.has_room(self.load) and self._worker.pool.occupied < self.slots
-        if clock.now() < self._help_at or not has_room:
+        if clock.now() < self._help_at or not has_room or self._wants_restart:
             return
         self._help_at = clock.now() + _HELP_SECONDS
         if not any(turn.lease.is_busy for turn in self._turns.copy()):

@@ -1,5 +1,6 @@
 """Whole turns on loopback sites. The test's own thread is the writer's."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -7,9 +8,13 @@ import threading
 import pytest
 
 from models import database as connections
+from models.database import Database
+from models.queries.frontier import ending
 from models.settings import Settings
+from tasks.extract import document
 from tasks.fetch.allowance import ByteBudget
 from tasks.page import history
+from tasks.politeness import site as politeness
 from tasks.spider.catalogue import Catalogue
 from tasks.turn.turn import Turn
 from tests.support.waiting import until
@@ -175,3 +180,57 @@ def test_a_304_whose_body_is_lost_is_followed_up_in_the_same_turn_however_slow(b
         finish(bench, start())
     assert ["if-none-match" in request.headers for request in web.requests] == [False, True, False]
     assert bench.states() == {web.url(): "done"} and bench.sql("SELECT FROM engine.bodies")
+
+
+def crashes_after_reaping(bench):
+    bench.sql("UPDATE engine.turns SET expires_at = now()")
+    with contextlib.closing(Database(bench.url)) as database, database.short_transaction() as connection:
+        ending.reap(connection)
+    return {row.url: (row.state, row.crashes) for row in bench.sql("SELECT url, state, crashes FROM frontier")}
+
+
+@pytest.fixture
+def hang(monkeypatch):
+    """Makes a function wait until the test is over, when one of its arguments is the body `hang`."""
+    entered, over = threading.Event(), threading.Event()
+
+    def patch(module, name):
+        function = getattr(module, name)
+
+        def hanging(*arguments):
+            if b"hang" in arguments:
+                entered.set()
+                over.wait()
+            return function(*arguments)
+
+        monkeypatch.setattr(module, name, hanging)
+        return entered
+
+    yield patch
+    over.set()
+
+
+def test_a_turn_that_is_stuck_anywhere_lets_go_and_only_that_url_is_blamed(bench, start, serve, hang):
+    entered = hang(politeness, "wall_name")
+    web = serve(site({"/first": Reply("hang")}))
+    turn = start(web.url("/first"), web.url("/second"), concurrency=1, timeout=100)
+    commit_until(bench, entered.is_set)
+    assert not any(turn.let_go_if_stuck(100) for _ in range(4)) and not turn.lease.buffer.is_closed
+    commit_until(bench, lambda: turn.let_go_if_stuck(100))
+    assert crashes_after_reaping(bench) == {web.url("/first"): ("pending", 1), web.url("/second"): ("pending", 0)}
+
+
+def test_the_pages_beside_one_that_hangs_the_parser_are_finished_first(bench, start, serve, hang, now):
+    entered, release = hang(document, "read_document"), threading.Event()
+    web = serve(site({"/bad": Reply("hang"), "/slow": Reply(until=release)}))
+    turn = start(web.url("/bad"), web.url("/slow"), web.url("/waiting"), concurrency=2)
+    commit_until(bench, lambda: entered.is_set() and len(web.pages) == 2)
+    now.time += 61
+    assert not turn.let_go_if_stuck(0)
+    release.set()
+    commit_until(bench, lambda: turn.let_go_if_stuck(0))
+    assert crashes_after_reaping(bench) == {
+        web.url("/bad"): ("pending", 1),
+        web.url("/slow"): ("done", 0),
+        web.url("/waiting"): ("pending", 0),
+    }

@@ -4,11 +4,13 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
+from tasks.system import progress
 from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout, call_once
 from tests.support.waiting import until
 
@@ -89,3 +91,9 @@ def test_a_process_that_spins_ends_with_its_parent():
         until(lambda: child.cpu_times().user > 0.5)
         parent.send_signal(signal.SIGKILL)
     until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 10)
+
+
+def test_a_wait_for_a_slow_call_is_a_sign_of_life(pool):
+    (pulse := progress.Pulse()).adopt_thread()
+    pool.call(time.sleep, 0.2)
+    assert pulse.has_moved() and not pulse.has_moved()
