@@ -11,6 +11,7 @@ from models.options import CrawlOptions
 from models.records import Cookie
 from pgcrawl.option_checks import check_combination, check_name
 from pgcrawl.seeds.spool import Seeds
+from tasks.policy.rendering import keeps_routes
 from tasks.policy.urls import request_digest
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Job:
 
     def _derived_name(self) -> str:
         """Not from what start_requests yields, which may differ from day to day."""
-        of_seeds = self.seeds.crawl_name(self.options.scope)
+        of_seeds = self.seeds.crawl_name(self.options.scope, routes=keeps_routes(self.options))
         if (spider := self._spider) is None:
             return of_seeds
         identity = json.dumps([spider.name, spider.arguments, spider.start_urls, of_seeds], sort_keys=True)

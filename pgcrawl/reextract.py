@@ -132,7 +132,7 @@ class Replay:
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
             links = list(self._links.requests(lease, outcome.request_groups, self._options))
-        elif page.location and (url := urls.split(page.url)) and (target := urls.split(page.location)):
+        elif page.location and (url := urls.split(page.url)) and (target := urls.split_routed(page.location)):
             hop = HttpRequest(url, lease.method, lease.headers, lease.body).redirected(
                 page.status if page.status >= 300 else 303, target
             )

@@ -10,6 +10,7 @@ from models.queries.reporting import report
 from models.queries.scheduling import crawl_settings
 from models.reasons import EXPLANATIONS
 from tasks.policy.identity import digest_of
+from tasks.policy.rendering import keeps_routes
 from tasks.policy.seeds import read_seed
 
 
@@ -27,6 +28,12 @@ def stories(connection: Connection, url: str) -> list[Story]:
         options = crawl_settings.crawl_options(connection, set(states))
         digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
         rows = report.url_rows(connection, known.domain, digests, [url, known.href])
+        if known.route:  # to a crawl without a browser, it is the page itself
+            page, others = known.without_route, options.keys() - {row.crawl for row in rows}
+            plain = {crawl: options[crawl] for crawl in others if not keeps_routes(options[crawl])}
+            digests = {crawl: digest_of(page, own.ignore_params) for crawl, own in plain.items()}
+            found = report.url_rows(connection, page.domain, digests, [page.href]) if plain else []
+            rows = [*rows, *(row for row in found if row.crawl in plain)]
     else:
         rows = report.url_rows(connection, "", {}, [url])
     if not rows and not known:

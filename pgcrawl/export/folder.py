@@ -12,7 +12,7 @@ import orjson
 from models.errors import UsageError
 from pgcrawl import atomic
 from pgcrawl.export.table import Record, Table
-from tasks.policy.urls import split
+from tasks.policy.urls import split_routed
 
 FIELDS = ("url", "status", "title", "change", "markdown")
 INDEX, INDEX_OF_CHANGES = "index.jsonl", "changes.jsonl"
@@ -32,12 +32,12 @@ def _safe(segment: str) -> str:
 
 def file_name(href: str, *, unique: bool = False) -> str:
     """A name that had to be changed gets a digest of its URL."""
-    url = split(href)
+    url = split_routed(href)
     assert url is not None
     *folders, last = map(unquote, url.path[1:].split("/"))
     wanted = [*folders, _PAGE_SUFFIX.sub("", last) or "index"]
     segments = [_safe(segment) for segment in wanted[-_MOST_SEGMENTS:]]
-    if unique or segments != wanted or "?" in url.target:
+    if unique or segments != wanted or "?" in url.target or url.route:
         segments[-1] += "-" + hashlib.sha256(href.encode()).hexdigest()[:12]
     return "/".join([_safe(url.host), *segments]) + ".md"
 

@@ -38,7 +38,11 @@ class Outcomes:
         self._faults: dict[str, Record | None] = {}
 
     def _rows(self, urls: Iterable[str]) -> dict[str, AnyRow]:
-        keys = {href: Key(url.domain, digest_of(url, self._ignored)) for href in urls if (url := normalise(href))}
+        keys = {
+            href: Key(url.domain, digest_of(url.with_route_of(href), self._ignored))
+            for href in urls
+            if (url := normalise(href))
+        }
         found = {row.digest.replace("-", ""): row for row in self._maker.rows(list(keys.values()))} if keys else {}
         return {href: found[key.digest] for href, key in keys.items() if key.digest in found}
 

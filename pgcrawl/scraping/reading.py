@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tasks.extract import content, decoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.metadata import read_metadata
-from tasks.policy.urls import Resolver, Url
+from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
@@ -38,12 +38,12 @@ def _set_up(most_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
 
 
-def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice) -> Reading | None:
+def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice, routes: bool) -> Reading | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
     document = read_document(body, content_type)
     html = decoding.decode(body, document.charset)
     base = (document.base and Resolver(url).resolve(document.base)) or url
-    resolver = Resolver(base, decoding.query_encoding(document.charset))
+    resolver = resolver_for(base, encoding=decoding.query_encoding(document.charset), routes=routes)
     links = [target.href for target in dict.fromkeys(map(resolver.resolve, document.references)) if target]
     metadata = ({"title": document.title} if document.title else {}) | read_metadata(html, resolver)
     markdown, chosen = content.markdown_and_html(html, url.href, choice)

@@ -82,6 +82,7 @@ class _Scrape:
         self._deadline = clock.now() + order.options.timeout
         self._sites: dict[str, Site] = {}
         self._jar = Jar()
+        self._routes = order.render_options.mode != "never"
         self.is_rendering = False
 
     def close(self) -> None:
@@ -90,7 +91,7 @@ class _Scrape:
 
     def run(self) -> Page:
         seed = self._order.seed
-        url = seed.url
+        url = seed.url if self._routes else seed.url.without_route
         if self._order.render_options.mode == "always":
             try:
                 require_browser()
@@ -99,11 +100,12 @@ class _Scrape:
         for hops in range(MAX_HOPS + 1):
             site, exchange = self._fetch(url)
             if seed.is_bare and not hops and exchange.reason in NO_HTTPS:
-                url = urls.normalise(url.href.replace("https:", "http:", 1)) or url
+                url = (urls.normalise(url.href.replace("https:", "http:", 1)) or url).with_route_of(url.route)
                 site, exchange = self._fetch(url)
             if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):
                 raise ScrapeError(exchange.reason or Reason.BAD_RESPONSE, exchange.detail)
-            outcome = redirect_target(url, exchange.response) or self._read(site, url, exchange.response)
+            target = redirect_target(url, exchange.response, routes=self._routes)
+            outcome = target or self._read(site, url, exchange.response)
             if isinstance(outcome, Page):
                 return outcome
             url = outcome
@@ -127,8 +129,8 @@ class _Scrape:
 
     def _fetch(self, url: urls.Url) -> tuple[Site, Exchange]:
         site = self._site_of(url)
-        exchange = site.fetch(HttpRequest(url))
-        if exchange.reason is Reason.ROBOTS_DISALLOWED and url != self._order.seed.url:
+        exchange = site.fetch(HttpRequest(url.without_route))
+        if exchange.reason is Reason.ROBOTS_DISALLOWED and url.without_route != self._order.seed.url.without_route:
             return site, exchange._replace(detail=url.href)
         return site, exchange
 
@@ -172,10 +174,14 @@ class _Scrape:
                 raise ScrapeError(NOT_TEXT, essence)
             text = decoding.decode_text(body, header) if is_text else ""
             return Page(url.href, status, essence, False, text, text, "", [], {}, None, warning)
-        reading = self._parsers.call(read_page, url, body, header, self._order.choice, deadline=self._deadline)
+        reading = self._parsers.call(
+            read_page, url, body, header, self._order.choice, self._routes, deadline=self._deadline
+        )
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
-        onward, _ = refresh_targets(url, urls.Resolver(reading.base), response, reading.refreshes)
+        onward, _ = refresh_targets(
+            url, urls.resolver_for(reading.base, routes=self._routes), response, reading.refreshes
+        )
         if rendered and not onward and reading.text_length < LEAST_CONTENT:
             onward = rendered.moves_to
         if onward and status < 400:

@@ -11,6 +11,7 @@ from models.queries.storage import access
 from models.reasons import Reason
 from models.records import Kind
 from tasks.policy.identity import digest_of
+from tasks.policy.rendering import keeps_routes
 from tasks.policy.requests import complaint
 from tasks.policy.scope import root_of
 from tasks.policy.seeds import Seed, read_seed
@@ -37,7 +38,8 @@ def admit_seeds(connection: Connection, after: int | None = None) -> int | None:
         elif detail := complaint(row.method, _headers(row.headers)):
             refused.append(key | {"reason": Reason.INVALID_REQUEST, "detail": detail})
         else:
-            accepted.append(key | _columns(seed, options[row.crawl], method, row.body) | {"method": method})
+            columns = _columns(seed, options[row.crawl], method, row.body, row.meta)
+            accepted.append(key | columns | {"method": method})
             seeds.append((row.crawl, seed))
     _add_sites(connection, seeds, options)
     admission.refuse(connection, refused)
@@ -57,16 +59,21 @@ def load_seeds(connection: Connection, crawl: str, options: CrawlOptions, seeds:
 
 
 def _request_columns(crawl: str, seed: Seed, options: CrawlOptions) -> dict[str, Any]:
-    row: dict[str, Any] = {"crawl": crawl, "depth": 0, "hops": 0, "seed": seed.url.href, "priority": 0}
+    row: dict[str, Any] = {"crawl": crawl, "depth": 0, "hops": 0, "priority": 0}
     row |= seed.request or {}
     body = bytes.fromhex(row.get("body") or "") or None
     is_deferred = (row.get("callback") or DEFAULT_CALLBACK) in options.deferred_callbacks
     row["reason"] = Reason.DEFERRED if is_deferred else None
-    return row | _columns(seed, options, row.get("method", "GET"), body)
+    row |= _columns(seed, options, row.get("method", "GET"), body, row.get("meta"))
+    return row | {"seed": row["url"]}
 
 
-def _columns(seed: Seed, options: CrawlOptions, method: str = "GET", body: bytes | None = None) -> dict[str, Any]:
+def _columns(
+    seed: Seed, options: CrawlOptions, method: str = "GET", body: bytes | None = None, meta: str | None = None
+) -> dict[str, Any]:
     url, kind = seed.url, Kind.BARE if seed.is_bare else None
+    if url.route and not keeps_routes(options, meta):
+        url = url.without_route
     return {
         "url": url.href,
         "domain": url.domain,

@@ -10,7 +10,7 @@ from models.reasons import Reason
 from models.records import Kind
 from tasks.policy.identity import digest_of
 from tasks.policy.scope import MAX_HOPS, root_of
-from tasks.policy.urls import split
+from tasks.policy.urls import split, split_routed
 
 MAX_LAPS = 3
 _COLUMNS = ("crawl", "domain", "digest", "url", "state", "reason", "kind", "depth", "hops", "parent")
@@ -70,7 +70,7 @@ def _loops(connection: Connection, row: Any, options: CrawlOptions) -> bool:
     domain, digest = row.domain, row.digest.replace("-", "")
     start = digest
     for _ in range(MAX_HOPS):
-        target = split(updates.redirect_of(connection, row.crawl, domain, digest) or "")
+        target = split_routed(updates.redirect_of(connection, row.crawl, domain, digest) or "")
         if target is None:
             return False
         domain, digest = target.domain, digest_of(target, options.ignore_params)
@@ -88,5 +88,5 @@ def _now_nearer(row: Any, options: CrawlOptions) -> list[dict[str, Any]]:
     return [
         shared | {"domain": url.domain, "digest": digest_of(url, options.ignore_params), "depth": depth}
         for href, depth in targets
-        if (url := split(href))
+        if (url := split_routed(href))
     ]

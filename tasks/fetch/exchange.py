@@ -99,11 +99,13 @@ def _as_sent(header: str) -> str:
     return re.sub(r"[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", header)
 
 
-def redirect_target(url: Url, response: Response) -> Url | None:
+def redirect_target(url: Url, response: Response, *, routes: bool = False) -> Url | None:
+    """With `routes`, it has the hash route of the Location, or that of the URL if the Location has no fragment."""
     location = response.headers.get("location")
     if response.status_code not in REDIRECT_STATUSES or location is None:
         return None
-    return Resolver(url).resolve(_as_sent(location))
+    target = Resolver(url).resolve(location := _as_sent(location))
+    return target.with_route_of(location if "#" in location else url.route) if target and routes else target
 
 
 def parse_refresh(content: str) -> tuple[float, str] | None:

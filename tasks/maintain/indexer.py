@@ -46,7 +46,8 @@ def _canonical(row: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> dic
     target = Resolver(own).resolve(stated) if own and stated else None
     target = target if target and len(target.href) <= MAX_URL_LENGTH else None
     digest = digest_of(target, ignored) if target else None
-    is_other = target is not None and digest != row.digest.replace("-", "")
+    # All the hash routes of an app come with the canonical link of its one document.
+    is_other = target not in (None, own) and digest != row.digest.replace("-", "")
     return {
         "canonical": target.href if target else None,
         "canonical_domain": target.domain if target and is_other else None,

@@ -10,19 +10,17 @@ from tasks.extract.document import Document
 from tasks.fetch.exchange import HttpRequest, with_referrer
 from tasks.policy.identity import digest_of
 from tasks.policy.referrers import DEFAULT_POLICY, referrer
+from tasks.policy.rendering import keeps_routes
 from tasks.policy.scope import Scope, covering_domains
-from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, split
+from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, resolver_for, split, split_routed
 from tasks.spider.messages import DEFAULT_CALLBACK, RequestGroup, SpiderRequest
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
 
 
-def page_resolver(url: Url, document: Document) -> Resolver:
-    encoding = decoding.query_encoding(document.charset)
-    resolver = Resolver(url, encoding)
-    base = resolver.resolve(document.base) if document.base else None
-    return Resolver(base, encoding) if base else resolver
+def page_resolver(url: Url, document: Document, *, routes: bool = False) -> Resolver:
+    return resolver_for(url, document.base, decoding.query_encoding(document.charset), routes=routes)
 
 
 def resolve_links(resolver: Resolver, references: Iterable[str]) -> list[Url]:
@@ -107,8 +105,9 @@ class LinkMaker:
             # On a revisit, a known request may get another callback or meta.
             is_plain = request.method == "GET" and not request.body and not options.recrawl_seconds
             committed = self._committed if is_plain else {}
+            read = split_routed if keeps_routes(options, request.meta) else split
             for href in dict.fromkeys(hrefs):
-                if committed.get(href, depth + 1) > depth and len(href) <= _MAX_STORED_URL and (target := split(href)):
+                if committed.get(href, depth + 1) > depth and len(href) <= _MAX_STORED_URL and (target := read(href)):
                     digest = digest_of(target, options.ignore_params, request.method, request.body)
                     link = _carrying(self._link(target, digest, depth, 0, page, options), request)
                     if link.reason is None and may_defer and (request.callback or DEFAULT_CALLBACK) in deferred:

@@ -18,10 +18,11 @@ from tasks.fetch.exchange import LEAST_CONTENT, HttpRequest, redirect_target, re
 from tasks.page.links import LinkMaker, page_resolver, resolve_links
 from tasks.page.visit import Visit
 from tasks.policy.referrers import page_policy, referrer
+from tasks.policy.rendering import keeps_routes
 from tasks.policy.robots import forbids_following
 from tasks.policy.scope import root_of
 from tasks.policy.traps import Traps
-from tasks.policy.urls import Resolver, Url
+from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.render import auto
 from tasks.system import clock, progress, subprocesses
 
@@ -66,7 +67,7 @@ class Parser:
 
     def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         """Also fills in the result and the fetch."""
-        if target := redirect_target(visit.url, response):
+        if target := redirect_target(visit.url, response, routes=visit.may_be_rendered):
             return self._hop(visit, visit.request.redirected(response.status_code, target), result, fetch)
         visit.referrer_policy = page_policy(response.headers.get("referrer-policy", ""))
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
@@ -109,7 +110,9 @@ class Parser:
             result.state, result.reason = "failed", Reason.TOO_LARGE
             result.detail = f"only the sitemap's first {len(references):,} URLs were taken"
         base = Resolver(visit.url).resolve(found.base or "") or visit.url
-        targets = self._resolve(visit, Resolver(base), references, fetch)
+        targets = self._resolve(
+            visit, resolver_for(base, routes=keeps_routes(visit.options) and not found.is_index), references, fetch
+        )
         if found.is_index:
             return self._links.sitemaps(visit.lease, targets, visit.options, anywhere=False)
         return self._links.children(visit.lease, targets, visit.options, nofollow=False)
@@ -122,7 +125,7 @@ class Parser:
             visit.referrer_policy = page_policy(visit.referrer_policy, page.referrer_policy)
         if response.status_code >= 400 or visit.is_leaf:
             return iter(())  # an error page's relative links lead to more error pages, without end
-        resolver = page_resolver(url, page)
+        resolver = page_resolver(url, page, routes=keeps_routes(options))
         onward, references = refresh_targets(url, resolver, response, page.refreshes)
         if visit.rendered and visit.rendered.moves_to and not onward:
             if len(document.visible_text(response.content.decode())) < LEAST_CONTENT:
@@ -136,7 +139,7 @@ class Parser:
         followed = [] if options.is_steered else targets
         links = self._links.children(lease, followed, options, nofollow=nofollow and not options.ignore_robots)
         if page.assets:
-            assets = self._resolve(visit, resolver, page.assets, fetch)
+            assets = self._resolve(visit, page_resolver(url, page), page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)
         return itertools.chain(self._refresh(visit, onward, result, fetch), links) if onward else links
 

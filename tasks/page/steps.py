@@ -68,7 +68,7 @@ class PageSteps:
         """Raises TurnOver when the URL has to wait for a later turn."""
         settings, previous = self.site.limiter.settings, lease.previous
         options = settings.options
-        if (url := urls.split(lease.url)) is None:
+        if (url := urls.split_routed(lease.url)) is None:
             return _alone(Result(lease, "skipped", Reason.INVALID_URL))
         is_revisit = previous is not None and previous.run == settings.run and previous.status < 500
         try:
@@ -157,7 +157,7 @@ class PageSteps:
         rules = self.site.robots.rules_for(url, self.site.send) if options.sitemaps and visit.is_seed else None
         if not isinstance(rules, Rules):
             return None
-        home = urls.Resolver(url._replace(href=url.origin + "/", target="/"))
+        home = urls.Resolver(url._replace(href=url.origin + "/", target="/", route=""))
         named = resolve_links(home, rules.sitemaps or ["/sitemap.xml"])
         return self._links.sitemaps(visit.lease, named, options, anywhere=True)
 
@@ -190,7 +190,7 @@ class PageSteps:
                 own = own | harmless(session_headers) | (lease.headers or {})
             # A compressed stream that is cut off could not be told from a broken one.
             own |= {"Accept-Encoding": "identity"} if visit.is_only_checked else {}
-            request = prepare(visit.url.href, visit.options, lease.method, own, lease.body)
+            request = prepare(visit.url.without_route.href, visit.options, lease.method, own, lease.body)
             visit.sent_headers.update(without_secrets({name: str(value) for name, value in request.headers.items()}))
             for name, value in session_headers.items():
                 request.headers.setdefault(name, value)
@@ -212,7 +212,7 @@ class PageSteps:
             return None
         plain = urls.normalise(lease.url.replace("https:", "http:", 1))
         assert plain is not None
-        link = self._links.hop(lease, visit.request._replace(url=plain), visit.options)
+        link = self._links.hop(lease, visit.request._replace(url=plain.with_route_of(lease.url)), visit.options)
         return Result(lease, "skipped", Reason.NO_HTTPS, first.detail), iter([link])
 
     def _fetch_and_render(self, visit: Visit) -> Exchange:

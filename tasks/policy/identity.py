@@ -18,13 +18,17 @@ def _names(ignored: tuple[str, ...]) -> re.Pattern[str]:
     return re.compile("|".join(".*".join(map(re.escape, name.split("*"))) for name in ignored), re.IGNORECASE)
 
 
+def _without(ignored: tuple[str, ...], target: str) -> str:
+    is_ignored = _names(ignored).fullmatch
+    path, mark, query = target.partition("?")
+    path = _PATH_PARAMETER.sub(lambda match: "" if is_ignored(match[1]) else match[0], path)
+    kept = [pair for pair in query.split("&") if not is_ignored(pair.partition("=")[0])]
+    return path + (mark + "&".join(kept) if kept else "")
+
+
 def digest_of(url: Url, ignored: tuple[str, ...], method: str = "GET", body: bytes | None = None) -> str:
     """Only the identity drops the parameters. The first spelling that is found is the one that is requested."""
     href = url.href
     if ignored and ("?" in href or ";" in href):
-        is_ignored = _names(ignored).fullmatch
-        path, mark, query = url.target.partition("?")
-        path = _PATH_PARAMETER.sub(lambda match: "" if is_ignored(match[1]) else match[0], path)
-        kept = [pair for pair in query.split("&") if not is_ignored(pair.partition("=")[0])]
-        href = url.origin + path + (mark + "&".join(kept) if kept else "")
+        href = url.origin + _without(ignored, url.target) + (url.route and _without(ignored, url.route))
     return request_digest(method, href, body)

@@ -39,8 +39,8 @@ def referrer(page: Url, target: Url, policy: str = DEFAULT_POLICY) -> str:
     """Empty if none may be sent."""
     is_downgrade = page.scheme == "https" and target.scheme == "http"
     told = _POLICIES[policy][0 if page.origin == target.origin else 2 if is_downgrade else 1]
-    if told == _URL and len(page.href) <= _MAX_LENGTH:
-        return page.href
+    if told == _URL and len(href := page.without_route.href) <= _MAX_LENGTH:
+        return href
     return "" if told == _NOTHING else page.origin + "/"
 
 

@@ -65,6 +65,14 @@ def render_options(options: CrawlOptions, meta: str | None = None) -> RenderOpti
     return RenderOptions(mode, tuple(steps), screenshot, options.load_media)
 
 
+def keeps_routes(options: CrawlOptions, meta: str | None = None) -> bool:
+    """Whether a request's hash route makes it a page of its own, which it does only in a browser."""
+    try:
+        return render_options(options, meta).mode != "never"
+    except ValueError:
+        return False
+
+
 def _own(meta: str) -> Any:
     values = orjson.loads(meta)
     own = values.get(META_KEY) if isinstance(values, dict) else None

@@ -47,8 +47,14 @@ def _compile(globs: tuple[str, ...]) -> tuple[tuple[bool, re.Pattern[str]], ...]
 
 
 def matches(globs: tuple[str, ...], url: Url) -> bool:
-    """`*` is the only wildcard. A glob that starts with / is for the path and query, any other for the whole URL."""
-    return any(pattern.fullmatch(url.target if on_path else url.href) for on_path, pattern in _compile(globs))
+    """`*` is the only wildcard. A glob that starts with / is for the path and query, any other for the whole URL.
+
+    A hash route may be matched too, and a glob for its page holds for it.
+    """
+    if url.route and matches(globs, url.without_route):
+        return True
+    target = url.target + url.route
+    return any(pattern.fullmatch(target if on_path else url.href) for on_path, pattern in _compile(globs))
 
 
 class Scope:

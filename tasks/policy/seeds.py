@@ -14,7 +14,7 @@ _BARE = re.compile(r"(?://)?(\[[0-9a-fA-F:]+\]|[^\s/?#:@\\,;|\"']+)(:[0-9]+)?(?:
 
 
 class Seed(NamedTuple):
-    url: Url
+    url: Url  # with any hash route, which counts only where the seed is rendered
     is_bare: bool = False  # written without a scheme, so http is tried if https fails
     authorization: str | None = None
     request: dict[str, Any] | None = None  # from a spider: the other columns of its row, with the body in hex
@@ -38,9 +38,10 @@ def _bare(text: str) -> Url | None:
 
 def read_seed(text: str) -> Seed | None:
     if url := normalise(text):
+        url = url.with_route_of(text)
         parts = ada_url.URL(text) if "@" in text else None
         if parts and (parts.username or parts.password):
             return Seed(url, authorization=basic_authorization(unquote_to_bytes(f"{parts.username}:{parts.password}")))
         return Seed(url)
     url = _bare(text.strip())
-    return Seed(url, is_bare=True) if url else None
+    return Seed(url.with_route_of(text.strip()), is_bare=True) if url else None

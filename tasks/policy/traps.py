@@ -52,7 +52,7 @@ class Family(NamedTuple):
 
 def repetition(url: Url) -> str | None:
     """The one kind of trap that shows in a URL by itself."""
-    target = url.target
+    target = url.target + url.route
     if "%252525" in target:
         return "it holds itself, escaped again and again"
     if target.count("/") + target.count("&") > MAX_REPEATS:
@@ -65,7 +65,7 @@ def repetition(url: Url) -> str | None:
 
 
 def family_of(url: Url, parent: str | None) -> Family | None:
-    target = _MONTH.sub("1", url.target)
+    target = _MONTH.sub("1", url.target + url.route)
     path, _, query = target.partition("?")
     if query:
         names = sorted(pair.partition("=")[0] for pair in query.split("&"))
@@ -82,12 +82,13 @@ def family_of(url: Url, parent: str | None) -> Family | None:
 
 def _pieces(url: Url, family: Family, texts: list[str]) -> list[str]:
     """A page's text, without what changes merely because its URL or the time does."""
-    text, query = _CLOCK.sub("", "\0".join(texts)), url.target.partition("?")[2]
-    for echo in (url.target, url.path, query if "&" in query else ""):
+    target = url.target + url.route
+    text, query = _CLOCK.sub("", "\0".join(texts)), target.partition("?")[2]
+    for echo in (target, url.route, url.route[1:], url.path, query if "&" in query else ""):
         for spelling in {echo, unquote(echo), unquote_plus(echo)} if len(echo) > 1 else ():
             text = text.replace(spelling, "")
     if family.kind in ("calendar", "counter"):
-        own = [int(number) for number in re.findall(r"[0-9]{1,18}", url.target)[:8]]
+        own = [int(number) for number in re.findall(r"[0-9]{1,18}", target)[:8]]
         is_calendar = family.kind == "calendar"
 
         def is_echo(number: int) -> bool:

@@ -19,13 +19,14 @@ _ABSOLUTE = re.compile(r"https?://[^/\\\s]")
 
 
 class Url(NamedTuple):
-    """A normalised http or https URL, without credentials or fragment."""
+    """A normalised http or https URL, without credentials. It has a fragment only if that was kept as its route."""
 
     href: str
     scheme: str
     host: str
     port: str  # empty for the scheme's default
     target: str  # path and query, as they go on the wire
+    route: str = ""  # a hash route, like `#/cart`. It ends `href`, and only a browser gets to see it
 
     @property
     def domain(self) -> str:
@@ -33,7 +34,7 @@ class Url(NamedTuple):
 
     @property
     def origin(self) -> str:
-        return self.href[: -len(self.target)]
+        return self.href[: -len(self.target) - len(self.route)]
 
     @property
     def authority(self) -> str:
@@ -47,9 +48,30 @@ class Url(NamedTuple):
     def path(self) -> str:
         return self.target.partition("?")[0]
 
+    @property
+    def without_route(self) -> "Url":
+        return self._replace(href=self.href[: -len(self.route)], route="") if self.route else self
+
+    def with_route_of(self, reference: str) -> "Url":
+        """With the hash route that the reference has, or with none."""
+        url, route = self.without_route, _route_in(reference) if "#" in reference else ""
+        return url._replace(href=url.href + route, route=route) if route else url
+
+
+def _route_in(reference: str) -> str:
+    """`#/` is what an app shows without a route, `#!` leads nowhere, and a second `#` names a place in the page."""
+    fragment = reference.split("#", 2)[1]
+    if not fragment.startswith(("/", "!")):
+        return ""
+    try:
+        route = ada_url.join_url(_NO_BASE, "#" + fragment).removeprefix(_NO_BASE)
+    except ValueError:
+        return ""
+    return "" if route in ("#/", "#!", "#!/") else route
+
 
 def split(href: str) -> Url | None:
-    """For text that the WHATWG parser has already serialised."""
+    """For text that the WHATWG parser has already serialised. Any fragment is dropped, so it is fit for the wire."""
     match = _PARTS.match(href)
     if match is None:
         return None
@@ -57,6 +79,12 @@ def split(href: str) -> Url | None:
     if not 0 < len(host.rstrip(".")) <= _MAX_HOST_LENGTH or len(host) > _MAX_HOST_LENGTH + 1:
         return None
     return Url(f"{scheme}://{host}{':' if port else ''}{port}{target}", scheme, host, port, target)
+
+
+def split_routed(href: str) -> Url | None:
+    """For a URL that was stored, whose hash route is part of its identity."""
+    url = split(href)
+    return url.with_route_of(href) if url and "#" in href else url
 
 
 def _join(base: str, reference: str) -> Url | None:
@@ -111,7 +139,7 @@ class Resolver:
 
     def __init__(self, base: Url, encoding: str = "utf-8") -> None:
         """`encoding` is Python's name for the page's, in which a browser sends a link's query."""
-        self._base, self._encoding = base, "utf-8" if encoding.startswith("utf") else encoding
+        self._base, self._encoding = base.without_route, "utf-8" if encoding.startswith("utf") else encoding
         origin, path = base.origin, base.path
         # The mark keeps what is under the root apart from what is relative to it as a folder.
         self._root, self._folder = origin + "/#", origin + path[: path.rindex("/") + 1]
@@ -143,6 +171,33 @@ class Resolver:
         if url and not needs_encoding and len(base) + len(written) <= _CACHED_LENGTH:
             _joined.keep(base, written, url)
         return url
+
+
+class RouteResolver(Resolver):
+    """For links that a browser will open, to which each hash route is a page of its own."""
+
+    def __init__(self, base: Url, encoding: str = "utf-8") -> None:
+        super().__init__(base, encoding)
+        self._page = base
+
+    def _routed(self, url: Url, written: str) -> Url:
+        is_place_in_page = written[0] == "#" and not written.startswith(("#/", "#!/")) and not _route_in(written)
+        return self._page if is_place_in_page else url.with_route_of(written)
+
+    def resolve_all(self, references: Iterable[str]) -> list[Url | None]:
+        written = list(references)
+        found = zip(written, super().resolve_all(written), strict=True)
+        return [self._routed(url, one) if url and "#" in one else url for one, url in found]
+
+    def resolve(self, written: str) -> Url | None:
+        url = super().resolve(written)
+        return self._routed(url, written) if url and "#" in written else url
+
+
+def resolver_for(url: Url, base: str | None = None, encoding: str = "utf-8", *, routes: bool = False) -> Resolver:
+    """For a page's links. `base` is what the page states as its base, and `routes` keeps hash routes."""
+    stated = Resolver(url, encoding).resolve(base) if base else None
+    return (RouteResolver if routes else Resolver)(stated or url, encoding)
 
 
 def request_digest(method: str, href: str, body: bytes | None = None) -> str:

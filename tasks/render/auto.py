@@ -8,7 +8,7 @@ from typing import Any
 
 from tasks.extract.content import read_content, timeless
 from tasks.extract.document import read_document
-from tasks.policy.urls import Resolver, Url
+from tasks.policy.urls import Url, resolver_for
 
 SAMPLES = 3  # in a row that rendering did not change, before pages like them are taken as they come
 _CHECK_GROWTH, _MOST_BETWEEN_CHECKS = 10, 20_000
@@ -49,7 +49,7 @@ def is_changed(url: Url, plain_html: str, rendered_html: str) -> bool:
 def _substance(url: Url, html: str) -> set[object]:
     document = read_document(html.encode(errors="replace"), "text/html; charset=utf-8")
     words = _WORD.findall(timeless(f"{document.title or ''} {read_content(html).text}"))
-    targets = map(Resolver(url).resolve, document.references)
+    targets = resolver_for(url, document.base, routes=True).resolve_all(document.references)
     return {*words, *(target for target in targets if target and target.domain == url.domain and target != url)}
 
 

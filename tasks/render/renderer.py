@@ -53,7 +53,9 @@ class Renderer:
         if not decoding.is_html(decoding.content_type(header).essence, body):
             return None
         kind = auto.kind_of(body) if render_options.mode == "auto" else None
-        if render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
+        if kind and url.route:
+            kind = None  # every route has the same source, so none is taken as it comes
+        elif render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
         charset = decoding.sniff_charset(body, header)
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)

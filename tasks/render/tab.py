@@ -11,6 +11,7 @@ from playwright.async_api import BrowserContext, Error, Page, Route
 from models.reasons import Reason
 from models.records import storable
 from tasks.policy.rendering import Step
+from tasks.policy.urls import normalise
 from tasks.render.driver import Link, first_line, quietly
 from tasks.render.interface import CalledOff, Job, NodeLost, RenderFailed, Rendering
 from tasks.render.tab_cookies import TabCookies
@@ -29,7 +30,10 @@ _TICK_SECONDS = 0.1
 
 @functools.cache
 def _page_script() -> str:
-    return Path(__file__).with_name("page.js").read_text()
+    """Its parts share one scope, which the page cannot see."""
+    folder = Path(__file__).with_name("scripts")
+    parts = ((folder / f"{name}.js").read_text() for name in ("rest", "lists", "scroll", "read"))
+    return "(() => {" + "".join(parts) + "})();"
 
 
 class Tab:
@@ -110,21 +114,25 @@ class Tab:
         for step in job.render_options.steps:
             await self._take_step(step, job, traffic)
         self._doing = "the page's scripts did not let go"
-        reading = self._call("html", job.max_bytes), self._cookies.take(job.url.domain)
-        (html, is_cut_short), cookies = await asyncio.gather(*reading)
+        reading = self._call("html", job.max_bytes, job.url.href), self._cookies.take(job.url.domain)
+        (html, is_cut_short, leaving_for), cookies = await asyncio.gather(*reading)
         traffic.note_unanswered()
         if html is None or len(html) > job.max_bytes:
             raise RenderFailed(Reason.TOO_LARGE, f"the rendered page has more than {job.max_bytes} bytes")
         screenshot = (
             await self._screenshot(job.render_options.screenshot == "page") if job.render_options.screenshot else b""
         )
-        return Rendering(storable(html), bool(is_cut_short), screenshot, traffic.moves_to, cookies)
+        moves_to = traffic.moves_to
+        if moves_to and isinstance(leaving_for, str) and normalise(leaving_for) == moves_to:
+            moves_to = moves_to.with_route_of(leaving_for)
+        return Rendering(storable(html), bool(is_cut_short), screenshot, moves_to, cookies)
 
     async def _call(self, name: str, *values: object) -> Any:
         return await _despite_reloads(lambda: self._page.evaluate(f"values => __pgcrawl.{name}(...values)", [*values]))
 
-    async def _come_to_rest(self, job: Job, traffic: Traffic) -> None:
-        until, seen = self._spent + min(_REST_SECONDS, job.seconds / 2), -1
+    async def _come_to_rest(self, job: Job, traffic: Traffic, share: float = 1 / 2) -> None:
+        """`share` is the most of the timeout that it may take."""
+        until, seen = self._spent + min(_REST_SECONDS, job.seconds * share), -1
         while (seen != traffic.activity or traffic.is_waiting) and self._spent < until:
             await traffic.wait_until_quiet()
             seen = traffic.activity
@@ -148,12 +156,21 @@ class Tab:
         if not step.scroll:
             await self._come_to_rest(job, traffic)
         for _ in range(step.scroll):
-            traffic.start_step()
-            self._spent = 0.0
-            height = await self._call("scroll")
-            await self._come_to_rest(job, traffic)
-            if await self._call("height", True) == height:
+            if not await self._call("startScroll"):
                 break
+            await self._scroll(job, traffic)
+            if await self._call("scrollBack"):
+                await self._scroll(job, traffic)
+
+    async def _scroll(self, job: Job, traffic: Traffic) -> None:
+        """To the end, or for as long as the time lasts. The next scroll goes on from there."""
+        self._spent = 0.0
+        traffic.start_step()
+        while self._spent < job.seconds / 3 and (has_asked := await self._call("scrollStep")) is not None:
+            if has_asked:
+                await self._come_to_rest(job, traffic, share=1 / 6)
+                traffic.start_step()
+        await self._come_to_rest(job, traffic, share=1 / 3)
 
     async def _screenshot(self, whole: bool) -> bytes:
         height = min(max(int(await self._call("height")), HEIGHT), TALLEST_SCREENSHOT) if whole else HEIGHT

@@ -68,7 +68,7 @@ class Traffic:
             await _answer(route, job.document)
         elif url is None or url.path == MARKER_PATH:
             await _refuse(route, quiet=True)
-        elif is_top and url != job.url:
+        elif is_top and url != job.url.without_route:
             self.moves_to = self.moves_to or (url if request.method == "GET" else None)
             await _refuse(route, quiet=True)
         elif not self._permits(request, url, is_top):

@@ -64,7 +64,7 @@ class Request:
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()
         if data is not None and self.method in ("GET", "HEAD"):  # as a browser sends such a form
-            self.url = f"{self.url.partition('?')[0]}?{(self.body or b'').decode()}"
+            self.url = f"{seed.url.origin}{seed.url.path}?{(self.body or b'').decode()}{seed.url.route}"
             self.body = content_type = None
         self.headers, self.meta = dict(headers or {}), dict(meta or {})
         for name, value in (("Content-Type", content_type), ("Authorization", seed.authorization)):

@@ -84,11 +84,12 @@ class Response:
 
     @functools.cached_property
     def _resolver(self) -> urls.Resolver:
-        return urls.Resolver(self._base, decoding.query_encoding(self.encoding) if self._is_html else "utf-8")
+        """The worker drops the hash route of a request that is not to be rendered."""
+        return urls.RouteResolver(self._base, decoding.query_encoding(self.encoding) if self._is_html else "utf-8")
 
     def urljoin(self, reference: str) -> str:
         resolved, (_, mark, fragment) = self._resolver.resolve(reference), reference.partition("#")
-        return resolved.href + mark + fragment if resolved else urljoin(self._base.href, reference)
+        return resolved.without_route.href + mark + fragment if resolved else urljoin(self._base.href, reference)
 
     def follow(self, url: Target, callback: Callback | None = None, **options: Any) -> Request:
         """A request for a relative URL, a selected attribute, or a selected `a` or `link`."""

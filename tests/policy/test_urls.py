@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tasks.policy.identity import TRACKING_PARAMETERS, digest_of
-from tasks.policy.urls import Resolver, normalise, request_digest, split
+from tasks.policy.urls import Resolver, normalise, request_digest, resolver_for, split, split_routed
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,33 @@ def test_the_digest_is_frozen():
     """Each is the start of what sha256sum prints for the method, a space, the URL, a line feed and the body."""
     assert request_digest("GET", "https://example.com/") == "1708bbc68af6eee292f547689724e973"
     assert request_digest("POST", "https://example.com/form", b"a=1") == "3b2f8fbba69fabc664056b428cf6221e"
+
+
+@pytest.mark.parametrize(
+    ("reference", "rest"),
+    [
+        ("#/b c?é", "/app?q#/b%20c?%C3%A9"),
+        ("other#!b ", "/other#!b"),
+        ("#!/b#part", "/app?q#!/b"),
+        ("#part", "/app?q#/a"),
+        ("#!", "/app?q#/a"),
+        ("#/", "/app?q"),
+        ("other#part", "/other"),
+    ],
+)
+def test_only_a_hash_route_is_kept_and_only_on_request(reference, rest):
+    page = split_routed("http://a.test/app?q#/a")
+    routed, plain = resolver_for(page, routes=True), resolver_for(page)
+    for _ in range(2):  # the two share a cache
+        [url] = routed.resolve_all([reference])
+        assert (url.href, url.origin) == ("http://a.test" + rest, "http://a.test")
+        assert url == routed.resolve(reference) == split_routed(url.href)
+        assert plain.resolve_all([reference]) == [url.without_route] == [split(url.href)]
+
+
+def test_a_route_is_part_of_the_identity_without_its_ignored_parameters():
+    url = split_routed("http://a.test/?gclid=1#/a?id=1&utm_source=x")
+    assert digest_of(url, TRACKING_PARAMETERS) == request_digest("GET", "http://a.test/#/a?id=1")
 
 
 PIECES = st.sampled_from(["/", "\\", ".", "..", "?", "#", ":", " ", "\t", "a", "http:", "https:", "b.test", "%2e", "é"])

@@ -10,7 +10,7 @@ from models.database import WAIT_FOR_LOCKS, AnyRow, is_lock_timeout, patience_ms
 from models.queries.frontier import NEVER
 
 _LOCK_SEEDS = text("""
-    SELECT id, crawl, domain, digest::text, url, method, headers::text, body FROM frontier
+    SELECT id, crawl, domain, digest::text, url, method, headers::text, body, meta::text FROM frontier
     WHERE state = 'pending' AND NOT admitted AND id > :after ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
 
