@@ -16,6 +16,7 @@ class Reason(StrEnum):
     MAX_SECONDS_PER_DOMAIN = "max_seconds_per_domain"
     TOO_MANY_REDIRECTS = "too_many_redirects"
     ROBOTS_DISALLOWED = "robots_disallowed"
+    CRAWL_DELAY_TOO_LONG = "crawl_delay_too_long"
     NOFOLLOW = "nofollow"
     TRAP = "trap"
     NO_HTTPS = "no_https"
@@ -23,6 +24,7 @@ class Reason(StrEnum):
     CANCELLED = "cancelled"
     NOT_REACHED = "not_reached"
     DEFERRED = "deferred"
+    LOCAL_OUTAGE = "local_outage"
 
     ROBOTS_UNREACHABLE = "robots_unreachable"
     DNS_ERROR = "dns_error"
@@ -48,6 +50,7 @@ class Reason(StrEnum):
 
 
 CALLBACK_FAULTS = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
+ROBOTS_REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.CRAWL_DELAY_TOO_LONG)
 SPIDER_FAULTS = (*CALLBACK_FAULTS, Reason.LOGIN_FAILED)
 
 EXPLANATIONS = {
@@ -63,6 +66,7 @@ EXPLANATIONS = {
     Reason.MAX_SECONDS_PER_DOMAIN: "its domain reached --max-seconds-per-domain",
     Reason.TOO_MANY_REDIRECTS: "too many redirects led to it",
     Reason.ROBOTS_DISALLOWED: "robots.txt forbids it",
+    Reason.CRAWL_DELAY_TOO_LONG: "robots.txt asks for a longer Crawl-delay than PGCRAWL_MAX_CRAWL_DELAY allows",
     Reason.NOFOLLOW: "only pages that say nofollow link to it",
     Reason.TRAP: "it looks like part of an endless space of URLs; --allow-traps fetches it",
     Reason.NO_HTTPS: "the seed had no scheme and https did not answer, so http was tried",
@@ -70,6 +74,7 @@ EXPLANATIONS = {
     Reason.CANCELLED: "the crawl was cancelled",
     Reason.NOT_REACHED: "the spider has not asked for it in this run",
     Reason.DEFERRED: "its callback is deferred until the crawl has no other URL left",
+    Reason.LOCAL_OUTAGE: "it waits for a fault on our side to clear, which costs it no attempt",
     Reason.CALLBACK_ERROR: "the spider raised an error; mend it and run `pgcrawl reextract`",
     Reason.CALLBACK_TIMEOUT: "the spider did not finish within PGCRAWL_CALLBACK_SECONDS",
     Reason.LOGIN_FAILED: "the spider could not log in",

@@ -194,6 +194,7 @@ class HostState:
     usual_latency: float = 0.0
     recent_latency: float = 0.0
     probe_url: str | None = None
+    failing_since: float | None = None  # no page has worked since, although robots.txt may have
 
 
 class StoredBody(NamedTuple):

@@ -2,12 +2,12 @@
 
 import random
 
-from models.reasons import Reason
+from models.reasons import ROBOTS_REFUSALS
 from models.records import Result
 
 LONGEST_SHARE, FIRST_SHARE, SHORTEST_SHARE = 0.9, 0.5, 1 / 16  # of the target
 JITTER = 0.1  # spreads pages that were fetched together
-REVISITED_SKIPS = (Reason.ROBOTS_DISALLOWED,)
+REVISITED_SKIPS = ROBOTS_REFUSALS
 _BACK_OFF = 1.5
 
 

@@ -116,7 +116,7 @@ class End:
     findings: Findings
     rest: float = 0.0  # seconds for which another turn would be of no use
     handover: Handover = field(default_factory=Handover)
-    address_rest: float = 0.0  # like `rest`, but other domains are the cause, so it is not time spent on this one
+    free_rest: float = 0.0  # like `rest`, but other domains or we are the cause, so it is not time spent on this one
 
 
 Message = Claim | Progress | End

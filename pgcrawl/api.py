@@ -19,6 +19,7 @@ from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
 from pgcrawl.job import Job
 from pgcrawl.option_checks import given_options
+from pgcrawl.outage import OutageWatch
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.seeds.spool import Seeds
 from pgcrawl.session import Session, open_session
@@ -59,16 +60,17 @@ def crawl(
         session = cleanup.enter_context(open_session(Request.CRAWLERS))
         job.inherit_options(session.database)
         start = job.start(session.database, attended=True, advance=lambda _: None)
-        return Crawl(job, start.run, _Attendant(session, job.name, cleanup.pop_all()))
+        return Crawl(job, start.run, _Attendant(session, job, cleanup.pop_all()))
 
 
 class _Attendant:
     """Keeps a crawl running, as a command in the foreground does, until its run is over."""
 
-    def __init__(self, session: Session, name: str, cleanup: contextlib.ExitStack) -> None:
+    def __init__(self, session: Session, job: Job, cleanup: contextlib.ExitStack) -> None:
         self.over = threading.Event()
         self.error: PgcrawlError | None = None
-        self._session, self._name, self._cleanup = session, name, cleanup
+        self._session, self._name, self._cleanup = session, job.name, cleanup
+        self._outage = OutageWatch(job.options)
         self._leaving = threading.Event()
 
     def begin(self, handle: "Crawl") -> None:
@@ -79,20 +81,25 @@ class _Attendant:
         try:
             while not self._has_ended():
                 if self._leaving.wait(_POLL_SECONDS):
-                    with contextlib.suppress(*DATABASE_ERRORS), self._session.database.transaction() as connection:
-                        crawls.attend(connection, self._name, 0)
                     raise PgcrawlError("the crawl was closed before its end: start it again to resume")
         except PgcrawlError as error:
             self.error = error
+            with contextlib.suppress(*DATABASE_ERRORS), self._session.database.transaction() as connection:
+                crawls.attend(connection, self._name, 0)
         finally:
             self.over.set()
 
     def _has_ended(self) -> bool:
         if self._session.stack:
             self._session.stack.check()
-        with contextlib.suppress(*DATABASE_ERRORS), self._session.database.transaction() as connection:
-            crawls.attend(connection, self._name)
-            return status.is_over(status.find_crawl(connection, self._name))
+        try:
+            with self._session.database.transaction() as connection:
+                crawls.attend(connection, self._name)
+                if status.is_over(found := status.find_crawl(connection, self._name)):
+                    return True
+                self._outage.look(found, report.list_workers(connection))
+        except DATABASE_ERRORS as error:
+            self._outage.without_database(describe(error))
         return False
 
     def leave(self) -> None:

@@ -25,6 +25,12 @@ class Bottleneck(NamedTuple):
     explanation: str
 
 
+class Outage(NamedTuple):
+    age: int  # seconds since a worker saw it
+    fault: str
+    worker: str
+
+
 def find_crawl(connection: Connection, name: str) -> Any:
     found = report.list_crawls(connection, name)
     if not found:
@@ -47,6 +53,17 @@ def reason_counts(crawl: Any, state: str) -> dict[str, int]:
         if own == state and reason:
             counts[reason] += urls
     return dict(counts.most_common())
+
+
+def has_reason(crawl: Any, reason: Reason) -> bool:
+    return any(own == reason and urls > 0 for _, own, urls in crawl.tallies)
+
+
+def local_outage(crawl: Any, workers: Sequence[Any]) -> Outage | None:
+    """The latest fault on a worker's own side, while URLs wait because of one."""
+    reports = ((worker.name, (worker.outages or {}).get(crawl.name)) for worker in workers)
+    outages = [Outage(own["age"], own["fault"], name) for name, own in reports if own]
+    return min(outages) if outages and has_reason(crawl, Reason.LOCAL_OUTAGE) else None
 
 
 def describe_domain(row: Any) -> dict[str, Any]:
@@ -96,6 +113,8 @@ def bottleneck(
         problem := report.why_no_browser(connection, crawl.name)
     ):
         return Bottleneck("no_browser", problem)
+    if outage := local_outage(crawl, workers):
+        return Bottleneck("local_outage", f"{outage.fault} (seen by {outage.worker})")
     pressures = {worker.pressure for worker in workers if worker.turns}
     # A worker that cannot commit cannot claim a turn either.
     if any(worker.pressure == "disk" for worker in workers):

@@ -26,6 +26,7 @@ workers = private_table(
     NotNull("spiders", ARRAY(Text), server_default="{}"),
     Column("cpu", Double),
     Column("memory", Double),
+    Column("outages", Json),  # by crawl: a fault on the worker's side, and the seconds since it was seen
 )
 
 # Without `endpoint`, it is starting or recovering. With `machine`, it cannot be reached from any other.

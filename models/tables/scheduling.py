@@ -139,6 +139,7 @@ hosts = private_table(
     NotNull("recent_latency", Double, server_default=text("0")),
     Column("probe_url", Text),
     Column("shared_until", Time),
+    Column("failing_since", Time),
     Index("hosts_down", "down_since", postgresql_where="down_since IS NOT NULL"),
 )
 

@@ -15,6 +15,7 @@ from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
 from pgcrawl.cli.terminal import by_reason, count, say
 from pgcrawl.job import Job
+from pgcrawl.outage import LastingOutage, OutageWatch
 from pgcrawl.session import Session
 from pgcrawl.stack.protocol import Request
 
@@ -45,12 +46,13 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
     try:
         _start(session, job, attended=True)
         with Progress() as progress:
-            crawl = _watch(session, name, progress)
+            crawl = _watch(session, name, progress, OutageWatch(job.options))
     except KeyboardInterrupt:
-        session.database.close()  # the interrupt may have cut a statement in two
-        with contextlib.suppress(*DATABASE_ERRORS), session.database.transaction() as connection:
-            crawls.attend(connection, name, 0)
+        _let_go(session, name)
         say("Interrupted. Nothing is lost: run the same command to resume.")
+        raise
+    except LastingOutage:
+        _let_go(session, name)
         raise
     urls = status.url_counts(crawl)
     _summarise(crawl, urls, time.monotonic() - began)
@@ -70,7 +72,13 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
     return 1 if not urls["done"] else 3 if strict and (urls["failed"] or not has_items) else 0
 
 
-def _watch(session: Session, name: str, progress: Progress) -> Any:
+def _let_go(session: Session, name: str) -> None:
+    session.database.close()  # an interrupt may have cut a statement in two
+    with contextlib.suppress(*DATABASE_ERRORS), session.database.transaction() as connection:
+        crawls.attend(connection, name, 0)
+
+
+def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch) -> Any:
     finished, changed_at = -1, time.monotonic()
     while True:
         if session.stack:
@@ -88,15 +96,18 @@ def _watch(session: Session, name: str, progress: Progress) -> Any:
                     return crawl
                 if finished != (finished := urls["done"] + urls["failed"] + urls["skipped"]):
                     changed_at = time.monotonic()
+                workers = report.list_workers(connection)
+                fault = outage.look(crawl, workers)
                 if crawl.state == "paused":
                     note = f"paused: {crawl.detail or f'go on with `pgcrawl resume {name}`'}"
+                elif fault:
+                    note = f"waiting: {fault}"
                 elif time.monotonic() - changed_at > _DIAGNOSE_SECONDS:
-                    held_by = status.describe_progress(connection, crawl, report.list_workers(connection), {})[
-                        "bottleneck"
-                    ]
+                    held_by = status.describe_progress(connection, crawl, workers, {})["bottleneck"]
                     note = held_by and f"waiting: {held_by['explanation']}"
             progress.update(urls, note)
         except DATABASE_ERRORS as error:
+            outage.without_database(describe(error))
             progress.update(None, f"waiting for the database: {describe(error)}")
         time.sleep(_POLL_SECONDS)
 

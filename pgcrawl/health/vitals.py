@@ -62,7 +62,7 @@ def problems(vitals: Vitals, crawls: list[dict[str, Any]]) -> list[Problem]:
 
 def _of_the_crawls(crawls: list[dict[str, Any]]) -> Iterator[Problem]:
     for crawl in crawls:
-        if (held_by := crawl["bottleneck"]) and held_by["code"] in ("no_worker", "no_spider", "broker"):
+        if (held_by := crawl["bottleneck"]) and held_by["code"] in ("no_worker", "no_spider", "broker", "local_outage"):
             yield Problem("stalled", f"{crawl['name']}: {held_by['explanation']}")
         elif crawl["state"] == "paused" and crawl["detail"]:  # pgcrawl paused it, and says why
             yield Problem("stalled", f"{crawl['name']}: {crawl['detail']}")

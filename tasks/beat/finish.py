@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import shutil
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from models.queries.frontier import requeue, rescheduling
 from models.queries.scheduling import runs
 from models.reasons import Reason
 from models.settings import get_settings
-from tasks.system import clock
+from tasks.system import clock, disk
 
 logger = logging.getLogger(__name__)
 
@@ -55,12 +54,10 @@ def _review(crawl: AnyRow, connection: Connection) -> None:
 
 
 def watch_disk(connection: Connection) -> None:
-    """Postgres shuts down when it cannot write its log, so the local stack stops short of that."""
     settings = get_settings()
     if not settings.is_local:
         return
-    free_mb = shutil.disk_usage(settings.data_dir).free / 10**6
-    if free_mb < settings.min_free_disk_mb:
+    if (free_mb := disk.free_mb()) < settings.min_free_disk_mb:
         for name in runs.pause_all(connection, DISK_FULL):
             logger.warning("The crawl %s is paused: %s", name, DISK_FULL)
     elif free_mb >= settings.min_free_disk_mb + _SPARE_MB:

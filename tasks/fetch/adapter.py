@@ -14,12 +14,12 @@ from requests.adapters import BaseAdapter
 from tasks.fetch import codings, intermediates
 from tasks.fetch.allowance import Allowance, Hold, Larger
 from tasks.fetch.channels import Channel, Pool
-from tasks.fetch.dial import Route, dial
-from tasks.fetch.failures import AddressRefused, BadResponse, Dropped, ProxyFailed
+from tasks.fetch.dial import Route, check_proxy, dial
+from tasks.fetch.failures import AddressRefused, BadResponse, Dropped, LocalOutage, ProxyBrokeOff, ProxyFailed
 from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Broken, NotSent, Unprocessed
 from tasks.fetch.message import Head, Message, Transfer, is_whole_range
-from tasks.fetch.proxy import parse_proxy
+from tasks.fetch.proxy import parse_proxy, refusal
 from tasks.fetch.tls import Chain
 from tasks.policy import urls
 from tasks.system import clock
@@ -54,10 +54,12 @@ class CrawlAdapter(BaseAdapter):
         truncate_at: int | None = None,
         larger: Larger | None = None,
         fresh: bool = False,
+        lookup_spent: float = 0.0,
     ) -> Response:
         """`timeout` is the seconds for the whole response, counted from when the connection is open.
 
-        `fresh` asks for a new connection, as is wise after `Dropped`.
+        `fresh` asks for a new connection, as is wise after `Dropped`. `lookup_spent` is the time that the caller has
+        spent on name lookups for this request.
         """
         url = urls.split(request.url or "")
         if url is None:
@@ -73,6 +75,7 @@ class CrawlAdapter(BaseAdapter):
         seconds = float(timeout or 30)
         allowance = Allowance(seconds, truncate_at or self.max_bytes, hold, truncate=bool(truncate_at), larger=larger)
         route = Route(self.guard, min(CONNECT_SECONDS, seconds), verify if isinstance(verify, str) else None)
+        route = route._replace(lookup_seconds=seconds - lookup_spent)
         try:
             response = self._send_by_any_proxy(message, allowance, route, fresh)
         except exceptions.RequestException:
@@ -96,7 +99,12 @@ class CrawlAdapter(BaseAdapter):
                 proxy = parse_proxy(proxies[(first + attempt) % len(proxies)])
                 return self._send_until_accepted(message, allowance, route._replace(proxy=proxy), fresh)
             except ProxyFailed as error:
+                failure: OSError = error
+            except (TimeoutError, exceptions.Timeout, ConnectionError, ssl.SSLEOFError, BadResponse) as error:
                 failure = error
+                break  # the site may have had the request
+        if not (isinstance(failure, LocalOutage) or self._pool.is_closed):
+            check_proxy(route, proxy, failure)
         raise failure
 
     def _send_until_accepted(self, message: Message, allowance: Allowance, route: Route, fresh: bool) -> Response:
@@ -196,12 +204,12 @@ def _explain_silence(error: OSError, channel: Channel, message: Message, is_kept
         if is_kept:  # a server may close an idle connection at any time
             raise Dropped(error.strerror or str(error)) from None
         if peer.is_forwarded:
-            raise ProxyFailed(f"{peer.proxy} hung up without an answer") from None
+            raise ProxyBrokeOff(f"{peer.proxy} hung up without an answer") from None
 
 
 def _read(transfer: Transfer, message: Message, head: Head, allowance: Allowance, route: Route) -> bytes:
-    if head.status == 407 and route.proxy:
-        raise ProxyFailed(f"{route.proxy} answered HTTP 407")
+    if head.status == 407 and route.proxy and route.proxy.forwards(message.url):
+        raise refusal(route.proxy, head.status)
     if head.status == 206 and not is_whole_range(head) and all(name.lower() != "range" for name, _ in message.headers):
         raise BadResponse("the server sent only a part of the body")
     if head.status in REDIRECT_STATUSES and "location" in head.headers:

@@ -53,6 +53,7 @@ class Exchange(NamedTuple):
     reason: Reason | None = None  # why there is no usable response
     detail: str | None = None
     during_outage: bool = False  # the host's fault and not the URL's, so it costs no attempt
+    is_local: bool = False  # our own fault, so it costs no attempt and says nothing of the host
 
 
 def user_agent(options: CrawlOptions) -> str:

@@ -11,7 +11,15 @@ class AddressRefused(exceptions.RequestException):
     """The guard refused every address of the host, so nothing was sent."""
 
 
+class LocalOutage(exceptions.ConnectionError):
+    """The fault is on our side, and would befall any URL."""
+
+
 class NameNotResolved(exceptions.ConnectionError):
+    pass
+
+
+class ResolverDown(NameNotResolved, LocalOutage):
     pass
 
 
@@ -25,6 +33,14 @@ class Dropped(exceptions.ConnectionError):
 
 class ProxyFailed(exceptions.ProxyError):
     """The proxy is at fault, and not the site."""
+
+
+class ProxyBrokeOff(ProxyFailed):
+    """It gave no proper answer, which some proxies do when the site gives none."""
+
+
+class ProxyDown(ProxyFailed, LocalOutage):
+    """It cannot be reached, or does not let us in."""
 
 
 class BadResponse(exceptions.RequestException):

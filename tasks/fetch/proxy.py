@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes, urlsplit
 
 from tasks.fetch import http1
 from tasks.fetch.connection import Connection
-from tasks.fetch.failures import ProxyFailed
+from tasks.fetch.failures import ProxyDown, ProxyFailed
 from tasks.policy.seeds import basic_authorization
 from tasks.policy.urls import Url, literal_address
 
@@ -51,7 +51,24 @@ def parse_proxy(text: str) -> Proxy:
     except (ValueError, KeyError):
         pass
     # The text is not repeated, since it may hold a password.
-    raise ProxyFailed("a proxy must be like http://user:password@host:3128, https://host or socks5://host:1080")
+    raise ProxyDown("a proxy must be like http://user:password@host:3128, https://host or socks5://host:1080")
+
+
+def refusal(proxy: Proxy, status: int) -> ProxyFailed:
+    """Any status but 407 may be meant for this one URL."""
+    if status == 407:
+        return ProxyDown(f"{proxy} {'refused the' if proxy.login else 'wants a'} login, with HTTP 407")
+    return ProxyFailed(f"{proxy} answered HTTP {status}")
+
+
+def greet(connection: Connection, proxy: Proxy) -> None:
+    """Returns once the proxy has answered a message that concerns no site."""
+    if proxy.is_socks:
+        connection.write(b"\5\2\0\2")
+        list(http1.read_exactly(connection, 2))
+    else:
+        connection.write(b"OPTIONS * HTTP/1.1\r\nHost: proxy.invalid\r\nMax-Forwards: 0\r\n\r\n")
+        http1.read_head(connection)
 
 
 def tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
@@ -63,7 +80,7 @@ def tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
     connection.write("\r\n".join(lines).encode())
     status = http1.read_head(connection)[0].status
     if status >= 300 and status not in _GATEWAY_ERRORS:
-        raise ProxyFailed(f"{proxy} answered HTTP {status}")
+        raise refusal(proxy, status)
     return f"HTTP {status}" if status >= 300 else None
 
 
@@ -77,9 +94,9 @@ def _socks_tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
     method = exchange(b"\5\2\0\2" if proxy.login else b"\5\1\0", 2)
     if method == b"\5\2" and proxy.login:
         if exchange(b"\1" + b"".join(bytes([len(part)]) + part for part in proxy.login), 2)[1]:
-            raise ProxyFailed(f"{proxy} refused the login")
+            raise ProxyDown(f"{proxy} refused the login")
     elif method != b"\5\0":
-        raise ProxyFailed(f"{proxy} wants a login, or does not speak SOCKS5")
+        raise ProxyDown(f"{proxy} wants a login, or does not speak SOCKS5")
     if address := literal_address(url.domain):
         target = (b"\1" if address.version == 4 else b"\4") + address.packed
     else:

@@ -7,6 +7,8 @@ import select
 import socket
 from collections.abc import Callable
 
+from tasks.fetch import network
+from tasks.fetch.failures import LocalOutage
 from tasks.fetch.resolver import Address
 from tasks.system import clock
 
@@ -30,6 +32,16 @@ def _poll(sockets: list[socket.socket], events: int, seconds: float) -> list[int
     return [number for number, _ in poller.poll(min(max(seconds, 0), _LONGEST_POLL_SECONDS) * 1000)]
 
 
+def _worst(failure: OSError | None, unbegun: list[tuple[OSError, Address]]) -> OSError:
+    """`failure` is that of an attempt which left this machine, and so shows that it has a network."""
+    for error, address in unbegun:
+        if isinstance(error, LocalOutage) or error.errno in network.SHORTAGES:
+            return error
+        if failure is None and network.is_local_refusal(error, address.ip):
+            return LocalOutage(f"this machine cannot open a connection: {error.strerror}")
+    return failure or unbegun[-1][0]
+
+
 class Tcp:
     is_buffered = False
 
@@ -43,7 +55,8 @@ class Tcp:
         """Happy Eyeballs (RFC 8305): an address that fails or is slow is joined by the next, and the first one wins."""
         waiting, deadline = _alternating(addresses)[:_ADDRESSES_TRIED], clock.now() + seconds
         racing: dict[int, tuple[socket.socket, Address]] = {}
-        failure: OSError = TimeoutError()
+        failure: OSError | None = None
+        unbegun: list[tuple[OSError, Address]] = []
         try:
             while waiting or racing:
                 if waiting:
@@ -51,7 +64,7 @@ class Tcp:
                     try:
                         attempt = self._start_attempt(address)
                     except OSError as error:
-                        failure = error
+                        unbegun.append((error, address))
                         continue
                     racing[attempt.fileno()] = attempt, address
                 self._check_not_aborted()
@@ -65,15 +78,15 @@ class Tcp:
                         failure = OSError(code, os.strerror(code))
                         continue
                     self._keep_only(attempt)
+                    network.note_reached(address.ip)
                     return address
-            raise failure
+            raise _worst(failure, unbegun)
         finally:
             if not self.is_open:
                 self.close()
 
     def _start_attempt(self, address: Address) -> socket.socket:
-        family = socket.AF_INET6 if ":" in address.ip else socket.AF_INET
-        self._sockets.append(attempt := socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK))
+        self._sockets.append(attempt := network.open_socket(address.ip))
         with contextlib.suppress(BlockingIOError):
             attempt.connect(address)
         return attempt

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from requests import Response
 
 from models.options import CrawlOptions
-from models.reasons import CALLBACK_FAULTS, Reason
+from models.reasons import CALLBACK_FAULTS, ROBOTS_REFUSALS, Reason
 from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
 from tasks.page.links import LinkMaker
 from tasks.politeness.limiter import TurnOver
@@ -14,7 +14,7 @@ from tasks.spider.messages import Answer, Call, Output, Purpose, SpiderError, Sp
 from tasks.spider.runner import SpiderPool
 from tasks.system import clock
 
-_REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.ADDRESS_REFUSED)
+_REFUSALS = (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED)
 
 
 def stored_request(lease: Lease) -> SpiderRequest:

@@ -208,7 +208,7 @@ class PageSteps:
     def _try_http(self, visit: Visit, first: Exchange) -> Outcome | None:
         """A seed that was written without a scheme is tried over http, if https does not answer."""
         lease = visit.lease
-        if lease.kind != Kind.BARE or first.reason not in NO_HTTPS or first.during_outage:
+        if lease.kind != Kind.BARE or first.reason not in NO_HTTPS or first.during_outage or first.is_local:
             return None
         plain = urls.normalise(lease.url.replace("https:", "http:", 1))
         assert plain is not None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from requests import Response
 
 from models.options import CrawlOptions
-from models.reasons import Reason
+from models.reasons import ROBOTS_REFUSALS, Reason
 from models.records import Fetch, Kind, Lease, Result
 from tasks.extract import decoding
 from tasks.fetch.allowance import Hold
@@ -23,12 +23,18 @@ from tasks.system import clock
 from tasks.system.compression import compress
 
 _AWAIT_BROWSER_SECONDS = 3.0
+_AWAIT_RECOVERY_SECONDS = 2.0
 _FINAL = (Reason.TOO_LARGE, Reason.BLOCKED)
 
 
 class LastPage(NamedTuple):
     response: Response
     links: list[str] | None
+
+
+def held_back(lease: Lease, fault: str | None, seconds: float = _AWAIT_RECOVERY_SECONDS) -> Result:
+    """For a URL that a fault on our side kept from being fetched or stored."""
+    return Result(lease, "pending", Reason.LOCAL_OUTAGE, fault, retry_in=seconds)
 
 
 @dataclass(slots=True)
@@ -79,7 +85,9 @@ class Visit:
 
     def failure(self, exchange: Exchange) -> Result:
         lease, reason, detail = self.lease, exchange.reason, exchange.detail
-        if reason in (Reason.ADDRESS_REFUSED, Reason.ROBOTS_DISALLOWED):
+        if exchange.is_local or reason is Reason.LOCAL_OUTAGE:
+            return held_back(lease, detail)
+        if reason is Reason.ADDRESS_REFUSED or reason in ROBOTS_REFUSALS:
             return Result(lease, "skipped", reason, detail)
         if reason is Reason.NO_BROWSER:
             return Result(lease, "pending", reason, detail, retry_in=_AWAIT_BROWSER_SECONDS)
@@ -93,7 +101,7 @@ class Visit:
         """With the page to read, if there is one."""
         lease, response, previous = self.lease, exchange.response, self.lease.previous
         result = self.failure(exchange) if exchange.reason else Result(lease, "done")
-        if exchange.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED, Reason.NO_BROWSER):
+        if result.reason in (Reason.ADDRESS_REFUSED, Reason.LOGIN_FAILED, Reason.NO_BROWSER, Reason.LOCAL_OUTAGE):
             return result, None
         fetch = Fetch(exchange.started, exchange.seconds, self.sent_headers)
         if response is None:

@@ -49,10 +49,12 @@ class RobotsCache:
 
     def _remember(self, file: RobotsFile) -> None:
         self._known[file.origin] = (parse_rules(file.content), clock.now() + _KEEP_SECONDS)
-        longest = max(rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
+        # An origin that asks for more than the most is not crawled at all.
+        asked = (rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
+        longest = max((delay for delay in asked if delay <= get_settings().max_crawl_delay), default=0.0)
         if not self._limiter.options.ignore_robots:
             with self._limiter.changed:
-                self._limiter.host.crawl_delay = min(longest, get_settings().max_crawl_delay)
+                self._limiter.host.crawl_delay = longest
 
     def _download(self, page: Url, send: Send) -> RobotsFile | Exchange:
         url = Url(page.origin + "/robots.txt", page.scheme, page.host, page.port, "/robots.txt")
@@ -61,6 +63,8 @@ class RobotsCache:
             request = prepare(url.href, self._limiter.options)
             exchange = send(request, truncate_at=MAX_ROBOTS_BYTES, patient=hops > 0, for_robots=True)
             response = exchange.response
+            if exchange.is_local:
+                return exchange
             if response is None:
                 is_about_the_host = hops == 0 and exchange.reason is not Reason.BAD_RESPONSE
                 reason = exchange.reason if is_about_the_host else Reason.ROBOTS_UNREACHABLE

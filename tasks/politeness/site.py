@@ -19,6 +19,7 @@ from tasks.fetch.credentials import Credentials
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare
 from tasks.fetch.failures import Dropped, NameNotResolved, reason_for
 from tasks.fetch.guard import Guard
+from tasks.fetch.network import local_fault
 from tasks.fetch.resolver import resolve
 from tasks.policy import retries, urls
 from tasks.politeness import breaker, pacing
@@ -82,7 +83,11 @@ class Site:
         rules = self.robots.rules_for(url, self.send)
         if isinstance(rules, Exchange):
             return rules
-        return None if rules.allows(url) else Exchange(reason=Reason.ROBOTS_DISALLOWED)
+        if not rules.allows(url):
+            return Exchange(reason=Reason.ROBOTS_DISALLOWED)
+        if rules.crawl_delay > get_settings().max_crawl_delay:
+            return Exchange(reason=Reason.CRAWL_DELAY_TOO_LONG, detail=f"Crawl-delay: {rules.crawl_delay:g}")
+        return None
 
     def send(
         self, request: PreparedRequest, *, patient: bool = False, for_robots: bool = False, **limits: Any
@@ -97,23 +102,28 @@ class Site:
         self, request: PreparedRequest, patient: bool, for_robots: bool, limits: dict[str, Any]
     ) -> Exchange:
         if self._seeks_address:
-            self._find_address()
+            limits = limits | self._find_address()
         while not self.limiter.acquire(patient=patient):
             with self._probing:
                 if exchange := self._probe(request, for_robots, limits):
                     return exchange
         return self._send(request, for_robots, limits)
 
-    def _find_address(self) -> None:
-        """Of several, every turn picks the same one. If the name does not resolve, the request will say so."""
+    def _find_address(self) -> dict[str, Any]:
+        """Of several, every turn picks the same one. Returns what the request has to know of the lookup."""
+        began, options = clock.now(), self.limiter.options
         try:
-            found = resolve(self.limiter.domain, 0, self.limiter.options.timeout)
-        except NameNotResolved:
-            self._seeks_address = not self.limiter.options.proxies  # a proxy may know names that we do not
-            return
+            # A proxy may know names that we do not, and its own name needs time too.
+            seconds = options.timeout / 2 if options.proxies else options.timeout
+            found = resolve(self.limiter.domain, 0, seconds, judge=not options.proxies)
+        except NameNotResolved as error:
+            if not options.proxies:
+                return {"unresolved": error}  # if a second lookup worked, it would escape the address's limits
+            found = []
         if allowed := [address.ip for address in found if self._adapter.guard.allows(address.ip)]:
             self.limiter.use_address(min(allowed, key=lambda ip: (":" in ip, ip)))
         self._seeks_address = False
+        return {"lookup_spent": clock.now() - began}
 
     def _send_sub_request(self, request: PreparedRequest, wanted: Wanted, limits: dict[str, Any]) -> Exchange:
         """One that always fails must not slow the crawl or open the breaker."""
@@ -137,8 +147,10 @@ class Site:
         limiter.acquire(probe=True)
         known = breaker.known_probe(limiter.host, _url_of(request).origin)
         # A page that works says nothing of robots.txt, and a host is given up only after a real request.
-        if known and not for_robots and not breaker.is_given_up(limiter.host, clock.now(), patience):
-            self._send(prepare(known, limiter.options, "HEAD"), False, {"fresh": True})
+        is_overdue = breaker.is_given_up(limiter.host, clock.now(), patience)
+        if known and not (for_robots or is_overdue or "unresolved" in limits):
+            if (probe := self._send(prepare(known, limiter.options, "HEAD"), False, {"fresh": True})).is_local:
+                return probe
             if not breaker.is_open(limiter.host):
                 pacing.forget_guessed_strain(limiter.host)
             return None
@@ -154,15 +166,19 @@ class Site:
         limiter, url = self.limiter, _url_of(request)
         try:
             exchange = self._exchange(request, url, limits)
+            if exchange.is_local:
+                return exchange
             with limiter.changed:
                 self._pace(exchange)
-                return self._tell_breaker(request, url, exchange, for_robots and limiter.options.retries > 0)
+                return self._tell_breaker(request, url, exchange, for_robots)
         finally:
             limiter.release()
 
     def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
         started, options, private_ca = clock.now(), self.limiter.options, get_settings().ca_bundle
         try:
+            if "unresolved" in limits:
+                raise limits["unresolved"]
             self.credentials.sign(request, url, options.headers)
             verify = str(private_ca) if private_ca else True
             limits = {"timeout": options.timeout, **limits}
@@ -172,7 +188,9 @@ class Site:
                 raise TurnOver from None
             if isinstance(error, Dropped) and not limits.get("fresh"):
                 raise
-            return Exchange(started, clock.now() - started, None, reason_for(error), str(error)[:500])
+            fault = local_fault(error)
+            detail = (fault or str(error))[:500]
+            return Exchange(started, clock.now() - started, None, reason_for(error), detail, is_local=bool(fault))
         if cookies := response.headers.get("set-cookie"):
             self.credentials.jar.receive(url, cookies)
         return Exchange(started, clock.now() - started, response, *_fault_in(response))
@@ -182,7 +200,7 @@ class Site:
         status = response.status_code if response is not None else 0
         is_second_error = exchange.reason is Reason.HTTP_ERROR and host.failures > 0
         if status in (429, 503) or exchange.reason is Reason.TIMEOUT or is_second_error:
-            pacing.note_strain(host, self.limiter.settings.interval, told=status == 429)
+            pacing.note_strain(host, max(self.limiter.settings.interval, host.crawl_delay), told=status == 429)
         if response is None:
             return
         if status in (429, 503):
@@ -192,21 +210,25 @@ class Site:
         if exchange.reason is None:
             pacing.note_answer(host, response.elapsed.total_seconds())
 
-    def _tell_breaker(self, request: PreparedRequest, url: urls.Url, exchange: Exchange, holds_site: bool) -> Exchange:
-        """`holds_site`: an error status for this request keeps every URL back, so it is an outage at once."""
+    def _tell_breaker(self, request: PreparedRequest, url: urls.Url, exchange: Exchange, for_robots: bool) -> Exchange:
+        """An error status for robots.txt keeps every URL back, so it is an outage at once."""
         host, response = self.limiter.host, exchange.response
         is_error = exchange.reason is Reason.HTTP_ERROR and response is not None
-        if is_error and holds_site:
+        if is_error and for_robots and self.limiter.options.retries > 0:
             breaker.note_failure(host, clock.now(), at_once=True)
             return exchange._replace(during_outage=True)
         if exchange.reason in _HOST_FAILURES or (is_error and response is not None and response.status_code >= 500):
-            if not breaker.has_answered(host, url.origin):
+            was_open, has_answered = breaker.is_open(host), breaker.has_answered(host, url.origin)
+            if not (has_answered or is_error):
                 return exchange
-            was_open = breaker.is_open(host)
+            breaker.note_failed_page(host, clock.now(), patience := get_settings().outage_seconds)
+            if not (has_answered or breaker.is_given_up(host, clock.now(), patience)):
+                return exchange
             breaker.note_failure(host, clock.now())
             return exchange._replace(during_outage=was_open)
         if exchange.reason not in _NOT_THE_HOST:
-            breaker.note_success(host, url.href if exchange.reason is None and request.method == "GET" else None)
+            worked = url.href if exchange.reason is None and request.method == "GET" else None
+            breaker.note_success(host, worked, is_page=not for_robots and url.target != "/robots.txt")
         return exchange
 
     def close(self) -> None:

@@ -15,7 +15,7 @@ from tasks.telemetry.outputs import check_telemetry, tracer
 _ERROR_KINDS = {
     **dict.fromkeys((Reason.TIMEOUT, Reason.RENDER_TIMEOUT), "timeout"),
     **dict.fromkeys((Reason.DNS_ERROR, Reason.CONNECTION_ERROR, Reason.TLS_ERROR), "network"),
-    **dict.fromkeys((Reason.PROXY_ERROR, Reason.HOST_DOWN), "network"),
+    **dict.fromkeys((Reason.PROXY_ERROR, Reason.HOST_DOWN, Reason.LOCAL_OUTAGE), "network"),
     **dict.fromkeys((Reason.BAD_RESPONSE, Reason.TOO_LARGE, Reason.BLOCKED, Reason.REDIRECT_LOOP), "response"),
     **dict.fromkeys((Reason.HTTP_ERROR, Reason.ROBOTS_UNREACHABLE), "5xx"),
     **dict.fromkeys(SPIDER_FAULTS, "spider"),

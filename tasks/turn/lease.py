@@ -104,9 +104,9 @@ class TurnLease:
             elif refresh and self.is_busy and steps.login:
                 findings.session = steps.login.to_save()
         if least_rest is not None:
-            end = End(self.turn, self._expires_at, findings, max(limiter.rest(), least_rest))
+            end = End(self.turn, self._expires_at, findings, limiter.rest())
             end.handover = steps.handover() if steps and not self.turn.is_extra else end.handover
-            end.address_rest = limiter.address_share.rest if limiter.address_share else 0.0
+            end.free_rest = max(least_rest, limiter.address_share.rest if limiter.address_share else 0.0)
             return end
         threads = min(most_threads, self.buffer.held + sum(len(result.links) for result in results))
         slots = limiter.time_slots_wanted()

@@ -12,17 +12,21 @@ from models.settings import get_settings
 from models.turn_messages import TurnId
 from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.page.steps import PageSteps
+from tasks.page.visit import held_back
 from tasks.politeness.limiter import TurnOver
 from tasks.spider.catalogue import Catalogue
 from tasks.spider.messages import SpiderUnavailable
 from tasks.system import clock, progress
+from tasks.system.disk import NoDiskRoom
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.turn.lease import TurnLease
+from tasks.turn.outages import outages
 from tasks.turn.writer import Writer
 
 logger = logging.getLogger(__name__)
 
 _REST_WITHOUT_SPIDER, _REST_WITHOUT_BROWSER = 1.0, 2.0
+_REST_WITHOUT_DISK = 20.0  # longer than for other outages, because the site has to send the page again
 _LINKS_PER_COMMIT = 2000
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
 _TIMEOUTS_IN_A_REQUEST = 3  # the lookup, the connection and the response each have their own
@@ -138,17 +142,23 @@ class Turn:
                     self._writer.make_room(weight(more))
                     self.lease.buffer.flush(more)
                     progress.note()
-            except TurnOver:
+            except (TurnOver, NoDiskRoom):
                 raise
             except Exception as error:
                 logger.exception("Visiting %s failed", url.url)
                 result = Result(url, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
             self._writer.make_room(weight(result.links, result.size))
+        except NoDiskRoom as error:
+            result = held_back(url, str(error), _REST_WITHOUT_DISK)
         finally:
             self._release(hold.release)
         result.times.taken = taken_at
         self._report(result, leased_at)
-        if result.reason is Reason.NO_BROWSER:
+        outages.note(steps.site.limiter.settings.crawl, result)
+        if result.reason is Reason.LOCAL_OUTAGE:
+            self._least_rest = result.retry_in or 0.0
+            self.lease.stop()
+        elif result.reason is Reason.NO_BROWSER:
             self._least_rest = _REST_WITHOUT_BROWSER
             self.lease.stop()
 

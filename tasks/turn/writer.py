@@ -13,6 +13,7 @@ from models.queries.frontier.commit import commit
 from models.records import Result
 from models.turn_messages import Claim, End, Message, Progress, Reply
 from tasks.system import clock
+from tasks.system.disk import DiskRoom, NoDiskRoom
 from tasks.telemetry.counts import recorder
 from tasks.telemetry.outage import OutageLog
 from tasks.turn import refusals
@@ -43,6 +44,7 @@ class Writer:
         self._commit_at = math.inf
         self._refresh_at = 0.0
         self._backlog_bytes = 0
+        self._disk = DiskRoom()
         self._committing_since: float | None = None
         self._slow_share, self._measured_at = 0.0, clock.now()
         self._is_in_doubt = False  # a commit that failed may have succeeded, with leases that we never heard of
@@ -69,9 +71,13 @@ class Writer:
                 self._asked.notify()
 
     def make_room(self, size: int) -> None:
-        """Backpressure: holds a thread while too many bytes await their commit."""
+        """Backpressure: holds a thread while too many bytes await their commit. Raises NoDiskRoom."""
         with self._room:
-            self._room.wait_for(lambda: self._backlog_bytes <= self._max_backlog_bytes)
+            self._room.wait_for(
+                lambda: self._backlog_bytes <= min(self._max_backlog_bytes, max(0, self._disk.bytes - size))
+            )
+            if size > self._disk.bytes:
+                raise NoDiskRoom(f"the data folder's disk has no room for a result of {size:,} bytes")
             self._backlog_bytes += size
 
     @property
@@ -109,6 +115,7 @@ class Writer:
                 counts.observe("commit_seconds", self.backlog_seconds)
         self._measure()
         self._is_in_doubt = False
+        self._disk.measure()
         with self._room:
             self._backlog_bytes -= size
             self._room.notify_all()

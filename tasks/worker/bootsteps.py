@@ -8,6 +8,7 @@ from celery.worker.control import control_command
 from kombu.utils.scheduling import round_robin_cycle
 
 from tasks import names
+from tasks.fetch import network
 from tasks.system import clock, tuning
 from tasks.system.service import exit_on_error, exit_unless_database_is_ready
 from tasks.telemetry.outlet import unblock_output
@@ -32,6 +33,7 @@ class Runtime(bootsteps.StartStopStep):
         unblock_output()
         exit_unless_database_is_ready()
         tuning.raise_open_file_limit()
+        network.reserve_descriptors()
         tuning.tune_allocator()
         tuning.tune_collector()
         tuning.tune_switching()

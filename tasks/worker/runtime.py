@@ -16,6 +16,7 @@ from models.pipeline import PipelinedDatabase
 from models.queries.scheduling import fleet, shared_domains
 from models.settings import get_settings
 from tasks.fetch.allowance import ByteBudget
+from tasks.fetch.network import is_short_of_descriptors
 from tasks.names import MORE_TURNS, TURN_TASK
 from tasks.spider.catalogue import Catalogue
 from tasks.system import clock
@@ -26,6 +27,7 @@ from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.outlet import flush_output
 from tasks.telemetry.outputs import tracer
 from tasks.telemetry.saving import Saver
+from tasks.turn.outages import outages
 from tasks.turn.turn import Turn
 from tasks.turn.writer import Writer
 from tasks.worker.controller import Controller, fair_share, turns_to_stop
@@ -106,6 +108,8 @@ class WorkerRuntime:
         if self._wants_restart:
             return False
         if self._winding_down_since is not None or self.load.backlog_seconds > get_settings().autoscale_backlog_target:
+            return False
+        if is_short_of_descriptors():
             return False
         # When turns are overdue, the other workers are evidently not taking their share.
         share = self.slots if self.demand.overdue else max(1, fair_share(self.demand, self.max_slots))
@@ -190,6 +194,7 @@ class WorkerRuntime:
         while self._winding_down_since is None:
             spiders = self._spiders.keys()
             presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure(), spiders)
+            presence = presence._replace(outages=outages.report())
             try:
                 with database.transaction() as connection:
                     if self.consuming and (presence != announced or clock.now() - announced_at > _ANNOUNCE_SECONDS):

@@ -74,3 +74,10 @@ def test_pages_that_always_fail_are_not_taken_for_an_outage(fleet, serve):
     web = serve(site({"/": page(*broken, "/fine")} | broken, lambda _: page()))
     outcomes = fleet.crawl(web.url(), retries=0, concurrency=1).finish().outcomes()
     assert Counter(outcomes.values()) == {"done": 2, "http_error": 4}
+
+
+def test_a_host_whose_every_page_fails_is_given_up_although_its_robots_txt_works(fleet, serve):
+    web = serve(site({"/robots.txt": robots("")}, lambda _: Reply(status=503)), 2)
+    crawls = [fleet.crawl(*(web.url(f"/{n}", host) for n in range(200)), ignore_robots=bool(host)) for host in (0, 1)]
+    for crawl in crawls:
+        assert Counter(crawl.finish(40).outcomes().values())["host_down"] > 150

@@ -76,5 +76,5 @@ def test_the_breaker_opens_waits_out_some_minutes_and_closes():
         breaker.note_failure(host, host.blocked_until)
     assert 10 < probes < 25
     assert (breaker.is_given_up(host, 300, 600), breaker.is_given_up(host, 600, 600)) == (False, True)
-    breaker.note_success(host, None)
+    breaker.note_success(host, None, is_page=True)
     assert not breaker.is_open(host)

@@ -6,10 +6,14 @@ import pytest
 
 from models import database as connections
 from models.options import CrawlOptions
+from tasks.fetch.exchange import HttpRequest
+from tasks.policy.urls import normalise
 from tasks.politeness import pacing
 from tasks.politeness.outside import Busy, open_site
 from tasks.system import clock
 from tests.support.postgres import sql
+from tests.support.sites import in_turn, page, robots, site
+from tests.support.web import Reply
 
 
 @pytest.fixture
@@ -23,8 +27,8 @@ def limiter_after(database, monkeypatch):
             times = "now() + make_interval(secs => %s), now() + make_interval(secs => %s)"
             statement = f"INSERT INTO engine.hosts (domain, last_request_at, blocked_until) VALUES ('a.test', {times})"
             sql(database, statement, last_request, blocked_until)
-            site = open_site("a.test", CrawlOptions(rate_limit=rate, timeout=10), clock.now() + 20)
-            return sites.enter_context(contextlib.closing(site)).limiter
+            opened = open_site("a.test", CrawlOptions(rate_limit=rate, timeout=10), clock.now() + 20)
+            return sites.enter_context(contextlib.closing(opened)).limiter
 
         yield limiter
 
@@ -53,3 +57,15 @@ def test_a_good_answer_does_not_undo_a_slowdown_that_came_meanwhile(limiter_afte
     pacing.note_answer(limiter.host, 0.01)
     limiter.release()
     assert sql(database, "SELECT slowdown FROM engine.hosts") == [(0.4,)]
+
+
+@pytest.mark.parametrize(("rate", "rules"), [("10/s", ""), ("0", "User-agent: *\nCrawl-delay: 0.1")])
+@pytest.mark.usefixtures("limiter_after")
+def test_a_429_halves_the_rate_for_whoever_comes_next(database, serve, rate, rules):
+    web = serve(site({"/robots.txt": robots(rules)}, in_turn(Reply(status=429), page())))
+    options = CrawlOptions(rate_limit=rate, allow_networks=("127.0.0.0/8",))
+    for stored in (0.2, 0.14):
+        with contextlib.closing(open_site(web.hosts[0], options, clock.now() + 20)) as own:
+            own.fetch(HttpRequest(normalise(web.url())))
+        assert sql(database, "SELECT slowdown FROM engine.hosts") == [(pytest.approx(stored),)]
+    assert len(web.pages) == 2

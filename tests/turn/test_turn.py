@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import random
 import threading
 
 import pytest
@@ -16,6 +17,8 @@ from tasks.fetch.allowance import ByteBudget
 from tasks.page import history
 from tasks.politeness import site as politeness
 from tasks.spider.catalogue import Catalogue
+from tasks.system import disk
+from tasks.turn.outages import outages
 from tasks.turn.turn import Turn
 from tests.support.waiting import until
 from tests.support.web import Reply
@@ -234,3 +237,27 @@ def test_the_pages_beside_one_that_hangs_the_parser_are_finished_first(bench, st
         web.url("/slow"): ("done", 0),
         web.url("/waiting"): ("pending", 0),
     }
+
+
+def test_a_site_whose_crawl_delay_is_too_long_to_obey_is_skipped(bench, start, serve):
+    web = serve(site({}, "User-agent: *\nCrawl-delay: 61"))
+    finish(bench, start(web.url()))
+    assert (web.pages, bench.states()) == ([], {web.url(): "crawl_delay_too_long"})
+
+
+def test_an_outage_of_ours_costs_neither_attempts_nor_the_domains_time_nor_a_seeds_https(bench, start, serve, proxies):
+    proxies[0].close()
+    finish(bench, start(f"{serve(site({})).hosts[0]}:1", retries=0, proxies=[proxies[0].url()]))
+    assert bench.sql("SELECT state, reason, attempts FROM frontier") == [("pending", "local_outage", 0)]
+    assert bench.sql("SELECT not_before IS NOT NULL AS rests, seconds < 2 AS free FROM engine.backlogs") == [
+        (True, True)
+    ]
+    assert bench.sql("SELECT failures, slowdown FROM engine.hosts") == [(0, 0)]
+    assert "refused" in outages.report()["test"]["fault"]
+
+
+def test_a_page_that_the_disk_has_no_room_for_waits(bench, start, serve, monkeypatch):
+    monkeypatch.setattr(disk, "free_mb", lambda: 101)
+    web = serve(site({"/": linking("/large"), "/large": Reply(random.randbytes(10**6))}))
+    finish(bench, start(web.url(), retries=0))
+    assert bench.states() == {web.url(): "done", web.url("/large"): "local_outage"}

@@ -127,7 +127,7 @@ def end(
     rows = {domain: {"domain": domain, "rest": 0.0} for domain in domains}
     for domain, message in (messages or {}).items():
         traps, session, render_stats = message.handover
-        rows[domain].update(rest=message.rest, pause=max(message.rest, message.address_rest))
+        rows[domain].update(rest=message.rest, pause=max(message.rest, message.free_rest))
         rows[domain].update(traps=traps and traps.hex(), session=session, lessons=render_stats)
     # One statement can change a backlog only once, so each extra turn has its own.
     extras = [[row] for name, row in rows.items() if "#" in name]

@@ -48,7 +48,8 @@ _REMOVE_UNREACHED = text(f"""
         WHERE crawl = :crawl AND reason = 'not_reached' AND change <> 'removed' AND NOT EXISTS (
             SELECT FROM engine.tallies WHERE crawl = :crawl AND reason IN (
                 'callback_error', 'callback_timeout', 'login_failed', 'crashed', 'store_refused', 'internal_error',
-                'max_pages', 'max_pages_per_domain', 'max_seconds_per_domain', 'cancelled', 'address_refused')
+                'max_pages', 'max_pages_per_domain', 'max_seconds_per_domain', 'cancelled', 'address_refused',
+                'crawl_delay_too_long')
             GROUP BY reason HAVING sum(urls) > 0)
           AND (SELECT sum(urls) FROM engine.tallies WHERE crawl = :crawl AND state = 'done') > 0
           AND (SELECT run FROM engine.fetches

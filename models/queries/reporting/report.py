@@ -51,7 +51,7 @@ def list_crawls(connection: Connection, name: str | None = None) -> Sequence[Any
 def list_workers(connection: Connection) -> Sequence[AnyRow]:
     spider = func.unnest(_worker.c.spiders).column_valued()
     query = select(
-        *_worker.c["name", "version", "queues", "slots", "max_slots", "pressure", "cpu", "memory"],
+        *_worker.c["name", "version", "queues", "slots", "max_slots", "pressure", "cpu", "memory", "outages"],
         func.array(select(spider).where(~func.starts_with(spider, "crawl:")).scalar_subquery()).label("spiders"),
         select(func.count()).where(turns.c.worker == _worker.c.name).label("turns"),
     )

@@ -13,27 +13,28 @@ from models.pipeline import Executor
 from models.queries import domain_of
 from models.records import Clock, DomainState, HostState, RobotsFile, Root, as_dict
 
-_TIMES = ("last_request_at", "blocked_until", "down_since")
+_TIMES = ("last_request_at", "blocked_until", "down_since", "failing_since")
 
 # Requests from outside the turn move the first two times forward too. On a shared domain, only the return of a
 # permit lowers the slowdown.
 _SAVE_HOSTS = text("""
     INSERT INTO engine.hosts AS h (domain, last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown,
-                                   usual_latency, recent_latency, probe_url)
+                                   usual_latency, recent_latency, probe_url, failing_since)
     SELECT domain, clock_timestamp() + make_interval(secs => last_request_at),
            clock_timestamp() + make_interval(secs => blocked_until),
            clock_timestamp() + make_interval(secs => down_since),
-           failures, crawl_delay, slowdown, usual_latency, recent_latency, probe_url
+           failures, crawl_delay, slowdown, usual_latency, recent_latency, probe_url,
+           clock_timestamp() + make_interval(secs => failing_since)
     FROM json_to_recordset(:hosts) AS r(
         domain text, last_request_at float, blocked_until float, down_since float, failures int, crawl_delay float,
-        slowdown float, usual_latency float, recent_latency float, probe_url text)
+        slowdown float, usual_latency float, recent_latency float, probe_url text, failing_since float)
     ON CONFLICT (domain) DO UPDATE
     SET (last_request_at, blocked_until, down_since, failures, crawl_delay, slowdown, usual_latency,
-         recent_latency, probe_url)
+         recent_latency, probe_url, failing_since)
       = (greatest(h.last_request_at, excluded.last_request_at), greatest(h.blocked_until, excluded.blocked_until),
          excluded.down_since, excluded.failures, excluded.crawl_delay,
          greatest(excluded.slowdown, CASE WHEN h.shared_until > now() THEN h.slowdown END),
-         excluded.usual_latency, excluded.recent_latency, excluded.probe_url)
+         excluded.usual_latency, excluded.recent_latency, excluded.probe_url, excluded.failing_since)
 """)
 
 _SAVE_ROBOTS = text("""
@@ -59,6 +60,7 @@ _READ = text(f"""
                 'last_request_at', extract(epoch FROM h.last_request_at - clock_timestamp()),
                 'blocked_until', extract(epoch FROM h.blocked_until - clock_timestamp()),
                 'down_since', extract(epoch FROM h.down_since - clock_timestamp()),
+                'failing_since', extract(epoch FROM h.failing_since - clock_timestamp()),
                 'failures', h.failures, 'crawl_delay', h.crawl_delay, 'slowdown', h.slowdown,
                 'usual_latency', h.usual_latency, 'recent_latency', h.recent_latency, 'probe_url', h.probe_url)
             FROM engine.hosts h WHERE h.domain = t.domain),

@@ -24,6 +24,7 @@ class Presence(NamedTuple):
     max_slots: int
     pressure: str | None
     spiders: Sequence[str] = ()
+    outages: dict[str, dict[str, Any]] | None = None
 
 
 class Demand(NamedTuple):
