@@ -157,7 +157,11 @@ class Settings(BaseSettings):
         paths["CHROMIUM"] = self.chromium and self.chromium.absolute()
         paths["EVENT_LOG"] = None if str(self.event_log) == "-" else self.event_log and self.event_log.absolute()
         given = paths | {"SPIDERS": ",".join(self.spider_locations)}
-        return {**os.environ, **{f"PGCRAWL_{name}": str(value) for name, value in given.items() if value}}
+        own = {f"PGCRAWL_{name}": str(value) for name, value in given.items() if value}
+        for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE"):
+            if listed := os.environ.get(name):
+                own[name] = ":".join(str(Path(path).absolute()) for path in listed.split(":") if path)
+        return {**os.environ, **own}
 
     @property
     def spider_locations(self) -> list[str]:

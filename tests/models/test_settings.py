@@ -20,3 +20,9 @@ def test_sockets_move_out_of_a_data_folder_whose_name_would_break_them(name):
     settings = Settings(data_dir=f"/srv/{name}")
     assert name not in str(settings.broker_socket)
     assert len(bytes(settings.postgres_socket_dir / ".s.PGSQL.5432")) <= 107
+
+
+def test_the_local_stack_finds_authorities_that_were_named_by_a_relative_path(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SSL_CERT_DIR", "own:/etc/ssl/certs")
+    assert Settings().environment()["SSL_CERT_DIR"] == f"{tmp_path}/own:/etc/ssl/certs"
