@@ -9,7 +9,7 @@ from models.version import VERSION
 from pgcrawl.export.table import Record, Table
 from tasks.fetch.message import encode
 from tasks.policy.requests import without_passwords
-from tasks.policy.urls import split
+from tasks.policy.urls import split_routed
 
 FIELDS = ("url", "status", "headers", "fetched_at")
 # Bodies are stored decoded, so these no longer describe them. Common Crawl renames them the same way.
@@ -38,7 +38,7 @@ def _head_class() -> Any:
 
 
 def _write_exchange(writer: Any, record: Record) -> None:
-    url = split(record["url"])
+    url = split_routed(record["url"])
     assert url is not None
 
     def part(kind: str, head: Any, body: bytes) -> Any:
