@@ -2,7 +2,8 @@
 
 import functools
 import threading
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 from requests import Response
 
@@ -32,7 +33,9 @@ from tasks.render.subrequests import Home
 from tasks.system import clock
 from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout
 
-_STATS_SECONDS = 3600
+T = TypeVar("T")
+
+_STATS_SECONDS, _CHECK_SECONDS = 3600, 0.1
 _TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 
 
@@ -49,47 +52,48 @@ def _render_stats(domain: str, period: int) -> auto.RenderStats:
     return auto.RenderStats()
 
 
-def scrape(order: Order, parsers: ProcessPool, hold: Hold) -> Page:
-    own = _Scrape(order, parsers, hold)
-    alarm = threading.Timer(order.options.timeout, own.close)
-    alarm.daemon = True
-    alarm.start()
-    try:
-        return own.run()
-    except Paused as error:
-        raise ScrapeError(PAUSED, str(error)) from None
-    except Busy as busy:
-        wait = max(1.0, busy.wait)
-        raise ScrapeError(BUSY, f"its domain's limits ask for {wait:.0f} s more", wait) from None
-    except TurnOver:
-        raise ScrapeError(Reason.RENDER_TIMEOUT if own.is_rendering else Reason.TIMEOUT) from None
-    except ProcessTimeout:
-        raise ScrapeError(Reason.TIMEOUT, "the parser did not finish") from None
-    except ProcessFailed as failure:
-        raise ScrapeError(
-            Reason.CRASHED, f"the parser {failure if failure.message else 'died, or ran out of memory'}"
-        ) from None
-    except DATABASE_ERRORS as error:
-        raise PgcrawlError(f"the database answered: {describe(error)}") from None
-    finally:
-        alarm.cancel()
-        own.close()
-
-
-class _Scrape:
+class Scrape:
     def __init__(self, order: Order, parsers: ProcessPool, hold: Hold) -> None:
         self._order, self._parsers, self._hold = order, parsers, hold
         self._deadline = clock.now() + order.options.timeout
         self._sites: dict[str, Site] = {}
         self._jar = Jar()
         self._routes = order.render_options.mode != "never"
-        self.is_rendering = False
+        self._is_rendering = self._is_called_off = False
 
-    def close(self) -> None:
+    def call_off(self) -> None:
+        """From any thread. It breaks off the requests, the rendering and the parsing, as the timeout does."""
+        self._is_called_off = True
         for site in list(self._sites.values()):
             site.close()
 
     def run(self) -> Page:
+        """Raises ScrapeError."""
+        alarm = threading.Timer(self._order.options.timeout, self.call_off)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            return self._follow()
+        except Paused as error:
+            raise ScrapeError(PAUSED, str(error)) from None
+        except Busy as busy:
+            wait = max(1.0, busy.wait)
+            raise ScrapeError(BUSY, f"its domain's limits ask for {wait:.0f} s more", wait) from None
+        except TurnOver:
+            raise ScrapeError(Reason.RENDER_TIMEOUT if self._is_rendering else Reason.TIMEOUT) from None
+        except ProcessTimeout:
+            raise ScrapeError(Reason.TIMEOUT, "the parser did not finish") from None
+        except ProcessFailed as failure:
+            raise ScrapeError(
+                Reason.CRASHED, f"the parser {failure if failure.message else 'died, or ran out of memory'}"
+            ) from None
+        except DATABASE_ERRORS as error:
+            raise PgcrawlError(f"the database answered: {describe(error)}") from None
+        finally:
+            alarm.cancel()
+            self.call_off()
+
+    def _follow(self) -> Page:
         seed = self._order.seed
         url = seed.url if self._routes else seed.url.without_route
         if self._order.render_options.mode == "always":
@@ -121,6 +125,8 @@ class _Scrape:
                 credentials.trust(origin)
             if order.trusted and url.domain == order.seed.url.domain:
                 site.add_root(root_of(order.seed.url, "host", trusted=True))
+        if self._is_called_off:  # perhaps before the site was there to be closed
+            raise TurnOver
         return self._sites[url.domain]
 
     def _own_origins(self) -> list[str]:
@@ -142,7 +148,7 @@ class _Scrape:
         is_anonymous = not (options.headers or self._order.trusted)
         home = Home(site, (options.allow_networks, options.user_agent) if is_anonymous else None)
         stats = _render_stats(url.domain, int(clock.now() // _STATS_SECONDS))
-        self.is_rendering, warning = True, None
+        self._is_rendering, warning = True, None
         try:
             rendered = Renderer(home, None, stats, self._is_changed).render(url, response, render_options)
         except RenderFailed as failure:
@@ -151,19 +157,25 @@ class _Scrape:
             rendered, warning = None, f"its scripts were not run: {failure}"
         else:
             warning = rendered.shortfall if rendered else None
-        self.is_rendering = False
+        self._is_rendering = False
         return rendered, warning
 
     def _is_changed(self, url: urls.Url, plain: str, rendered: str) -> bool:
-        return self._parsers.call(auto.is_changed, url, plain, rendered, deadline=self._deadline)
+        return self._parse(auto.is_changed, url, plain, rendered)
+
+    def _parse(self, function: Callable[..., T], *arguments: object) -> T:
+        return self._parsers.call(
+            function, *arguments, deadline=self._deadline, is_wanted=lambda: not self._is_called_off
+        )
 
     def _read(self, site: Site, url: urls.Url, response: Response) -> Page | urls.Url:
         """The page, or the URL that it moves on to."""
         rendered, warning = self._render(site, url, response)
         response, screenshot = (rendered.response, rendered.screenshot) if rendered else (response, b"")
         # Only now, so that no scrape waits for memory with a permit or a tab that another needs.
-        if not self._hold.take(len(response.content) + len(screenshot), max(0, self._deadline - clock.now())):
-            raise ScrapeError(BUSY, "beside other large pages")
+        while not self._hold.take(len(response.content) + len(screenshot), _CHECK_SECONDS):
+            if self._is_called_off:
+                raise ScrapeError(BUSY, "beside other large pages")
         if self._order.render_options.screenshot and not screenshot:
             warning = "there is no screenshot, because the response is not a successful HTML page"
         status, body, header = response.status_code, response.content, response.headers.get("content-type")
@@ -174,9 +186,7 @@ class _Scrape:
                 raise ScrapeError(NOT_TEXT, essence)
             text = decoding.decode_text(body, header) if is_text else ""
             return Page(url.href, status, essence, False, text, text, "", [], {}, None, warning)
-        reading = self._parsers.call(
-            read_page, url, body, header, self._order.choice, self._routes, deadline=self._deadline
-        )
+        reading = self._parse(read_page, url, body, header, self._order.choice, self._routes)
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
         onward, _ = refresh_targets(

@@ -70,6 +70,8 @@ def scrape(
 
     hold = Hold(_memory)
     try:
-        return scraper.scrape(scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), parsers, hold)
+        return scraper.Scrape(
+            scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), parsers, hold
+        ).run()
     finally:
         hold.release()

@@ -21,8 +21,7 @@ from models.schema import REVISION, current_revision
 from models.version import VERSION
 from pgcrawl.scraping import page, scraper
 from pgcrawl.server import dashboard, firecrawl
-from pgcrawl.server.auth import SCRAPE_PATHS, AccessControl, refusal
-from tasks.fetch.allowance import Hold
+from pgcrawl.server.auth import CLIENT_LEFT, SCRAPE_PATHS, AccessControl, refusal
 from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
 
@@ -47,9 +46,9 @@ _MEANINGS = {
 }
 
 
-def _scrape(wanted: firecrawl.ScrapeRequest, defaults: CrawlOptions, parsers: ProcessPool, hold: Hold) -> Response:
+def _answer(wanted: firecrawl.ScrapeRequest, scrape: scraper.Scrape) -> Response:
     try:
-        found = scraper.scrape(wanted.order(defaults), parsers, hold)
+        found = scrape.run()
     except page.ScrapeError as error:
         status = next((status for status, reasons in _STATUSES.items() if error.reason in reasons), 500)
         return refusal(status, error.reason, str(error), max(error.retry_after, 1))
@@ -90,17 +89,31 @@ def create_app(defaults: CrawlOptions, parsers: ProcessPool, key: str | None, sl
     with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: `AccessControl` checks it
     app.include_router(dashboard.file_routes())
     app.include_router(dashboard.data_routes(defaults.allow_networks), dependencies=with_key)
-    scraping, probing, database = ThreadPoolExecutor(slots), ThreadPoolExecutor(1), Database()
+    # A scrape that hangs gives up its slot before its thread.
+    scraping, probing, database = ThreadPoolExecutor(2 * slots), ThreadPoolExecutor(1), Database()
     probes: list[asyncio.Future[bool]] = []
 
     async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
         """Fetch one page, under its site's robots.txt and limits."""
-        work = scraping.submit(_scrape, wanted, defaults, parsers, hold := request.scope["hold"])
+        own = scraper.Scrape(wanted.order(defaults), parsers, hold := request.scope["hold"])
+        work, hang_up = (
+            asyncio.wrap_future(scraping.submit(_answer, wanted, own)),
+            asyncio.ensure_future(request.receive()),
+        )
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(work), wanted.timeout / 1000 + _GRACE_SECONDS)
-        except TimeoutError:
-            work.add_done_callback(lambda _: hold.release())
-            return refusal(408, Reason.TIMEOUT, "the database or the name server did not answer in time")
+            seconds = wanted.timeout / 1000 + _GRACE_SECONDS
+            await asyncio.wait([work, hang_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            if work.done():
+                return work.result()
+            own.call_off()
+            if not hang_up.done():
+                return refusal(408, Reason.TIMEOUT, "the database or the name server did not answer in time")
+            await asyncio.wait([work], timeout=_GRACE_SECONDS)  # so that clients who leave cannot pile work up
+            return Response(status_code=CLIENT_LEFT)
+        finally:
+            hang_up.cancel()
+            if not work.done():
+                work.add_done_callback(lambda _: hold.release())
 
     described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
     for path in SCRAPE_PATHS:

@@ -19,7 +19,8 @@ from tasks.telemetry.counts import recorder
 MAX_REQUEST_BYTES = 64 * 1024
 SCRAPE_PATHS = ("/v2/scrape", "/v1/scrape")
 _READ_SECONDS, _WRITE_SECONDS = 10.0, 60.0
-_OUTCOMES = {200: "ok", 408: "failed", 500: "failed", 503: "busy"}
+CLIENT_LEFT = 499  # nginx's status for it. It is only counted, since nobody is there to read it
+_OUTCOMES = {200: "ok", 408: "failed", CLIENT_LEFT: "abandoned", 500: "failed", 503: "busy"}
 _PIECE = 64 * 1024
 _BODIES_IN_MEMORY = 8 * 10**6  # each takes several times its size on its way to JSON
 
@@ -46,8 +47,11 @@ class AccessControl:
         if isinstance(body, Response):
             return await body(scope, receive, send)
 
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
         async def replay() -> Message:
-            return {"type": "http.request", "body": body}
+            """After the body, the only message is that the client has hung up."""
+            return unread.pop() if unread else await receive()
 
         if scope["path"] not in SCRAPE_PATHS:  # a crawl can be paused however busy the slots are
             return await self._app(scope, replay, send)

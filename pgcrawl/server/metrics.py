@@ -15,7 +15,7 @@ from pgcrawl.status import STATES
 from tasks.telemetry.counts import ATTEMPT_KINDS, BOUNDS, ERROR_KINDS, STATUS_CLASSES, Counts, Histogram
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-SCRAPE_OUTCOMES = ("ok", "refused", "failed", "busy")
+SCRAPE_OUTCOMES = ("ok", "refused", "failed", "busy", "abandoned")
 
 _LABELLED_COUNTERS = {
     "attempts": ("Attempts at a URL", "kind", ATTEMPT_KINDS),

@@ -199,7 +199,12 @@ class ProcessPool:
         return self._first_setup.result()
 
     def call(
-        self, function: Callable[..., T], *arguments: Any, seconds: float = math.inf, deadline: float = math.inf
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        seconds: float = math.inf,
+        deadline: float = math.inf,
+        is_wanted: Callable[[], bool] | None = None,
     ) -> T:
         """`seconds` bounds the function's own time, and `deadline` the wait for a process too. Raises ProcessFailed."""
         call, began = _Call(function, arguments, seconds, deadline), clock.now()
@@ -210,6 +215,8 @@ class ProcessPool:
             self._changed.notify()
         while not call.wait(max(self._grow_after / 2, 0.05)):
             progress.note()
+            if is_wanted and not is_wanted():
+                call.deadline = deadline = -math.inf
             with self._changed:
                 if call not in self._queue:
                     continue

@@ -1,4 +1,6 @@
 import base64
+import contextlib
+import json
 import socket
 import threading
 import time
@@ -133,6 +135,22 @@ def test_with_all_slots_busy_it_answers_503_without_waiting(server, post, serve)
         release.set()
     assert [answer.result().status_code for answer in held] == [200] * SLOTS
     assert (post(web.url()).status_code, len(web.requests)) == (200, SLOTS + 2)
+
+
+@pytest.mark.parametrize(("route", "path"), [("/v2/scrape", "/hangs"), ("/v1/scrape", "/rendered")])
+def test_a_client_that_hangs_up_frees_its_slot_and_ends_its_requests(server, post, serve, route, path):
+    replies = {"/hangs": Reply(until=threading.Event()), "/rendered": scripted("fetch('/hangs')"), "/": ARTICLE}
+    web = serve(site(replies))
+    body = json.dumps({"url": web.url(path), "timeout": 300_000, "render": "always", "waitFor": 1})
+    head = f"POST {route} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {KEY}\r\nContent-Type: application/json"
+    with contextlib.ExitStack() as clients:
+        for _ in range(SLOTS):
+            client = clients.enter_context(socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))))
+            client.sendall(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        until(lambda: web.paths.count(path) == SLOTS and "/hangs" in web.paths)
+        assert outcome(post(web.url())) == (503, "no_slot")
+    until(lambda: all(request.end for request in web.requests))
+    until(lambda: post(web.url(), render="always").ok)
 
 
 def test_scrapes_and_a_running_crawl_keep_to_one_limit_together(fleet, post, serve):
