@@ -55,6 +55,7 @@ class Limiter:
         self._saved = dataclasses.replace(host)
         self._in_flight = self._waiting = 0
         self._granted_threads: int | None = 1
+        self._lent: set[int] = set()  # the threads that use one of those for a request to another domain
         self._time_slots: list[float] = []
         self._wants_slot = self._asked_for_slot = False
         self._unshared: int | None = None  # once the domain is shared: the requests in flight from before
@@ -74,6 +75,17 @@ class Limiter:
                 self.address_share.threads if self.address_share else 0, *(cap for cap in caps if cap is not None)
             )
         return min(cap for cap in caps if cap is not None)
+
+    @property
+    def _has_spare_thread(self) -> bool:
+        """Of the turn's share of the crawl's total concurrency."""
+        caps = (self._granted_threads, self.options.total_concurrency)
+        return all(cap is None or self._in_flight + len(self._lent) < cap for cap in caps)
+
+    @property
+    def _paced_by(self) -> str | None:
+        """The crawl in which a permit has to book a time slot. A turn gets its slots through its commits."""
+        return None
 
     @property
     def is_contested(self) -> bool:
@@ -125,7 +137,7 @@ class Limiter:
             if self._unshared is None:
                 return True
         self._permits[threading.get_ident()] = permit = Permit(
-            self.domain, self.host, is_outside=self.is_outside or self.is_extra
+            self.domain, self.host, is_outside=self.is_outside or self.is_extra, paced_by=self._paced_by
         )
         # Those ahead in line have each reserved a time.
         leeway = self.settings.concurrency * self.gap
@@ -152,6 +164,20 @@ class Limiter:
             if self._waiting:
                 self.changed.notify_all()
 
+    def lend_thread(self, seconds: float) -> bool:
+        """For a page's request to another domain. False if none is spare in time; otherwise `take_back` must follow."""
+        with self.changed:
+            self._waiting += 1
+            if is_spare := self.changed.wait_for(lambda: self._has_spare_thread, seconds):
+                self._lent.add(threading.get_ident())
+            self._waiting -= 1
+            return is_spare
+
+    def take_back(self) -> None:
+        with self.changed:
+            self._lent.discard(threading.get_ident())
+            self.changed.notify_all()
+
     def close(self, *, at_once: bool) -> None:
         with self.changed:
             self._closing = True
@@ -170,7 +196,7 @@ class Limiter:
                     return False
                 if self._in_flight < self.concurrency or not self._in_flight:  # else it may wait for a stuck thread
                     progress.note()
-                if self._in_flight >= self.concurrency:
+                if self._in_flight >= self.concurrency or (self._lent and not self._has_spare_thread):
                     wait = math.inf
                 elif wait <= _ASK_AHEAD:
                     wait = max(wait, self._wait_for_slot(now))

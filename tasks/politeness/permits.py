@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from models.database import DATABASE_ERRORS, Database, shared_transaction
+from models.database import DATABASE_ERRORS, Connection, Database, shared_transaction
 from models.per_process import per_process
-from models.queries.scheduling import shared_domains
+from models.queries.scheduling import caps, shared_domains
 from models.records import HostState
 from models.settings import get_settings
 from tasks.politeness import pacing
@@ -18,9 +18,17 @@ _LATEST_START = 0.5  # a request that starts later than it was booked would bunc
 _handed_back = threading.Condition()
 
 
+class NoTimeSlot(Exception):
+    """The crawl's total rate has no room yet."""
+
+    def __init__(self, wait: float) -> None:
+        self.wait = wait
+
+
 class Permit:
-    def __init__(self, domain: str, host: HostState, *, is_outside: bool) -> None:
-        self.domain, self.is_outside = domain, is_outside
+    def __init__(self, domain: str, host: HostState, *, is_outside: bool, paced_by: str | None = None) -> None:
+        """`paced_by` is a crawl whose total rate the request has to keep to as well."""
+        self.domain, self.is_outside, self._paced_by = domain, is_outside, paced_by
         self.id: int | None = None
         self._stored_slowdown = 0.0
         self._host, self._strain = host, (host.blocked_until, host.slowdown)
@@ -40,6 +48,7 @@ class Permit:
                 # A turn keeps its place however long the line, or a stream of scrapes would stop its crawl.
                 check(wait + self.is_outside * max(0, behind - 1) * gap)
                 if is_granted := place.is_open and not behind:
+                    wait = self._within_total_rate(connection, wait)
                     shared_domains.reserve(connection, self.domain, wait)
                     starts_at = clock.now() + wait
             if not is_granted:
@@ -51,6 +60,15 @@ class Permit:
                 check(0)
             if -left < _LATEST_START and not (wait > _POLL_SECONDS and self._is_blocked()):
                 return
+
+    def _within_total_rate(self, connection: Connection, wait: float) -> float:
+        """Booked together with the domain's time, since either would lapse while the request waited for the other."""
+        if self._paced_by is None:
+            return wait
+        is_booked, seconds = caps.book_time_slot(connection, self._paced_by, clock.now() + wait, clock.now)
+        if not is_booked:
+            raise NoTimeSlot(seconds)
+        return max(wait, seconds)
 
     def _is_blocked(self) -> bool:
         """By a Retry-After that came while this request waited for its time."""

@@ -169,7 +169,12 @@ class SubRequests:
                     options = dataclasses.replace(options, headers=tuple(map(": ".join, public.items())))
                 patience = limiter.valid_until if limiter.is_outside else math.inf
                 self._other_sites[url.domain] = open_site(
-                    url.domain, options, patience, limiter.settings.crawl or None, signed=is_own
+                    url.domain,
+                    options,
+                    patience,
+                    limiter.settings.crawl or None,
+                    signed=is_own,
+                    home=None if limiter.is_outside else limiter,
                 )
             return self._other_sites[url.domain]
 

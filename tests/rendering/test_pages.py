@@ -1,6 +1,8 @@
 import base64
 import struct
 
+import pytest
+
 from tests.support.processes import CHECKOUT
 from tests.support.sites import (
     app,
@@ -123,6 +125,34 @@ def test_sub_requests_keep_to_the_limits_of_their_own_domains_across_workers(fle
     for host in web.hosts:
         assert most_at_once(own := on_host(web.requests, host)) == 1
         assert sum(gaps(own)) > 5 * 0.25 * 0.9
+
+
+def loading_from_each_other(serve):
+    """Two sites, whose pages each ask both the other site and a third for data."""
+    data = site({"/robots.txt": robots("")}, lambda _: Reply("x", headers=ANYONE, delay=0.05))
+    replies = {}
+    web = serve(site(replies, data), 3)
+    code = f"""for (const home of {web.homes}) for (const n of [1, 2, 3])
+        if (!home.includes(location.host)) ask(home + location.hostname + n)"""
+    replies["/"] = scripted(ASK + code)
+    return web
+
+
+@pytest.mark.parametrize("most", [1, 2])
+def test_requests_to_other_domains_count_towards_the_total_concurrency(fleet, serve, most):
+    web = loading_from_each_other(serve)
+    options = {"total_concurrency": most, "concurrency": 4, "allow_networks": web.hosts}
+    crawl = fleet.crawl(*web.homes[:2], render="always", **options).finish()
+    assert list(texts(crawl).values()) == [" ".join("x" * 6)] * 2
+    assert most_at_once(web.requests) <= most
+
+
+def test_requests_to_other_domains_count_towards_the_total_rate(fleet, serve):
+    web = loading_from_each_other(serve)
+    options = {"total_rate_limit": "5/s", "concurrency": 4, "allow_networks": web.hosts}
+    crawl = fleet.crawl(*web.homes[:2], render="always", **options).finish()
+    assert list(texts(crawl).values()) == [" ".join("x" * 6)] * 2
+    assert most_within(web.requests, 1) <= 7
 
 
 def test_sub_requests_obey_robots_and_the_guard_and_the_browser_has_no_way_round(fleet, serve):

@@ -109,6 +109,20 @@ def save_time_slots(connection: Executor, allowance: Allowance) -> None:
         connection.execute(_ADVANCE_SLOTS, values | {"lead": SLOT_LEAD})
 
 
+def book_time_slot(connection: Executor, crawl: str, earliest: float, now: Clock) -> tuple[bool, float]:
+    """For one request outside the crawl's turns. Whether it got a slot, and the seconds until that, or until it may."""
+    allowance = lock_allowances(connection, {crawl}, now).get(crawl)
+    if allowance is None or not allowance.interval:
+        return True, 0.0
+    if not allowance.time_slots_left():
+        return False, allowance.first_slot_at - allowance.horizon
+    # Slots that pass before it can start go unused. One that is held up for longer must not stop the whole crawl.
+    passing = (earliest - allowance.first_slot_at) // allowance.interval if earliest <= allowance.horizon else 0
+    slot = allowance.take_time_slots(1 + max(0, int(passing)))[-1]
+    save_time_slots(connection, allowance)
+    return True, slot - now()
+
+
 def save_threads(connection: Executor, threads: dict[str, int]) -> None:
     if threads:
         rows = [{"domain": domain, "lanes": count} for domain, count in threads.items()]
