@@ -102,7 +102,8 @@ def create_app(defaults: CrawlOptions, parsers: ProcessPool, key: str | None, sl
         )
         try:
             seconds = wanted.timeout / 1000 + _GRACE_SECONDS
-            await asyncio.wait([work, hang_up], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [work, hang_up]
+            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if work.done():
                 return work.result()
             own.call_off()
