@@ -11,7 +11,7 @@ from tests.support.commit_cutter import CommitCutter
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
 from tests.support.processes import open_folder
-from tests.support.sites import page, site, tree
+from tests.support.sites import on_host, page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -49,6 +49,20 @@ def test_a_users_transaction_left_open_on_domains(cluster, begin_trial):
         cluster.start()
         assert trial.ends_well() == 0
         user.rollback()
+
+
+def test_a_users_transaction_left_open_on_one_sites_urls(cluster, begin_trial, user):
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "3"
+    trial = begin_trial(cluster.start(workers=1))
+    trial.progress()
+    locked, others = trial.web.hosts[0], trial.total * 3 // 4
+    leased = "SELECT 1 FROM frontier WHERE domain = %s AND state = 'leased' FOR UPDATE SKIP LOCKED"
+    until(lambda: user.execute(leased, [locked]).rowcount)
+    until(lambda: cluster.value("SELECT count(*) FROM pages WHERE domain <> %s", locked) == others)
+    until(lambda: cluster.sql("SELECT FROM engine.strays"))
+    user.rollback()
+    trial.ends_well()
+    assert len(trial.web.pages) - len(on_host(trial.web.pages, locked)) == others
 
 
 def test_a_full_disk_under_postgres_holds_the_crawl_and_says_so(cluster, begin_trial):

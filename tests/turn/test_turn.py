@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import itertools
+import json
 import random
 import threading
+import time
 
 import pytest
 
@@ -20,6 +22,8 @@ from tasks.spider.catalogue import Catalogue
 from tasks.system import disk
 from tasks.turn.outages import outages
 from tasks.turn.turn import Turn
+from tests.support.processes import CHECKOUT
+from tests.support.shop import Shop
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -36,9 +40,9 @@ def site(pages, robots=""):
 def start(bench):
     turns = []
 
-    def run(*urls, **options):
+    def run(*urls, spiders=None, **options):
         [message] = bench.dispatch(*urls, **options)
-        own = (bench.writer, ByteBudget(10**8), Catalogue(Settings()), bench.recorder)
+        own = (bench.writer, ByteBudget(10**8), Catalogue(Settings(spiders=spiders)), bench.recorder)
         turns.append(turn := Turn(message.domain, message.token, message.queue, *own))
         turn.thread = threading.Thread(target=turn.run, daemon=True)
         turn.thread.start()
@@ -261,3 +265,17 @@ def test_a_page_that_the_disk_has_no_room_for_waits(bench, start, serve, monkeyp
     web = serve(site({"/": linking("/large"), "/large": Reply(random.randbytes(10**6))}))
     finish(bench, start(web.url(), retries=0))
     assert bench.states() == {web.url(): "done", web.url("/large"): "local_outage"}
+
+
+@pytest.mark.slow
+def test_a_turn_stays_to_see_whether_its_login_has_expired_however_slow(bench, start, serve):
+    web = serve(shop := Shop())
+    turn = start(
+        web.url("/0"), spiders=str(CHECKOUT / "tests/support/spiders.py"), rate_limit="1/h", ignore_robots=True
+    )
+    session = {"is_open": True, "strikes": 3, "tried_at": time.time(), "witness": web.url("/once-open")}
+    bench.sql("UPDATE engine.backlogs SET session = %s", json.dumps(session))
+    arguments = json.dumps({"shop": web.url(), "password": "sesame"})
+    bench.sql("UPDATE crawls SET spider = 'Member', arguments = %s", arguments)
+    finish(bench, turn)
+    assert (web.paths[:2], shop.logins, bench.states()) == (["/0", "/once-open"], 1, {web.url("/0"): "done"})
