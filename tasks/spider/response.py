@@ -65,8 +65,8 @@ class Response:
         # Left to guess, parsel takes a page that opens with `<?xml` for XML, in which CSS then matches nothing.
         is_xml = not self._is_html and (self._essence or "").endswith("xml")
         if self._is_html and self.body and self.encoding in decoding.ASCII_AS_IT_IS and self.body.isascii():
-            return Selector(body=self.body, type="html")
-        return Selector(self.text, type="xml" if is_xml else "html")
+            return _with_trailing_content(Selector(body=self.body, type="html"))
+        return Selector(self.text, type="xml") if is_xml else _with_trailing_content(Selector(self.text, type="html"))
 
     def css(self, query: str) -> SelectorList[Selector]:
         return self.selector.css(query)
@@ -122,6 +122,18 @@ class Response:
         if self._is_html and "|" not in css:  # only a selector knows the namespaces that a spider has registered
             return list(_compiled(css)(self.selector.root))
         return [one.root for one in self.css(css)]
+
+
+def _with_trailing_content(selector: Selector) -> Selector:
+    """libxml2 puts what follows `</html>` beside the root, where CSS does not look. A browser adds it to the body."""
+    root = selector.root
+    for trailing in list(root.itersiblings("html")):
+        last = next(root.iterchildren(etree.Element, reversed=True), None)
+        (last if last is not None and last.tag == "body" else root).append(trailing)
+        for body in trailing.findall("body") if next(trailing.iterancestors("body"), None) is not None else ():
+            body.drop_tag()
+        trailing.drop_tag()
+    return selector
 
 
 @functools.lru_cache(maxsize=256)

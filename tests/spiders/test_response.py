@@ -84,3 +84,13 @@ def test_following_by_css_finds_what_the_selector_does(css):
     page = response("<area href=0><p><a href=1>x</a></p><a class=no href=2></a><a></a>")
     found = [request.url for request in page.follow_all(css=css)]
     assert found and found == [request.url for request in page.follow_all(page.css(css))]
+
+
+@pytest.mark.parametrize(
+    "ending", ["</body></html><p>é</p><p>3", "</html><p>é</html><!-- --><html><body class=b><p>3</p></body></html>"]
+)
+def test_what_follows_the_end_of_the_page_is_in_its_body(ending):
+    for written in (ending, ending.replace("é", "&eacute;")):
+        page = response(f"<html><body><p>1</p>{written}")
+        assert page.css("body > p::text").getall() == page.xpath("//p/text()").getall() == ["1", "é", "3"]
+        assert len(page.css("html, body")) == 2
