@@ -12,6 +12,7 @@ from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
 from pgcrawl.export.table import Record
 from tasks.extract import content, decoding
 from tasks.extract.document import visible_text
+from tasks.extract.xhtml import as_html
 from tasks.maintain.indexer import has_text
 from tasks.system.bodystore import read_body
 
@@ -66,7 +67,8 @@ class RecordMaker:
             with self._database.short_transaction() as connection:
                 values["screenshot"] = base64.b64encode(stored.screenshot(connection, self._crawl, row) or b"").decode()
         if body is not None and self._needs_text and row.charset:
-            values["html"] = html = decoding.decode(body, row.charset)
+            values["html"] = source = decoding.decode(body, row.charset)
+            html = as_html(source, row.content_type)
             values["text"] = visible_text(html) if "text" in self._fields else None
             values["markdown"] = content.markdown(html, row.url) if "markdown" in self._fields else None
         elif body is not None and self._needs_text:

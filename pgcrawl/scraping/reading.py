@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tasks.extract import content, decoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.metadata import read_metadata
+from tasks.extract.xhtml import as_html
 from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
@@ -41,7 +42,7 @@ def _set_up(most_bytes: int) -> None:
 def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice, routes: bool) -> Reading | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
     document = read_document(body, content_type)
-    html = decoding.decode(body, document.charset)
+    html = as_html(decoding.decode(body, document.charset), decoding.content_type(content_type).essence)
     base = (document.base and Resolver(url).resolve(document.base)) or url
     resolver = resolver_for(base, encoding=decoding.query_encoding(document.charset), routes=routes)
     links = [target.href for target in dict.fromkeys(map(resolver.resolve, document.references)) if target]

@@ -10,6 +10,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import decoding
 from tasks.extract.markup import parse, parse_shallow
+from tasks.extract.xhtml import as_html
 
 PROSE_TYPES = ("text/plain", "text/markdown")
 _INVISIBLE = "script, style, template, noscript"
@@ -217,7 +218,7 @@ def gist(body: bytes, content_type: str | None) -> object:
     """Two bodies with equal gists say the same, whatever their markup, tokens and time stamps."""
     essence = decoding.content_type(content_type).essence
     if decoding.is_html(essence, body):
-        tree = parse_shallow(decoding.decode(body, decoding.sniff_charset(body, content_type)))
+        tree = parse_shallow(as_html(decoding.decode(body, decoding.sniff_charset(body, content_type)), essence))
         title, root = tree.css_first("title"), _main(tree)
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.

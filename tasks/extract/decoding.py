@@ -128,7 +128,7 @@ def sniff_charset(body: bytes, header: str | None) -> str:
     essence, label = content_type(header)
     if stated := bom_charset(body) or known_charset(label):
         return stated
-    if essence == "application/xhtml+xml":
+    if essence in ("application/xhtml+xml", "image/svg+xml"):
         return xml_charset(body) or "utf-8"
     return _meta_charset(body) or xml_charset(body) or guess_charset(body)
 

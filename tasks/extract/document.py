@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from tasks.extract import decoding
 from tasks.extract.assets import asset_references
 from tasks.extract.decoding import ASCII_AS_IT_IS, decode, sniff_charset
 from tasks.extract.markup import parse
+from tasks.extract.relations import Target, target_of
+from tasks.extract.xhtml import XML_TYPES, as_html
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000
-_NAVIGATING_RELATIONS = frozenset({"next", "prev", "previous"})
 _IMAGE_SOURCES = ("src", "srcset", "data-src", "data-srcset")
 _INVISIBLE = ["script", "style", "template", "noscript"]
 
@@ -26,13 +28,16 @@ class Document(NamedTuple):
     images: list[str]  # on request
     texts: list[str]  # on request: the pieces of visible text
     assets: list[str]  # on request
+    sitemaps: list[str]  # and feeds
 
 
 def read_document(
     body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
 ) -> Document:
     charset = sniff_charset(body, content_type)
-    tree = parse(body if charset in ASCII_AS_IT_IS and body.isascii() else decode(body, charset))
+    essence = decoding.content_type(content_type).essence
+    is_plain = charset in ASCII_AS_IT_IS and essence not in XML_TYPES and body.isascii()
+    tree = parse(body if is_plain else as_html(decode(body, charset), essence))
     title = next((node.text() for node in tree.tags("title") if not _is_within(node, "svg")), None)
     base = next((node.attrs.get("href") or "" for node in tree.tags("base") if "href" in node.attrs), None)
     refreshes, nofollow, policy = [], False, ""
@@ -44,12 +49,15 @@ def read_document(
             nofollow |= forbids_following(attributes.get("content") or "")
         elif name == "referrer":
             policy += f",{attributes.get('content')}"
-    references = list(dict.fromkeys(_references(tree, nested=False)))
+    related = [(target_of(node.attributes), node) for node in tree.tags("link")]
+    references = _references(tree, [node for target, node in related if target is Target.PAGE])
+    references = list(dict.fromkeys(references + _sources(tree, body)))
+    sitemaps = [href for target, node in related if target is Target.SITEMAP and (href := node.attrs.get("href"))]
     if title is not None:
         title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
     assets = asset_references(tree) if with_assets else []
     images, texts = _content(tree) if with_content else ([], [])
-    return Document(charset, title, base, references, refreshes, nofollow, policy, images, texts, assets)
+    return Document(charset, title, base, references, refreshes, nofollow, policy, images, texts, assets, sitemaps)
 
 
 def _is_within(node: LexborNode, tag: str) -> bool:
@@ -62,13 +70,17 @@ def _is_within(node: LexborNode, tag: str) -> bool:
     return False
 
 
-def _navigates(link: LexborNode) -> bool:
-    return not _NAVIGATING_RELATIONS.isdisjoint((link.attrs.get("rel") or "").lower().split())
+def _sources(tree: LexborHTMLParser, body: bytes) -> list[str]:
+    """Of quotations and edits, and long descriptions of images. Few pages have any, and a selector is dear."""
+    if not any(name in body for name in (b"cite=", b"CITE=", b"longdesc=", b"LONGDESC=")):
+        return []
+    nodes = tree.css(":is(blockquote, q, ins, del)[cite], :is(img, frame, iframe)[longdesc]")
+    written = ((node.attrs.get("cite") or node.attrs.get("longdesc") or "").strip() for node in nodes)
+    return [one for one in written if one and " " not in one]  # authors often put a name or a sentence there
 
 
-def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
-    """Everything that a person can navigate by, without filling in a form."""
-    links = [node for node in tree.tags("link") if _navigates(node)]
+def _references(tree: LexborHTMLParser, links: list[LexborNode], *, nested: bool = False) -> list[str]:
+    """Everything that a person can navigate by, without filling in a form. `links` are the `link`s that count."""
     # A selector is dear, and needed only to keep the page's order among several kinds of tag.
     if all(_is_within(node, "head") for node in links) and not any(map(tree.tags, ("area", "frame", "iframe"))):
         hrefs = [node.attrs.get("href") for node in links]
@@ -80,9 +92,9 @@ def _references(tree: LexborHTMLParser, *, nested: bool) -> list[str]:
         if tag in ("a", "area"):
             reference = attributes.get("href") or attributes.get("xlink:href")
         elif tag == "link":
-            reference = attributes.get("href") if _navigates(node) else None
+            reference = attributes.get("href") if target_of(node.attributes) is Target.PAGE else None
         elif (inline := attributes.get("srcdoc")) and not nested:
-            found += _references(parse(inline), nested=True)
+            found += _references(parse(inline), [], nested=True)
             continue
         else:
             reference = attributes.get("src")

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tasks.extract import decoding
+from tasks.extract.relations import Target
+from tasks.policy.urls import Resolver, Url
 
 MAX_SITEMAP_BYTES = 50 * 2**20
 MAX_SITEMAP_URLS = 100_000  # twice what the protocol allows
@@ -17,21 +19,30 @@ GZIP_MAGIC = b"\x1f\x8b"
 MAX_GZIP_LAYERS = 3
 _PEEK_BYTES = 16 * 1024
 _LONGEST_ENTRY = 64 * 1024
+_DEEPEST = 100
 
 _PROLOGUE = rb"(?:\s++|<\?.*?\?>|<!--.*?-->|<!DOCTYPE[^\[>]*+(?:\[.*?\]\s*+)?>)*+"
 _ROOT = re.compile(_PROLOGUE + rb"<([\w.-]+:)?(urlset|sitemapindex|rss|feed|RDF)[\s>]", re.DOTALL)
 _LIST_START = re.compile(rb"\s*https?://\S+[ \t]*(?:[\r\n]|\Z)", re.IGNORECASE)
-_XML_BASE = re.compile(rb"""[^<>]*?\sxml:base\s*=\s*["']([^"'<>]*)""")
 _CDATA = rb"<!\[CDATA\[.*?(?:\]\]>|\Z)"
+_FILES = (b"loc", b"content_loc", b"thumbnail_loc", b"icon", b"logo")
+_MEDIA = (b"enclosure", b"content", b"thumbnail", b"image")
+_LINKED = {"alternate": Target.PAGE, "enclosure": Target.ASSET, "next": Target.SITEMAP, "prev-archive": Target.SITEMAP}
+_TAG = (
+    rb"<!--.*?(?:-->|\Z)|%b|<(?P<end>/)?(?P<prefix>[\w.-]++:)?(?P<name>%%b)(?P<attributes>\s[^<>]*+|/)?>"
+    rb"(?P<text>(?:[^<]++|%b)*+)" % (_CDATA, _CDATA)
+)
+_ANY_TAG = re.compile(_TAG % rb"[\w.-]++", re.DOTALL)
+_WANTED_TAG = re.compile(_TAG % (rb"(?<!/)(?:%b)" % b"|".join((b"link", b"guid", *_FILES, *_MEDIA))), re.DOTALL)
 _ATTRIBUTE = re.compile(r"""\s([\w:]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""")
 _ESCAPE = re.compile(r"<!\[CDATA\[(.*?)(?:\]\]>|\Z)|&(amp|lt|gt|quot|apos|#[0-9]{1,7}|#x[0-9a-fA-F]{1,6});", re.DOTALL)
 _NAMED = {"amp": "&", "lt": "<", "gt": ">", "quot": '"', "apos": "'"}
 
 
-class Sitemap(NamedTuple):
-    is_index: bool
-    references: Iterator[str]
-    base: str | None = None
+class Entry(NamedTuple):
+    target: Target
+    reference: str
+    is_listed: bool = True  # and not a translation, an image or the like of one that is
 
 
 def _as_ascii_superset(body: bytes) -> bytes:
@@ -51,32 +62,56 @@ def is_sitemap(start: bytes) -> bool:
     return bool(_ROOT.match(start) or _LIST_START.match(start))
 
 
-def read_sitemap(body: bytes) -> Sitemap:
+def read_sitemap(body: bytes, url: Url) -> Iterator[Entry]:
     """For an uncompressed body that `is_sitemap` accepts."""
     charset = "utf-8" if decoding.bom_charset(body) else decoding.xml_charset(body) or "utf-8"
     body = _as_ascii_superset(body)
     if root := _ROOT.match(body, 0, 2 * _PEEK_BYTES):
-        # Extensions, like image:loc, have another prefix than the root's.
-        prefix = b"" if root[2] == b"RDF" else re.escape(root[1] or b"")
-        element = prefix + (b"loc" if root[2] in (b"urlset", b"sitemapindex") else b"(?:link|guid)")
-        stated = _XML_BASE.match(body, root.end() - 1, root.end() + _PEEK_BYTES)
-        base = decoding.decode(stated[1], charset) if stated else None
-        return Sitemap(root[2] == b"sitemapindex", _elements(body, root.end(), element, charset), base)
+        return _entries(body, root, charset, url)
     lines = re.finditer(rb"(?im)(?:^|\r)[ \t]*+(https?://[^\r\n]{1,%d})" % _LONGEST_ENTRY, body)
-    return Sitemap(False, (decoding.decode(line[1], charset).strip() for line in lines))
+    return (Entry(Target.PAGE, decoding.decode(line[1], charset).strip()) for line in lines)
 
 
-def _elements(body: bytes, start: int, name: bytes, charset: str) -> Iterator[str]:
-    wanted = rb"<%b(\s[^<>]*+)?>((?:[^<]++|%b)*+)" % (name, _CDATA)
-    for match in re.compile(rb"<!--.*?(?:-->|\Z)|%b|%b" % (_CDATA, wanted), re.DOTALL).finditer(body, start):
-        if match.lastindex is None or match.end() - match.start() > _LONGEST_ENTRY:
+def _entries(body: bytes, root: re.Match[bytes], charset: str, url: Url) -> Iterator[Entry]:
+    # Extensions, like image:loc, have another prefix than the root's.
+    own_prefix, is_feed = b"" if root[2] == b"RDF" else root[1] or b"", root[2] not in (b"urlset", b"sitemapindex")
+    listed = Target.SITEMAP if root[2] == b"sitemapindex" else Target.PAGE
+    for match, attributes, base in _elements(body, charset, url):
+        name, is_own = match["name"], (match["prefix"] or b"") == own_prefix
+        relation, written = attributes.get("rel"), attributes.get("href") or attributes.get("url")
+        if is_own and name in ((b"link", b"guid") if is_feed else (b"loc",)) and relation in (None, "alternate"):
+            target, is_listed = listed, True
+        elif name == b"link" and relation in _LINKED:
+            target, is_listed = _LINKED[relation], False
+        elif name in _FILES or (name in _MEDIA and written):
+            target, is_listed = Target.ASSET, False
+        else:
             continue
-        found = _ATTRIBUTE.findall(decoding.decode(match[1], charset)) if match[1] else []
-        attributes = {key: double or single for key, double, single in found}
-        if attributes.get("rel", "alternate") == "alternate" and attributes.get("isPermaLink") != "false":
-            text = _ESCAPE.sub(_unescape, attributes.get("href") or decoding.decode(match[2], charset)).strip()
-            if text and (text.startswith("http") or not match[0].startswith(b"<guid")):
-                yield text
+        text = _ESCAPE.sub(_unescape, written or decoding.decode(match["text"], charset)).strip()
+        if text and (name != b"guid" or (text.startswith("http") and attributes.get("isPermaLink") != "false")):
+            yield Entry(target, joined.href if base and (joined := base.resolve(text)) else text, is_listed)
+
+
+def _elements(body: bytes, charset: str, url: Url) -> Iterator[tuple[re.Match[bytes], dict[str, str], Resolver | None]]:
+    """Start tags, each with its attributes and the `xml:base` that holds there, if any."""
+    bases: list[tuple[bytes, Resolver]] = []  # of the open elements that state one, and those of the same name within
+    for match in (_ANY_TAG if b"xml:base" in body else _WANTED_TAG).finditer(body):
+        name, written = match["name"], match["attributes"] or b""
+        if name is None or len(written) > _LONGEST_ENTRY:
+            continue
+        is_like_innermost = bool(bases) and bases[-1][0] == name
+        if match["end"]:
+            del bases[len(bases) - is_like_innermost :]
+            continue
+        found = _ATTRIBUTE.findall(decoding.decode(written, charset)) if written else []
+        attributes, base = {key: double or single for key, double, single in found}, bases[-1][1] if bases else None
+        if stated := attributes.get("xml:base"):
+            resolved = (base or Resolver(url)).resolve(_ESCAPE.sub(_unescape, stated))
+            base = Resolver(resolved) if resolved else base
+        if base and (stated or is_like_innermost) and not written.endswith(b"/") and len(bases) < _DEEPEST:
+            bases.append((name, base))
+        if match.end() - match.start() <= _LONGEST_ENTRY:
+            yield match, attributes, base
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -95,7 +95,7 @@ def prepare(
     return request
 
 
-def _as_sent(header: str) -> str:
+def as_sent(header: str) -> str:
     """Browsers escape a header's own bytes, whatever encoding they are in."""
     return re.sub(r"[\x80-\xff]", lambda byte: f"%{ord(byte[0]):02X}", header)
 
@@ -105,7 +105,7 @@ def redirect_target(url: Url, response: Response, *, routes: bool = False) -> Ur
     location = response.headers.get("location")
     if response.status_code not in REDIRECT_STATUSES or location is None:
         return None
-    target = Resolver(url).resolve(location := _as_sent(location))
+    target = Resolver(url).resolve(location := as_sent(location))
     return target.with_route_of(location if "#" in location else url.route) if target and routes else target
 
 
@@ -124,7 +124,7 @@ def refresh_targets(
 ) -> tuple[Url | None, list[str]]:
     """The URL that the page promptly moves on to, which counts as a redirect, and those of its other refreshes."""
     header = response.headers.get("refresh")
-    stated = ([(_as_sent(header), False)] if header else []) + refreshes
+    stated = ([(as_sent(header), False)] if header else []) + refreshes
     onward, others = None, []
     for content, is_for_noscript in stated:
         seconds, reference = parse_refresh(content) or (0, "")

@@ -10,6 +10,7 @@ from models.queries.scheduling import crawl_settings
 from models.queries.storage import index, listing, stored
 from models.records import StoredBody
 from tasks.extract import content, decoding, similarity
+from tasks.extract.xhtml import as_html
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
 from tasks.system import clock
@@ -30,7 +31,7 @@ def content_of(row: AnyRow, body: StoredBody | None) -> content.Content:
         return content.Content("", None)
     data = read_body(*body)
     if row.charset:
-        return content.read_content(decoding.decode(data, row.charset))
+        return content.read_content(as_html(decoding.decode(data, row.charset), row.content_type))
     text = decoding.decode_text(data, row.type_header)
     return content.Content(" ".join(text.replace("\0", "").split()), None)
 

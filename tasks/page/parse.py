@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from requests import Response
 
@@ -12,9 +13,10 @@ from models.records import Fetch, Link, Result
 from models.settings import get_settings
 from tasks.extract import decoding, document, sitemap
 from tasks.extract.assets import css_references
+from tasks.extract.relations import Target, header_links
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
-from tasks.fetch.exchange import LEAST_CONTENT, HttpRequest, redirect_target, refresh_targets, with_referrer
+from tasks.fetch.exchange import LEAST_CONTENT, HttpRequest, as_sent, redirect_target, refresh_targets, with_referrer
 from tasks.page.links import LinkMaker, page_resolver, resolve_links
 from tasks.page.visit import Visit
 from tasks.policy.referrers import page_policy, referrer
@@ -27,6 +29,8 @@ from tasks.render import auto
 from tasks.system import clock, progress, subprocesses
 
 _CRASHES_BEFORE_ISOLATION = 2
+_NAMING_ASSETS = ("text/css", "image/svg+xml")
+_COMPARED = 64 * 1024
 _BYTES_PER_LINK = 500
 _LARGE_PAGE = 512 * 1024
 # A tree takes many times its page's size, so a worker builds one large tree at a time.
@@ -70,19 +74,28 @@ class Parser:
         if target := redirect_target(visit.url, response, routes=visit.may_be_rendered):
             return self._hop(visit, visit.request.redirected(response.status_code, target), result, fetch)
         visit.referrer_policy = page_policy(response.headers.get("referrer-policy", ""))
+        links = self._body(visit, response, result, fetch)
+        if "link" in response.headers and response.status_code < 300 and visit.is_page and not visit.is_leaf:
+            return itertools.chain(links, self._header(visit, response, fetch))
+        return links
+
+    def _body(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         if response.status_code < 300 and visit.may_be_sitemap and sitemap.is_sitemap(response.content):
             return self._sitemap(visit, response.content, result, fetch)
         if 300 <= response.status_code < 400 and "location" in response.headers:
             result.detail = "its Location cannot be followed"
-        if visit.options.assets and fetch.content_type == "text/css" and not visit.is_only_checked:
-            return self._style_sheet(visit, response, fetch)
+        if visit.options.assets and fetch.content_type in _NAMING_ASSETS and not visit.is_only_checked:
+            return self._assets_of_asset(visit, response, fetch)
         if decoding.is_html(fetch.content_type, response.content):
             return self._page(visit, response, result, fetch)
         return iter(())
 
-    def _style_sheet(self, visit: Visit, response: Response, fetch: Fetch) -> Iterator[Link]:
-        css = decoding.decode_text(response.content, response.headers["content-type"])
-        targets = self._resolve(visit, Resolver(visit.url), css_references(css), fetch)
+    def _assets_of_asset(self, visit: Visit, response: Response, fetch: Fetch) -> Iterator[Link]:
+        if fetch.content_type == "text/css":
+            references = css_references(decoding.decode_text(response.content, response.headers["content-type"]))
+        else:
+            references = self._document(visit, response).assets
+        targets = self._resolve(visit, Resolver(visit.url), references, fetch)
         return self._links.assets(visit.lease, targets, visit.options)
 
     def _refresh(self, visit: Visit, target: Url, result: Result, fetch: Fetch) -> Iterator[Link]:
@@ -104,18 +117,46 @@ class Parser:
         for _ in range(sitemap.MAX_GZIP_LAYERS):
             if body.startswith(sitemap.GZIP_MAGIC):
                 body = codings.decode(body, "gzip", allowance.collect)
-        found = sitemap.read_sitemap(body)
-        references = list(itertools.islice(found.references, sitemap.MAX_SITEMAP_URLS))
-        if next(found.references, None) is not None:
-            result.state, result.reason = "failed", Reason.TOO_LARGE
-            result.detail = f"only the sitemap's first {len(references):,} URLs were taken"
-        base = Resolver(visit.url).resolve(found.base or "") or visit.url
-        targets = self._resolve(
-            visit, resolver_for(base, routes=keeps_routes(visit.options) and not found.is_index), references, fetch
+        found: dict[Target, dict[str, None]] = defaultdict(dict)
+        counts = Counter[bool]()
+        for target, reference, is_listed in sitemap.read_sitemap(body, visit.url):
+            if reference in found[target] or (target is Target.ASSET and not visit.options.assets):
+                continue
+            counts[is_listed] += 1
+            if counts[is_listed] <= sitemap.MAX_SITEMAP_URLS:
+                found[target][reference] = None
+            elif is_listed:
+                result.state, result.reason = "failed", Reason.TOO_LARGE
+                result.detail = f"only the sitemap's first {sitemap.MAX_SITEMAP_URLS:,} URLs were taken"
+                break
+            else:
+                result.detail = f"only its first {sitemap.MAX_SITEMAP_URLS:,} translations and files were taken"
+        return self._related(visit, Resolver(visit.url), found, fetch, nofollow=False)
+
+    def _header(self, visit: Visit, response: Response, fetch: Fetch) -> Iterator[Link]:
+        options, found = visit.options, defaultdict[Target, list[str]](list)
+        wanted = {Target.PAGE: not options.is_steered, Target.ASSET: options.assets, Target.SITEMAP: options.sitemaps}
+        for target, reference in header_links(as_sent(response.headers["link"])):
+            found[target] += [reference] if wanted[target] else []
+        if visit.family and found[Target.PAGE] and not fetch.charset:  # an API may name a next page for ever
+            onward = resolve_links(Resolver(visit.url), found[Target.PAGE])
+            self._traps.observe(visit.url, visit.family, [response.content[:_COMPARED].decode("latin-1")], [], onward)
+        nofollow = forbids_following(response.headers.get("x-robots-tag", "")) or visit.is_nofollow
+        return self._related(visit, Resolver(visit.url), found, fetch, nofollow=nofollow and not options.ignore_robots)
+
+    def _related(
+        self, visit: Visit, resolver: Resolver, found: Mapping[Target, Iterable[str]], fetch: Fetch, *, nofollow: bool
+    ) -> Iterator[Link]:
+        for_pages = resolver_for(visit.url, routes=keeps_routes(visit.options))
+        pages, sitemaps, assets = (
+            self._resolve(visit, for_pages if one is Target.PAGE else resolver, list(found.get(one, ())), fetch)
+            for one in Target
         )
-        if found.is_index:
-            return self._links.sitemaps(visit.lease, targets, visit.options, anywhere=False)
-        return self._links.children(visit.lease, targets, visit.options, nofollow=False)
+        return itertools.chain(
+            self._links.sitemaps(visit.lease, [] if nofollow else sitemaps, visit.options, anywhere=False),
+            self._links.children(visit.lease, pages, visit.options, nofollow=nofollow),
+            self._links.assets(visit.lease, assets, visit.options),
+        )
 
     def _page(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         lease, url, options, family = visit.lease, visit.url, visit.options, visit.family
@@ -135,12 +176,16 @@ class Parser:
         targets = self._resolve(visit, resolver, page.references + references, fetch)
         if family:
             self._traps.observe(url, family, page.texts, page.images, targets)
-        nofollow = page.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
+        visit.is_nofollow = nofollow = page.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
         followed = [] if options.is_steered else targets
         links = self._links.children(lease, followed, options, nofollow=nofollow and not options.ignore_robots)
         if page.assets:
             assets = self._resolve(visit, page_resolver(url, page), page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)
+        if page.sitemaps and options.sitemaps:
+            feeds = {Target.SITEMAP: page.sitemaps}
+            nofollow = nofollow and not options.ignore_robots
+            links = itertools.chain(self._related(visit, page_resolver(url, page), feeds, fetch, nofollow=nofollow), links)
         return itertools.chain(self._refresh(visit, onward, result, fetch), links) if onward else links
 
     def _document(self, visit: Visit, response: Response) -> document.Document:

@@ -47,6 +47,7 @@ class Visit:
     is_revisit: bool  # it has been counted in this run
     family: Family | None = None  # set if the URL may be part of a trap
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
+    is_nofollow: bool = False  # by the page's own wish
     sent_headers: dict[str, str] = field(default_factory=dict)
     response: Response | None = None
     unchanged: LastPage | None = None  # the stored page, after a 304

@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+from tasks.extract.assets import css_references
+from tasks.extract.content import gist
 from tasks.extract.document import read_document, visible_text
+from tasks.extract.relations import Target, header_links
 from tasks.extract.walls import wall_name
+from tasks.extract.xhtml import as_html
 from tasks.fetch.exchange import parse_refresh
 from tasks.page.links import page_resolver, resolve_links
 from tasks.policy.urls import Resolver, normalise
@@ -92,3 +96,72 @@ def test_what_one_page_has_resolved_does_not_mislead_another():
         for encoding in ("utf-8", "koi8-r"):
             resolver = Resolver(normalise(base), encoding)
             assert resolver.resolve_all(references) == list(map(resolver.resolve, references))
+
+
+def test_related_pages_are_links_and_other_forms_of_the_page_are_not():
+    page = b"""<link rel=alternate hreflang=de href=de><link rel=canonical href=own><link rel=LAST href=end>
+        <link rel="alternate stylesheet" hreflang=de href=no><link rel=alternate type=application/json href=no>
+        <link rel=alternate type=application/rss+xml href=feed><link rel=sitemap href=map>
+        <q cite=source>a</q><blockquote cite="Some Author">b</blockquote><img longdesc=long>"""
+    assert targets(page) == ["/de", "/own", "/end", "/source", "/long"]
+    assert read_document(page, None).sitemaps == ["feed", "map"]
+
+
+def test_a_link_header_may_hold_commas_and_semicolons_anywhere():
+    header = (
+        '</a;b,c>; title="x, <no>; rel=next"; crossorigin; REL=Next, </no>; rel=preconnect; title="rel=next",'
+        '</s.css>;rel="preload";as=style, </de>; rel="alternate"; hreflang=de'
+    )
+    assert list(header_links(header)) == [(Target.PAGE, "/a;b,c"), (Target.ASSET, "/s.css"), (Target.PAGE, "/de")]
+
+
+@pytest.mark.parametrize(
+    ("css", "expected"),
+    [
+        ("""a{b:image-set("1" 1x type("image/avif"), url(2) 2x, '3' 3x); content:"no"}""", "1 2 3"),
+        ("""a{b:-webkit-IMAGE-SET(url("1") 1x, linear-gradient(red,blue) 2x, "2" 3x)}""", "1 2"),
+        ("""@import "1" screen; @import url('2'); /* url(no) */ a::after{content:"url(no)"}""", "1 2"),
+        ("""@namespace s url(no); @font-face{src:local("no"), url( 1 ) format("no"), url(data:,x), url(#x)}""", "1"),
+        (r"""a{b:url(a\(1\)); c:url("\62 'c"); d:url(d\"); content:"\"url(no)"}""", "a(1) b'c d\""),
+    ],
+)
+def test_the_urls_in_a_style_sheet(css, expected):
+    assert css_references(css) == expected.split()
+
+
+def test_assets_are_found_wherever_html_and_svg_name_them():
+    page = b"""<link rel=preload imagesrcset="1 1x, 2 2x"><link rel=mask-icon href=3><meta property=og:image content=4>
+        <body background=5><table><tr><td background=6></table><video data-poster=7><source data-src=8></video>
+        <svg><use href="9#icon"/><use xlink:href=10 /><use href="#own"/><filter><feImage href=11 /></filter></svg>
+        <iframe srcdoc="<img src=12>"></iframe><input src=no><input type=IMAGE src=13><div background=no>"""
+    found = read_document(page, None, with_assets=True).assets
+    assert sorted(int(name.removesuffix("#icon")) for name in found) == list(range(1, 14))
+
+
+XHTML = "application/xhtml+xml"
+OPENING = '<?xml version="1.0" encoding="iso-8859-1"?><html xmlns="http://www.w3.org/1999/xhtml">'
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f'{OPENING}<head><title/><script src="a"/></head><body><textarea/><iframe/><a href="n">café</a></body></html>',
+        f'{OPENING}<body><script><![CDATA[ "</script>no" ]]></script><a href="n">caf&eacute;</a></body></html>',
+        f'{OPENING}<body><a href="n"><![CDATA[café]]></a><?no a > b?></body></html>',
+        '<h:html xmlns:h="http://www.w3.org/1999/xhtml"><h:body><h:a href="n">caf&#233;</h:a></h:body></h:html>',
+        '<!DOCTYPE html [<!ENTITY c "caf&#233;">]><html><body><a href="n">&c;</a></body></html>',
+        f'{OPENING}<script src="a"/><body>café<br><a href=n>',
+    ],
+    ids=["empty elements", "script", "cdata", "prefix", "entity", "not well-formed"],
+)
+def test_xhtml_is_read_as_xml(page):
+    assert read_document(page.encode("latin-1"), XHTML).references == ["n"]
+    assert visible_text(as_html(page, XHTML)) == "café"
+    assert "café" in gist(page.encode("latin-1"), XHTML)[0]
+
+
+def test_xhtml_reads_no_file_and_does_not_blow_up(tmp_path):
+    (secret := tmp_path / "secret").write_text("hidden")
+    assert "hidden" not in as_html(f'<!DOCTYPE p [<!ENTITY s SYSTEM "{secret.as_uri()}">]><p>&s;</p>', XHTML)
+    entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
+    assert len(as_html(f'<!DOCTYPE p [<!ENTITY e0 "ha">{entities}]><p>&e9;</p>', XHTML)) < 10_000

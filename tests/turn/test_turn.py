@@ -279,3 +279,35 @@ def test_a_turn_stays_to_see_whether_its_login_has_expired_however_slow(bench, s
     bench.sql("UPDATE crawls SET spider = 'Member', arguments = %s", arguments)
     finish(bench, turn)
     assert (web.paths[:2], shop.logins, bench.states()) == (["/0", "/once-open"], 1, {web.url("/0"): "done"})
+
+
+def typed(body, kind, link=""):
+    return Reply(body, headers={"Content-Type": kind} | ({"Link": link} if link else {}))
+
+
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_headers_feeds_and_drawings_lead_on(bench, start, serve, is_asked):
+    home = '<base href="/no/"><link rel=alternate type=application/atom+xml href=/feed><img src=/drawing>'
+    pages = {
+        "/": typed(home, "text/html", "<api>; rel=next, </font>; rel=preload"),
+        "/api": typed("[]", "application/json", '</shy>; rel="next"'),
+        "/shy": typed("<meta name=robots content=nofollow>", "text/html", "</no>; rel=next"),
+        "/feed": typed('<feed><link rel="next" href="/older"/>', "text/xml"),
+        "/older": typed('<feed><link href="/post"/><link rel="enclosure" href="/sound"/>', "text/xml"),
+        "/drawing": typed('<svg xmlns="http://www.w3.org/2000/svg"><image href="/photo"/></svg>', "image/svg+xml"),
+    }
+    web = serve(site(pages))
+    finish(bench, start(web.url(), assets=is_asked, sitemaps=is_asked))
+    more = {"/font", "/feed", "/older", "/post", "/sound", "/drawing", "/photo"} if is_asked else set()
+    assert set(web.paths) - {"/sitemap.xml"} == {"/", "/api", "/shy"} | more
+    assert bench.states()[web.url("/no")] == "nofollow"
+
+
+def test_an_api_that_names_a_next_page_for_ever_is_a_trap(bench, start, serve, monkeypatch):
+    def api(request):
+        number = int(request.path.partition("=")[2] or 0)
+        return typed(f'{{"page": {number}, "rows": []}}', "application/json", f"</?page={number + 1}>; rel=next")
+
+    monkeypatch.setattr("tasks.policy.traps.BARREN_PAGES", 3)
+    finish(bench, start(serve(api).url(), max_depth=20))
+    assert "trap" in bench.states().values()
