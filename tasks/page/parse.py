@@ -185,7 +185,9 @@ class Parser:
         if page.sitemaps and options.sitemaps:
             feeds = {Target.SITEMAP: page.sitemaps}
             nofollow = nofollow and not options.ignore_robots
-            links = itertools.chain(self._related(visit, page_resolver(url, page), feeds, fetch, nofollow=nofollow), links)
+            links = itertools.chain(
+                self._related(visit, page_resolver(url, page), feeds, fetch, nofollow=nofollow), links
+            )
         return itertools.chain(self._refresh(visit, onward, result, fetch), links) if onward else links
 
     def _document(self, visit: Visit, response: Response) -> document.Document:
