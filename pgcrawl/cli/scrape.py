@@ -111,6 +111,7 @@ def serve(
 
         from pgcrawl.scraping.reading import start_parsers
         from pgcrawl.server.app import create_app
+        from tasks.maintain.sweep import forgetting_hosts
         from tasks.system import tuning
 
         session.database.close()
@@ -130,4 +131,5 @@ def serve(
             )
             where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
             say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
-            uvicorn.Server(config).run([listener])
+            with forgetting_hosts():
+                uvicorn.Server(config).run([listener])

@@ -12,7 +12,7 @@ from models.database import DATABASE_ERRORS, Database
 from models.queries.storage import index
 from models.settings import get_settings
 from tasks.maintain.indexer import index_some
-from tasks.maintain.sweep import sweep
+from tasks.maintain.sweep import SWEEP_SECONDS, sweep
 from tasks.system.bodystore import BodyStoreError
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.outage import OutageLog
@@ -22,7 +22,6 @@ from tasks.telemetry.saving import Saver
 logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 2.0
-_SWEEP_EVERY = 3600.0
 
 
 class Maintainer:
@@ -74,5 +73,5 @@ class Maintainer:
         with self._surviving("Retention"):
             for _ in self._sweep:
                 return True
-        self._sweep_due = time.monotonic() + _SWEEP_EVERY
+        self._sweep_due = time.monotonic() + SWEEP_SECONDS
         return False

@@ -1,14 +1,16 @@
 """One pass that forgets unused hosts, and applies PGCRAWL_KEEP_FETCHES and PGCRAWL_BODY_STORE to all crawls."""
 
 import contextlib
+import threading
 from collections import Counter
 from collections.abc import Iterator
 
-from models.database import Database
+from models.database import DATABASE_ERRORS, Database
 from models.queries.storage import index, listing, retention, stored, unused_hosts
 from models.settings import Settings
 from tasks.system import bodystore
 
+SWEEP_SECONDS = 3600.0
 _MOVED_AT_ONCE = 20  # the transaction stays open while they are written
 
 
@@ -25,6 +27,24 @@ def sweep(settings: Settings, done: Counter[str]) -> Iterator[None]:
                 yield from _expire(database, crawl, settings.keep_fetches, done)
             if settings.body_store is not None:
                 yield from _move(database, crawl, settings.body_store, settings.move_bodies_after, done)
+
+
+@contextlib.contextmanager
+def forgetting_hosts(first: float = 60.0) -> Iterator[None]:
+    """In the background, for a scrape server, which may well run without `pgcrawl maintain`."""
+
+    def run(pause: float) -> None:
+        while not is_over.wait(pause):
+            with contextlib.suppress(*DATABASE_ERRORS), contextlib.closing(Database()) as database:
+                list(_forget_hosts(database, Counter()))
+            pause = SWEEP_SECONDS
+
+    is_over = threading.Event()
+    threading.Thread(target=run, args=(first,), name="hosts", daemon=True).start()
+    try:
+        yield
+    finally:
+        is_over.set()
 
 
 def _forget_hosts(database: Database, done: Counter[str]) -> Iterator[None]:

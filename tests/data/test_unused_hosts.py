@@ -5,6 +5,7 @@ from models.database import Database
 from models.settings import Settings
 from tasks.maintain import sweep
 from tests.support.postgres import sql
+from tests.support.waiting import until
 
 
 def test_a_scrapes_host_is_forgotten_unless_it_still_carries_a_limit(database, monkeypatch):
@@ -31,3 +32,10 @@ def test_a_scrapes_host_is_forgotten_unless_it_still_carries_a_limit(database, m
     assert done == {"hosts forgotten": 1}
     for table, left in {"hosts": kept, "robots": kept, "passes": set()}.items():
         assert {row.domain for row in sql(database, f"SELECT domain FROM engine.{table}")} == left
+
+
+def test_a_server_forgets_hosts_by_itself(database, monkeypatch):
+    sql(database, "INSERT INTO engine.hosts (domain, last_request_at) VALUES ('unused', now() - interval '3 d')")
+    monkeypatch.setattr(sweep, "Database", functools.partial(Database, database))
+    with sweep.forgetting_hosts(first=0):
+        until(lambda: not sql(database, "SELECT FROM engine.hosts"), 10)
