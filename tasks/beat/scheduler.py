@@ -29,7 +29,7 @@ _QUIET_TICK, _IDLE_TICK = 0.2, 0.4
 _STANDBY_TICK = 0.5
 _REVIEW_SECONDS = 0.2
 _ANNOUNCE_SECONDS = 1.0
-_TIDY_SECONDS = 2.0
+_TIDY_SECONDS, _FOLD_ALL_SECONDS = 2.0, 300.0
 _IDLE_AFTER = 5.0
 _IDLE_REVIEW_SECONDS, _IDLE_ANNOUNCE_SECONDS, _IDLE_TIDY_SECONDS = 2.0, 2.0, 10.0
 
@@ -48,7 +48,7 @@ class FrontierScheduler(Scheduler):
         self._dispatcher = Dispatcher(self._database, publisher.publish, publisher.wake_workers)
         self._expected_errors = DATABASE_ERRORS + publisher.errors
         self._outages: dict[str, OutageLog] = {}
-        self._announced_at = self._reviewed_at = self._tidied_at = 0.0
+        self._announced_at = self._reviewed_at = self._tidied_at = self._folded_at = 0.0
         self._active_at = clock.now()
         self._last_seed: int | None = None
         self._last_crawl = ""
@@ -93,6 +93,9 @@ class FrontierScheduler(Scheduler):
             self._tidied_at = now
             self._step("Tidying", _tidy)
             self._step("Adding up counts", series.fold)
+        if now - self._folded_at >= _FOLD_ALL_SECONDS:
+            self._folded_at = now
+            self._step("Adding up all tallies", backlogs.fold_all_tallies)
         return _BUSY_TICK if any(chores) else _IDLE_TICK if is_idle else _QUIET_TICK
 
     def _lead(self, connection: Connection) -> Any:

@@ -66,3 +66,13 @@ def test_a_crawl_whose_review_fails_or_is_slow_keeps_no_other_from_finishing(bea
     assert beat.crawls() == {"a": "running", "b": "finished", "c": "running"}
     beat.review(after)
     assert beat.crawls() == {"a": "running", "b": "finished", "c": "finished"}
+
+
+def test_tallies_are_folded_while_a_crawl_works_and_now_and_then_after_it(beat, database):
+    beat.seed("http://a.test/")
+    sql(database, "UPDATE frontier SET state = 'done'")
+    beat.step(backlogs.fold_tallies)
+    assert sql(database, "SELECT state, urls FROM engine.tallies") == [("done", 1)]
+    sql(database, "DELETE FROM frontier")
+    beat.step(backlogs.fold_all_tallies)
+    assert not sql(database, "SELECT FROM engine.tallies")

@@ -112,6 +112,6 @@ def test_beat_does_not_read_the_crawls_that_have_finished(database):
     read = "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class WHERE relname !~ '^pg_'"
     with (own := Database(database)).short_transaction() as connection:
         assert [crawl.name for crawl in runs.crawls_needing_care(connection)] == ["7"]
-        fleet.crawls_with_due_domains(connection), backlogs.chores(connection)
+        fleet.crawls_with_due_domains(connection), backlogs.chores(connection), backlogs.fold_tallies(connection)
         assert connection.exec_driver_sql(read).scalar() < 100
     own.close()

@@ -50,15 +50,20 @@ _FOLD_NEW_LIMITS = text(f"""
     FROM resting WHERE {same_backlog("b", "resting")}
 """)
 
-_FOLD_TALLIES = text("""
+_FOLD_TALLIES_OF = """
     WITH taken AS (
-        DELETE FROM engine.tallies WHERE crawl IN (
-            SELECT crawl FROM engine.tallies GROUP BY crawl HAVING count(*) > count(DISTINCT (state, reason)))
+        DELETE FROM engine.tallies WHERE crawl = ANY (ARRAY(
+            SELECT crawl FROM engine.tallies WHERE {crawls}
+            GROUP BY crawl HAVING count(*) > count(DISTINCT (state, reason))))
         RETURNING *
     )
     INSERT INTO engine.tallies (crawl, state, reason, urls)
     SELECT crawl, state, reason, sum(urls) FROM taken GROUP BY 1, 2, 3 HAVING sum(urls) <> 0
-""")
+"""
+_FOLD_ALL_TALLIES = text(_FOLD_TALLIES_OF.format(crawls="true"))
+# A URL that is fetched has been open, and that tally stays until it is folded.
+_IS_AT_WORK = "crawl = ANY (ARRAY(SELECT DISTINCT crawl FROM engine.tallies WHERE state IN ('pending', 'leased')))"
+_FOLD_TALLIES = text(_FOLD_TALLIES_OF.format(crawls=_IS_AT_WORK))
 
 
 def chores(connection: Connection) -> AnyRow:
@@ -73,3 +78,8 @@ def fold_wakeups(connection: Connection) -> None:
 
 def fold_tallies(connection: Connection) -> None:
     connection.execute(_FOLD_TALLIES)
+
+
+def fold_all_tallies(connection: Connection) -> None:
+    """Also those of crawls that have finished, which only a user changes."""
+    connection.execute(_FOLD_ALL_TALLIES)
