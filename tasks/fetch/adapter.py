@@ -163,7 +163,7 @@ class CrawlAdapter(BaseAdapter):
             try:
                 response = self._send_until_accepted(Message.of("GET", url, headers, b""), allowance, route, True)
             except OSError as error:
-                if isinstance(error, AddressRefused | ProxyFailed) or self._pool.is_closed:
+                if isinstance(error, AddressRefused | ProxyFailed | LocalOutage) or self._pool.is_closed:
                     raise
                 break
             if response.status_code not in REDIRECT_STATUSES:

@@ -102,6 +102,7 @@ class Renderer:
         except CalledOff:
             raise TurnOver from None
         except RenderFailed as failure:
+            self._wait_out_local_fault(sub_requests)
             raise RenderFailed(
                 failure.reason, "; ".join(filter(None, [str(failure), sub_requests.shortfall]))
             ) from None
@@ -110,6 +111,12 @@ class Renderer:
         if limiter.is_shut:
             raise TurnOver  # its last sub-requests may have been refused
         jar.keep(rendering.cookies)
+        self._wait_out_local_fault(sub_requests)
         if sub_requests.calls_for_retry(attempts_made, options.retries):
             raise RenderFailed(Reason.RENDER_ERROR, sub_requests.shortfall or "")
         return rendering, sub_requests
+
+    def _wait_out_local_fault(self, sub_requests: SubRequests) -> None:
+        """A scrape has no time to wait."""
+        if (fault := sub_requests.local_fault) and not self._home.site.limiter.is_outside:
+            raise RenderFailed(Reason.LOCAL_OUTAGE, fault) from None

@@ -48,9 +48,9 @@ class Home:
 
 
 class _Missing(Exception):
-    def __init__(self, cause: str, *, may_pass: bool = False) -> None:
+    def __init__(self, cause: str, *, may_pass: bool = False, local_fault: str | None = None) -> None:
         super().__init__(cause)
-        self.may_pass, self.is_script = may_pass, False
+        self.may_pass, self.local_fault, self.is_script = may_pass, local_fault, False
 
 
 def _path(url: Url) -> str:
@@ -136,7 +136,8 @@ class SubRequests:
             exchange = self._fetch(hop, request.kind, hold, is_wanted)
             self._slow_answers[_path(request.url)] += exchange.seconds > _LONG_POLL_SECONDS
             if exchange.response is None:
-                raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING)
+                fault = exchange.detail if exchange.is_local else None
+                raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING, local_fault=fault)
             if (target := redirect_target(hop.url, exchange.response)) is None:
                 return self._answer(request, hop.url, exchange.response)
             hop = hop.redirected(exchange.response.status_code, target)
@@ -203,6 +204,11 @@ class SubRequests:
         for url in hopeful:
             self._remember(url, str(passing[url]))
         return False
+
+    @property
+    def local_fault(self) -> str | None:
+        """A fault on our side, if a script or a request for data was lost to one."""
+        return next(filter(None, (one.local_fault for one in self._missing.copy().values())), None)
 
     @property
     def may_differ_next_time(self) -> bool:
