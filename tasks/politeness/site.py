@@ -169,7 +169,9 @@ class Site:
             if exchange.is_local:
                 return exchange
             with limiter.changed:
-                self._pace(exchange)
+                # robots.txt is a small file, and beside it every page of a slow site would look like strain.
+                if exchange.reason or not _is_for_robots(url, for_robots):
+                    self._pace(exchange)
                 return self._tell_breaker(request, url, exchange, for_robots)
         finally:
             limiter.release()
@@ -228,7 +230,7 @@ class Site:
             return exchange._replace(during_outage=was_open)
         if exchange.reason not in _NOT_THE_HOST:
             worked = url.href if exchange.reason is None and request.method == "GET" else None
-            breaker.note_success(host, worked, is_page=not for_robots and url.target != "/robots.txt")
+            breaker.note_success(host, worked, is_page=not _is_for_robots(url, for_robots))
         return exchange
 
     def close(self) -> None:
@@ -242,6 +244,11 @@ def _url_of(request: PreparedRequest) -> urls.Url:
     url = urls.split(request.url or "")
     assert url is not None
     return url
+
+
+def _is_for_robots(url: urls.Url, is_download: bool) -> bool:
+    """The breaker may also use robots.txt as its probe."""
+    return is_download or url.target == "/robots.txt"
 
 
 def _fault_in(response: Response) -> tuple[Reason | None, str | None]:

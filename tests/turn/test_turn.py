@@ -243,6 +243,12 @@ def test_the_pages_beside_one_that_hangs_the_parser_are_finished_first(bench, st
     }
 
 
+def test_robots_txt_does_not_set_the_usual_time_of_an_answer(bench, start, serve, now):
+    web = serve(lambda _: setattr(now, "time", now.time + 0.5) or Reply())
+    finish(bench, start(web.url(), rate_limit="1/h"))
+    assert bench.sql("SELECT usual_latency FROM engine.hosts") == [(0,)]
+
+
 def test_a_site_whose_crawl_delay_is_too_long_to_obey_is_skipped(bench, start, serve):
     web = serve(site({}, "User-agent: *\nCrawl-delay: 61"))
     finish(bench, start(web.url()))
