@@ -1,7 +1,7 @@
 """The values that pass between a turn and the statements that serve it. Times are on the worker's own clock."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from models.options import CrawlOptions
 from models.reasons import Reason
 
 Clock = Callable[[], float]
+
+_JSON_COPIES = 8  # that the worker and Postgres make of what is sent as JSON
 
 
 class Kind(StrEnum):
@@ -155,6 +157,22 @@ class Times:
     reported: float | None = None
 
 
+class ItemPiece(NamedTuple):
+    before: int  # the number of items in earlier pieces
+    items: bytes  # a JSON array
+
+
+class ManyItems(NamedTuple):
+    """Too many for one commit."""
+
+    pieces: Iterable[ItemPiece]
+    digest: str  # as if they were one array
+    fetch_id: int | None = None  # once they are stored
+
+
+Items = bytes | ManyItems  # the bytes are a JSON array
+
+
 @dataclass(slots=True)
 class Result:
     """What becomes of a lease."""
@@ -170,7 +188,7 @@ class Result:
     screenshot: bytes = b""
     links: list[Link] = field(default_factory=list)
     root: Root | None = None
-    items: bytes | None = None  # a JSON array, if extraction succeeded
+    items: Items | None = None  # if extraction succeeded
     change: Change | None = None
     is_revisit: bool = False  # it has been counted in this run
     times: Times = field(default_factory=Times)
@@ -178,7 +196,8 @@ class Result:
 
     @property
     def size(self) -> int:
-        return len(self.compressed_body) + len(self.screenshot) + len(self.items or b"")
+        items = len(self.items) if isinstance(self.items, bytes) else 0
+        return len(self.compressed_body) + len(self.screenshot) + _JSON_COPIES * items
 
 
 @dataclass(slots=True)
@@ -237,9 +256,20 @@ class DomainState(NamedTuple):
     render_stats: dict[str, Any] | None = None
 
 
+def link_weight(link: Link) -> int:
+    """Most links are small, but all are slow to store."""
+    if not (link.body or link.meta or link.headers):
+        return 2000
+    return 2000 + _JSON_COPIES * (len(link.body or "") + len(link.meta or "") + headers_size(link.headers))
+
+
+def headers_size(headers: dict[str, str] | None) -> int:
+    return sum(len(name) + len(value) for name, value in headers.items()) if headers else 0
+
+
 def weight(links: list[Link], size: int = 0) -> int:
-    """What something that awaits its commit costs, in bytes. A link is small, but slow to store."""
-    return size + 2000 * len(links)
+    """What something that awaits its commit costs, in bytes."""
+    return size + sum(map(link_weight, links))
 
 
 def as_dict(record: Any) -> dict[str, Any]:
@@ -252,5 +282,7 @@ def storable(text: str) -> str:
     return text.replace("\0", "").encode(errors="replace").decode()
 
 
-def items_digest(items: bytes | None) -> str | None:
+def items_digest(items: Items | None) -> str | None:
+    if isinstance(items, ManyItems):
+        return items.digest
     return None if items is None else hashlib.sha256(items).hexdigest()[:32]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -23,6 +23,7 @@ from tasks.policy.scope import Scope
 from tasks.spider.messages import Answer, Launch, Output, SpiderError, SpiderUnavailable
 from tasks.spider.runner import SpiderPool
 from tasks.system.bodystore import read_body
+from tasks.turn.ahead import link_pieces
 
 _SEEDS_AT_ONCE = 2000
 
@@ -125,23 +126,24 @@ class Replay:
                     self._store(connection, page, outcome)
 
     def _store(self, connection: Connection, page: AnyRow, outcome: Output | SpiderError | None) -> None:
-        lease, links = _lease(page), list[Link]()
+        lease = _lease(page)
+        links: Iterable[Link] = ()
         if isinstance(outcome, SpiderError):
             replay.mark_failed(connection, self._crawl, page, reason_of(outcome).value, printable(outcome))
             self.tally.failures += 1
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
-            links = list(self._links.requests(lease, outcome.request_groups, self._options))
+            links = self._links.requests(lease, outcome.request_groups, self._options)
         elif page.location and (url := urls.split(page.url)) and (target := urls.split_routed(page.location)):
             hop = HttpRequest(url, lease.method, lease.headers, lease.body).redirected(
                 page.status if page.status >= 300 else 303, target
             )
-            links = [self._links.hop(lease, hop, self._options)]
-            links[0].redirected = False  # it is not followed again
-        links = [link for link in links if link.reason in (None, Reason.DEFERRED)]
-        replay.claim(connection, self._crawl, links)
-        if self._queue:
-            commit.add_links(connection, links, set(), {self._crawl})
+            links = [link := self._links.hop(lease, hop, self._options)]
+            link.redirected = False  # it is not followed again
+        for piece in link_pieces(link for link in links if link.reason in (None, Reason.DEFERRED)):
+            replay.claim(connection, self._crawl, piece)
+            if self._queue:
+                commit.add_links(connection, piece, set(), {self._crawl})
         if isinstance(outcome, Output):
             self.tally.pages += 1
             self.tally.items += replay.replace_items(connection, self._crawl, page, outcome.items)

@@ -199,7 +199,7 @@ class Login:
                 self._session.headers, self._session.origin = output.session_headers, origin
 
         first = ask(self._pool, Call(Purpose.LOGIN))
-        home = urls.split(first.request_groups[0][0].url) if first.request_groups else None
+        home = next((urls.split(request.url) for request, _ in first.request_groups), None)
         take(first, home and home.origin)
         for _ in range(MAX_LOGIN_REQUESTS):
             if not requests:

@@ -9,16 +9,19 @@ from typing import Any
 
 import orjson
 
+from models.records import headers_size
 from tasks.policy import urls
 from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
-from tasks.spider.items import is_item, item_json, to_stored_json
+from tasks.spider.items import ItemList, is_item, item_json, to_stored_json
 from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, RequestGroup, SpiderRequest
 from tasks.spider.request import Callback, LinkRequest, Request, SessionHeaders
 from tasks.spider.spider import Spider
+from tasks.system.spool import Spooled
 
 MAX_OUTPUT_BYTES = 100 * 10**6
 _BYTES_PER_REQUEST = 500
+_SPOOLED_REQUEST_BYTES = 2 * 10**6
 _options_of = operator.attrgetter(
     "callback", "errback", "method", "body", "priority", "render", "wait_for", "scroll", "screenshot"
 )
@@ -89,7 +92,7 @@ def _request_of(stored: SpiderRequest) -> Request:
 
 
 def _collect(spider: Spider, returned: Any) -> Output:
-    items, groups, session_headers, size = [], list[RequestGroup](), None, 0
+    items, groups, session_headers, request_bytes = ItemList(), list[RequestGroup](), None, 0
     last = None
     for value in values_of(returned):
         if isinstance(value, Request):
@@ -102,21 +105,23 @@ def _collect(spider: Spider, returned: Any) -> Output:
             if options is None or options != last:
                 groups.append((stored := stored_request(spider, value), []))
                 last, each = options, _BYTES_PER_REQUEST + len(stored.body or b"") + len(stored.meta or "")
+                each += headers_size(stored.headers)
             groups[-1][1].append(value.url)
-            size += each + len(value.url)
+            request_bytes += each + len(value.url)
         elif isinstance(value, SessionHeaders):
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
         elif is_item(value):
             items.append(item_json(value))
-            size += len(items[-1])
         elif value is not None:
             raise TypeError(
                 f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {type(value).__name__}"
             )
-        if size > MAX_OUTPUT_BYTES:
+        if items.size + request_bytes > MAX_OUTPUT_BYTES:
             raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")
-    return Output(b"[" + b",".join(items) + b"]", groups, session_headers)
+    return Output(
+        items.finish(), Spooled(groups) if request_bytes > _SPOOLED_REQUEST_BYTES else groups, session_headers
+    )
 
 
 def perform(spider: Spider, call: Call) -> Output:

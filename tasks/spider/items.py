@@ -1,6 +1,7 @@
 """A spider's values as JSON that Postgres accepts."""
 
 import dataclasses
+import hashlib
 import re
 from collections.abc import Mapping
 from decimal import Decimal
@@ -9,11 +10,50 @@ from typing import Any
 
 import orjson
 
+from models.records import ItemPiece, Items, ManyItems
+from tasks.system.spool import Spooled
+
 # An escaped backslash is matched too, so that the `u0000` after one is left alone.
 _NUL = re.compile(rb"(\\\\)|\\u0000")
 
 
 _ADDED_BY_EXPORTS = ("_url", "_run", "_fetched_at", "_change")
+_PIECE_BYTES, _PIECE_ITEMS = 10**6, 10_000
+
+
+class ItemList:
+    """It copies each item into a buffer, since orjson returns a few bytes in an object of kilobytes."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._pieces = Spooled[ItemPiece]()
+        self._buffer, self._count, self._before = bytearray(b"["), 0, 0
+
+    def append(self, item: bytes) -> None:
+        if len(self._buffer) > _PIECE_BYTES or self._count - self._before >= _PIECE_ITEMS:
+            self._cut()
+        self._buffer += item
+        self._buffer += b","
+        self._count += 1
+        self.size += len(item)
+
+    def _cut(self) -> None:
+        self._buffer[-1:] = b"]"
+        self._pieces.append(ItemPiece(self._before, bytes(self._buffer)))
+        self._buffer, self._before = bytearray(b"["), self._count
+
+    def finish(self) -> Items:
+        if not self._count:
+            return b"[]"
+        self._cut()
+        if len(self._pieces) == 1 and self.size <= _PIECE_BYTES:
+            return self._pieces[0].items
+        whole = hashlib.sha256()
+        for piece in self._pieces:
+            whole.update(b"," if piece.before else b"[")
+            whole.update(memoryview(piece.items)[1:-1])
+        whole.update(b"]")
+        return ManyItems(self._pieces, whole.hexdigest()[:32])
 
 
 def is_item(value: object) -> bool:

@@ -1,8 +1,10 @@
 """What passes between a worker and a spider's process. None of it needs the spider's code to be read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+from models.records import Items
 
 DEFAULT_CALLBACK = "parse"
 
@@ -55,8 +57,8 @@ RequestGroup = tuple[SpiderRequest, list[str]]  # requests in a row that differ 
 
 
 class Output(NamedTuple):
-    items: bytes = b"[]"  # JSON
-    request_groups: Sequence[RequestGroup] = ()
+    items: Items = b"[]"
+    request_groups: Iterable[RequestGroup] = ()
     session_headers: dict[str, str] | None = None
     is_logged_out: bool = False
 

@@ -1,13 +1,12 @@
 """A turn: the sole, leased right to fetch from one domain. It has one thread for each request at once."""
 
-import itertools
 import logging
 import threading
 import uuid
 from collections.abc import Callable
 
 from models.reasons import Reason
-from models.records import Lease, Result, weight
+from models.records import Lease, ManyItems, Result, weight
 from models.settings import get_settings
 from models.turn_messages import TurnId
 from tasks.fetch.allowance import ByteBudget, Hold
@@ -19,6 +18,7 @@ from tasks.spider.messages import SpiderUnavailable
 from tasks.system import clock, progress
 from tasks.system.disk import NoDiskRoom
 from tasks.telemetry.attempts import AttemptRecorder
+from tasks.turn import ahead
 from tasks.turn.lease import TurnLease
 from tasks.turn.outages import outages
 from tasks.turn.writer import Writer
@@ -27,7 +27,6 @@ logger = logging.getLogger(__name__)
 
 _REST_WITHOUT_SPIDER, _REST_WITHOUT_BROWSER = 1.0, 2.0
 _REST_WITHOUT_DISK = 20.0  # longer than for other outages, because the site has to send the page again
-_LINKS_PER_COMMIT = 2000
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
 _TIMEOUTS_IN_A_REQUEST = 3  # the lookup, the connection and the response each have their own
 _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
@@ -135,13 +134,15 @@ class Turn:
         try:
             try:
                 result, links = steps.run(url, hold)
-                result.links = list(itertools.islice(links, _LINKS_PER_COMMIT))
+                pieces = ahead.link_pieces(links)
+                result.links = next(pieces, [])
                 result.times.compared = result.times.parsed and clock.now()
-                # The rest go ahead of the done-mark, in pieces that keep no other turn waiting for long.
-                while more := list(itertools.islice(links, _LINKS_PER_COMMIT)):
+                for more in pieces:
                     self._writer.make_room(weight(more))
                     self.lease.buffer.flush(more)
                     progress.note()
+                if isinstance(result.items, ManyItems):
+                    result = ahead.store_items(self.lease, result, result.items)
             except (TurnOver, NoDiskRoom):
                 raise
             except Exception as error:

@@ -1,5 +1,5 @@
 from tests.support.processes import CHECKOUT
-from tests.support.sites import gaps, most_at_once, on_host, page, redirect, robots, site, tree
+from tests.support.sites import gaps, in_turn, most_at_once, on_host, page, redirect, robots, site, tree
 from tests.support.web import Reply
 
 SPIDERS = CHECKOUT / "tests" / "support" / "spiders.py"
@@ -103,3 +103,24 @@ class Titles(Base):
 
 def test_strict_fails_when_the_spider_yields_nothing(fleet, serve):
     fleet.pgcrawl("crawl", serve(tree(1)).url(), "--spider", f"{SPIDERS}:Listing", "--strict", status=3)
+
+
+def test_very_many_items_go_ahead_of_their_page_in_pieces_and_count_only_with_it(fleet, serve):
+    web = serve(site({"/": in_turn(Reply("10001"), Reply("10001 "), Reply("10002"))}))
+    crawl = fleet.crawl(web.url(), spider="Rows").finish()
+    shown = "SELECT count(*) FROM items WHERE crawl = %s AND position = (data->>'n')::int + 1"
+    assert fleet.value(shown, crawl.name) == 10_001
+    assert fleet.value("SELECT count(DISTINCT xmin::text) FROM engine.items WHERE crawl = %s", crawl.name) == 2
+
+    # As if a worker had died after its first piece.
+    fleet.sql(
+        """INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
+           SELECT crawl, domain, digest, nextval('engine.fetches_id_seq'), 1, '{}' FROM frontier WHERE crawl = %s""",
+        crawl.name,
+    )
+    assert fleet.value("SELECT count(*) FROM item_history WHERE crawl = %s", crawl.name) == 10_001
+    assert [crawl.run_again().changes(), crawl.run_again().changes()] == [{}, {web.url(): "changed"}]
+    assert fleet.value("SELECT count(*) FROM engine.items WHERE crawl = %s", crawl.name) == 30_004
+
+    fleet.pgcrawl("reextract", crawl.name, "--spider", f"{SPIDERS}:Rows")
+    assert fleet.value(shown, crawl.name) == 10_002

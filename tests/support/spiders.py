@@ -116,3 +116,9 @@ class Shots(Spider):
         picture = response.screenshot and response.screenshot[:4].hex()
         yield {"texts": response.css("p::text").getall(), "picture": picture} | response.meta
         yield from response.follow_all(css="a", callback=self.look, meta=response.meta)
+
+
+class Rows(Spider):
+    def parse(self, response):
+        for n in range(int(response.text)):
+            yield {"n": n}

@@ -13,7 +13,7 @@ from models.queries.frontier import NEVER, ending, leasing, same_url
 from models.queries.scheduling import addresses, caps, crawl_settings, domain_state, roots
 from models.queries.storage import access
 from models.reasons import Reason
-from models.records import Clock, Kind, Link, Result, as_dict, items_digest
+from models.records import Clock, Kind, Link, ManyItems, Result, as_dict, items_digest
 from models.revisits import is_revisited, revisit_seconds
 from models.turn_messages import Claim, End, Message, Progress, Reply
 
@@ -142,14 +142,14 @@ _REACH = text(f"""
 # Beat may have timed the revisit for a newer target than this commit has read.
 _STORE = text(f"""
     WITH reported AS MATERIALIZED (
-        SELECT r.*, CASE WHEN r.age IS NOT NULL THEN nextval('engine.fetches_id_seq') END AS id
+        SELECT r.*, CASE WHEN r.age IS NOT NULL THEN coalesce(r.reserved_id, nextval('engine.fetches_id_seq')) END AS id
         FROM json_to_recordset(:results) AS r(
             crawl text, domain text, digest uuid, token uuid, run int, state text, reason text, detail text,
             charged boolean, retry_in float, age float, seconds float, status smallint, request_headers jsonb,
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
             is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int,
-            trace text, turn text, is_revisited boolean)
+            trace text, reserved_id bigint, turn text, is_revisited boolean)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -304,6 +304,7 @@ def store(connection: Executor, worker: str, finished: Finished, now: float) -> 
     rows, body_at = [], 1
     for turn, result in finished:
         row = as_dict(result.fetch) | {"age": now - result.fetch.started} if result.fetch else {}
+        stored_ahead = result.items if isinstance(result.items, ManyItems) else None
         row.update(
             crawl=turn.crawl,
             domain=turn.domain,
@@ -316,7 +317,8 @@ def store(connection: Executor, worker: str, finished: Finished, now: float) -> 
             detail=result.detail,
             charged=result.charged,
             retry_in=result.retry_in,
-            items=result.items and orjson.Fragment(result.items),
+            items=orjson.Fragment(result.items) if isinstance(result.items, bytes) else stored_ahead and [],
+            reserved_id=stored_ahead and stored_ahead.fetch_id,
             items_digest=items_digest(result.items),
             change=result.change,
             is_new_text=_is_new_text(result),

@@ -6,7 +6,8 @@ from typing import Any
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.records import Link, items_digest
+from models.queries.storage import items as stored_items
+from models.records import ItemPiece, Items, Link, ManyItems, items_digest
 
 _SPIDER_FAILED = "f.state = 'failed' AND f.reason IN ('callback_error', 'callback_timeout')"
 _IS_CURRENT = f"(f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SPIDER_FAILED})"
@@ -102,11 +103,6 @@ _MARK_EXTRACTED = text(f"""
 """)
 _OF_FETCH = "(:crawl, :domain, CAST(:digest AS uuid), :fetch_id)"
 _DELETE_ITEMS = text(f"DELETE FROM engine.items WHERE (crawl, domain, digest, fetch_id) = {_OF_FETCH}")
-_INSERT_ITEMS = text("""
-    INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
-    SELECT :crawl, :domain, CAST(:digest AS uuid), :fetch_id, position, data
-    FROM json_array_elements(CAST(:items AS json)) WITH ORDINALITY AS item(data, position)
-""")
 _NEW_URLS = text("SELECT new_url FROM replay WHERE new_url IS NOT NULL ORDER BY place")
 _SET_SPIDER = text("""
     UPDATE crawls
@@ -143,13 +139,14 @@ def mark_failed(connection: Connection, crawl: str, page: AnyRow, reason: str, d
     connection.execute(_MARK_FAILED, _key(crawl, page) | {"reason": reason, "detail": detail})
 
 
-def replace_items(connection: Connection, crawl: str, page: AnyRow, items: bytes) -> int:
+def replace_items(connection: Connection, crawl: str, page: AnyRow, items: Items) -> int:
     """Returns their number."""
     values = _key(crawl, page) | {"items_digest": items_digest(items), "is_success": 200 <= page.status < 300}
     if not connection.execute(_MARK_EXTRACTED, values).rowcount:
         return 0
     connection.execute(_DELETE_ITEMS, values)
-    return connection.execute(_INSERT_ITEMS, values | {"items": items.decode()}).rowcount
+    pieces = items.pieces if isinstance(items, ManyItems) else [ItemPiece(0, items)]
+    return sum(stored_items.add(connection, _key(crawl, page), piece) for piece in pieces)
 
 
 def new_urls(connection: Connection) -> Iterator[str]:
