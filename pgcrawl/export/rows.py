@@ -76,7 +76,7 @@ def _items(database: Database, chosen: export.Filter, selection: Selection, phas
     added = ("_url", "_run", "_fetched_at") if is_history else ("_url", "_change") if chosen.is_about_changes else ()
     has_items, known = False, set[str]()
     for keys in _shown(export.item_keys(database, chosen, history=is_history), phase):
-        for group in listing.by_size(keys, lambda key: 5 * (key.size or 0)):  # it is stored compressed
+        for group in listing.by_size(keys, lambda key: 20 * (key.size or 0)):  # it is stored compressed
             for row in export.read_items(database, chosen.crawl, group):
                 has_items, item = True, row.data or {}
                 if not (fields or added):

@@ -1,5 +1,6 @@
 """Reading a crawl's results: first the keys of a selection, and then the rows of a few keys at a time."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from models.tables.views import copies, current_fetches
 _url = frontier.c
 _KEY = (_url.domain, _url.digest.cast(Text).label("digest"))
 _TOTAL = func.count().over().label("total")
+_ITEMS_AT_ONCE = 5000
 
 
 class Filter(NamedTuple):
@@ -76,7 +78,9 @@ def item_keys(database: Database, chosen: Filter, *, history: bool) -> Iterator[
         .outerjoin(items, same_key(items, frontier) & (true() if history else item.fetch_id == _url.extracted_id))
         .where(*chosen.conditions(), item.position.is_not(None) | had_items)
     )
-    return listing.batches(database, query.order_by(item.fetch_id if history else _url.id, item.position))
+    return listing.batches(
+        database, query.order_by(item.fetch_id if history else _url.id, item.position), _ITEMS_AT_ONCE
+    )
 
 
 def _rows_at(source: FromClause, crawl: str, keys: FromClause) -> Select[*tuple[Any, ...]]:
@@ -126,15 +130,19 @@ def read_links(database: Database, crawl: str, pages: Sequence[AnyRow]) -> Seque
 
 
 def read_items(database: Database, crawl: str, keys: Sequence[AnyRow]) -> Sequence[AnyRow]:
-    given = given_rows(keys, domain=Text(), digest=Id, fetch_id=BigInteger(), position=Integer())
+    """A page's items are read as one range, since it may have very many."""
+    runs = (list(run) for _, run in itertools.groupby(keys, lambda key: key[:3]))
+    ranges = [(*run[0][:4], run[-1].position) for run in runs]
+    given = given_rows(ranges, domain=Text(), digest=Id, fetch_id=BigInteger(), position=Integer(), last=Integer())
     url = looked_up(_rows_at(frontier, crawl, given))
     item = looked_up(
         _rows_at(items, crawl, given)
-        .with_only_columns(items.c.data, fetches.c.run, fetches.c.fetched_at)
+        .with_only_columns(items.c.position, items.c.data, fetches.c.run, fetches.c.fetched_at)
         .join_from(items, fetches, same_key(fetches, items) & (fetches.c.id == items.c.fetch_id))
-        .where(same_key(items, given, "fetch_id position"))
+        .where(same_key(items, given, "fetch_id"), items.c.position.between(given.c.position, given.c.last))
     )
     query = select(url.c.url, url.c.change, item).join_from(given, url, true()).outerjoin(item, true())
-    query = query.where(item.c.data.is_not(None) | given.c.position.is_(None)).order_by(given.c.place)
+    query = query.where(item.c.data.is_not(None) | given.c.position.is_(None))
+    query = query.order_by(given.c.place, item.c.position)
     with database.short_transaction() as connection:
         return connection.execute(query).all()

@@ -14,7 +14,7 @@ _BATCH = 500
 GROUP_BYTES = 4 * 10**6
 
 
-def batches(database: Database, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[AnyRow]]:
+def batches(database: Database, query: Select[*tuple[Any, ...]], size: int = _BATCH) -> Iterator[Sequence[AnyRow]]:
     """The rows as they were at the start. The server keeps them, so the query should list only keys."""
     cursor = f"listing_{uuid.uuid4().hex}"
     with database.one_session():
@@ -23,7 +23,7 @@ def batches(database: Database, query: Select[*tuple[Any, ...]]) -> Iterator[Seq
             connection.exec_driver_sql(f"DECLARE {cursor} NO SCROLL CURSOR WITH HOLD FOR {sql}", sql.params)
         while True:
             with database.transaction() as connection:
-                rows = connection.execute(text(f"FETCH {_BATCH} FROM {cursor}")).all()
+                rows = connection.execute(text(f"FETCH {size} FROM {cursor}")).all()
             if not rows:
                 break
             yield rows
