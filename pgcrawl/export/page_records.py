@@ -9,8 +9,9 @@ from models.queries.reporting import export
 from models.queries.storage import listing, stored
 from models.records import StoredBody
 from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
+from pgcrawl.export.markdown import markdown
 from pgcrawl.export.table import Record
-from tasks.extract import content, decoding
+from tasks.extract import decoding
 from tasks.extract.document import visible_text
 from tasks.extract.xhtml import as_html
 from tasks.maintain.indexer import has_text
@@ -70,7 +71,7 @@ class RecordMaker:
             values["html"] = source = decoding.decode(body, row.charset)
             html = as_html(source, row.content_type)
             values["text"] = visible_text(html) if "text" in self._fields else None
-            values["markdown"] = content.markdown(html, row.url) if "markdown" in self._fields else None
+            values["markdown"] = markdown(html, row.url) if "markdown" in self._fields else None
         elif body is not None and self._needs_text:
             values["text"] = values["markdown"] = decoding.decode_text(body, row.headers.get("content-type"))
         return {name: values.get(name) for name in self._fields}

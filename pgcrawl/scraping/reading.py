@@ -27,9 +27,10 @@ class Reading(NamedTuple):
     text_length: int
 
 
-def start_parsers(most_bytes: int) -> ProcessPool:
+def start_parsers(most_bytes: int, idle_seconds: float | None = None) -> ProcessPool:
     """One serves most calls. A second starts while the first is held up."""
-    return ProcessPool(functools.partial(_set_up, most_bytes), 2, grow_after=0.05, retire_bytes=_RETIRE_BYTES)
+    setup = functools.partial(_set_up, most_bytes)
+    return ProcessPool(setup, 2, grow_after=0.05, idle_seconds=idle_seconds, retire_bytes=_RETIRE_BYTES)
 
 
 def _set_up(most_bytes: int) -> None:

@@ -14,10 +14,12 @@ MOST_DEPTH = 256
 _MOST_ATTRIBUTES = 256
 _MOST_OPEN_FORMATTING = 16
 _MOST_ELEMENTS = 400_000
+_MOST_NAMES = 10_000  # of tags, and of attributes. The parser keeps them in a hash table that does not grow
 _MOST_COPIED_BYTES = 30 * 10**6
 _NODE_BYTES = 150  # for an element, and for each attribute
-_HARMLESS_BYTES, _HARMLESS_PRODUCT = 32 * 1024, 3 * 10**6  # the second is a page's tags times its bytes
-_HARMLESS_DEPTH = 10_000  # a page with fewer tags is parsed within half a second, however they nest
+_HARMLESS_BYTES, _HARMLESS_PRODUCT = 32 * 1024, 8 * 10**6  # the second is a page's tags times its bytes
+_LARGE_PAGE = 10**6
+_HARMLESS_DEPTH = 20_000  # a page with fewer tags is parsed within a second, however they nest
 _TOO_DEEP = ">".join("*" * (MOST_DEPTH + 2))
 
 
@@ -70,13 +72,27 @@ _TOKEN = re.compile(
     re.DOTALL | re.IGNORECASE,
 )
 _ATTRIBUTE = re.compile(rb"""([^\s/][^\s/=]*+)(?:\s*+=\s*+(?:"[^"]*+"|'[^']*+'|\S*+))?""")
+_LONG_BASE = re.compile(rb"<base[\s/][^>]{256}", re.IGNORECASE)
+_POINTING = re.compile(rb"href|src|content", re.IGNORECASE)
 _NEEDED = _names("href src srcset rel id class name content")
-# A long tag, or one that may be copied or merged. A short `a` is left out, since each ends the one before.
-_SUSPECT = re.compile(
-    rb"<(?=[a-zA-Z])(?:[^>]{400,}+|(?=[bcefhinstuBCEFHINSTU])(?i:(%b|html|body))(?=[\s/>])[^>]*+"
-    rb"(?!>[^<]*+(?:<(\w++)[^<>]*+>[^<]*+</\2>[^<]*+)?</\1>))" % b"|".join(sorted(_FORMATTING - {b"a"}))
+_LONG_TAG = re.compile(rb"<[^>]{256,}+")
+_LINK_OR_BASE = re.compile(rb"<(?:a|base)[\s/]", re.IGNORECASE)
+
+
+def _well_nested(levels: int) -> bytes:
+    """An element's contents. Groups 1 and 2 are its own name and attributes."""
+    contents = rb"[^<]*+"
+    for group in range(levels + 2, 2, -1):
+        contents = rb"[^<]*+(?:<(\w++)[^<>]*+>%b</\%d>[^<]*+){0,16}?" % (contents, group)
+    return contents
+
+
+# A start tag that may be copied or merged. `a` is left out, since each ends the one before.
+# The first lookahead and the second are only shortcuts, which halve the time.
+_LEFT_OPEN = re.compile(
+    rb"<(?=[bcefhinstuBCEFHINSTU][\s/>iomtIOMT])(?i:(%b|html|body))\b([^>]*+)(?!>[^<]*+</\1>)(?!>%b</\1>)"
+    % (b"|".join(sorted(_FORMATTING - {b"a"})), _well_nested(4))
 )
-_COPIED = re.compile(rb"<(?:%b|html|body)[\s/>]" % b"|".join(sorted(_FORMATTING)), re.IGNORECASE)
 
 
 def parse(html: str | bytes) -> LexborHTMLParser:
@@ -94,6 +110,11 @@ def parse_shallow(html: str) -> LexborHTMLParser:
     return tree
 
 
+def with_fewer_attributes(html: bytes) -> bytes:
+    """For a parser that neither copies formatting nor searches its open elements."""
+    return flatten(html, only_attributes=True) if _may_be_costly(html) else html
+
+
 def _count(attributes: bytes) -> int:
     return len(_ATTRIBUTE.findall(attributes, 0, 10**5))
 
@@ -108,16 +129,18 @@ def _may_be_costly(html: bytes) -> bool:
     tags = html.count(b"<")
     if len(html) < _HARMLESS_BYTES and tags * len(html) < _HARMLESS_PRODUCT:
         return False
-    if tags > _HARMLESS_DEPTH:
+    if tags > _HARMLESS_DEPTH or len(html) > _LARGE_PAGE:
         return True
     copied = 0
-    for suspect in _SUSPECT.finditer(html):
-        tag = suspect[0]
-        if _COPIED.match(tag):
-            copied += _weight(tag) * tags
-        if copied > _MOST_COPIED_BYTES or _has_too_many(tag):
+    for tag in _LONG_TAG.findall(html):
+        if _has_too_many(tag):
             return True
-    return False
+        if _LINK_OR_BASE.match(tag):
+            copied = max(copied, _weight(tag))
+    for tag in _LEFT_OPEN.finditer(html):
+        if (copied := copied + _weight(tag[2])) * tags > _MOST_COPIED_BYTES:
+            break
+    return copied * tags > _MOST_COPIED_BYTES
 
 
 def _has_too_many(attributes: bytes) -> bool:
@@ -126,17 +149,18 @@ def _has_too_many(attributes: bytes) -> bool:
     return any(itertools.islice(_ATTRIBUTE.finditer(attributes), _MOST_ATTRIBUTES, None))
 
 
-def _fewer(attributes: bytes) -> bytes:
+def _fewer(attributes: bytes, first: int) -> bytes:
     """The first ones, and those of the rest that pgcrawl reads."""
     found = _ATTRIBUTE.finditer(attributes)
-    kept = [one[0] for one in itertools.islice(found, _MOST_ATTRIBUTES)]
+    kept = [one[0] for one in itertools.islice(found, first)]
     kept += itertools.islice((one[0] for one in found if one[1].lower() in _NEEDED), _MOST_ATTRIBUTES)
-    return b" " + b" ".join(kept)
+    return b" " + b" ".join(kept) + (b" /" if attributes.endswith(b"/") else b"")
 
 
 def flatten(html: bytes, *, only_attributes: bool = False) -> bytes:
     """Cuts long lists of attributes, closes formatting that would be copied often, and drops tags that lie deep."""
-    elements, edited, at = _OpenElements(html.count(b"<")), bytearray(), 0
+    tags, attribute_names = html.count(b"<"), set[bytes]()
+    elements, edited, at = _OpenElements(tags), bytearray(), 0
     for token in _TOKEN.finditer(html):
         raw_text, raw_attributes, is_end, name, attributes = token.groups()
         if not (name or raw_text):
@@ -151,9 +175,19 @@ def flatten(html: bytes, *, only_attributes: bool = False) -> bytes:
                 at = start if is_kept else end
             if not is_kept:
                 continue
-        if _has_too_many(attributes or raw_attributes or b""):
+        if not (attributes := attributes or raw_attributes):
+            continue
+        if len(attributes) * tags > _MOST_COPIED_BYTES and _LONG_BASE.match(html, start):
+            fewer = b""  # it would be copied into every link
+        elif len(attribute_names) > _MOST_NAMES:
+            fewer = _fewer(attributes, 0)
+        else:
+            fewer = _fewer(attributes, _MOST_ATTRIBUTES) if _has_too_many(attributes) else attributes
+            if len(html) > _LARGE_PAGE and not only_attributes:
+                attribute_names.update(_ATTRIBUTE.findall(fewer))
+        if fewer != attributes:
             start, end = token.span(5 if name else 2)
-            edited += html[at:start] + _fewer(html[start:end])
+            edited += html[at:start] + fewer
             at = end
     return bytes(edited) + html[at:] if at else html
 
@@ -165,6 +199,7 @@ class _OpenElements:
         self._names: list[bytes] = []  # innermost first
         self._weights: list[int] = []  # of the formatting elements among them, in the same order
         self._dropped: dict[bytes, int] = {}  # start tags whose end tags are still to come
+        self._known = set(_SPECIAL | _FORMATTING | _VOID | _ROOTS)
         self._tags, self._elements, self._copied, self._root_attributes = tags, 0, 0, 0
 
     def start(self, name: bytes, attributes: bytes) -> tuple[bytes, bool]:
@@ -175,9 +210,12 @@ class _OpenElements:
         if name in _TABLE_PARTS and _TABLES.isdisjoint(names):
             return b"", True
         self._elements += 1
+        if name not in self._known and not self._learn(name):
+            return b"", False
         is_empty = name in _VOID or (attributes.endswith(b"/") and self._may_close_itself(name))
         is_full = len(names) >= MOST_DEPTH or (is_formatting and len(self._weights) >= _MOST_OPEN_FORMATTING)
-        if name != b"a" and (self._elements > _MOST_ELEMENTS or (is_full and not is_empty)):
+        is_surplus = self._elements > _MOST_ELEMENTS and not (is_empty and _POINTING.search(attributes))
+        if name != b"a" and (is_surplus or (is_full and not is_empty)):
             self._dropped[name] = self._dropped.get(name, 0) + 1
             return _gap(name), False
         before = self.end(name)[0] if name == b"a" else b""
@@ -196,8 +234,8 @@ class _OpenElements:
         if self._dropped.get(name):
             self._dropped[name] -= 1
             return _gap(name), False
-        if name not in names:
-            return b"", True
+        if name not in names:  # its name would enter the table all the same
+            return b"", name in self._known or self._learn(name)
         if depth := names.index(name):
             if not _BARRIERS.get(name, _SPECIAL).isdisjoint(inner := names[:depth]):
                 return b"", True
@@ -207,6 +245,11 @@ class _OpenElements:
         before = self._end_innermost(depth) if depth else b""
         self._remove(0)
         return before, True
+
+    def _learn(self, name: bytes) -> bool:
+        if has_room := len(self._known) < _MOST_NAMES:
+            self._known.add(name)
+        return has_room
 
     def _may_close_itself(self, name: bytes) -> bool:
         is_html = name in _SPECIAL or name == b"span" or name in _FORMATTING

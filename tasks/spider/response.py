@@ -14,6 +14,7 @@ from requests.structures import CaseInsensitiveDict
 from tasks.extract import decoding
 from tasks.policy import urls
 from tasks.spider.request import Callback, Request, requests_for
+from tasks.spider.tree import html_selector
 
 Target = str | Selector
 
@@ -65,7 +66,9 @@ class Response:
         # Left to guess, parsel takes a page that opens with `<?xml` for XML, in which CSS then matches nothing.
         is_xml = not self._is_html and (self._essence or "").endswith("xml")
         if self._is_html and self.body and self.encoding in decoding.ASCII_AS_IT_IS and self.body.isascii():
-            return _with_trailing_content(Selector(body=self.body, type="html"))
+            return _with_trailing_content(html_selector(self.body))
+        if self._is_html:
+            return _with_trailing_content(html_selector(self.text.strip().encode()))
         return Selector(self.text, type="xml") if is_xml else _with_trailing_content(Selector(self.text, type="html"))
 
     def css(self, query: str) -> SelectorList[Selector]:

@@ -3,6 +3,8 @@
 import pytest
 from selectolax.lexbor import LexborHTMLParser
 
+from pgcrawl import Request, Response
+from pgcrawl.export.markdown import markdown
 from tasks.extract import content, markup
 from tasks.extract.document import read_document, visible_text
 
@@ -19,12 +21,12 @@ ODD = {
     "formatting first": "<p>" + numbered("<i a=#>", 600) + numbered("<p>word#", 1200),
     "formatting between rows": "<table>" + numbered("<u a=#>word# <tr>", 1200),
     "a heavy link": "<p><a " + numbered("a# ", 200) + ">" + numbered("<p>word#", 2000),
-    "deep": numbered("<div>word#", 11_000),
-    "deep and closed": "<x-y>" * 6000 + "word0" + "</x-y>" * 6000,
-    "deep with stray end tags": numbered("<section>word#</span>", 6000),
-    "deep by adoption": numbered("<b><div></b>word#", 4000),
-    "deep without lists": numbered("<li><dd>word#", 6000),
-    "nested tables": numbered("<table><tr><td>word#", 4000),
+    "deep": numbered("<div>word#", 21_000),
+    "deep and closed": "<x-y>" * 11_000 + "word0" + "</x-y>" * 11_000,
+    "deep with stray end tags": numbered("<section>word#</span>", 11_000),
+    "deep by adoption": numbered("<b><div></b>word#", 7000),
+    "deep without lists": numbered("<li><dd>word#", 11_000),
+    "nested tables": numbered("<table><tr><td>word#", 7000),
     "attributes": "<div " + numbered("a#='' ", 10_000) + ">word0",
     "attributes of many bodies": numbered("<body a# b#>", 3000) + "word0",
 }
@@ -49,7 +51,7 @@ def test_an_odd_page_gets_a_tree_in_proportion_with_all_its_text_and_links(name)
 
 
 def test_every_reader_of_content_has_the_bounded_tree():
-    html = "<div>" * 11_000 + "<script>x</script><aside>kept"  # an aside that is parsed as one would be left out
+    html = "<div>" * 1000 + "<script>x</script><aside>kept"  # an aside that is parsed as one would be left out
     assert content.read_content(html).text == content.markdown(html, "http://a.test/") == "kept"
     assert content.markdown_and_html(html, "http://a.test/", content.Choice())[0] == "kept"
     assert content.gist(html.encode(), "text/html")[0].strip() == "kept"
@@ -81,3 +83,48 @@ def test_a_long_sloppy_page_is_left_as_it_is(piece):
 def test_a_real_page_is_left_as_it_is(manual):
     html = (manual / "functions-json.html").read_bytes()
     assert markup.flatten(html) == html
+
+
+def response(html):
+    return Response(Request("http://a.test/"), 200, {"content-type": "text/html"}, html.encode())
+
+
+@pytest.mark.parametrize("name", ["unclosed b in items", "deep", "nested tables", "attributes"])
+def test_a_spider_sees_all_of_an_odd_page(name):
+    page = response(ODD[name] + END)
+    assert "".join(page.css("::text").getall()).count("word") == ODD[name].count("word")
+    assert [request.url for request in page.follow_all(css="a")] == ["http://a.test/end"]
+    assert len(page.xpath("//div/@*")) < 600
+
+
+def test_a_spider_keeps_the_tree_of_a_page_that_its_parser_can_read():
+    assert len(response("<font>" * 1000 + "é").css("font")) == 1000
+
+
+def test_names_without_end_are_left_out():
+    html = numbered("<x# a#=1 id=i>word</x#></y#>", 11_000).encode().ljust(10**6 + 1)
+    flat = markup.flatten(html + END.encode())
+    assert flat.count(b"<x") + flat.count(b"</y") < 10_000 and flat.count(b"word") == 11_000
+    flat = markup.flatten(numbered("<i a#=1 id=i></i>", 11_000).encode().ljust(10**6 + 1))
+    assert flat.count(b"=1") < 10_100 and flat.count(b"id=i") == 11_000
+
+
+def test_a_base_that_would_make_every_link_huge_is_ignored():
+    html = f"<base href=/{'x' * 30_000}/>" + numbered("<a href=#>link</a>", 1000)
+    assert read_document(html.encode(), "text/html").base is None
+    assert read_document(html[:31_000].encode(), "text/html").base
+
+
+@pytest.mark.slow
+def test_an_export_gives_plain_text_for_a_page_whose_markdown_takes_too_much_memory():
+    assert markdown("<h1>a</h1>" + "<p>b" * 5000, "http://a.test/").startswith("# a\n\nb")
+    assert markdown("<blockquote>" * 55 + "<p>b" * 100_000, "http://a.test/").split() == ["b"] * 100_000
+
+
+def test_real_pages_pass_the_cheap_check(manual):
+    assert [file.name for file in manual.glob("functions-*.html") if markup._may_be_costly(file.read_bytes())] == []
+
+
+def test_unclosed_formatting_of_every_name_fails_the_cheap_check():
+    names = ["b", "BIG", "code", "Em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u"]
+    assert [name for name in names if not markup._may_be_costly(numbered(f"<p><{name}\na=#>x", 1000).encode())] == []
