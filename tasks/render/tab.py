@@ -166,7 +166,9 @@ class Tab:
         """To the end, or for as long as the time lasts. The next scroll goes on from there."""
         self._spent = 0.0
         traffic.start_step()
-        while self._spent < job.seconds / 3 and (has_asked := await self._call("scrollStep")) is not None:
+        while self._spent < job.seconds / 3:
+            if (has_asked := await self._call("scrollStep", self._spent > job.seconds / 4)) is None:
+                break
             if has_asked:
                 await self._come_to_rest(job, traffic, share=1 / 6)
                 traffic.start_step()

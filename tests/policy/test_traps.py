@@ -13,7 +13,7 @@ import pytest
 from tasks.extract.document import read_document
 from tasks.page.links import resolve_links
 from tasks.policy.traps import Traps, family_of, repetition
-from tasks.policy.urls import Resolver, normalise
+from tasks.policy.urls import normalise, resolver_for
 
 MOST = 4000
 
@@ -29,7 +29,7 @@ def walk(site, start):
         fetched.append(url.target)
         text, references = site(url)
         document = read_document(f"<title>{url.target}</title>{text}".encode(), "text/html; charset=utf-8", True)
-        links = resolve_links(Resolver(url), references)
+        links = resolve_links(resolver_for(url, routes=True), references)
         if family:
             traps.observe(url, family, document.texts, document.images, links)
         queue.extend((link, url.href) for link in links if link not in known)
@@ -54,6 +54,14 @@ def month_calendar(url):
 def day_in_query(url):
     day = date(*numbers(url))
     return f"<h1>{day:%A, %d.%m.%Y}</h1>", [f"?date={day + timedelta(step)}" for step in (-7, -1, 1, 7)]
+
+
+def test_endless_hash_routes_are_a_trap():
+    def day_in_route(url):
+        day = date.fromisoformat(url.route.removeprefix("#/day/") or "2024-05-01")
+        return f"<h1>{day:%d.%m.%Y}</h1>", [f"#/day/{day + timedelta(step)}" for step in (-1, 1)]
+
+    assert 100 < len(walk(day_in_route, "/")) < 200
 
 
 def facets(url):

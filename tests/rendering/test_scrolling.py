@@ -28,6 +28,7 @@ DRAWS = {
         Object.assign(node.style, {position: "absolute", width: "200px", transform: `translateY(${n * 100}px)`});
         node.innerHTML = label(n);
     })""",
+    "paged": "() => replace([...Array(10).keys()].map((n) => n + Math.floor((scrollY + 400) / 1000) * 10))",
     "debounced": "(rows) => { clearTimeout(timer); timer = setTimeout(() => replace(rows), 80); }",
     "fetched": """(rows) => {
         for (const node of list.children) node.textContent = "loading";

@@ -77,6 +77,13 @@ def test_a_page_is_rendered_when_it_needs_it_and_scrapes_share_no_state(server, 
     assert client.scrape(web.url(), fast_mode=True).markdown == ""
 
 
+def test_a_scrape_opens_a_hash_route_and_lists_others(post, serve):
+    web = serve(site({"/old": redirect("/"), "/": scripted("show(location.hash.slice(2)); link('#/b'); link('#top')")}))
+    found = post(web.url("/old#/a"), formats=["markdown", "links"]).json()["data"]
+    assert (found["markdown"][0], found["metadata"]["url"]) == ("a", web.url("/#/a"))
+    assert (found["links"], web.paths) == ([web.url("/#/b"), web.url("/#/a")], ["/old", "/"])
+
+
 @pytest.mark.parametrize(
     ("options", "named"),
     [

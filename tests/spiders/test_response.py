@@ -2,7 +2,12 @@ import copy
 
 import pytest
 
+from models.options import CrawlOptions
+from models.records import Lease
 from pgcrawl import Request, Response, Spider
+from tasks.page.links import LinkMaker
+from tasks.policy.scope import Scope
+from tasks.policy.urls import request_digest
 from tasks.spider.calling import _collect
 from tasks.spider.items import item_json
 
@@ -23,6 +28,20 @@ def test_xml_keeps_its_case_and_json_is_parsed():
 
 def test_text_is_decoded_as_a_browser_would():
     assert response(b'<meta charset="latin1"><p>\x80').css("p::text").get() == "€"
+
+
+@pytest.mark.parametrize(
+    ("crawl", "own", "target"),
+    [("never", None, "/b"), ("auto", None, "/b#/x"), ("never", True, "/b#/x"), ("always", False, "/b")],
+)
+def test_a_request_keeps_its_hash_route_only_if_it_is_rendered(crawl, own, target):
+    page = response('<a href="/b#/x"></a>')
+    output = _collect(Spider(), [page.follow("/b#/x", render=own), *page.follow_all(css="a", render=own)])
+    maker = LinkMaker("c", "a.test", Scope("a.test", ()))
+    links = maker.requests(Lease("", page.url), output.request_groups, CrawlOptions(render=crawl))
+    href = "http://a.test" + target
+    assert {(link.url, link.digest) for link in links} == {(href, request_digest("GET", href))}
+    assert page.urljoin("/b#/x") == "http://a.test/b#/x"
 
 
 def test_links_are_followed_from_the_base_in_every_form():

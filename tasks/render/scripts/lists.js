@@ -1,9 +1,9 @@
 // A virtual list holds only the rows in view. Snapshots of the page are compared to collect those that it lets go.
 // A row is known by its place in what scrolls, since its node may be recycled and its text may repeat.
-const MOST_LIVE_ROWS = 1000, SHIFTS_TRIED = 5;
+const MOST_LIVE_ROWS = 1000, SHIFTS_TRIED = 5, FEWEST_SWAPPED = 5;
 const CHANGES = { childList: true, characterData: true, subtree: true };
 const changes = new MutationObserver(() => { isStale = true; });
-let snapshot = null, isStale = true, rowsCollected = 0;
+let snapshot = null, isStale = true, rowsCollected = 0, shortestList = Infinity;
 
 function rectangle(node, style) {
   if (style.display !== "contents") return node.getBoundingClientRect();
@@ -56,8 +56,16 @@ function drift(known, rows, last) {
   return nearest.slice(0, SHIFTS_TRIED).find(fits) ?? last;
 }
 
+// Whether a column of like rows has made way for another, further down.
+function isSwapped(old, rows) {
+  const isColumn = (some) => new Set(some.map((row) => row.top)).size >= FEWEST_SWAPPED;
+  const kinds = new Set([...old, ...rows].map((row) => row.node.localName));
+  return kinds.size === 1 && isColumn(old) && isColumn(rows) && rows[0].top >= old.at(-1).bottom - 1;
+}
+
 // An element is a list once it has lost a row above the view while a like one stayed, and has gained another.
-function compare(before, part, view) {
+// With `hasSwapped`, it is known to be one although no row stayed.
+function compare(before, part, view, hasSwapped = false) {
   Object.assign(part, { collected: before.collected, shift: before.shift ?? 0, hasGained: before.hasGained });
   if (!part.collected && (before.key === part.key || part.rows.length > MOST_LIVE_ROWS)) return;
   const known = (part.collected ?? before.rows).filter((old) => !old.isContinued);
@@ -65,12 +73,13 @@ function compare(before, part, view) {
   const rows = part.rows.map((row) => ({ ...row, top: row.top + shift, bottom: row.bottom + shift }));
   const [top, bottom] = view.map((edge) => edge + part.scrolled + shift);
   const gained = rows.filter((row) => !known.some((old) => meets(old, row)));
-  // What vanishes in full view, like a spinner, is meant to go. Rows above the view may turn into placeholders.
+  // Rows above the view may turn into placeholders. What vanishes in full view for nothing else is a spinner.
   const kept = known.filter((old) => {
     const row = rows.find((one) => meets(old, one));
-    return row ? row.bottom <= top && row.key.length < old.key.length : old.top < top || old.bottom > bottom;
+    if (row) return row.bottom <= top && row.key.length < old.key.length;
+    return gained.length > 0 || old.top < top || old.bottom > bottom;
   });
-  if (!part.collected) {
+  if (!part.collected && !hasSwapped) {
     const isInPlace = (old, row) => !shift || (old.node === row.node && Math.abs(part.top - before.top) < 1);
     const stayed = rows.filter((row) => known.some((old) => old.key === row.key && meets(old, row) && isInPlace(old, row)));
     const isLost = (old) => old.top < top && stayed.some((row) => row.node.localName === old.node.localName);
@@ -92,10 +101,20 @@ function takeSnapshot(view = [0, innerHeight]) {
   isStale = false;
   snapshot = { inert, byNode: new Map(), byPath: new Map(), panels: [] };
   snapshot.top = measure(document.documentElement, "", 0, snapshot);
+  const pairs = [];
   for (const part of last ? snapshot.byNode.values() : []) {
     const replaced = last.byPath.get(part.path);
     const before = last.byNode.get(part.node) ?? (replaced?.node.isConnected ? null : replaced);
-    if (before) compare(before, part, view);
+    if (before) pairs.push([before, part]);
+  }
+  for (const [before, part] of pairs) compare(before, part, view);
+  // Only now, because the lines of a recycled row move on in the same way.
+  const lists = pairs.filter(([, part]) => part.collected).map(([, part]) => part.path + "/");
+  for (const [before, part] of pairs) {
+    if (part.collected || before.key === part.key || !isSwapped(before.rows, part.rows)) continue;
+    if (lists.some((path) => part.path.startsWith(path))) continue;
+    compare(before, part, view, true);
+    shortestList = Math.min(shortestList, before.rows.at(-1).bottom - before.rows[0].top);
   }
   return true;
 }

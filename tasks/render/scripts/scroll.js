@@ -53,19 +53,34 @@ async function moveTo(box, top) {
   while ([...timers].some(isDue) && now() < began + 2 * SHORT_TIMER) await pause(10);
 }
 
+// For a long page that is too restless to be watched closely.
+async function hurry(box, end) {
+  const from = box.scrollTop, stride = Math.max(Math.min(box.clientHeight, innerHeight), (end - from) / MOST_STRIDES);
+  for (let top = from + stride; top < end + stride; top += stride) {
+    box.scrollTo({ top, behavior: "instant" });
+    await frame();
+  }
+}
+
 // Returns null at the end of the scroll, and otherwise whether the page has asked for something.
-async function scrollStep() {
+async function scrollStep(isLate) {
   const box = ahead[0], course = courses.get(box), asked = requests;
   if (!box) return null;
+  if (isLate && !rowsCollected && box === root()) {
+    await hurry(ahead.shift(), course.end);
+    return null;
+  }
+  const shortestBefore = shortestList;
   if (takeSnapshot(viewOf(box))) course.quiet = 0;
-  const from = box.scrollTop, [top, bottom] = viewOf(box);
+  if (shortestList < shortestBefore) course.resumeAt ??= course.from;  // the last step may have passed over rows
+  const from = course.from = box.scrollTop, [top, bottom] = viewOf(box);
   if (box !== root() && (top < -1 || bottom > innerHeight + 1) && box.clientHeight <= innerHeight) {
     // The window has to show the panel, and later goes on from where it was.
     if (courses.has(root())) courses.get(root()).resumeAt ??= root().scrollTop;
     box.scrollIntoView({ block: "nearest", behavior: "instant" });
   }
   // Half a view at a time shows every row twice. Where nothing happens, a long page is taken in strides.
-  const step = Math.max(Math.min(box.clientHeight, innerHeight) / 2, SMALLEST_PANEL / 2);
+  const step = Math.max(Math.min(box.clientHeight, innerHeight, shortestList) / 2, SMALLEST_PANEL / 2);
   const stride = course.quiet++ >= QUIET_STEPS ? Math.max(2 * step, course.end / MOST_STRIDES) : step;
   const resumeAt = course.resumeAt;
   course.resumeAt = null;
