@@ -103,7 +103,7 @@ class Scrape:
                 raise ScrapeError(failure.reason, str(failure)) from None
         for hops in range(MAX_HOPS + 1):
             site, exchange = self._fetch(url)
-            if seed.is_bare and not hops and exchange.reason in NO_HTTPS:
+            if seed.is_bare and not hops and exchange.reason in NO_HTTPS and not exchange.is_local:
                 url = (urls.normalise(url.href.replace("https:", "http:", 1)) or url).with_route_of(url.route)
                 site, exchange = self._fetch(url)
             if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):

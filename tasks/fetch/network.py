@@ -15,9 +15,10 @@ SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM, errno.ENOS
 _NO_ROUTE = (errno.ENETUNREACH, errno.ENETDOWN, errno.EADDRNOTAVAIL)
 _SOCKET_SHARE = 7 / 16  # each response may also need a file for its body, and that leaves an eighth
 _SHORT_SECONDS = 0.25
+_RECOVERY_SECONDS = 5.0  # a request that began this soon after an outage may still have suffered from it
 
 _reached: str | None = None  # the last address that was connected to; loopback only until there is another
-_short_at = -math.inf
+_short_at = _cut_off_at = -math.inf
 _keeps_reserve = False
 
 
@@ -59,7 +60,14 @@ def is_local_refusal(error: OSError, ip: str) -> bool:
     if _reached is None:
         return _family(ip) == socket.AF_INET
     is_out_of_ports = error.errno == errno.EADDRNOTAVAIL and _family(ip) == _family(_reached)
-    return is_out_of_ports or _is_cut_off(_reached)
+    return is_out_of_ports or _was_cut_off(clock.now())
+
+
+def _was_cut_off(since: float) -> bool:
+    global _cut_off_at
+    if _reached and _is_cut_off(_reached):
+        _cut_off_at = clock.now()
+    return _cut_off_at > since - _RECOVERY_SECONDS
 
 
 def _is_cut_off(ip: str) -> bool:
@@ -75,7 +83,7 @@ def _is_cut_off(ip: str) -> bool:
     return bool(states) and not any(states)
 
 
-def local_fault(error: exceptions.RequestException) -> str | None:
+def local_fault(error: exceptions.RequestException, began: float) -> str | None:
     """What is wrong on our side, if that is why a request failed."""
     if isinstance(error, LocalOutage):
         return str(error)
@@ -85,4 +93,4 @@ def local_fault(error: exceptions.RequestException) -> str | None:
     if cause.errno in SHORTAGES:
         return f"this machine is short of resources: {cause.strerror}"
     is_unanswered = isinstance(cause, TimeoutError) or cause.errno in (*_NO_ROUTE, errno.EHOSTUNREACH)
-    return "this machine has lost its network" if is_unanswered and _reached and _is_cut_off(_reached) else None
+    return "this machine has lost its network" if is_unanswered and _was_cut_off(began) else None

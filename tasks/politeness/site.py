@@ -190,7 +190,7 @@ class Site:
                 raise TurnOver from None
             if isinstance(error, Dropped) and not limits.get("fresh"):
                 raise
-            fault = local_fault(error)
+            fault = local_fault(error, started)
             detail = (fault or str(error))[:500]
             return Exchange(started, clock.now() - started, None, reason_for(error), detail, is_local=bool(fault))
         if cookies := response.headers.get("set-cookie"):

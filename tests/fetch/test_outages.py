@@ -130,6 +130,7 @@ def refusals(monkeypatch):
 
     monkeypatch.setattr(network, "socket", SimpleNamespace(**vars(socket) | {"socket": Socket}))
     monkeypatch.setattr(network, "_reached", None)
+    monkeypatch.setattr(network, "_cut_off_at", -math.inf)
     return codes
 
 
@@ -141,6 +142,8 @@ def test_a_missing_route_is_our_fault_unless_the_rest_of_the_network_is_there(se
     assert [send(url)[1] for url in ("http://127.0.0.2:1/", "http://[::1]:1/")] == [False, False]
     refusals[web.hosts[0]] = errno.ENETUNREACH
     assert [send(url)[1] for url in ("http://127.0.0.2:1/", "http://[::1]:1/")] == [True, True]
+    del refusals[web.hosts[0]]  # the kernel may report a failure only when the network is back
+    assert send("http://127.0.0.2:1/")[1]
 
 
 @pytest.mark.parametrize("code", [errno.EADDRNOTAVAIL, errno.ENOBUFS, errno.ENFILE])
