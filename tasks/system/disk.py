@@ -22,6 +22,11 @@ def free_mb() -> float:
         return math.inf
 
 
+def spare_bytes() -> float:
+    """What all workers together may still store."""
+    return max(0.0, (free_mb() - get_settings().min_free_disk_mb / 2) * 10**6 / _COPIES)
+
+
 class DiskRoom:
     """The bytes that one worker may have on their way to Postgres.
 
@@ -34,5 +39,4 @@ class DiskRoom:
         self.bytes = math.inf
 
     def measure(self) -> None:
-        spare = (free_mb() - get_settings().min_free_disk_mb / 2) * 10**6
-        self.bytes = max(0.0, spare / _COPIES / self._workers)
+        self.bytes = spare_bytes() / self._workers

@@ -8,7 +8,7 @@ from models.queries.storage import items
 from models.reasons import Reason
 from models.records import Link, ManyItems, Result, link_weight
 from tasks.politeness.limiter import TurnOver
-from tasks.system import progress
+from tasks.system import disk, progress
 from tasks.turn.lease import TurnLease
 
 _LINK_WEIGHT_PER_COMMIT = 4 * 10**6
@@ -45,6 +45,8 @@ def _store(lease: TurnLease, digest: str, many: ManyItems) -> int:
     for piece in many.pieces:
         if lease.limiter is None or lease.limiter.is_shut:
             raise TurnOver
+        if disk.spare_bytes() < len(piece.items):
+            raise disk.NoDiskRoom("the data folder's disk has no room for its items")
         with _lender().lend() as database, database.short_transaction() as connection:
             stored += items.add(connection, fetch, piece)
         progress.note()

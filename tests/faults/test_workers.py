@@ -1,3 +1,4 @@
+import os
 import signal
 import threading
 import time
@@ -106,3 +107,9 @@ def test_a_worker_that_cannot_reach_postgres_stops_asking_before_its_lease_runs_
         expires_at = time.monotonic() + float(left)
         assert until(lambda: web.pages[-1].end) < expires_at + 0.5
         assert web.paths == ["/", "/0"]
+
+
+def test_a_crawl_ends_although_nobody_reads_the_event_log(cluster, serve):
+    os.mkfifo(pipe := cluster.folder / "events")
+    cluster.environment |= {"PGCRAWL_EVENT_LOG": str(pipe), "PGCRAWL_SAMPLE": "1"}
+    assert cluster.start(workers=1).crawl(serve(tree(20)).url()).finish().count("done") == 20
