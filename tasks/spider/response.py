@@ -17,6 +17,7 @@ from tasks.spider.request import Callback, Request, requests_for
 from tasks.spider.tree import html_selector
 
 Target = str | Selector
+_WRAPPER = "pgcrawl-wrapper"
 
 
 class Headers(CaseInsensitiveDict[str]):
@@ -130,12 +131,17 @@ class Response:
 def _with_trailing_content(selector: Selector) -> Selector:
     """libxml2 puts what follows `</html>` beside the root, where CSS does not look. A browser adds it to the body."""
     root = selector.root
-    for trailing in list(root.itersiblings("html")):
+    for trailing in (pieces := list(root.itersiblings("html"))):
         last = next(root.iterchildren(etree.Element, reversed=True), None)
-        (last if last is not None and last.tag == "body" else root).append(trailing)
-        for body in trailing.findall("body") if next(trailing.iterancestors("body"), None) is not None else ():
-            body.drop_tag()
-        trailing.drop_tag()
+        if last is not None and last.tag == "body":
+            last.append(trailing)
+            for wrapper in (trailing, *trailing.findall("body")):
+                wrapper.tag = _WRAPPER
+        else:
+            root.append(trailing)
+            trailing.drop_tag()
+    if pieces:
+        etree.strip_tags(root, _WRAPPER)  # one by one, that would take quadratic time
     return selector
 
 
