@@ -160,6 +160,7 @@ class Times:
 class ItemPiece(NamedTuple):
     before: int  # the number of items in earlier pieces
     items: bytes  # a JSON array
+    is_single: bool = False
 
 
 class ManyItems(NamedTuple):

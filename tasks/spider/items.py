@@ -30,7 +30,8 @@ class ItemList:
         self._buffer, self._count, self._before = bytearray(b"["), 0, 0
 
     def append(self, item: bytes) -> None:
-        if len(self._buffer) > _PIECE_BYTES or self._count - self._before >= _PIECE_ITEMS:
+        held = self._count - self._before
+        if held and (len(self._buffer) + len(item) > _PIECE_BYTES or held >= _PIECE_ITEMS):
             self._cut()
         self._buffer += item
         self._buffer += b","
@@ -39,7 +40,7 @@ class ItemList:
 
     def _cut(self) -> None:
         self._buffer[-1:] = b"]"
-        self._pieces.append(ItemPiece(self._before, bytes(self._buffer)))
+        self._pieces.append(ItemPiece(self._before, bytes(self._buffer), self._count - self._before == 1))
         self._buffer, self._before = bytearray(b"["), self._count
 
     def finish(self) -> Items:

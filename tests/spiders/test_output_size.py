@@ -31,7 +31,7 @@ def test_large_output_reaches_the_worker_through_a_file_that_leaves_no_trace(tmp
     output = pickle.loads(message)
     assert (len(message) < 1000) == has_disk and not list(tmp_path.iterdir())
     assert [item for piece in output.items.pieces for item in orjson.loads(piece.items)] == items
-    assert [piece.before for piece in output.items.pieces] == [0, 3, 6, 9]
+    assert [piece.before for piece in output.items.pieces] == [0, 2, 4, 6, 8]
     assert items_digest(output.items) == items_digest(orjson.dumps(items))
     assert [orjson.loads(request.meta) for request in output.requests] == items
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from psycopg.types.json import Json
 from sqlalchemy import Connection, text
 
 from models.records import ItemPiece
@@ -21,7 +22,12 @@ _BEGIN = text(f"""
 _ADD = text("""
     INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
     SELECT :crawl, :domain, CAST(:digest AS uuid), :fetch_id, :before + position, data
-    FROM json_array_elements(CAST(convert_from(:items, 'UTF8') AS json)) WITH ORDINALITY AS item(data, position)
+    FROM json_array_elements(:items) WITH ORDINALITY AS item(data, position)
+""")
+# It may be very large, and Postgres makes several copies of what it takes out of an array.
+_ADD_ONE = text("""
+    INSERT INTO engine.items (crawl, domain, digest, fetch_id, position, data)
+    VALUES (:crawl, :domain, CAST(:digest AS uuid), :fetch_id, :before + 1, :items)
 """)
 _COUNT = text("""
     SELECT count(*) FROM engine.items
@@ -39,7 +45,13 @@ def begin(connection: Connection, token: str, digest: str) -> FetchKey | None:
 
 def add(connection: Connection, fetch: FetchKey, piece: ItemPiece) -> int:
     """Returns their number."""
-    return connection.execute(_ADD, fetch | {"before": piece.before, "items": piece.items}).rowcount
+    statement, data = (_ADD_ONE, piece.items[1:-1]) if piece.is_single else (_ADD, piece.items)
+    values = {"before": piece.before, "items": Json(data, dumps=_as_it_is)}
+    return connection.execute(statement, fetch | values).rowcount
+
+
+def _as_it_is(data: bytes) -> bytes:
+    return data
 
 
 def count(connection: Connection, fetch: FetchKey) -> int:
