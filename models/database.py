@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,7 @@ WAIT_FOR_LOCKS = text("SELECT set_config('lock_timeout', :milliseconds, true)")
 _STAY = "{ending} AND CHAIN; SET LOCAL idle_in_transaction_session_timeout = 0"
 _CLEAR_SESSION = "CLOSE ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all()"
 _READ_ONLY = "25006"
+_RESTART_SECONDS = {psycopg.pq.Ping.NO_RESPONSE: 5, psycopg.pq.Ping.REJECT: 60}
 
 
 def connection_options(url: str) -> dict[str, Any]:
@@ -74,6 +76,15 @@ def open_connection(url: str) -> psycopg.Connection:
     if _meets_a_pooler(connection):
         connection.prepare_threshold = None  # the next transaction may run in another session
     return connection
+
+
+def await_restart(url: str) -> None:
+    """Briefly for a server that does not answer, and longer for one that says that it is starting."""
+    began = time.monotonic()
+    with contextlib.suppress(psycopg.Error):
+        address = psycopg.conninfo.make_conninfo("", **connection_options(url)).encode()
+        while _RESTART_SECONDS.get(psycopg.pq.Ping(psycopg.pq.PGconn.ping(address)), 0) > time.monotonic() - began:
+            time.sleep(0.1)
 
 
 def patience_ms() -> str:

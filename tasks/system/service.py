@@ -4,15 +4,20 @@ import contextlib
 import sys
 from collections.abc import Iterator
 
+from models.database import await_restart
 from models.errors import PgcrawlError
 from models.schema import require_current
 from models.settings import get_settings
 
 
 def exit_unless_database_is_ready() -> None:
-    """Later outages are waited out. One at the start is more likely a wrong setting, so it is reported."""
+    """Later outages are waited out. One at the start that outlasts a restart is more likely a wrong setting."""
     with exit_on_error():
-        require_current()
+        try:
+            require_current()
+        except PgcrawlError:
+            await_restart(get_settings().database)
+            require_current()
 
 
 @contextlib.contextmanager

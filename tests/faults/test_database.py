@@ -2,10 +2,15 @@ import contextlib
 import os
 import shutil
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
+from models import schema
+from models.settings import Settings
+from tasks.system import service
 from tests.support.cluster import Cluster
 from tests.support.commit_cutter import CommitCutter
 from tests.support.local import LocalUser
@@ -29,6 +34,26 @@ def test_postgres_crashed_and_restarted(folder, begin_trial):
         postgres.start()
         trial.ends_well()
         assert [process.poll() for process in (cluster.beat, *cluster.workers)] == [None] * 3
+
+
+@pytest.mark.slow
+def test_a_process_that_starts_while_postgres_restarts_waits_for_it(folder, monkeypatch):
+    with contextlib.closing(Postgres(folder)) as postgres, ThreadPoolExecutor() as threads:
+        settings, refused = Settings(database_url=postgres.create_database()), threading.Event()
+
+        def require_current():
+            try:
+                schema.require_current(settings.database)
+            finally:
+                refused.set()
+
+        monkeypatch.setattr(service, "get_settings", lambda: settings)
+        monkeypatch.setattr(service, "require_current", require_current)
+        postgres.crash()
+        starting = threads.submit(service.exit_unless_database_is_ready)
+        assert refused.wait(30)
+        postgres.start()
+        assert starting.exception(30) is None
 
 
 def test_commits_whose_outcome_is_unknown(cluster, postgres, begin_trial):
