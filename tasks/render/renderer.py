@@ -9,6 +9,7 @@ from requests import Response
 from models.database import DATABASE_ERRORS
 from models.reasons import Reason
 from tasks.extract import decoding
+from tasks.extract.xhtml import XML_TYPES, as_html
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.exchange import user_agent
 from tasks.policy.rendering import RenderOptions
@@ -50,7 +51,7 @@ class Renderer:
         body, header = response.content, response.headers.get("content-type")
         if not 200 <= response.status_code < 300 or not body:
             return None
-        if not decoding.is_html(decoding.content_type(header).essence, body):
+        if not decoding.is_html(essence := decoding.content_type(header).essence, body):
             return None
         kind = auto.kind_of(body) if render_options.mode == "auto" else None
         if kind and url.route:
@@ -58,6 +59,8 @@ class Renderer:
         elif render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
         charset = decoding.sniff_charset(body, header)
+        if essence in XML_TYPES:
+            body, charset = as_html(decoding.decode(body, charset), essence).encode(errors="replace"), "utf-8"
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
         changed = None
         try:

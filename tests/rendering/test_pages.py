@@ -73,6 +73,10 @@ def test_common_idioms_render_as_in_a_browser(fleet, serve):
         "chain": scripted(chain),
         "tick": scripted("let n = 0; setInterval(() => ++n == 3 && show('tick'), 50)"),
         "open": scripted("onload = () => setTimeout(() => { document.open(); document.write('<p>open</p>'); })"),
+        "xhtml": Reply(
+            '<html xmlns="http://www.w3.org/1999/xhtml"><head><script src="/none.js"/></head><body>xhtml</body></html>',
+            headers={"Content-Type": "application/xhtml+xml"},
+        ),
         "above below": Reply("<p>above<script>location = 'app://open'</script><p>below" + " " * 100),
     }
     parts = {
