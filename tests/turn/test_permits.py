@@ -6,9 +6,11 @@ import pytest
 
 from models import database as connections
 from models.options import CrawlOptions
+from models.records import CrawlSettings, HostState
 from tasks.fetch.exchange import HttpRequest
 from tasks.policy.urls import normalise
 from tasks.politeness import pacing
+from tasks.politeness.limiter import Limiter
 from tasks.politeness.outside import Busy, open_site
 from tasks.system import clock
 from tests.support.postgres import sql
@@ -23,11 +25,11 @@ def limiter_after(database, monkeypatch):
     with shared as own, contextlib.ExitStack() as sites:
         monkeypatch.setattr(connections, "shared_database", lambda: contextlib.nullcontext(own))
 
-        def limiter(last_request, blocked_until, rate):
+        def limiter(last_request, blocked_until, rate, home=None):
             times = "now() + make_interval(secs => %s), now() + make_interval(secs => %s)"
             statement = f"INSERT INTO engine.hosts (domain, last_request_at, blocked_until) VALUES ('a.test', {times})"
             sql(database, statement, last_request, blocked_until)
-            opened = open_site("a.test", CrawlOptions(rate_limit=rate, timeout=10), clock.now() + 20)
+            opened = open_site("a.test", CrawlOptions(rate_limit=rate, timeout=10), clock.now() + 20, home=home)
             return sites.enter_context(contextlib.closing(opened)).limiter
 
         yield limiter
@@ -47,6 +49,25 @@ def test_a_request_that_would_wait_past_its_timeout_is_refused_with_the_wait(lim
     with pytest.raises(Busy) as busy:
         limiter_after(0, blocked_until, rate).acquire()
     assert 3500 < busy.value.wait <= 3600
+
+
+def test_a_request_that_waits_for_its_crawls_total_rate_holds_no_place_and_no_thread(limiter_after, database):
+    sql(database, "INSERT INTO crawls (name, total_rate_limit) VALUES ('c', '1/h')")
+    settings = CrawlSettings("c", CrawlOptions(total_rate_limit="1/h"), 0, 1, halted=False, contested=False)
+    home = Limiter("b.test", HostState(), settings, lambda: None)
+    home.valid_until = clock.now() + 60
+    limiter, held = limiter_after(-60, None, "0", home), []
+    assert limiter.acquire()
+    assert not home.lend_thread(0)
+    limiter.release()
+
+    def is_wanted(_):
+        held.extend(sql(database, "SELECT id FROM engine.passes"))
+        return limiter.requests < 3
+
+    with pytest.raises(Busy):
+        limiter.acquire(wanted=is_wanted)
+    assert (held, home.lend_thread(0)) == ([], True)
 
 
 def test_a_good_answer_does_not_undo_a_slowdown_that_came_meanwhile(limiter_after, database):
