@@ -72,8 +72,9 @@ class Turn:
         A thread cannot be killed. The others finish first, so that beat counts a crash only for a URL that is stuck.
         """
         limiter, steps, buffer = self.lease.limiter, self.lease.steps, self.lease.buffer
-        if limiter is None:
+        if limiter is None or not self._threads:
             return False
+        seconds = 0.0 if buffer.has_results else seconds  # a user's transaction may hold them
         self._still_seconds = 0.0 if self._pulse.has_moved() else self._still_seconds + seconds
         patience = _TIMEOUTS_IN_A_REQUEST * limiter.options.timeout + get_settings().parse_seconds
         is_still, hung = self._still_seconds > patience, steps.watchdog.hung_threads() if steps else 0

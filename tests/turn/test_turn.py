@@ -317,3 +317,13 @@ def test_an_api_that_names_a_next_page_for_ever_is_a_trap(bench, start, serve, m
     monkeypatch.setattr("tasks.policy.traps.BARREN_PAGES", 3)
     finish(bench, start(serve(api).url(), max_depth=20))
     assert "trap" in bench.states().values()
+
+
+def test_a_turn_that_waits_for_its_commit_is_not_stuck(bench, start, serve):
+    release = threading.Event()
+    web = serve(site({"/": Reply(until=release)}))
+    turn = start(web.url())
+    commit_until(bench, lambda: web.pages)
+    release.set()
+    until(lambda: turn.lease.buffer.has_results)
+    assert not any(turn.let_go_if_stuck(10**6) for _ in range(3)) and not turn.lease.buffer.is_closed
