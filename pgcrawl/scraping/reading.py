@@ -13,6 +13,7 @@ from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
+_BYTES_FOR_ANY_PAGE, _BYTES_PER_BYTE = 450 * 10**6, 100
 _RETIRE_BYTES = 120 * 10**6  # memory that was once used is not given back
 
 
@@ -40,8 +41,16 @@ def _set_up(most_bytes: int) -> None:
     resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
 
 
+def _limit_memory(size: int) -> None:
+    """A small page does not get all that a large one may need."""
+    most = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    if most != resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_DATA, (min(most, max(_BYTES_FOR_ANY_PAGE, _BYTES_PER_BYTE * size)), most))
+
+
 def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice, routes: bool) -> Reading | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
+    _limit_memory(len(body))
     document = read_document(body, content_type)
     html = as_html(decoding.decode(body, document.charset), decoding.content_type(content_type).essence)
     base = (document.base and Resolver(url).resolve(document.base)) or url

@@ -106,15 +106,16 @@ def test_an_option_that_is_wrong_or_unsupported_is_named(post, serve, options, n
 
 
 def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serve):
-    # Each paragraph opens all the bold tags anew, which makes a tree of many gigabytes.
-    bomb = "<p>" + "".join(f"<b id={number}>" for number in range(8000)) + "<p>x" * 20_000
+    # Each paragraph opens all the bold tags anew, which would make a tree of many gigabytes.
+    unclosed = "<p>" + "".join(f"<b id={number}>" for number in range(8000)) + "<p>x" * 20_000
     replies = {
         "/robots.txt": robots("User-agent: *\nDisallow: /private"),
         "/loop": redirect("/loop"),
         "/slow": Reply(delay=30),
         "/large": Reply("x" * 6_000_000),
         "/file": Reply(b"%PDF", headers={"Content-Type": "application/pdf"}),
-        "/bomb": Reply(bomb),
+        "/bomb": Reply("<blockquote>" * 55 + "<p>x" * 100_000),  # the converter copies the text at each level
+        "/unclosed": Reply(unclosed),
         "/swells": Reply(f"<base href=/{'a' * 2000}/>" + "".join(f"<a href={n}>x</a>" for n in range(1000))),
         "/": ARTICLE,
     }
@@ -123,6 +124,7 @@ def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serv
         *((403, "robots_disallowed"), (500, "too_many_redirects"), (422, "too_large"), (422, "not_text")),
         *((500, "crashed"), (200, None)),
     ]
+    assert outcome(post(web.url("/unclosed"))) == (200, None)
     assert outcome(post(web.url("/swells"))) == (422, "too_large")
     assert outcome(post(web.url("/slow"), timeout=500)) == (408, "timeout")
     assert [request.path for request in web.requests].count("/robots.txt") == 1
