@@ -19,7 +19,7 @@ from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
 from pgcrawl.job import Job
 from pgcrawl.option_checks import given_options
-from pgcrawl.outage import OutageWatch
+from pgcrawl.patience import OutageWatch
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.seeds.spool import Seeds
 from pgcrawl.session import Session, open_session

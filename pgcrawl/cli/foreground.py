@@ -15,7 +15,7 @@ from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
 from pgcrawl.cli.terminal import by_reason, count, say
 from pgcrawl.job import Job
-from pgcrawl.outage import LastingOutage, OutageWatch
+from pgcrawl.patience import LastingOutage, OutageWatch
 from pgcrawl.session import Session
 from pgcrawl.stack.protocol import Request
 

@@ -9,7 +9,7 @@ from typing import IO, NamedTuple
 from requests import exceptions
 
 from tasks.fetch.failures import TooLarge
-from tasks.system import clock, progress
+from tasks.system import clock, liveness
 
 FREE_BYTES = 128 * 1024  # most pages fit in this, and never touch the lock
 SLOWEST_BYTES_PER_SECOND = 100
@@ -39,7 +39,7 @@ class Hold:
             self._free -= size
             return True
         budget = self._budget
-        with progress.waiting(), budget.changed:
+        with liveness.waiting(), budget.changed:
             if not budget.changed.wait_for(
                 lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self), seconds
             ):

@@ -26,7 +26,7 @@ from tasks.policy.scope import root_of
 from tasks.policy.traps import Traps
 from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.render import auto
-from tasks.system import clock, progress, subprocesses
+from tasks.system import clock, liveness, subprocesses
 
 _CRASHES_BEFORE_ISOLATION = 2
 _NAMING_ASSETS = ("text/css", "image/svg+xml")
@@ -47,7 +47,7 @@ class Watchdog:
     def watching(self, size: int, *, can_hang: bool = True) -> Iterator[None]:
         # The timeout keeps a parser that has hung from stopping every other large page.
         is_locked = size > _LARGE_PAGE and _large_page_lock.acquire(timeout=get_settings().parse_seconds)
-        progress.note()
+        liveness.note()
         try:
             if can_hang:
                 self._started[threading.get_ident()] = clock.now()

@@ -16,7 +16,7 @@ from models.records import CrawlSettings, HostState
 from models.turn_messages import AddressShare, AddressUse, Reply
 from tasks.politeness import breaker, pacing
 from tasks.politeness.permits import Permit
-from tasks.system import clock, progress
+from tasks.system import clock, liveness
 
 LONGEST_WAIT = 2.0  # a turn makes way for another rather than wait longer for its next request
 _ASK_AHEAD = 0.05  # how long before the domain is ready a time slot is asked for
@@ -142,7 +142,7 @@ class Limiter:
         # Those ahead in line have each reserved a time.
         leeway = self.settings.concurrency * self.gap
         try:
-            with progress.waiting():
+            with liveness.waiting():
                 permit.wait(
                     self.gap, self.settings.concurrency, lambda wait: self._check(wait, patient, wanted, leeway)
                 )
@@ -195,7 +195,7 @@ class Limiter:
                 if is_barred:
                     return False
                 if self._in_flight < self.concurrency or not self._in_flight:  # else it may wait for a stuck thread
-                    progress.note()
+                    liveness.note()
                 if self._in_flight >= self.concurrency or (self._lent and not self._has_spare_thread):
                     wait = math.inf
                 elif wait <= _ASK_AHEAD:

@@ -18,7 +18,7 @@ from tasks.politeness.limiter import TurnOver
 from tasks.render import auto
 from tasks.render.interface import Answer, CalledOff, Job, RenderFailed, Rendering
 from tasks.render.subrequests import Home, SubRequests
-from tasks.system import progress
+from tasks.system import liveness
 
 _UTF8_HTML = "text/html; charset=utf-8"
 
@@ -98,7 +98,7 @@ class Renderer:
             seconds=options.timeout,
             max_bytes=options.max_bytes,
             sub_requests=sub_requests,
-            is_called_off=progress.noting(lambda: limiter.is_shut),
+            is_called_off=liveness.noting(lambda: limiter.is_shut),
         )
         try:
             rendering = get_pool().render(job)

@@ -17,7 +17,7 @@ from tasks.spider.items import ItemList, is_item, item_json, to_stored_json
 from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, RequestGroup, SpiderRequest
 from tasks.spider.request import Callback, LinkRequest, Request, SessionHeaders
 from tasks.spider.spider import Spider
-from tasks.system.spool import Spooled
+from tasks.system.spooled import Spooled
 
 MAX_OUTPUT_BYTES = 100 * 10**6
 _BYTES_PER_REQUEST = 500

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from models.records import ItemPiece, Items, ManyItems
-from tasks.system.spool import Spooled
+from tasks.system.spooled import Spooled
 
 # An escaped backslash is matched too, so that the `u0000` after one is left alone.
 _NUL = re.compile(rb"(\\\\)|\\u0000")

@@ -23,7 +23,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from tasks.system import clock, cores, progress, tuning
+from tasks.system import clock, cores, liveness, tuning
 
 T = TypeVar("T")
 
@@ -158,7 +158,7 @@ class _Process:
 
 def call_once(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
     """In a new process, whose start does not count towards the `seconds`."""
-    with progress.waiting(), contextlib.closing(_Process()) as process:
+    with liveness.waiting(), contextlib.closing(_Process()) as process:
         process.run(deque([_Call(callable, (function,), _SETUP_SECONDS, math.inf)]))  # which imports it
         process.run(deque([call := _Call(function, arguments, seconds, math.inf)]))
     value: T = call.result()
@@ -214,7 +214,7 @@ class ProcessPool:
             self._queue.append(call)
             self._changed.notify()
         while not call.wait(max(self._grow_after / 2, 0.05)):
-            progress.note()
+            liveness.note()
             if is_wanted and not is_wanted():
                 call.deadline = deadline = -math.inf
             with self._changed:

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from models.database import DATABASE_ERRORS, Lender, describe, is_refusal, shared_transaction
 from models.per_process import per_process
-from models.queries.storage import items
+from models.queries.storage import item_batches
 from models.reasons import Reason
 from models.records import Link, ManyItems, Result, link_weight
 from tasks.politeness.limiter import TurnOver
-from tasks.system import disk, progress
+from tasks.system import disk, liveness
 from tasks.turn.lease import TurnLease
 
 _LINK_WEIGHT_PER_COMMIT = 4 * 10**6
@@ -39,7 +39,7 @@ def store_items(lease: TurnLease, result: Result, many: ManyItems) -> Result:
 
 def _store(lease: TurnLease, digest: str, many: ManyItems) -> int:
     with shared_transaction(_lender()) as connection:
-        fetch, stored = items.begin(connection, lease.turn.token, digest), 0
+        fetch, stored = item_batches.begin(connection, lease.turn.token, digest), 0
     if fetch is None:
         raise TurnOver
     for piece in many.pieces:
@@ -48,11 +48,11 @@ def _store(lease: TurnLease, digest: str, many: ManyItems) -> int:
         if disk.spare_bytes() < len(piece.items):
             raise disk.NoDiskRoom("the data folder's disk has no room for its items")
         with _lender().lend() as database, database.short_transaction() as connection:
-            stored += items.add(connection, fetch, piece)
-        progress.note()
+            stored += item_batches.add(connection, fetch, piece)
+        liveness.note()
     # A failover may lose pieces. Before this commit of the turn's own, the count shows that; after it, the lease does.
     lease.buffer.flush([])
     with shared_transaction(_lender()) as connection:
-        if items.count(connection, fetch) != stored:
+        if item_batches.count(connection, fetch) != stored:
             raise TurnOver
     return int(fetch["fetch_id"])

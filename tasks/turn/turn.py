@@ -15,7 +15,7 @@ from tasks.page.visit import held_back
 from tasks.politeness.limiter import TurnOver
 from tasks.spider.catalogue import Catalogue
 from tasks.spider.messages import SpiderUnavailable
-from tasks.system import clock, progress
+from tasks.system import clock, liveness
 from tasks.system.disk import NoDiskRoom
 from tasks.telemetry.attempts import AttemptRecorder
 from tasks.turn import ahead
@@ -49,7 +49,7 @@ class Turn:
         self._writer, self._memory, self._spiders, self._recorder = writer, memory, spiders, recorder
         self._threads, self._threads_changed = 1, threading.Condition()
         self._least_rest = 0.0
-        self._pulse, self._still_seconds, self._has_let_go = progress.Pulse(), 0.0, False
+        self._pulse, self._still_seconds, self._has_let_go = liveness.Pulse(), 0.0, False
         self._releases: set[Callable[[], None]] = set()  # of what its threads hold, and other turns may wait for
 
     def run(self) -> None:
@@ -107,7 +107,7 @@ class Turn:
         if not ((claimed := self.lease.claim()) and (limiter := self.lease.limiter)):
             return None
         options = limiter.options
-        with progress.waiting():
+        with liveness.waiting():
             spider = self._spiders.pool(claimed.crawl, limiter.settings.run, options) if options.spider else None
         # Parsing a stored robots.txt can take long, so it is done here and not by the writer.
         self.lease.steps = PageSteps(limiter, claimed, spider)
@@ -117,7 +117,7 @@ class Turn:
         self._pulse.adopt_thread()
         try:
             while taken := self.lease.buffer.take():
-                progress.note()
+                liveness.note()
                 self._add_thread()
                 (self._visit if taken[0].crashes < _CRASHES_BEFORE_TRIAL else self._try_suspect)(steps, *taken)
         except TurnOver:
@@ -141,7 +141,7 @@ class Turn:
                 for more in pieces:
                     self._writer.make_room(weight(more))
                     self.lease.buffer.flush(more)
-                    progress.note()
+                    liveness.note()
                 if isinstance(result.items, ManyItems):
                     result = ahead.store_items(self.lease, result, result.items)
             except (TurnOver, NoDiskRoom):
@@ -172,7 +172,7 @@ class Turn:
             return
         buffer = self.lease.buffer
         while not _trial_lock.acquire(timeout=0.25):
-            progress.note()
+            liveness.note()
             if buffer.is_closed:
                 raise TurnOver
         self._releases.add(release := lambda: _trial_lock.release())

@@ -35,7 +35,7 @@ def test_copies_are_marked_and_judged_again_when_their_original_changes(fleet, s
         "/ping": canonical("/pong", 6),
         "/pong": canonical("/ping", 7),
     }
-    crawl = fleet.crawl(serve(linked(replies)).url(), concurrency=1).finish()
+    crawl = fleet.crawl(serve(linked(replies)).url(), concurrency=1, exclude=["*/never-fetched"]).finish()
     assert fleet.value("SELECT count(*) FROM engine.bodies WHERE crawl = %s", crawl.name) == len(replies) - 1
     assert duplicates(crawl) == {"same": "first", "near": "first", "print": "half"}
     assert len(crawl.records("pages", distinct=True)) == len(replies) - 3

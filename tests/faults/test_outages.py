@@ -6,8 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from models.options import CrawlOptions
-from pgcrawl import outage
-from pgcrawl.outage import LastingOutage, OutageWatch
+from pgcrawl.patience import LastingOutage, OutageWatch
 from tests.support.cluster import Crawl
 from tests.support.sites import page
 from tests.support.waiting import until
@@ -40,7 +39,7 @@ def look(monkeypatch):
     watch = OutageWatch(CrawlOptions())
 
     def at(seconds, done=0, age=0, state="running", detail=None):
-        monkeypatch.setattr(outage, "time", SimpleNamespace(monotonic=lambda: seconds))
+        monkeypatch.setattr("pgcrawl.patience.time", SimpleNamespace(monotonic=lambda: seconds))
         tallies = [("done", None, done), ("pending", "local_outage", 1)]
         worker = SimpleNamespace(name="w", pressure=None, outages={"c": {"fault": "no network", "age": age}})
         return watch.look(SimpleNamespace(name="c", state=state, detail=detail, tallies=tallies), [worker])

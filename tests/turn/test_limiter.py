@@ -7,7 +7,7 @@ from models.records import CrawlSettings, HostState
 from models.turn_messages import Reply
 from tasks.politeness import breaker, pacing
 from tasks.politeness.limiter import LONGEST_WAIT, Limiter, TurnOver
-from tasks.system import progress
+from tasks.system import liveness
 
 
 def settings(interval=0.0, concurrency=2, is_shared=False, **options):
@@ -160,7 +160,7 @@ def test_a_domain_that_becomes_shared_reports_its_requests_in_flight_until_they_
 
 @pytest.mark.parametrize("obstacle", ["rate", "another request"])
 def test_a_wait_for_the_rate_is_a_sign_of_life_and_one_for_another_thread_is_not(make, now, obstacle):
-    limiter, pulse, moves = make(interval=100, concurrency=1, valid_for=50), progress.Pulse(), []
+    limiter, pulse, moves = make(interval=100, concurrency=1, valid_for=50), liveness.Pulse(), []
     limiter.acquire()
     if obstacle == "rate":
         limiter.release()

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tasks.system import progress
+from tasks.system import liveness
 from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout, call_once
 from tests.support.waiting import until
 
@@ -94,6 +94,6 @@ def test_a_process_that_spins_ends_with_its_parent():
 
 
 def test_a_wait_for_a_slow_call_is_a_sign_of_life(pool):
-    (pulse := progress.Pulse()).adopt_thread()
+    (pulse := liveness.Pulse()).adopt_thread()
     pool.call(time.sleep, 0.2)
     assert pulse.has_moved() and not pulse.has_moved()

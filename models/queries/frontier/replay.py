@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow, to_json
-from models.queries.storage import items as stored_items
+from models.queries.storage import item_batches as stored_items
 from models.records import ItemPiece, Items, Link, ManyItems, items_digest
 
 _SPIDER_FAILED = "f.state = 'failed' AND f.reason IN ('callback_error', 'callback_timeout')"
