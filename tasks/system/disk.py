@@ -7,6 +7,7 @@ from models.settings import get_settings
 from tasks.system.meter import usable_cores
 
 _COPIES = 2.5  # a byte goes into the log and into a table, and both have their overhead
+_LARGE_BYTES = 10**6
 
 
 class NoDiskRoom(Exception):
@@ -40,3 +41,9 @@ class DiskRoom:
 
     def measure(self) -> None:
         self.bytes = spare_bytes() / self._workers
+
+    def most_backlog(self, size: int) -> float:
+        """What may be on its way ahead of a result. Other workers can commit several times while that waits."""
+        if size > _LARGE_BYTES:
+            self.measure()
+        return max(0.0, self.bytes / 4 - size)

@@ -74,7 +74,7 @@ class Writer:
         """Backpressure: holds a thread while too many bytes await their commit. Raises NoDiskRoom."""
         with self._room:
             self._room.wait_for(
-                lambda: self._backlog_bytes <= min(self._max_backlog_bytes, max(0, self._disk.bytes - size))
+                lambda: self._backlog_bytes <= min(self._max_backlog_bytes, self._disk.most_backlog(size))
             )
             if size > self._disk.bytes:
                 raise NoDiskRoom(f"the data folder's disk has no room for a result of {size:,} bytes")
