@@ -15,11 +15,19 @@ from tasks.fetch import codings, intermediates
 from tasks.fetch.allowance import Allowance, Hold, Larger
 from tasks.fetch.channels import Channel, Pool
 from tasks.fetch.dial import Route, check_proxy, dial
-from tasks.fetch.failures import AddressRefused, BadResponse, Dropped, LocalOutage, ProxyBrokeOff, ProxyFailed
+from tasks.fetch.failures import (
+    AddressRefused,
+    BadResponse,
+    Dropped,
+    LocalOutage,
+    LoginWanted,
+    ProxyBrokeOff,
+    ProxyFailed,
+)
 from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Broken, NotSent, Unprocessed
 from tasks.fetch.message import Head, Message, Transfer, is_whole_range
-from tasks.fetch.proxy import parse_proxy, refusal
+from tasks.fetch.proxy import parse_proxy
 from tasks.fetch.tls import Chain
 from tasks.policy import urls
 from tasks.system import clock
@@ -209,7 +217,7 @@ def _explain_silence(error: OSError, channel: Channel, message: Message, is_kept
 
 def _read(transfer: Transfer, message: Message, head: Head, allowance: Allowance, route: Route) -> bytes:
     if head.status == 407 and route.proxy and route.proxy.forwards(message.url):
-        raise refusal(route.proxy, head.status)
+        raise LoginWanted(f"{route.proxy} answered HTTP 407")
     if head.status == 206 and not is_whole_range(head) and all(name.lower() != "range" for name, _ in message.headers):
         raise BadResponse("the server sent only a part of the body")
     if head.status in REDIRECT_STATUSES and "location" in head.headers:

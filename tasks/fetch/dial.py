@@ -12,6 +12,7 @@ from tasks.fetch.failures import (
     AddressRefused,
     BadResponse,
     LocalOutage,
+    LoginWanted,
     NameNotResolved,
     ProxyBrokeOff,
     ProxyDown,
@@ -19,7 +20,7 @@ from tasks.fetch.failures import (
 )
 from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Session
-from tasks.fetch.proxy import Proxy, greet, tunnel
+from tasks.fetch.proxy import Proxy, check_login, greet, tunnel
 from tasks.fetch.resolver import resolve
 from tasks.fetch.tls import Chain, client_context
 from tasks.policy.urls import Url
@@ -116,11 +117,14 @@ def _dial_proxy(connection: Connection, url: Url, route: Route, proxy: Proxy, ti
 
 
 def check_proxy(route: Route, proxy: Proxy, failure: OSError) -> None:
-    """A silence or a hang-up may be the server's. Raises ProxyDown if the proxy does the same when it is greeted."""
+    """A silence, a hang-up or a 407 may be the server's. Raises ProxyDown if the proxy does the same without one."""
     route = route._replace(seconds=min(route.seconds, _GREETING_SECONDS))
     with contextlib.closing((connection := Connection()).tcp):
         _reach_proxy(connection, route, proxy)
         connection.tcp.time_left = _countdown(route.seconds)
+        if isinstance(failure, LoginWanted):
+            check_login(connection, proxy)
+            return
         try:
             greet(connection, proxy)
         except OSError as error:

@@ -39,6 +39,10 @@ class ProxyBrokeOff(ProxyFailed):
     """It gave no proper answer, which some proxies do when the site gives none."""
 
 
+class LoginWanted(ProxyFailed):
+    """HTTP 407 for a request that the proxy forwards, so it may come from the site."""
+
+
 class ProxyDown(ProxyFailed, LocalOutage):
     """It cannot be reached, or does not let us in."""
 

@@ -71,6 +71,24 @@ def greet(connection: Connection, proxy: Proxy) -> None:
         http1.read_head(connection)
 
 
+def check_login(connection: Connection, proxy: Proxy) -> None:
+    """Raises ProxyDown if the proxy refuses the login for a name that no site can have."""
+    lines = [
+        "GET http://proxy.invalid/ HTTP/1.1",
+        "Host: proxy.invalid",
+        *map(": ".join, proxy.headers.items()),
+        "",
+        "",
+    ]
+    try:
+        connection.write("\r\n".join(lines).encode())
+        status = http1.read_head(connection)[0].status
+    except OSError:
+        return
+    if status == 407:
+        raise refusal(proxy, status)
+
+
 def tunnel(connection: Connection, proxy: Proxy, url: Url) -> str | None:
     """Returns why the proxy could not reach the server, if that is what failed."""
     if proxy.is_socks:

@@ -88,6 +88,11 @@ def test_a_proxy_that_gives_no_answer_is_our_fault_only_if_it_gives_none_at_all(
     assert send("http://127.0.0.2/", timeout=0.15, proxies=(for_sites.url(""),)) == (reason, False)
 
 
+def test_a_407_that_a_proxy_only_passes_on_is_the_sites_fault(serve):
+    proxy = serve(lambda request: Reply(status=407 if "127.0.0.2" in request.path else 502))
+    assert send("http://127.0.0.2/", proxies=(proxy.url(""),)) == ("proxy_error", False)
+
+
 def test_a_proxy_that_forbids_one_site_works(serve):
     proxy = serve(lambda _: Reply(status=403))
     assert send("https://127.0.0.2/", proxies=(proxy.url(""),)) == ("proxy_error", False)

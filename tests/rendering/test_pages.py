@@ -316,6 +316,11 @@ def test_wrong_wishes_in_a_row_are_explained(fleet, serve):
 def test_a_page_whose_data_is_lost_to_a_fault_of_ours_waits_and_is_rendered_whole(fleet, serve):
     """The site is its own proxy, and at first refuses our login for the data."""
     url, data = "http://127.0.0.2/", in_turn(Reply(status=407), Reply("the data"))
-    proxy = serve(site({url: scripted(ASK + "ask('/data')"), url + "data": data}))
+    proxy = serve(
+        site(
+            {url: scripted(ASK + "ask('/data')"), url + "data": data},
+            lambda request: Reply(status=407 if "invalid" in request.path else 404),
+        )
+    )
     row = fleet.crawl(url, render="always", retries=0, proxies=[proxy.url("")]).finish().rows()[url]
     assert (row.state, row.detail, proxy.paths.count(url + "data")) == ("done", None, 2)
