@@ -230,7 +230,10 @@ class Site:
             return exchange._replace(during_outage=was_open)
         if exchange.reason not in _NOT_THE_HOST:
             worked = url.href if exchange.reason is None and request.method == "GET" else None
-            breaker.note_success(host, worked, is_page=not _is_for_robots(url, for_robots))
+            is_page = not _is_for_robots(url, for_robots)
+            # Only a page can show that other pages work, so robots.txt does not take its place as the probe.
+            is_probe = is_page or not breaker.has_answered(host, url.origin)
+            breaker.note_success(host, worked if is_probe else None, is_page=is_page)
         return exchange
 
     def close(self) -> None:

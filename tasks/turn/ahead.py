@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from models.database import DATABASE_ERRORS, Lender, describe, is_refusal, shared_transaction
+from models.database import DATABASE_ERRORS, DISK_FULL, Lender, describe, is_disk_full, is_refusal, shared_transaction
 from models.per_process import per_process
 from models.queries.storage import item_batches
 from models.reasons import Reason
@@ -31,6 +31,8 @@ def store_items(lease: TurnLease, result: Result, many: ManyItems) -> Result:
     try:
         result.items = many._replace(pieces=(), fetch_id=_store(lease, result.lease.digest, many))
     except DATABASE_ERRORS as error:
+        if is_disk_full(error):
+            raise disk.NoDiskRoom(DISK_FULL) from None
         if not is_refusal(error):
             raise TurnOver from None
         return Result(result.lease, "failed", Reason.STORE_REFUSED, describe(error)[:500], charged=True)

@@ -1,5 +1,6 @@
 """A turn: the sole, leased right to fetch from one domain. It has one thread for each request at once."""
 
+import errno
 import logging
 import threading
 import uuid
@@ -10,6 +11,7 @@ from models.records import Lease, ManyItems, Result, weight
 from models.settings import get_settings
 from models.turn_messages import TurnId
 from tasks.fetch.allowance import ByteBudget, Hold
+from tasks.fetch.network import SHORTAGES
 from tasks.page.steps import PageSteps
 from tasks.page.visit import held_back
 from tasks.politeness.limiter import TurnOver
@@ -26,7 +28,7 @@ from tasks.turn.writer import Writer
 logger = logging.getLogger(__name__)
 
 _REST_WITHOUT_SPIDER, _REST_WITHOUT_BROWSER = 1.0, 2.0
-_REST_WITHOUT_DISK = 20.0  # longer than for other outages, because the site has to send the page again
+_REST_WITHOUT_ROOM = 20.0  # longer than for other outages, because the site has to send the page again
 _CRASHES_BEFORE_TRIAL, _TRIALS_TO_FAIL = 4, 2
 _TIMEOUTS_IN_A_REQUEST = 3  # the lookup, the connection and the response each have their own
 _trial_lock = threading.Lock()  # a worker has one suspect at a time, so that a crash has one to blame
@@ -147,11 +149,10 @@ class Turn:
             except (TurnOver, NoDiskRoom):
                 raise
             except Exception as error:
-                logger.exception("Visiting %s failed", url.url)
-                result = Result(url, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)
+                result = _after_error(url, error)
             self._writer.make_room(weight(result.links, result.size))
         except NoDiskRoom as error:
-            result = held_back(url, str(error), _REST_WITHOUT_DISK)
+            result = held_back(url, str(error), _REST_WITHOUT_ROOM)
         finally:
             self._release(hold.release)
         result.times.taken = taken_at
@@ -208,3 +209,10 @@ class Turn:
                 except RuntimeError:
                     return  # the process is at its limit of threads; those that the turn has go on
                 self._threads += 1
+
+
+def _after_error(url: Lease, error: Exception) -> Result:
+    if isinstance(error, OSError) and error.errno in (*SHORTAGES, errno.EAGAIN):  # the last is for a fork
+        return held_back(url, f"this machine is short of resources: {error.strerror}", _REST_WITHOUT_ROOM)
+    logger.error("Visiting %s failed", url.url, exc_info=error)
+    return Result(url, "failed", Reason.INTERNAL_ERROR, ascii(error)[:500], charged=True)

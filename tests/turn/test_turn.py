@@ -1,9 +1,11 @@
 """Whole turns on loopback sites. The test's own thread is the writer's."""
 
 import contextlib
+import errno
 import functools
 import itertools
 import json
+import os
 import random
 import threading
 import time
@@ -19,7 +21,8 @@ from tasks.fetch.allowance import ByteBudget
 from tasks.page import history
 from tasks.politeness import site as politeness
 from tasks.spider.catalogue import Catalogue
-from tasks.system import disk
+from tasks.system import disk, subprocesses
+from tasks.turn import ahead
 from tasks.turn.outages import outages
 from tasks.turn.turn import Turn
 from tests.support.processes import CHECKOUT
@@ -327,3 +330,39 @@ def test_a_turn_that_waits_for_its_commit_is_not_stuck(bench, start, serve):
     release.set()
     until(lambda: turn.lease.buffer.has_results)
     assert not any(turn.let_go_if_stuck(10**6) for _ in range(3)) and not turn.lease.buffer.is_closed
+
+
+@pytest.mark.parametrize("code", [errno.EMFILE, errno.EAGAIN])
+def test_a_page_waits_when_there_is_no_room_for_a_subprocess(bench, start, serve, monkeypatch, code):
+    def refuse(*_, **__):
+        raise OSError(code, os.strerror(code))
+
+    web = serve(site({}))
+    turn = start(web.url())
+    bench.sql("UPDATE frontier SET crashes = 2")  # so that it is parsed in one
+    monkeypatch.setattr(subprocesses.subprocess, "Popen", refuse)
+    finish(bench, turn)
+    assert bench.sql("SELECT state, reason, attempts FROM frontier") == [("pending", "local_outage", 0)]
+
+
+def test_a_page_waits_when_postgres_has_no_room_for_its_many_items(bench, start, serve, readers, monkeypatch):
+    monkeypatch.setattr(ahead, "_lender", lambda: readers)
+    bench.sql("""
+        CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE TRIGGER no_space BEFORE INSERT ON engine.items FOR EACH ROW EXECUTE FUNCTION no_space()""")
+    web = serve(site({"/": Reply("10001")}))
+    turn = start(web.url(), spiders=str(CHECKOUT / "tests/support/spiders.py"))
+    bench.sql("UPDATE crawls SET spider = 'Rows'")
+    finish(bench, turn)
+    waiting = bench.sql("SELECT state, reason, due_at > now() AS rests FROM frontier")
+    assert waiting == [("pending", "local_outage", True)]
+
+
+def test_a_page_that_worked_stays_the_probe_when_robots_txt_is_read_again(bench, start, serve):
+    """Or a broken section would pass for a host whose every page fails."""
+    web = serve(site({"/broken": Reply(status=500)}))
+    finish(bench, start(web.url(), retries=0))
+    bench.sql("DELETE FROM engine.robots")
+    finish(bench, start(web.url("/broken")))
+    assert [request.path for request in web.requests].count("/robots.txt") == 2
+    assert bench.sql("SELECT probe_url FROM engine.hosts") == [(web.url(),)]
