@@ -22,16 +22,19 @@ _SOURCES = {
 }
 _WITH_SOURCE = ", ".join("input[type=image i]" if tag == "input" else tag for tag in _SOURCES)
 _PREVIEWS = "meta[property='og:image' i], meta[name='twitter:image' i]"
-_CANDIDATE = re.compile(r"[\s,]*+(\S++)((?<!,)[^,]*+)?")
+_CANDIDATE = re.compile(r"([^\s,]\S*+)((?<!,)[^,]*+)?")
 _CSS_TOKEN = re.compile(
     r"""/\*.*?(?:\*/|\Z)
     | url\(\s*+(?P<bare>(?:[^\s"'()\\]++|\\[0-9a-f]{1,6}\s?|\\.)++)\s*+\)
     | (?P<quote>["'])(?P<string>(?:[^"'\\\n]++|\\.|(?!(?P=quote))["'])*+)(?P=quote)?
-    | (?P<word>@?[\w-]++\(?|[(){};])""",
+    | (?P<word>@?[\w-]++\(?|[(){};])
+    | \\.  # an escaped quote in a class name starts no string
+    """,
     re.DOTALL | re.IGNORECASE | re.VERBOSE,
 )
 _CSS_ESCAPE = re.compile(r"\\(?:([0-9a-fA-F]{1,6})\s?|\n|(.))", re.DOTALL)
-_TAKES_URLS = ("url(", "src(", "image(", "image-set(", "-webkit-image-set(")
+_TAKES_URLS = ("image(", "image-set(", "-webkit-image-set(")
+_BEFORE_URL = ("@import", "url(", "src(")
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -60,7 +63,7 @@ def css_references(css: str) -> list[str]:
             elif word in "{};":
                 functions.clear()
             previous, is_namespace = word, word == "@namespace" or (is_namespace and word not in "{};")
-        elif token["bare"] or previous == "@import" or (functions and functions[-1] in _TAKES_URLS):
+        elif token["bare"] or previous in _BEFORE_URL or (functions and functions[-1] in _TAKES_URLS):
             found += [] if is_namespace else [_CSS_ESCAPE.sub(_unescape, token["bare"] or token["string"] or "")]
     return _files(found)
 

@@ -11,6 +11,8 @@ import webencodings
 from tasks.extract.markup import parse
 
 ASCII_AS_IT_IS = ("utf-8", "windows-1252")  # in these, a page of ASCII needs no decoding
+GENERIC_XML_TYPES = ("application/xml", "text/xml")
+XML_TYPES = ("application/xhtml+xml", "image/svg+xml", *GENERIC_XML_TYPES)
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be"))
 _HEADER_VALUES = re.compile(r'(?:"[^"]*"?|[^,"])+')
 _ESSENCE = re.compile(r"\s*([\w!#$%&'*+.^`|~-]+/[\w!#$%&'*+.^`|~-]+)\s*(?:;|$)", re.ASCII)
@@ -20,6 +22,9 @@ _IN_CONTENT = re.compile(r"""charset\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s;"'][^\s;
 _IN_XML = re.compile(rb"""<\?xml[^>]*?encoding\s*=\s*["']([^"'>]*)["']""")
 _HTML_START = re.compile(
     r"\s*<(?:!doctype html|html|head|script|iframe|h1|div|font|table|a|style|title|b|body|br|p|!--)[\s>]", re.IGNORECASE
+)
+_XHTML_START = re.compile(
+    r"""(?:[^<]++|<!--.*?(?:-->|\Z)|<[?!])*+<(?:\w++:)?html\s[^<>]*?["']http://www\.w3\.org/1999/xhtml["']""", re.DOTALL
 )
 _HIDING_TAG = re.compile(rb"<(?:script|style|title|textarea|xmp|iframe|noembed|noframes|frameset)(?=[\s/>])", re.I)
 # The usual start of a page, which needs no parser.
@@ -57,6 +62,8 @@ def content_type(header: str | None) -> ContentType:
 
 
 def is_html(essence: str | None, body: bytes) -> bool:
+    if essence in GENERIC_XML_TYPES:
+        return _XHTML_START.match(decode(body[:4096], bom_charset(body) or "windows-1252")) is not None
     if essence:
         return essence in ("text/html", "application/xhtml+xml")
     return _HTML_START.match(decode(body[:1024], "windows-1252")) is not None
@@ -128,7 +135,7 @@ def sniff_charset(body: bytes, header: str | None) -> str:
     essence, label = content_type(header)
     if stated := bom_charset(body) or known_charset(label):
         return stated
-    if essence in ("application/xhtml+xml", "image/svg+xml"):
+    if essence in XML_TYPES:
         return xml_charset(body) or "utf-8"
     return _meta_charset(body) or xml_charset(body) or guess_charset(body)
 

@@ -6,10 +6,10 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import decoding
 from tasks.extract.assets import asset_references
-from tasks.extract.decoding import ASCII_AS_IT_IS, decode, sniff_charset
+from tasks.extract.decoding import ASCII_AS_IT_IS, XML_TYPES, decode, sniff_charset
 from tasks.extract.markup import parse
 from tasks.extract.relations import Target, target_of
-from tasks.extract.xhtml import XML_TYPES, as_html
+from tasks.extract.xhtml import as_html
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000

@@ -28,9 +28,10 @@ _CDATA = rb"<!\[CDATA\[.*?(?:\]\]>|\Z)"
 _FILES = (b"loc", b"content_loc", b"thumbnail_loc", b"icon", b"logo")
 _MEDIA = (b"enclosure", b"content", b"thumbnail", b"image")
 _LINKED = {"alternate": Target.PAGE, "enclosure": Target.ASSET, "next": Target.SITEMAP, "prev-archive": Target.SITEMAP}
+_ATTRIBUTES = rb"""\s(?:=\s*+(?:"[^"<]*+"|'[^'<]*+')|[^<>=]++|=)*+"""  # a value may hold `>`
 _TAG = (
-    rb"<!--.*?(?:-->|\Z)|%b|<(?P<end>/)?(?P<prefix>[\w.-]++:)?(?P<name>%%b)(?P<attributes>\s[^<>]*+|/)?>"
-    rb"(?P<text>(?:[^<]++|%b)*+)" % (_CDATA, _CDATA)
+    rb"<!--.*?(?:-->|\Z)|%b|<(?P<end>/)?(?P<prefix>[\w.-]++:)?(?P<name>%%b)(?P<attributes>%b|/)?>"
+    rb"(?P<text>(?:[^<]++|%b)*+)" % (_CDATA, _ATTRIBUTES, _CDATA)
 )
 _ANY_TAG = re.compile(_TAG % rb"[\w.-]++", re.DOTALL)
 _WANTED_TAG = re.compile(_TAG % (rb"(?<!/)(?:%b)" % b"|".join((b"link", b"guid", *_FILES, *_MEDIA))), re.DOTALL)

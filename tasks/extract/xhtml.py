@@ -5,7 +5,8 @@ import re
 
 from lxml import etree
 
-XML_TYPES = ("application/xhtml+xml", "image/svg+xml")
+from tasks.extract.decoding import XML_TYPES
+
 _KNOWN_TO_HTML = ("http://www.w3.org/1999/xhtml", "http://www.w3.org/2000/svg", "http://www.w3.org/1998/Math/MathML")
 _ENTITY = re.compile(r"<!\[CDATA\[.*?(?:\]\]>|\Z)|&(\w{1,32};)", re.DOTALL)
 _EMPTY_RAW_TEXT = re.compile(r"(<(script|style|title|textarea|iframe|noframes|noembed)\b[^<>]*?)/>", re.IGNORECASE)
@@ -28,6 +29,9 @@ def as_html(text: str, essence: str | None) -> str:
         return _EMPTY_RAW_TEXT.sub(r"\1></\2>", text)
     for element in root.iter(*(f"{{{namespace}}}*" for namespace in _KNOWN_TO_HTML)):
         element.tag = element.tag.rpartition("}")[2]
+        for name in ("href", "src"):  # libxml2 would escape the spaces at their end
+            if (reference := element.get(name)) and reference[-1].isspace():
+                element.set(name, reference.rstrip(" \t\r\n"))
         if element.tag in ("script", "style") and element.text:
             element.text = element.text.replace("</", "<\\/")
     etree.cleanup_namespaces(root)

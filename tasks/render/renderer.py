@@ -9,7 +9,7 @@ from requests import Response
 from models.database import DATABASE_ERRORS
 from models.reasons import Reason
 from tasks.extract import decoding
-from tasks.extract.xhtml import XML_TYPES, as_html
+from tasks.extract.xhtml import as_html
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.exchange import user_agent
 from tasks.policy.rendering import RenderOptions
@@ -59,7 +59,7 @@ class Renderer:
         elif render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
         charset = decoding.sniff_charset(body, header)
-        if essence in XML_TYPES:
+        if essence in decoding.XML_TYPES:
             body, charset = as_html(decoding.decode(body, charset), essence).encode(errors="replace"), "utf-8"
         document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
         changed = None

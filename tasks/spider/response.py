@@ -48,7 +48,8 @@ class Response:
 
     @functools.cached_property
     def _is_html(self) -> bool:
-        return decoding.is_html(self._essence, self.body)
+        """What is served as plain XML keeps its XML tree, even if it is XHTML."""
+        return self._essence not in decoding.GENERIC_XML_TYPES and decoding.is_html(self._essence, self.body)
 
     @functools.cached_property
     def encoding(self) -> str:

@@ -1,9 +1,11 @@
 import json
+import time
 
 import pytest
 
 from tasks.extract.assets import css_references
 from tasks.extract.content import gist
+from tasks.extract.decoding import is_html
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.relations import Target, header_links
 from tasks.extract.walls import wall_name
@@ -123,6 +125,8 @@ def test_a_link_header_may_hold_commas_and_semicolons_anywhere():
         ("""@import "1" screen; @import url('2'); /* url(no) */ a::after{content:"url(no)"}""", "1 2"),
         ("""@namespace s url(no); @font-face{src:local("no"), url( 1 ) format("no"), url(data:,x), url(#x)}""", "1"),
         (r"""a{b:url(a\(1\)); c:url("\62 'c"); d:url(d\"); content:"\"url(no)"}""", "a(1) b'c d\""),
+        (r""".bg-\[url\(\'no\'\)\]{b:url(1)}.a\"{b:url("2")}.c{b:url('3')}""", "1 2 3"),
+        ("""a{b:url(data:image/svg+xml,%3Csvg xmlns='http://no.test/' width='9'%3E); c:url(1)}""", "1"),
     ],
 )
 def test_the_urls_in_a_style_sheet(css, expected):
@@ -158,6 +162,28 @@ def test_xhtml_is_read_as_xml(page):
     assert read_document(page.encode("latin-1"), XHTML).references == ["n"]
     assert visible_text(as_html(page, XHTML)) == "café"
     assert "café" in gist(page.encode("latin-1"), XHTML)[0]
+
+
+def test_spaces_around_a_reference_in_xhtml_are_no_part_of_it():
+    page = f'{OPENING}<a href=" n\n  "/><img src="i "/></html>'
+    found = read_document(page.encode(), XHTML, with_assets=True)
+    assert (found.references, found.assets) == (["n"], ["i"])
+
+
+@pytest.mark.parametrize("essence", ["application/xml", "text/xml"])
+@pytest.mark.parametrize("charset", ["utf-8", "utf-16"])
+def test_xhtml_that_is_served_as_plain_xml_is_a_page(essence, charset):
+    root = '<html lang="en" xmlns="http://www.w3.org/1999/xhtml"><script/><a href="n"/></html>'
+    page = f'<?xml version="1.0"?><!-- <a> --><!DOCTYPE html [<!ENTITY a "b">]>\n{root}'.encode(charset)
+    assert is_html(essence, page)
+    assert read_document(page, essence).references == ["n"]
+    assert not any(is_html(essence, other.encode(charset)) for other in (f"<feed>{root}</feed>", "<html a='b'/>"))
+
+
+def test_a_srcset_of_many_spaces_is_read_at_once():
+    started = time.process_time()
+    assert read_document(b'<img srcset="a 1x,%b">' % (b" ," * 50_000), None, with_assets=True).assets == ["a"]
+    assert time.process_time() - started < 1
 
 
 def test_xhtml_reads_no_file_and_does_not_blow_up(tmp_path):

@@ -66,6 +66,10 @@ def test_a_feed_may_have_only_permalinks():
     assert named(rss) == ["http://a.test/1"]
 
 
+def test_an_attribute_may_hold_a_closing_bracket():
+    assert named(b"""<feed><link title="a > b" href="1"/><link title='">' href='2'/>""") == ["1", "2"]
+
+
 def test_each_xml_base_holds_within_its_own_element():
     feed = b"""<feed xml:base="../blog/"><link href="0"/>
         <entry xml:base="2020/"><link href="1"/><link xml:base="../old/" href="2"/><link href="3"></link></entry>
