@@ -8,7 +8,9 @@ from models.queries.frontier import updates
 from models.queries.scheduling import crawl_settings, roots
 from models.reasons import Reason
 from models.records import Kind
+from tasks.fetch.exchange import with_referrer
 from tasks.policy.identity import digest_of
+from tasks.policy.referrers import referrer
 from tasks.policy.scope import MAX_HOPS, root_of
 from tasks.policy.urls import split, split_routed
 
@@ -23,7 +25,7 @@ def apply_link_updates(connection: Connection) -> None:
     seen = updates.take(connection)
     options = crawl_settings.crawl_options(connection, {row.crawl for row in seen})
     seen = [row for row in seen if row.crawl in options]
-    _apply(connection, [(row, _changes(row)) for row in seen])
+    _apply(connection, [(row, _changes(row) | _first_referrer(row, options[row.crawl])) for row in seen])
     # After the reopening, since a loop with a URL that is to be asked for again may yet open up.
     loop = {"state": "failed", "reason": Reason.REDIRECT_LOOP}
     _apply(connection, [(row, _changes(row) | loop) for row in seen if _loops(connection, row, options[row.crawl])])
@@ -62,6 +64,18 @@ def _changes(row: Any) -> dict[str, Any]:
     ):
         changes |= _REOPENED | {"url": row.redirected_to}
     return changes
+
+
+def _first_referrer(row: Any, options: CrawlOptions) -> dict[str, Any]:
+    """A Referer follows from the parent, and the new parent's policy, which may forbid it, is not known here."""
+    if (
+        0 < row.seen_depth < row.depth
+        and not row.hops
+        and (page := split(row.parent or ""))
+        and (url := split(row.url))
+    ):
+        return {"headers": with_referrer(row.headers, referrer(page, url), options)}
+    return {}
 
 
 def _loops(connection: Connection, row: Any, options: CrawlOptions) -> bool:

@@ -12,6 +12,7 @@ from tasks.extract import decoding
 from tasks.extract.xhtml import as_html
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.exchange import user_agent
+from tasks.policy.referrers import page_policy
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
 from tasks.politeness.limiter import TurnOver
@@ -61,7 +62,8 @@ class Renderer:
         charset = decoding.sniff_charset(body, header)
         if essence in decoding.XML_TYPES:
             body, charset = as_html(decoding.decode(body, charset), essence).encode(errors="replace"), "utf-8"
-        document = Answer(200, {"content-type": f"text/html; charset={charset}"}, body)
+        policy = page_policy(response.headers.get("referrer-policy", ""))
+        document = Answer(200, {"content-type": f"text/html; charset={charset}", "referrer-policy": policy}, body)
         changed = None
         try:
             rendering, sub_requests = self._in_browser(url, document, render_options, attempts_made)

@@ -1,6 +1,7 @@
 import json
 
 from tests.support.sites import page, redirect, site
+from tests.support.waiting import until
 from tests.support.web import Reply
 
 
@@ -31,6 +32,16 @@ def test_each_request_names_the_page_that_a_browser_would(fleet, serve):
         **dict.fromkeys(["/other-host", "/moved-away", "/origin-only"], web.url()),
         "/refreshed": web.url("/refresh"),
     }
+
+
+def test_a_page_that_brings_a_url_nearer_does_not_become_its_referer(fleet, serve):
+    replies = {"/": page("/a"), "/a": page("/b"), "/b": page("/deep")}
+    replies["/secret"] = Reply("<a href=/deep>", headers={"Referrer-Policy": "no-referrer"})
+    web = serve(site(replies, lambda _: page()))
+    crawl = fleet.crawl(web.url(), max_depth=2).finish()
+    fleet.sql("INSERT INTO frontier (crawl, url) VALUES (%s, %s)", crawl.name, web.url("/secret"))
+    until(lambda: "/deep" in web.paths, 60)
+    assert referers(web)["/deep"] == web.url("/b")
 
 
 def test_a_redirects_referer_does_not_keep_out_a_later_seeds_headers(fleet, serve):

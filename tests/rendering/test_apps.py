@@ -153,3 +153,14 @@ def test_an_endless_list_goes_on_above_a_tall_footer(fleet, serve):
     body = f"<main></main><div id=end></div>{FOOTER}"
     found = scrolled(fleet, serve, {name: scripted(ENDLESS + watch, body) for name, watch in WATCHES.items()})
     assert {name: one["text"] for name, one in found.items()} == dict.fromkeys(WATCHES, "batch1 batch2 batch3 end")
+
+
+def test_a_pages_referrer_policy_holds_for_its_sub_requests(fleet, serve):
+    replies = {
+        "/": Reply("<script src=told.js></script>"),
+        "/secret": Reply("<script src=untold.js></script>", headers={"Referrer-Policy": "no-referrer"}),
+    }
+    web = serve(site(replies, lambda _: script("")))
+    fleet.crawl(web.url(), web.url("/secret"), render="always").finish()
+    sent = {request.path: request.headers.get("referer") for request in web.pages}
+    assert (sent["/told.js"], sent["/untold.js"]) == (web.url(), None)

@@ -23,7 +23,7 @@ _TAKE = text("""
     )
     SELECT s.crawl, s.domain, s.digest::text, s.depth AS seen_depth, s.parent AS seen_on, s.followed, s.redirected_to,
            s.is_asset, p.sha256,
-           f.url, f.method, f.state, f.reason, f.kind, f.depth, f.hops, f.parent, p.status, p.location,
+           f.url, f.method, f.state, f.reason, f.kind, f.depth, f.hops, f.parent, f.headers, p.status, p.location,
            CASE WHEN s.depth < f.depth AND (SELECT max_depth FROM crawls WHERE name = s.crawl) IS NOT NULL
                 THEN p.links END AS links,
            CASE WHEN p.location IS NOT NULL THEN (
@@ -49,9 +49,9 @@ _TAKE = text("""
 _CHANGE = text("""
     UPDATE frontier f
     SET (url, state, reason, kind, depth, hops, parent) = (r.url, r.state, r.reason, r.kind, r.depth, r.hops, r.parent),
-        detail = CASE WHEN r.state = f.state THEN f.detail END
+        detail = CASE WHEN r.state = f.state THEN f.detail END, headers = coalesce(r.headers, f.headers)
     FROM json_to_recordset(:rows) AS r(crawl text, domain text, digest uuid, url text, state text, reason text,
-                                       kind text, depth int, hops int, parent text)
+                                       kind text, depth int, hops int, parent text, headers jsonb)
     WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest)
 """)
 
