@@ -52,7 +52,7 @@ class _Probe(Future[bool]):
 
     def ask(self) -> None:
         try:
-            channel = pycares.Channel(servers=self._servers, timeout=1, tries=2)  # a new one has no cache
+            channel = pycares.Channel(servers=self._servers, timeout=3, tries=1)  # a new one has no cache
             channel.query(self._names.pop(0), pycares.QUERY_TYPE_TXT, callback=self._hear)
         except pycares.AresError:
             self._settle(works=False)
@@ -81,6 +81,7 @@ class Resolver:
         self._known: str | None = None  # the last name that a name server resolved
         self._last_probe: _Probe | None = None
         self._down_at = -math.inf
+        self._probe_seconds = 0.0  # that the last one took to get its answer
 
     def look_up(self, name: str, seconds: float, *, judge: bool = True) -> list[str]:
         """Threads that want the same name share one lookup. A failure is not kept, so a retry asks again.
@@ -110,7 +111,7 @@ class Resolver:
         while self._down_at < since:
             probe = self._probe()
             try:
-                works = probe.result(max(deadline - clock.now(), _LEAST_PROBE_SECONDS))
+                works = probe.result(max(deadline - clock.now(), _LEAST_PROBE_SECONDS, 2 * self._probe_seconds))
             except TimeoutError:
                 works = False
             if not works:
@@ -125,12 +126,14 @@ class Resolver:
             if self._last_probe and not self._last_probe.done():
                 return self._last_probe
             self._last_probe = probe = _Probe(self._servers, self._known)
-        probe.add_done_callback(self._hear_probe)
+        probe.add_done_callback(lambda _: self._hear_probe(probe))
         probe.ask()
         return probe
 
-    def _hear_probe(self, probe: Future[bool]) -> None:
-        if not probe.result():
+    def _hear_probe(self, probe: _Probe) -> None:
+        if probe.result():
+            self._probe_seconds = clock.now() - probe.began
+        else:
             self._down_at = clock.now()
 
     def _ask_cares(self, name: str) -> None:

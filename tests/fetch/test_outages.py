@@ -51,6 +51,12 @@ def test_one_broken_name_is_its_own_fault(dns, answer):
     assert send("http://site.test/", timeout=0.1) == ("dns_error", False)
 
 
+def test_a_slow_resolver_is_not_blamed_for_ever_for_one_silent_name(dns, monkeypatch):
+    monkeypatch.setattr(resolver, "_LEAST_PROBE_SECONDS", 0.05)
+    dns.names["site.test"], dns.delay = None, 0.2
+    assert ("dns_error", False) in (send("http://site.test/", timeout=0.05) for _ in range(10))
+
+
 def test_a_resolver_that_knows_only_its_own_names_works(dns):
     dns.names["known.test"], dns.otherwise, dns.ttl = ["127.0.0.2"], REFUSED, 60
     resolver.resolve("known.test", 80)

@@ -4,6 +4,7 @@ import ipaddress
 import socketserver
 import struct
 import threading
+import time
 
 _A, _AAAA = 1, 28
 _ANSWER = 0x8180
@@ -16,6 +17,7 @@ class NameServer(socketserver.UDPServer):
         self.names = {}  # each with its addresses, an error code, or None to stay silent
         self.otherwise = NO_SUCH_NAME
         self.ttl = 0
+        self.delay = 0.0
         self.asked = []  # for IPv4, so once for each lookup
         self.address = f"127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -45,4 +47,5 @@ class _Query(socketserver.BaseRequestHandler):
             if kind == (_A if len(data) == 4 else _AAAA)
         ]
         head = query[:2] + struct.pack("!5H", _ANSWER | code, 1, len(records), 0, 0)
+        time.sleep(server.delay)
         channel.sendto(head + query[12 : at + 5] + b"".join(records), self.client_address)
