@@ -1,5 +1,6 @@
 """The time and bytes that one response may take, and the bytes of all the bodies that a worker holds at once."""
 
+import contextlib
 import io
 import tempfile
 import threading
@@ -32,6 +33,7 @@ class Hold:
         self._budget = budget
         self._free = FREE_BYTES
         self._taken = 0
+        self._pulse = liveness.pulse()
 
     def take(self, size: int, seconds: float | None = None) -> bool:
         """False if there is no room within `seconds`."""
@@ -39,11 +41,13 @@ class Hold:
             self._free -= size
             return True
         budget = self._budget
-        with liveness.waiting(), budget.changed:
-            if not budget.changed.wait_for(
-                lambda: budget.used + size <= budget.limit or budget.overdrawn_by in (None, self), seconds
-            ):
-                return False
+        deadline = None if seconds is None else clock.now() + seconds
+        with budget.changed:
+            while budget.used + size > budget.limit and (ahead := budget.overdrawn_by) and ahead is not self:
+                # A wait for a thread of the same turn is no sign of life, since that one may be stuck.
+                with contextlib.nullcontext() if ahead._pulse is self._pulse else liveness.waiting():
+                    if not budget.changed.wait(None if deadline is None else deadline - clock.now()):
+                        return False
             if budget.used + size > budget.limit:
                 budget.overdrawn_by = self
             budget.used += size

@@ -33,6 +33,11 @@ class _Own(threading.local):
 _own = _Own()
 
 
+def pulse() -> Pulse:
+    """That of this thread's group."""
+    return _own.pulse
+
+
 def note() -> None:
     """This thread has begun a step, or has woken in a wait that will end."""
     _own.pulse.is_noted = True
@@ -40,10 +45,10 @@ def note() -> None:
 
 def noting(poll: Callable[[], bool]) -> Callable[[], bool]:
     """For a function that another thread keeps calling while it works for this one."""
-    pulse = _own.pulse
+    own = _own.pulse
 
     def noted() -> bool:
-        pulse.is_noted = True
+        own.is_noted = True
         return poll()
 
     return noted

@@ -43,9 +43,9 @@ def site(pages, robots=""):
 def start(bench):
     turns = []
 
-    def run(*urls, spiders=None, **options):
+    def run(*urls, spiders=None, memory=10**8, **options):
         [message] = bench.dispatch(*urls, **options)
-        own = (bench.writer, ByteBudget(10**8), Catalogue(Settings(spiders=spiders)), bench.recorder)
+        own = (bench.writer, ByteBudget(memory), Catalogue(Settings(spiders=spiders)), bench.recorder)
         turns.append(turn := Turn(message.domain, message.token, message.queue, *own))
         turn.thread = threading.Thread(target=turn.run, daemon=True)
         turn.thread.start()
@@ -201,14 +201,14 @@ def crashes_after_reaping(bench):
 
 @pytest.fixture
 def hang(monkeypatch):
-    """Makes a function wait until the test is over, when one of its arguments is the body `hang`."""
+    """Makes a function wait until the test is over, when one of its arguments is a body that starts with `hang`."""
     entered, over = threading.Event(), threading.Event()
 
     def patch(module, name):
         function = getattr(module, name)
 
         def hanging(*arguments):
-            if b"hang" in arguments:
+            if any(isinstance(one, bytes) and one.startswith(b"hang") for one in arguments):
                 entered.set()
                 over.wait()
             return function(*arguments)
@@ -244,6 +244,16 @@ def test_the_pages_beside_one_that_hangs_the_parser_are_finished_first(bench, st
         web.url("/slow"): ("done", 0),
         web.url("/waiting"): ("pending", 0),
     }
+
+
+def test_a_wait_for_the_memory_of_a_stuck_thread_does_not_keep_their_turn_alive(bench, start, serve, hang):
+    entered, padding = hang(politeness, "wall_name"), " " * 200_000
+    web = serve(site({"/bad": Reply("hang" + padding), "/next": Reply(padding, until=entered)}))
+    turn = start(web.url("/bad"), web.url("/next"), concurrency=2, memory=1)
+    commit_until(bench, lambda: turn._memory.changed._waiters)
+    rounds = itertools.count()
+    commit_until(bench, lambda: turn.let_go_if_stuck(10**6) or next(rounds) > 5)
+    assert turn.lease.is_over
 
 
 def test_robots_txt_does_not_set_the_usual_time_of_an_answer(bench, start, serve, now):
