@@ -58,7 +58,7 @@ def test_a_site_that_breaks_pages_someone_and_every_panel_shows_it(fleet, serve)
     alert = until(paged)[0]
     assert alert["status"] == "firing"
     assert re.fullmatch(r"[\d.]+% of attempts fail", alert["annotations"]["summary"])
-    assert monitoring.query('ALERTS{alertname="PgcrawlBudgetBurningFast", objective="availability"}')
+    until(lambda: monitoring.query('ALERTS{alertname="PgcrawlBudgetBurningFast", objective="availability"}'))
 
     panels = json.loads((DEPLOY / "grafana" / "dashboards" / "pgcrawl.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel.get("targets", [])]
