@@ -1,5 +1,6 @@
 """What the crawler reads from an HTML page."""
 
+import re
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
@@ -13,6 +14,7 @@ from tasks.extract.xhtml import as_html
 from tasks.policy.robots import PRODUCT_TOKEN, forbids_following
 
 _MAX_TITLE = 1000
+_SOURCE_ATTRIBUTE = re.compile(rb"=(?i:(?<=cite=)|(?<=longdesc=))")  # a search is quickest for a fixed first byte
 _IMAGE_SOURCES = ("src", "srcset", "data-src", "data-srcset")
 _INVISIBLE = ["script", "style", "template", "noscript"]
 
@@ -72,7 +74,7 @@ def _is_within(node: LexborNode, tag: str) -> bool:
 
 def _sources(tree: LexborHTMLParser, body: bytes) -> list[str]:
     """Of quotations and edits, and long descriptions of images. Few pages have any, and a selector is dear."""
-    if not any(name in body for name in (b"cite=", b"CITE=", b"longdesc=", b"LONGDESC=")):
+    if not _SOURCE_ATTRIBUTE.search(body):
         return []
     nodes = tree.css(":is(blockquote, q, ins, del)[cite], :is(img, frame, iframe)[longdesc]")
     written = ((node.attrs.get("cite") or node.attrs.get("longdesc") or "").strip() for node in nodes)
