@@ -16,7 +16,7 @@ from pgcrawl.stack.children import Child, die_with_parent
 _SETTINGS = {
     "listen_addresses": "",
     "port": "5432",
-    "max_connections": str(100 + 5 * (os.cpu_count() or 1)),
+    "max_connections": str(100 + 8 * (os.cpu_count() or 1)),
     "max_wal_size": "1GB",
     "autovacuum_naptime": "10s",
     "log_checkpoints": "off",
