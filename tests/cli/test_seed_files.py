@@ -181,6 +181,7 @@ NAMES = st.text(st.sampled_from("ab ,;\t\"'|é\n"), max_size=6).map("n{}".format
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
     pack=st.sampled_from([bytes, gzip.compress]),
 )
+@pytest.mark.slow
 def test_any_table_that_a_spreadsheet_saves_gives_its_urls(
     read, rows, delimiter, line_end, encoding, order, title, quoting, pack
 ):

@@ -101,6 +101,7 @@ def lay_out_data_folder(release, user, python):
         file.write_text(text.replace("$FOLDER", str(user.folder)))
 
 
+@pytest.mark.slow
 def test_a_data_folder_opens_whole_and_resumes(release, stored, web, folder):
     with contextlib.closing(LocalUser(folder)) as user:
         lay_out_data_folder(release, user, stored["python"])

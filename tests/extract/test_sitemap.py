@@ -51,6 +51,7 @@ def test_no_entity_is_expanded():
     assert named(body) == ["http://a.test/&b;&c;"]
 
 
+@pytest.mark.slow
 def test_the_largest_sitemap_is_read_without_a_second_copy():
     entries = (f"<url><loc>http://a.test/{n}</loc>{'<priority>1</priority>' * 43}</url>" for n in range(50_000))
     body = f"<urlset>{''.join(entries)}</urlset>".encode()
