@@ -16,7 +16,7 @@ from starlette.exceptions import HTTPException
 from models.database import DATABASE_ERRORS, Database
 from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
-from models.reasons import Reason
+from models.reasons import ROBOTS_REFUSALS, Reason
 from models.schema import REVISION, current_revision
 from models.version import VERSION
 from pgcrawl.scraping import page, scraper
@@ -28,7 +28,7 @@ from tasks.telemetry.saving import Saver
 _GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in a call that cannot be broken off
 # Any other failure of the site is a 500, as in Firecrawl, whose client would repeat a 502 at once.
 _STATUSES = {
-    403: (Reason.ROBOTS_DISALLOWED, Reason.CRAWL_DELAY_TOO_LONG, Reason.ADDRESS_REFUSED, page.PAUSED),
+    403: (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED, page.PAUSED),
     408: (Reason.TIMEOUT, Reason.RENDER_TIMEOUT),
     422: (Reason.TOO_LARGE, page.NOT_TEXT),
     503: (page.BUSY, Reason.NO_BROWSER),

@@ -4,6 +4,7 @@ import re
 
 from selectolax.lexbor import LexborHTMLParser
 
+from tasks.extract.decoding import escaped_character
 from tasks.extract.markup import parse
 
 ASSET_RELATIONS = frozenset(
@@ -40,8 +41,7 @@ _BEFORE_URL = ("@import", "url(", "src(")
 def _unescape(escape: re.Match[str]) -> str:
     if escape[1] is None:
         return escape[2] or ""
-    number = int(escape[1], 16)
-    return chr(number) if 0 < number < 0xD800 or 0xE000 <= number <= 0x10FFFF else "\ufffd"
+    return escaped_character(int(escape[1], 16))
 
 
 def _files(references: list[str | None]) -> list[str]:

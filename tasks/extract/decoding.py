@@ -149,6 +149,11 @@ def decode_text(body: bytes, header: str | None) -> str:
     return decode(body, text_charset(body, header))
 
 
+def escaped_character(number: int) -> str:
+    """What a numeric escape in CSS or XML stands for."""
+    return chr(number) if 0 < number < 0xD800 or 0xE000 <= number <= 0x10FFFF else "\ufffd"
+
+
 def query_encoding(charset: str) -> str:
     """Python's name for the encoding in which a browser sends the queries of a page's links."""
     return "utf-8" if charset == "replacement" else codec(charset).name

@@ -121,4 +121,4 @@ def _unescape(match: re.Match[str]) -> str:
     if name in _NAMED:
         return _NAMED[name]
     number = int(name[2:], 16) if name[1] == "x" else int(name[1:])
-    return chr(number) if 0 < number < 0xD800 or 0xE000 <= number <= 0x10FFFF else "\ufffd"
+    return decoding.escaped_character(number)

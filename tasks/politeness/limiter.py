@@ -69,11 +69,9 @@ class Limiter:
 
     @property
     def concurrency(self) -> int:
-        caps = (self.settings.concurrency, self._granted_threads, self.options.total_concurrency)
+        caps = [self.settings.concurrency, self._granted_threads, self.options.total_concurrency]
         if self._address:
-            return min(
-                self.address_share.threads if self.address_share else 0, *(cap for cap in caps if cap is not None)
-            )
+            caps.append(self.address_share.threads if self.address_share else 0)
         return min(cap for cap in caps if cap is not None)
 
     @property
