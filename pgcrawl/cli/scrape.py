@@ -109,7 +109,7 @@ def serve(
     with _listen(host, port, has_key=key is not None) as listener, open_session() as session:
         import uvicorn
 
-        from pgcrawl.scraping.reading import start_parsers
+        from pgcrawl.scraping.parsing import start_parsers
         from pgcrawl.server.app import create_app
         from tasks.maintain.sweep import forgetting_hosts
         from tasks.system import tuning

@@ -4,7 +4,7 @@ import logging
 
 from models.per_process import per_process
 from models.settings import get_settings
-from pgcrawl.scraping.reading import start_parsers
+from pgcrawl.scraping.parsing import start_parsers
 from tasks.extract import content
 from tasks.system.subprocesses import ProcessFailed
 

@@ -12,7 +12,7 @@ from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.reasons import Reason
 from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
-from pgcrawl.scraping.reading import read_page
+from pgcrawl.scraping.parsing import read_page
 from tasks.extract import decoding
 from tasks.extract.content import Choice
 from tasks.fetch.allowance import Hold

@@ -11,7 +11,7 @@ from models.options import CrawlOptions
 from models.per_process import per_process
 from pgcrawl.option_checks import given_options
 from pgcrawl.scraping.page import Page
-from pgcrawl.scraping.reading import start_parsers
+from pgcrawl.scraping.parsing import start_parsers
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.session import open_session
 from tasks.extract.content import Choice

@@ -12,6 +12,7 @@ from tasks.extract.markup import parse
 
 ASCII_AS_IT_IS = ("utf-8", "windows-1252")  # in these, a page of ASCII needs no decoding
 GENERIC_XML_TYPES = ("application/xml", "text/xml")
+PROSE_TYPES = ("text/plain", "text/markdown")
 XML_TYPES = ("application/xhtml+xml", "image/svg+xml", *GENERIC_XML_TYPES)
 _BOMS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16le"), (codecs.BOM_UTF16_BE, "utf-16be"))
 _HEADER_VALUES = re.compile(r'(?:"[^"]*"?|[^,"])+')

@@ -23,7 +23,7 @@ _COMPARED_CHARACTERS = 2_000_000
 
 def has_text(row: AnyRow) -> bool:
     """Only HTML has a charset stored."""
-    return bool(row.charset) or row.content_type in content.PROSE_TYPES
+    return bool(row.charset) or row.content_type in decoding.PROSE_TYPES
 
 
 def content_of(row: AnyRow, body: StoredBody | None) -> content.Content:

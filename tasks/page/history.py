@@ -9,7 +9,7 @@ from models.per_process import per_process
 from models.queries.storage import stored
 from models.reasons import Reason
 from models.records import Change, Lease, Result, items_digest
-from tasks.extract.content import gist
+from tasks.extract.changes import gist
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.allowance import Hold
 from tasks.page.parse import Watchdog

@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
-from tasks.extract.content import read_content, timeless
+from tasks.extract.changes import timeless
+from tasks.extract.content import read_content
 from tasks.extract.document import read_document
 from tasks.policy.urls import Url, resolver_for
 

@@ -1,6 +1,7 @@
 import pytest
 
-from tasks.extract.content import gist, markdown
+from tasks.extract.changes import gist
+from tasks.extract.content import markdown
 from tasks.extract.similarity import SIMILAR, fingerprint, likeness
 
 

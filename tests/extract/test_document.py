@@ -4,7 +4,7 @@ import time
 import pytest
 
 from tasks.extract.assets import css_references
-from tasks.extract.content import gist
+from tasks.extract.changes import gist
 from tasks.extract.decoding import is_html
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.relations import Target, header_links

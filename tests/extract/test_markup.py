@@ -5,7 +5,7 @@ from selectolax.lexbor import LexborHTMLParser
 
 from pgcrawl import Request, Response
 from pgcrawl.export.markdown import markdown
-from tasks.extract import content, markup
+from tasks.extract import changes, content, markup
 from tasks.extract.document import read_document, visible_text
 
 END = "<p>The end <a href=/end>link</a>"
@@ -54,7 +54,7 @@ def test_every_reader_of_content_has_the_bounded_tree():
     html = "<div>" * 1000 + "<script>x</script><aside>kept"  # an aside that is parsed as one would be left out
     assert content.read_content(html).text == content.markdown(html, "http://a.test/") == "kept"
     assert content.markdown_and_html(html, "http://a.test/", content.Choice())[0] == "kept"
-    assert content.gist(html.encode(), "text/html")[0].strip() == "kept"
+    assert changes.gist(html.encode(), "text/html")[0].strip() == "kept"
 
 
 def test_a_link_keeps_its_address_among_too_many_attributes():

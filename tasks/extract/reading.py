@@ -1,0 +1,68 @@
+"""Turns a response into what exports, search and scrapes read: its content and its metadata."""
+
+from typing import Any, NamedTuple
+
+from tasks.extract import content, decoding
+from tasks.extract.content import Choice
+from tasks.extract.document import visible_text
+from tasks.extract.markdown import to_markdown, to_text
+from tasks.extract.markup import parse_shallow
+from tasks.extract.template import Template
+from tasks.extract.xhtml import as_html
+
+
+class Source(NamedTuple):
+    url: str
+    body: bytes
+    content_type: str | None  # the header
+    charset: str | None = None  # of an HTML page, if it is already known
+    language: str | None = None  # the header Content-Language
+
+
+class Wanted(NamedTuple):
+    """Only what is wanted is worked out."""
+
+    markdown: bool = False
+    main_text: bool = False
+    text: bool = False
+    metadata: bool = False
+    choice: Choice = Choice()
+    template: Template = Template()
+
+
+class Reading(NamedTuple):
+    markdown: str | None = None
+    main_text: str | None = None
+    text: str | None = None  # all that is visible, or all that is selected
+    anchors: tuple[tuple[str, str], ...] = ()  # the text and the fragment of each heading that has one, in order
+    metadata: dict[str, Any] | None = None  # title, description, author, published, language, structured, canonical
+    problem: str | None = None  # a code for why there is no text
+
+
+def html_of(source: Source) -> str | None:
+    """None if it is no web page."""
+    essence = decoding.content_type(source.content_type).essence
+    if not (source.charset or decoding.is_html(essence, source.body)):
+        return None
+    charset = source.charset or decoding.sniff_charset(source.body, source.content_type)
+    return as_html(decoding.decode(source.body, charset), essence)
+
+
+def read(source: Source, wanted: Wanted) -> Reading:
+    if (html := html_of(source)) is not None:
+        return _read_page(html, source, wanted)
+    if decoding.content_type(source.content_type).essence in decoding.PROSE_TYPES:
+        text = decoding.decode_text(source.body, source.content_type)
+        return Reading(text, text, text)
+    return Reading(problem="not_text")
+
+
+def _read_page(html: str, source: Source, wanted: Wanted) -> Reading:
+    tree = parse_shallow(html)
+    canonical = tree.css_first("head link[rel~=canonical i][href]")
+    metadata = {"canonical": canonical.attrs.get("href") if canonical else None} if wanted.metadata else None
+    base = content.base_of(tree, source.url)
+    root = content.chosen(tree, wanted.choice, wanted.template) if wanted.markdown or wanted.main_text else None
+    markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
+    main_text = to_text(root) if wanted.main_text else None
+    return Reading(markdown, main_text, visible_text(html) if wanted.text else None, metadata=metadata)
