@@ -8,8 +8,8 @@ from models.database import AnyRow, Database
 from models.queries.reporting import export
 from models.queries.storage import listing, stored
 from models.records import StoredBody
+from pgcrawl.export.converter import markdown
 from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
-from pgcrawl.export.markdown import markdown
 from pgcrawl.export.table import Record
 from tasks.extract import decoding
 from tasks.extract.document import visible_text

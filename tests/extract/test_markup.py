@@ -4,7 +4,7 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from pgcrawl import Request, Response
-from pgcrawl.export.markdown import markdown
+from pgcrawl.export.converter import markdown
 from tasks.extract import changes, content, markup
 from tasks.extract.document import read_document, visible_text
 
