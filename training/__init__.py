@@ -1,0 +1,1 @@
+"""Trains the classifier of blocks in tasks/extract, and scores it."""
