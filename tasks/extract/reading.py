@@ -7,6 +7,7 @@ from tasks.extract.content import Choice
 from tasks.extract.document import visible_text
 from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
+from tasks.extract.metadata import describe
 from tasks.extract.template import Template
 from tasks.extract.xhtml import as_html
 
@@ -59,9 +60,8 @@ def read(source: Source, wanted: Wanted) -> Reading:
 
 def _read_page(html: str, source: Source, wanted: Wanted) -> Reading:
     tree = parse_shallow(html)
-    canonical = tree.css_first("head link[rel~=canonical i][href]")
-    metadata = {"canonical": canonical.attrs.get("href") if canonical else None} if wanted.metadata else None
     base = content.base_of(tree, source.url)
+    metadata = describe(tree, source.url, base, source.language) if wanted.metadata else None
     root = content.chosen(tree, wanted.choice, wanted.template) if wanted.markdown or wanted.main_text else None
     markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
     main_text = to_text(root) if wanted.main_text else None
