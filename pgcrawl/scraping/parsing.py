@@ -1,20 +1,16 @@
 """Turns a response into a scrape's formats. It runs in another process, which a page may hang or blow up."""
 
-import functools
-import os
-import resource
 from typing import NamedTuple
 
 from tasks.extract import content, decoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.metadata import read_metadata
+from tasks.extract.readers import limit_memory, start_readers
 from tasks.extract.xhtml import as_html
 from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
-_BYTES_FOR_ANY_PAGE, _BYTES_PER_BYTE = 450 * 10**6, 100
-_RETIRE_BYTES = 120 * 10**6  # memory that was once used is not given back
 
 
 class Reading(NamedTuple):
@@ -30,27 +26,12 @@ class Reading(NamedTuple):
 
 def start_parsers(most_bytes: int, idle_seconds: float | None = None) -> ProcessPool:
     """One serves most calls. A second starts while the first is held up."""
-    setup = functools.partial(_set_up, most_bytes)
-    return ProcessPool(setup, 2, grow_after=0.05, idle_seconds=idle_seconds, retire_bytes=_RETIRE_BYTES)
-
-
-def _set_up(most_bytes: int) -> None:
-    import html_to_markdown  # noqa: F401
-
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the scrape's error says why a parser died
-    resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
-
-
-def _limit_memory(size: int) -> None:
-    """A small page does not get all that a large one may need."""
-    most = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    if most != resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (min(most, max(_BYTES_FOR_ANY_PAGE, _BYTES_PER_BYTE * size)), most))
+    return start_readers(2, most_bytes, idle_seconds)
 
 
 def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice, routes: bool) -> Reading | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
-    _limit_memory(len(body))
+    limit_memory(len(body))
     document = read_document(body, content_type)
     html = as_html(decoding.decode(body, document.charset), decoding.content_type(content_type).essence)
     base = (document.base and Resolver(url).resolve(document.base)) or url

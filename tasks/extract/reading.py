@@ -8,6 +8,8 @@ from tasks.extract.document import visible_text
 from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import describe
+from tasks.extract.problems import NOT_TEXT
+from tasks.extract.sniffing import Kind, kind_of
 from tasks.extract.template import Template
 from tasks.extract.xhtml import as_html
 
@@ -18,6 +20,10 @@ class Source(NamedTuple):
     content_type: str | None  # the header
     charset: str | None = None  # of an HTML page, if it is already known
     language: str | None = None  # the header Content-Language
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.body, self.content_type, self.charset)
 
 
 class Wanted(NamedTuple):
@@ -37,14 +43,14 @@ class Reading(NamedTuple):
     text: str | None = None  # all that is visible, or all that is selected
     anchors: tuple[tuple[str, str], ...] = ()  # the text and the fragment of each heading that has one, in order
     metadata: dict[str, Any] | None = None  # title, description, author, published, language, structured, canonical
-    problem: str | None = None  # a code for why there is no text
+    problem: str | None = None  # a key of `problems.PROBLEMS`; only `partly_scanned` comes with text
 
 
 def html_of(source: Source) -> str | None:
     """None if it is no web page."""
-    essence = decoding.content_type(source.content_type).essence
-    if not (source.charset or decoding.is_html(essence, source.body)):
+    if source.kind is not Kind.HTML:
         return None
+    essence = decoding.content_type(source.content_type).essence
     charset = source.charset or decoding.sniff_charset(source.body, source.content_type)
     return as_html(decoding.decode(source.body, charset), essence)
 
@@ -52,10 +58,10 @@ def html_of(source: Source) -> str | None:
 def read(source: Source, wanted: Wanted) -> Reading:
     if (html := html_of(source)) is not None:
         return _read_page(html, source, wanted)
-    if decoding.content_type(source.content_type).essence in decoding.PROSE_TYPES:
+    if source.kind is Kind.PROSE:
         text = decoding.decode_text(source.body, source.content_type)
         return Reading(text, text, text)
-    return Reading(problem="not_text")
+    return Reading(problem=NOT_TEXT)
 
 
 def _read_page(html: str, source: Source, wanted: Wanted) -> Reading:

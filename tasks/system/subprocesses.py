@@ -1,6 +1,6 @@
 """Runs functions in other processes, so that one that hangs, crashes or leaks costs only its own call.
 
-Spiders' callbacks, scrapes' parsing and pages that are suspected of crashing workers all run here.
+Spiders' callbacks, the reading of content, and pages that are suspected of crashing workers all run here.
 """
 
 import contextlib
@@ -50,7 +50,7 @@ class ProcessTimeout(ProcessFailed):
     pass
 
 
-class _Call:
+class Call:
     def __init__(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float, deadline: float
     ) -> None:
@@ -91,7 +91,7 @@ class _Process:
                 command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=shared, start_new_session=True
             )
 
-    def run(self, batch: deque[_Call], hand_back: Callable[[list[_Call]], None] = lambda _: None) -> None:
+    def run(self, batch: deque[Call], hand_back: Callable[[list[Call]], None] = lambda _: None) -> None:
         """Takes each call off the batch when it is finished. If it raises ProcessFailed, the first is to blame.
 
         The process begins no further call after `start_by`, so those behind a slow one can safely go elsewhere.
@@ -159,8 +159,8 @@ class _Process:
 def call_once(function: Callable[..., T], *arguments: Any, seconds: float) -> T:
     """In a new process, whose start does not count towards the `seconds`."""
     with liveness.waiting(), contextlib.closing(_Process()) as process:
-        process.run(deque([_Call(callable, (function,), _SETUP_SECONDS, math.inf)]))  # which imports it
-        process.run(deque([call := _Call(function, arguments, seconds, math.inf)]))
+        process.run(deque([Call(callable, (function,), _SETUP_SECONDS, math.inf)]))  # which imports it
+        process.run(deque([call := Call(function, arguments, seconds, math.inf)]))
     value: T = call.result()
     return value
 
@@ -183,7 +183,7 @@ class ProcessPool:
         self._setup, self._most, self._grow_after = setup, most, grow_after
         self._idle_seconds, self._retire_bytes = idle_seconds, retire_bytes
         self._changed = threading.Condition()
-        self._queue: deque[_Call] = deque()
+        self._queue: deque[Call] = deque()
         self._processes: set[_Process] = set()
         self._grown_at = self._quick_at = -math.inf
         self._idle_reading = -math.inf, 0.0  # when, and the idle seconds of all cores until then
@@ -207,26 +207,48 @@ class ProcessPool:
         is_wanted: Callable[[], bool] | None = None,
     ) -> T:
         """`seconds` bounds the function's own time, and `deadline` the wait for a process too. Raises ProcessFailed."""
-        call, began = _Call(function, arguments, seconds, deadline), clock.now()
+        value: T = self.result(self.submit(function, *arguments, seconds=seconds, deadline=deadline), is_wanted)
+        return value
+
+    def submit(
+        self, function: Callable[..., Any], *arguments: Any, seconds: float = math.inf, deadline: float = math.inf
+    ) -> Call:
+        """Does not wait. Either `result` or `cancel` must follow."""
+        call = Call(function, arguments, seconds, deadline)
         with self._changed:
             if not self._processes:
                 self._grow()
             self._queue.append(call)
             self._changed.notify()
+        return call
+
+    def result(self, call: Call, is_wanted: Callable[[], bool] | None = None, *, grows: bool = True) -> Any:
+        began = clock.now()
         while not call.wait(max(self._grow_after / 2, 0.05)):
             liveness.note()
             if is_wanted and not is_wanted():
-                call.deadline = deadline = -math.inf
+                call.deadline = -math.inf
             with self._changed:
                 if call not in self._queue:
                     continue
-                if clock.now() > deadline:
+                if clock.now() > call.deadline:
                     self._queue.remove(call)
                     raise ProcessTimeout("had no time for it")
-                if not self._processes or (len(self._processes) < self._most and self._would_another_help(began)):
+                has_room = grows and len(self._processes) < self._most
+                if not self._processes or (has_room and self._would_another_help(began)):
                     self._grow()
-        value: T = call.result()
-        return value
+        return call.result()
+
+    def cancel(self, call: Call) -> None:
+        """One that has begun runs on, within its seconds."""
+        with self._changed, contextlib.suppress(ValueError):
+            self._queue.remove(call)
+
+    def grow(self) -> None:
+        """Adds a process, if there is room and work for one."""
+        with self._changed:
+            if self._queue and len(self._processes) < self._most:
+                self._grow()
 
     def _would_another_help(self, waiting_since: float) -> bool:
         """With quick calls only if a core is idle, since starting a process costs as much as hundreds of them."""
@@ -242,14 +264,14 @@ class ProcessPool:
         self._idle_reading = now, psutil.cpu_times().idle
         return now - read_at < 4 * self._grow_after and self._idle_reading[1] - idle_then > 0.7 * (now - read_at)
 
-    def _grow(self) -> _Call:
-        process, setup = _Process(), _Call(self._setup, (), _SETUP_SECONDS, math.inf)
+    def _grow(self) -> Call:
+        process, setup = _Process(), Call(self._setup, (), _SETUP_SECONDS, math.inf)
         threading.Thread(target=self._feed, args=(process, setup), name="subprocess", daemon=True).start()
         self._processes.add(process)
         self._grown_at = clock.now()
         return setup
 
-    def _feed(self, process: _Process, setup: _Call) -> None:
+    def _feed(self, process: _Process, setup: Call) -> None:
         batch = deque([setup])
         try:
             while batch:
@@ -272,7 +294,7 @@ class ProcessPool:
                 self._processes.discard(process)
             process.close()
 
-    def _take(self, process: _Process) -> deque[_Call]:
+    def _take(self, process: _Process) -> deque[Call]:
         """Empty if the process is to end."""
         with self._changed:
             is_quick = process.call_seconds < _QUICK_CALL
@@ -283,7 +305,7 @@ class ProcessPool:
                 return deque()
             return deque(self._queue.popleft() for _ in range(min(len(self._queue), _MOST_IN_BATCH if is_quick else 1)))
 
-    def _hand_back(self, calls: list[_Call]) -> None:
+    def _hand_back(self, calls: list[Call]) -> None:
         if calls:
             with self._changed:
                 self._queue.extendleft(reversed(calls))
