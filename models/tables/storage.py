@@ -1,8 +1,8 @@
 """The private tables that hold what was fetched, and what a crawl needs to be let in."""
 
-from sqlalchemy import CheckConstraint, Column, Identity, Index, PrimaryKeyConstraint, func
+from sqlalchemy import CheckConstraint, Column, ForeignKeyConstraint, Identity, Index, PrimaryKeyConstraint, func
 from sqlalchemy.dialects.postgresql import ARRAY, JSON, TSVECTOR
-from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, SmallInteger, Text
+from sqlalchemy.types import BigInteger, Boolean, Date, Double, Integer, LargeBinary, SmallInteger, Text
 
 from models.tables import Id, Json, Name, NotNull, Time, private_table, url_key
 
@@ -64,7 +64,8 @@ unindexed = private_table(
     PrimaryKeyConstraint("crawl", "id"),
 )
 
-# A page's words and likeness. Only an original has `bands`, by which its copies find it.
+# A page's content, words and likeness. Only an original has `bands`, by which its copies find it.
+# `stemmer` names a text search configuration. A row without one is from 0.2.0: it has English words and no content.
 documents = private_table(
     "documents",
     *url_key(primary_key=True),
@@ -77,9 +78,51 @@ documents = private_table(
     Column("canonical_digest", Id),
     Column("original_domain", Name),
     Column("original_digest", Id),
+    Column("stemmer", Name),
+    NotNull("is_split", Boolean, server_default="false"),  # into passages, of which `words` is the first
+    Column("title", Text),
+    Column("text", Text),
+    Column("markdown", Text),
+    Column("description", Text),
+    Column("author", Text),
+    Column("published", Date),
+    Column("language", Text),
+    Column("structured", Json),
+    Column("problem", Text),
+    Index("documents_stemmers", "stemmer", "crawl"),
     Index("documents_words", "words", postgresql_using="gin"),
     Index("documents_bands", "bands", postgresql_using="gin", postgresql_with={"fastupdate": "off"}),
     Index("documents_copies", "crawl", "original_digest", postgresql_where="original_digest IS NOT NULL"),
+)
+
+# The overlapping parts of a text whose positions do not fit in one tsvector. `start` and `length` count characters.
+passages = private_table(
+    "passages",
+    *url_key(primary_key=True),
+    Column("start", Integer, primary_key=True),
+    NotNull("length", Integer),
+    NotNull("stemmer", Name),
+    NotNull("words", TSVECTOR),
+    ForeignKeyConstraint(["crawl", "domain", "digest"], list(documents.primary_key), ondelete="CASCADE"),
+    Index("passages_words", "words", postgresql_using="gin"),
+)
+
+# The versions of a site's template. `sample` has the start of the hash of each body that it was last checked against.
+# A provisional one is to be learned again when its crawl comes to rest.
+templates = private_table(
+    "templates",
+    Column("crawl", Name, primary_key=True),
+    Column("domain", Name, primary_key=True),
+    Column("site", Name, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    NotNull("run", Integer),
+    NotNull("since", Time),
+    NotNull("repeated", ARRAY(BigInteger)),
+    NotNull("containers", ARRAY(BigInteger)),
+    NotNull("sample", ARRAY(BigInteger)),
+    NotNull("sampled_at", Time),
+    NotNull("is_provisional", Boolean),
+    Index("templates_provisional", "crawl", postgresql_where="is_provisional"),
 )
 
 cookies = private_table(

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from models.database import DATABASE_ERRORS, Database
-from models.queries.storage import index, listing, retention, stored, unused_hosts
+from models.queries.storage import index, listing, retention, site_templates, stored, unused_hosts
 from models.settings import Settings
 from tasks.system import bodystore
 
@@ -68,6 +68,9 @@ def _expire(database: Database, crawl: str, seconds: float, done: Counter[str]) 
             bodystore.remove(location)
         done["bodies deleted"] += len(locations)
         yield
+    with database.transaction() as connection:
+        index.lock(connection, crawl)
+        site_templates.delete_old(connection, crawl, seconds)
 
 
 def _move(database: Database, crawl: str, store: str, seconds: float, done: Counter[str]) -> Iterator[None]:

@@ -7,7 +7,7 @@ from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 # A test holds this equal to what the migrations make. Any other table or view beside them is a user's own.
 PUBLIC_RELATIONS = (
     *("crawls", "domains", "frontier", VERSION_TABLE),
-    *("pages", "screenshots", "links", "items", "item_history", "duplicates"),
+    *("pages", "screenshots", "links", "items", "item_history", "duplicates", "documents"),
 )
 
 SCHEMAS = f"(SELECT oid FROM pg_namespace WHERE nspname IN (current_schema(), '{PRIVATE_SCHEMA}'))"
