@@ -1,37 +1,278 @@
 """Makes a page's tree hold what a reader can see or unfold, and nothing else."""
 
-from collections.abc import Callable
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from tasks.extract import consent, formulas, images, panels
+from tasks.extract.assembly import assemble
+from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, drop, neighbours, words
+
 INVISIBLE = "script, style, template, noscript"
-_NEVER_CONTENT = (
-    f"{INVISIBLE}, svg, button, select, dialog, a.headerlink, a.hash-link, .linenos,"
-    "[hidden]:not([role=tabpanel], [role=region], [hidden=until-found])"
-)
-_ACCORDION_BUTTONS = ":is(h1, h2, h3, h4, h5, h6, dt, summary, [role=heading]) > button"
+_CLASSES = {
+    "hidden": "hidden hide d-none is-hidden u-hidden display-none invisible ng-hide w-condition-invisible",
+    "narrow": "sm:hidden md:hidden lg:hidden d-sm-none d-md-none d-lg-none",
+    "spoken": "sr-only visually-hidden visuallyhidden screen-reader-text screen-reader-only screenreader-only "
+    "u-visually-hidden govuk-visually-hidden element-invisible show-for-sr a-offscreen offscreen assistive-text "
+    "is-sr-only usa-sr-only hidden-visually",
+    "icon": "material-icons material-icons-outlined material-icons-round material-icons-sharp material-icons-two-tone "
+    "material-symbols-outlined material-symbols-rounded material-symbols-sharp google-symbols mat-icon",
+    "permalink": "headerlink hash-link anchor anchorjs-link header-anchor heading-anchor anchor-link permalink",
+    "ornament": "mw-editsection copybtn copy-button copy-btn line-numbers-rows linenodiv hljs-ln-numbers blob-num "
+    "CodeMirror-gutters CodeMirror-gutter-wrapper CodeMirror-linenumber CodeMirror-measure cm-gutters rouge-gutter "
+    "react-syntax-highlighter-line-number react-line-numbers ace_gutter crayon-nums",
+    "number": "linenos lineno ln lnt line-number linenumber line-num line-no linenum line-numbers gutter lnr gl",
+    "dialog": "modal modal-dialog modal-overlay modal-wrapper mfp-hide reveal-modal pum-overlay ui-dialog",
+    "tabs": "tabbed-labels",
+    "formula": " ".join(formulas.CLASSES),
+    "banner": " ".join(consent.VENDORS),
+}
+_KINDS = {name: kind for kind, names in _CLASSES.items() for name in names.split()}
+_NAMES = frozenset(_KINDS)
+_HIDING_STYLE = re.compile(r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
+_SHOWN_WHEN_WIDE = re.compile(r"(?:(?:sm|md|lg|xl)[:-]|\]:)(?:block|flex|grid|inline|table|contents|visible|not-sr)")
+_ASKS_FOR_SCRIPTS = re.compile(r"javascript|\bjs\b|\bscript(?:s|ing)\b|browser", re.IGNORECASE)
+_LONGEST_NOTICE, _MOST_COMPARED = 400, 50
+_CELLS = ("td", "th")
 
 
 def remove(root: LexborNode, selector: str, *, spare: Callable[[LexborNode], object] = lambda _: False) -> None:
     # Innermost first, so that no node is touched after its ancestor is freed.
     for node in reversed(list({node.mem_id: node for node in root.css(selector)}.values())):
         if node.mem_id != root.mem_id and not spare(node):
-            node.decompose(recursive=False)
+            drop(node)
 
 
-def _open_accordions(body: LexborNode) -> None:
-    """A question in a button, and its hidden answer, are content."""
-    for button in body.css(_ACCORDION_BUTTONS):
-        answer = button.parent and button.parent.next
-        while answer and not answer.is_element_node:
-            answer = answer.next
-        if answer and "hidden" in answer.attrs:
-            del answer.attrs["hidden"]
-        if "aria-expanded" in button.attrs or not (button.prev or button.next):
-            button.unwrap()
-
-
-def tidy(tree: LexborHTMLParser) -> None:
+def tidy(tree: LexborHTMLParser, *, whole: bool = False, keep: Iterable[LexborNode] = ()) -> None:
+    """With `whole`, open dialogs and all buttons stay. The elements in `keep` stay, even if they are hidden."""
+    assemble(tree)
     if (body := tree.body) is not None:
-        _open_accordions(body)
-        remove(body, _NEVER_CONTENT)
+        _Page(tree, body, keep).tidy(whole)
+
+
+def _length(node: LexborNode) -> int:
+    return len(node.text(strip=True))
+
+
+def _is_long_prose(node: LexborNode) -> bool:
+    """A class only hints that it is hidden, and a script often takes the class away."""
+    length = _length(node)
+    return length > _LONGEST_NOTICE and 4 * sum(map(_length, node.css("a, label, select, button"))) < length
+
+
+def _show(node: LexborNode) -> None:
+    if "hidden" in node.attrs:
+        del node.attrs["hidden"]
+    if style := node.attrs.get("style"):
+        node.attrs["style"] = _HIDING_STYLE.sub("", style)
+
+
+def _empty_cell_around(node: LexborNode) -> bool:
+    """Whether this is all that a table's cell says, as with a tick."""
+    cell = next((one for one in ancestors(node, 3) if one.tag in _CELLS), None)
+    return cell is not None and len(children(cell)) < 4 and _length(cell) == _length(node)
+
+
+class _Page:
+    """A selector costs a walk of the tree. So classes, ids and roles are each read in one pass, and sorted by kind."""
+
+    def __init__(self, tree: LexborHTMLParser, body: LexborNode, keep: Iterable[LexborNode]) -> None:
+        self.tree, self.body, self.kept = tree, body, {body.mem_id}
+        self.found: dict[str, list[LexborNode]] = defaultdict(list)
+        self.by_id: dict[str, LexborNode] = {}
+        for node in keep:
+            for one in (node, *ancestors(node, 1000)):
+                self.kept.add(one.mem_id)
+
+    def tidy(self, whole: bool) -> None:
+        self._read_formulas()
+        self._drop_sources()
+        self._sort()
+        for node in self.found["formula"]:
+            formulas.from_class(node)
+        for image in self.tree.tags("img"):
+            images.load(image)
+        self._open_noscripts()
+        self._drop_ornaments()
+        buttons = self.tree.tags("button")
+        if not whole:
+            self._drop_dialogs(buttons)
+        self._drop_hidden(buttons)
+        self._drop_repeats()
+        panels.label_tabs(self.found["tab"], self.found["tabpanel"], self.by_id)
+        for row in self.found["tabs"]:
+            panels.label_in_order(row, [child for child in children(row) if child.tag == "label"])
+        if not whole:
+            self._drop_controls(buttons)
+
+    def _drop(self, node: LexborNode) -> None:
+        if node.mem_id not in self.kept:
+            drop(node)
+
+    def _read_formulas(self) -> None:
+        for script in self.tree.tags("script"):
+            if attribute(script, "type").startswith("math/tex"):
+                formulas.from_script(script)
+            elif script.parent is not None and script.parent.tag != "head":
+                drop(script)
+        for container in self.tree.tags("mjx-container"):
+            formulas.from_mathjax(container)
+        for math in self.tree.tags("math"):
+            formulas.from_mathml(math)
+
+    def _drop_sources(self) -> None:
+        for node in self.body.css("style, template, svg"):
+            if node.tag == "svg":
+                self._drop_icon(node)
+            else:
+                drop(node)
+
+    def _drop_icon(self, icon: LexborNode) -> None:
+        label = attribute(icon, "aria-label") or (icon.text(strip=True) if icon.first_child else "")
+        if label and _empty_cell_around(icon):
+            icon.replace_with(label)
+        else:
+            self._drop(icon)
+
+    def _sort(self) -> None:
+        found, kinds_by_class = self.found, dict[str | None, Iterable[str]]({None: ()})
+        for node in self.body.css("[class]"):
+            if (kinds := kinds_by_class.get(value := node.attrs["class"])) is None and value is not None:
+                names = value.split()
+                kinds = () if _NAMES.isdisjoint(names) else {_KINDS[name] for name in names if name in _KINDS}
+                if kinds and _SHOWN_WHEN_WIDE.search(value):
+                    kinds = set(kinds) - {"hidden", "narrow", "spoken"}
+                kinds = kinds_by_class[value] = (*kinds, "hinted") if consent.is_hinted(value) else kinds
+            if kinds:
+                for kind in kinds:
+                    found[kind].append(node)
+        for node in self.body.css("[id]"):
+            self.by_id.setdefault(name := node.id or "", node)
+            if name in consent.VENDORS or name.startswith("sp_message_container"):
+                found["banner"].append(node)
+            elif consent.is_hinted(name):
+                found["hinted"].append(node)
+        for node in self.body.css("[role]"):
+            if (role := node.attrs["role"]) in ("dialog", "alertdialog", "tab", "tabpanel", "button", "tooltip"):
+                found[role.removeprefix("alert")].append(node)
+
+    def _open_noscripts(self) -> None:
+        """No script has run, so what stands in for one is content. A plea to turn scripts on is not."""
+        if not (noscripts := self.body.css("noscript")):
+            return
+        with_text = []
+        for noscript in noscripts:
+            text, image = words(noscript), noscript.css_first("img")
+            if text and (len(text) > _LONGEST_NOTICE or not _ASKS_FOR_SCRIPTS.search(text)):
+                with_text.append((noscript, text))
+            elif image is not None and not text and (image.attrs.get("alt") or noscript.parent.tag != "body"):  # type: ignore[union-attr]
+                images.drop_lazy_twin(noscript, image)
+            else:
+                self._drop(noscript)
+        if with_text and len(with_text) <= _MOST_COMPARED:
+            page = words(self.body)
+            for noscript, text in with_text:
+                if len(text) > _MOST_COMPARED and page.count(text[:_LONGEST_NOTICE]) > 1:
+                    self._drop(noscript)  # the page was rendered
+
+    def _drop_ornaments(self) -> None:
+        for node in self.found["ornament"]:
+            self._drop(node)
+        for node in self.found["icon"] + self.tree.tags("mat-icon"):
+            if node.text(strip=True).replace("_", "").isalnum() and not _empty_cell_around(node):
+                self._drop(node)
+        for node in self.found["permalink"]:
+            if node.tag == "a" and "#" in attribute(node, "href") and words(node) in ("¶", "#", "§", "🔗"):
+                node.first_child.replace_with("") if node.id and node.first_child else self._drop(node)
+        for node in self.found["number"]:
+            if _is_line_number(node):
+                self._drop(node)
+
+    @cached_property
+    def _size(self) -> int:
+        return _length(self.body)
+
+    @cached_property
+    def _titles(self) -> int:
+        return len(self.body.css("h1"))
+
+    def _is_page(self, node: LexborNode, *, may_be_long: bool = False) -> bool:
+        """Many a page hides all its content until a script has run, or shows it in a dialog."""
+        inside = _length(node)
+        if 4 * inside < self._size:
+            return False
+        outside = self._size - inside
+        if outside < min(inside, 40) or node.css_first("main, [role=main]"):
+            return True
+        is_titled = 0 < self._titles == len(node.css("h1"))
+        return (is_titled and inside > outside) or (not may_be_long and inside > max(4 * outside, 1000))
+
+    def _drop_dialogs(self, buttons: list[LexborNode]) -> None:
+        dialogs = self.found["dialog"] + self.found["banner"] + self.tree.tags("dialog")
+        dialogs += [node for node in self.found["hinted"] if consent.is_named_banner(node)]
+        if "ookie" in self.body.text():
+            controls = buttons + self.found["button"] + self.body.css("a:not([href*='/']), input[type=button]")
+            dialogs += filter(None, map(consent.banner_around, controls))
+        for node in dialogs:
+            if node.tag not in ("span", "em", "i", "b") and not self._is_page(node, may_be_long=True):
+                self._drop(node)
+        for node in self.found["tooltip"]:
+            self._drop(node)
+
+    def _drop_hidden(self, buttons: list[LexborNode]) -> None:
+        styled = [node for node in self.body.css("[style]") if _HIDING_STYLE.search(node.attrs["style"] or "")]
+        closed = [node for node in self.tree.tags("dialog") if "open" not in node.attrs]
+        classed = self.found["narrow"] + [node for node in self.found["hidden"] if not _is_long_prose(node)]
+        if not (hidden := classed + self.body.css("[hidden]") + styled + closed):
+            return
+        controls = self.body.css("[aria-controls], [data-target], [data-bs-target], a[href^='#']")
+        opened = {name for one in controls if "aria-haspopup" not in one.attrs for name in panels.targets(one)}
+        for node in hidden:
+            if not node.text(strip=True):
+                if not ("data-src" in node.attrs or (node.css_first("img") and panels.is_panel(node, opened))):
+                    self._drop(node)
+            elif panels.is_panel(node, opened) or self._is_page(node) or node.mem_id in self.kept:
+                _show(node)
+            else:
+                self._drop(node)
+
+    def _drop_repeats(self) -> None:
+        """Pages often say a thing twice: once for the eye, and once for screen readers."""
+        for node in self.found["spoken"]:
+            if not (length := _length(node)) or node.tag in ("h1", "table", "caption") or _empty_cell_around(node):
+                continue
+            seen = [one for one in neighbours(node) if attribute(one, "aria-hidden") == "true"]
+            if twin := next((one for one in seen if 1 < _length(one) <= 2 * length), None):
+                self._drop(twin)
+            elif not any(parent.tag in HEADINGS and _length(parent) == length for parent in ancestors(node, 1)):
+                self._drop(node)
+        for node in self.body.css("[aria-hidden=true]"):
+            text = node.text(strip=True)
+            if len(text) > 1 and any(other.text(strip=True) == text for other in neighbours(node)):
+                self._drop(node)
+
+    def _drop_controls(self, buttons: list[LexborNode]) -> None:
+        for button in buttons:
+            if not panels.holds_content(button):
+                self._drop(button)
+        for field in self.tree.tags("select"):
+            option = field.css_first("option[selected]") or field.css_first("option")
+            if option is not None and _empty_cell_around(field):
+                field.replace_with(option.text())
+            else:
+                self._drop(field)
+
+
+def _is_line_number(node: LexborNode) -> bool:
+    """Its class says so, but the same class may be on a whole code block, or on a verse's number."""
+    if not "".join(node.text().split()).rstrip(":.|").isdigit() or node.tag == "code":
+        return False
+    if node.tag == "pre":
+        return "lineno" in attribute(node, "class").split() or node.parent.tag == "td"  # type: ignore[union-attr]
+    return any(one.tag in ("pre", "code") or _CODE.search(attribute(one, "class")) for one in ancestors(node, 5))
+
+
+_CODE = re.compile(r"highlight|code|chroma|fragment|syntax|source", re.IGNORECASE)

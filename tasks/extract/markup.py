@@ -105,9 +105,13 @@ def parse(html: str | bytes) -> LexborHTMLParser:
 def parse_shallow(html: str) -> LexborHTMLParser:
     """For readers that go through the contents of many elements, and so through deep ones many times."""
     tree = parse(html)
-    if html.count("<") > MOST_DEPTH and tree.css_first(_TOO_DEEP):
+    if html.count("<") > MOST_DEPTH and is_too_deep(tree):
         return parse(flatten(html.encode(errors="ignore")))
     return tree
+
+
+def is_too_deep(tree: LexborHTMLParser) -> bool:
+    return tree.css_first(_TOO_DEEP) is not None
 
 
 def with_fewer_attributes(html: bytes) -> bytes:

@@ -1,0 +1,61 @@
+"""Small steps through a page's tree, and small changes to it."""
+
+from collections.abc import Iterable, Iterator
+
+from selectolax.lexbor import LexborNode
+
+HEADINGS = frozenset({"h1", "h2", "h3", "h4", "h5", "h6"})
+
+
+def set_of(names: str) -> frozenset[str]:
+    return frozenset(names.split())
+
+
+def attribute(node: LexborNode, name: str) -> str:
+    return node.attrs.get(name) or ""
+
+
+def words(node: LexborNode) -> str:
+    return " ".join(node.text().split())
+
+
+def children(node: LexborNode) -> list[LexborNode]:
+    return [child for child in node.iter() if child.is_element_node]
+
+
+def ancestors(node: LexborNode, most: int) -> Iterator[LexborNode]:
+    for _ in range(most):
+        if (parent := node.parent) is None or not parent.is_element_node:
+            return
+        yield (node := parent)
+
+
+def neighbour(node: LexborNode, *, before: bool) -> LexborNode | None:
+    """The element next to this one, if no words lie between them."""
+    other = node.prev if before else node.next
+    while other is not None and not other.is_element_node:
+        if (other.text_content or "").strip():
+            return None
+        other = other.prev if before else other.next
+    return other
+
+
+def neighbours(node: LexborNode) -> list[LexborNode]:
+    return [other for before in (True, False) if (other := neighbour(node, before=before)) is not None]
+
+
+def drop(node: LexborNode) -> None:
+    """Only detaches it, so it is safe to go on with a list that has its descendants."""
+    node.decompose(recursive=False)
+
+
+def create(beside: LexborNode, tag: str, content: str | LexborNode) -> LexborNode:
+    node = beside.parser.create_node(tag)
+    node.insert_child(content, move=True)
+    return node
+
+
+def replace(node: LexborNode, others: Iterable[LexborNode]) -> None:
+    for other in list(others):
+        node.insert_before(other, move=True)
+    drop(node)
