@@ -1,6 +1,7 @@
 """Crawling from a script or a notebook."""
 
 import contextlib
+import logging
 import os
 import threading
 import time
@@ -17,6 +18,7 @@ from pgcrawl.cookiefile import read_cookies
 from pgcrawl.export.destination import Destination
 from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
+from pgcrawl.export.table import Table
 from pgcrawl.job import Job
 from pgcrawl.option_checks import given_options
 from pgcrawl.patience import OutageWatch
@@ -27,6 +29,8 @@ from pgcrawl.spiders import ChosenSpider
 from pgcrawl.stack.protocol import Request
 from tasks.spider.host import HOSTED
 from tasks.spider.spider import Spider
+
+logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 
@@ -165,18 +169,26 @@ class Crawl:
     def pages(
         self, fields: Sequence[str] | str | None = None, *, wait: bool = True, **selection: Any
     ) -> Iterator[dict[str, Any]]:
-        """A record for each URL that was requested."""
+        """A record for each URL that was requested. The other keywords are the flags of `export`."""
         return self._records(Selection.of("pages", fields, **selection), wait)
 
     def _records(self, selection: Selection, wait: bool) -> Iterator[dict[str, Any]]:
         if wait:
             self.wait()
         with self._database() as database:
-            yield from read_table(database, self.name, selection).records
+            yield from (table := read_table(database, self.name, selection)).records
+        _warn(selection, table)
 
     def export(self, output: str | os.PathLike[str], format: str | None = None, **selection: Any) -> int:
         """Waits, writes what `pgcrawl export` would with these flags, and returns the number of records."""
         destination = Destination(os.fspath(output), format)
         chosen = destination.fit(Selection.of(**selection), has_spider=self._has_spider)
         with self.wait()._database() as database:
-            return destination.write(read_table(database, self.name, chosen))
+            written = destination.write(table := read_table(database, self.name, chosen))
+        _warn(chosen, table)
+        return written
+
+
+def _warn(selection: Selection, table: Table) -> None:
+    if lines := selection.idle_flags() + table.notes():
+        logger.warning("%s", "\n".join(lines))

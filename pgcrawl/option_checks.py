@@ -3,6 +3,7 @@
 import ipaddress
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from models.errors import UsageError
@@ -61,6 +62,14 @@ def check_count(label: str, value: Any, least: int, most: int) -> int:
     if not (isinstance(value, int) and least <= value <= most):
         raise UsageError(f"{label} must be a whole number from {least} to {most:,}")
     return value
+
+
+def check_selectors(flag: str, given: Iterable[str] | str | None) -> tuple[str, ...]:
+    selectors = (given,) if isinstance(given, str) else tuple(given or ())
+    for selector in selectors:
+        if not is_selector(selector):
+            raise UsageError(f"{flag} {selector!r} is not a CSS selector")
+    return selectors
 
 
 def _check_seconds(label: str, seconds: Any, most: float) -> float:

@@ -81,14 +81,15 @@ def crawl(
     changed: flags.Changed = False,
     distinct: flags.Distinct = False,
     fresh: flags.Fresh = False,
+    select: flags.Select = None,
+    remove: flags.Remove = None,
+    whole_page: flags.WholePage = False,
 ) -> int:
     """Crawl from the seeds. Run it again to resume, or to start the next run."""
     given = given_options({flag: context.params[flag] for flag in FLAGS} | {"auth": flags.with_password(auth)})
     if detach and (output is not None or strict):
         raise UsageError("--detach returns before there are results: drop -o and --strict, and use `pgcrawl export`")
-    wanted = Output.optional(
-        output, format_name, Selection.of(rows, fields, changed=changed, distinct=distinct, fresh=fresh)
-    )
+    wanted = Output.optional(output, format_name, Selection.from_flags(context.params))
     flags.check_encoding(seeds_encoding)
     jar, chosen = [] if cookies is None else read_cookies(cookies), None
     if spider is not None:

@@ -3,7 +3,7 @@
 import shlex
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from pgcrawl.cli import flags
 from pgcrawl.cli.output import Output
@@ -17,6 +17,7 @@ _INDEXING_SECONDS = 20.0  # before a search answers with what there is
 
 
 def export(
+    context: Context,
     name: flags.CrawlName,
     output: flags.Output = None,
     format_name: flags.Format = None,
@@ -26,16 +27,20 @@ def export(
     since: flags.Since = None,
     distinct: flags.Distinct = False,
     fresh: flags.Fresh = False,
+    select: flags.Select = None,
+    remove: flags.Remove = None,
+    whole_page: flags.WholePage = False,
 ) -> None:
     """Write a crawl's items, or a record for each URL that was requested. Without -o, to standard output."""
-    selection = Selection.of(rows, fields, changed=changed, since=since, distinct=distinct, fresh=fresh)
-    wanted = Output(Destination(output or "-", format_name), selection)
+    wanted = Output(Destination(output or "-", format_name), Selection.from_flags(context.params))
     with open_session() as session:
         from pgcrawl.status import find_crawl
 
         with session.database.transaction() as connection:
             has_spider = find_crawl(connection, name).spider is not None
-        wanted.fit(has_spider=has_spider).write(session.database, name)
+        wanted = wanted.fit(has_spider=has_spider)
+        wanted.warn()
+        wanted.write(session.database, name)
 
 
 def reextract(

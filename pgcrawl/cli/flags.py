@@ -30,6 +30,9 @@ Fresh = Annotated[bool, Option("--fresh", help="Leave out what is kept from earl
 Distinct = Annotated[
     bool, Option("--distinct", help="Leave out near-duplicates, and pages with another canonical URL.")
 ]
+WholePage = Annotated[bool, Option("--whole-page", help="Keep navigation, headers and footers.")]
+Select = Annotated[list[str] | None, Option(metavar="CSS", help="Keep only these elements.")]
+Remove = Annotated[list[str] | None, Option(metavar="CSS", help="Leave these elements out.")]
 WaitFor = Annotated[str | None, Option(metavar="CSS", help="Render, and wait until this element is there.")]
 Scroll = Annotated[int | None, Option(metavar="N", help="Render, and scroll to the end up to N times.")]
 LoadMedia = Annotated[bool, Option("--load-media", help="Let rendered pages load images, fonts and media.")]

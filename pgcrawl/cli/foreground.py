@@ -43,6 +43,8 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
     """Returns the exit status."""
     name, began, has_spider = job.name, time.monotonic(), job.options.spider is not None
     output = output and output.fit(has_spider=has_spider)
+    if output:
+        output.warn()
     try:
         _start(session, job, attended=True)
         with Progress() as progress:

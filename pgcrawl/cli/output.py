@@ -19,16 +19,21 @@ class Output(NamedTuple):
     @classmethod
     def optional(cls, output: str | None, format_name: str | None, selection: Selection) -> Self | None:
         if output is None and (format_name or selection != Selection()):
-            raise UsageError(
-                "--format, --rows, --fields, --changed, --distinct and --fresh describe the output: add -o FILE"
-            )
+            given = [name for name, value in selection._asdict().items() if value] or ["format"]
+            raise UsageError(f"--{given[0].replace('_', '-')} describes the output: add -o FILE")
         return None if output is None else cls(Destination(output, format_name), selection)
 
     def fit(self, *, has_spider: bool) -> Self:
         return self._replace(selection=self.destination.fit(self.selection, has_spider=has_spider))
 
+    def warn(self) -> None:
+        for warning in self.selection.idle_flags():
+            say(f"pgcrawl: warning: {warning}")
+
     def write(self, database: "Database", crawl: str) -> None:
         from pgcrawl.export.rows import read_table
 
-        written = self.destination.write(read_table(database, crawl, self.selection, phase))
+        written = self.destination.write(table := read_table(database, crawl, self.selection, phase))
         say(f"Wrote {count(written, 'record')} to {self.destination.name}")
+        for note in table.notes():
+            say(note)

@@ -1,7 +1,8 @@
 """The fields of an exported record about a URL."""
 
 DEFAULT_FIELDS = ("url", "status", "title", "content_type", "depth", "fetched_at", "location", "error")
-BODY_FIELDS = ("html", "text", "markdown")
+CONTENT_FIELDS = ("text", "main_text", "markdown", "problem")
+METADATA_FIELDS = ("headline", "description", "author", "published", "language", "structured")
 COPY_FIELDS = ("canonical", "duplicate_of")
 ALL_FIELDS = (
     *DEFAULT_FIELDS,
@@ -14,7 +15,9 @@ ALL_FIELDS = (
     "links",
     "rendered",
     "screenshot",
-    *BODY_FIELDS,
+    "html",
+    *CONTENT_FIELDS,
+    *METADATA_FIELDS,
     *COPY_FIELDS,
 )
 # What a column holds, if it is not text. Items' columns are judged by their values.
@@ -25,6 +28,7 @@ KINDS = {
     "fetched_at": "time",
     "links": "texts",
     "headers": "json",
+    "structured": "json",
     "rendered": "bool",
 }
 ITEM_KINDS = {"_run": "int", "_fetched_at": "time"}

@@ -14,7 +14,8 @@ from pgcrawl import atomic
 from pgcrawl.export.table import Record, Table
 from tasks.policy.urls import split_routed
 
-FIELDS = ("url", "status", "title", "change", "markdown")
+_FRONT_MATTER = ("description", "author", "published", "language")  # after the URL and the title, if they are known
+FIELDS = ("url", "status", "title", "change", "markdown", *_FRONT_MATTER)
 INDEX, INDEX_OF_CHANGES = "index.jsonl", "changes.jsonl"
 _PAGE_SUFFIX = re.compile(r"\.(html?|xhtml|php|aspx?|md|txt)$", re.IGNORECASE)
 _LONGEST_SEGMENT, _MOST_SEGMENTS = 100, 12
@@ -76,8 +77,9 @@ def _write_page(folder: Path, record: Record) -> str:
     while (folder / name).exists():  # requests that differ only in their bodies
         name = file_name(f"{record['url']}?{name}")
     (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    keys = ["url", "title", *filter(record.get, _FRONT_MATTER)]
     # JSON strings are valid YAML.
-    front = b"".join(key.encode() + b": " + orjson.dumps(record[key]) + b"\n" for key in ("url", "title"))
+    front = b"".join(key.encode() + b": " + orjson.dumps(record[key]) + b"\n" for key in keys)
     (folder / name).write_bytes(b"---\n" + front + b"---\n\n" + record["markdown"].encode() + b"\n")
     return name
 

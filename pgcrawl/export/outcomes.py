@@ -1,5 +1,6 @@
 """Where URLs lead in the end, after their redirects: for a row for each seed, and for broken links."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from models.database import AnyRow
@@ -54,9 +55,17 @@ class Outcomes:
             ends = [targets.get(_onward(row) or "", row) for row in ends]
         return ends
 
-    def of_seeds(self, seeds: Sequence[AnyRow]) -> Iterator[Record]:
-        for seed, record in zip(seeds, self._maker.records(self._ends(seeds)), strict=True):
-            yield record | {"seed": seed.url} if "seed" in record else record
+    def of_seeds(self, batches: Iterable[Sequence[AnyRow]]) -> Iterator[Record | None]:
+        urls = deque[str]()
+
+        def ends() -> Iterator[list[AnyRow]]:
+            for seeds in batches:
+                urls.extend(seed.url for seed in seeds)
+                yield self._ends(seeds)
+
+        for record in self._maker.records(ends()):
+            seed = urls.popleft()
+            yield record | {"seed": seed} if record and "seed" in record else record
 
     def _judge(self, urls: list[str]) -> None:
         if len(self._faults) > _REMEMBERED:
@@ -65,9 +74,9 @@ class Outcomes:
         rows = self._rows(new)
         broken = {url: end for url, end in zip(rows, self._ends(list(rows.values())), strict=True) if _is_broken(end)}
         self._faults |= dict.fromkeys(new)
-        for (url, end), record in zip(broken.items(), self._maker.records(list(broken.values())), strict=True):
+        for (url, end), record in zip(broken.items(), self._maker.records([list(broken.values())]), strict=True):
             own = {"url": url, "location": end.url if end is not rows[url] else None}
-            self._faults[url] = record | {name: value for name, value in own.items() if name in record}
+            self._faults[url] = record and record | {name: value for name, value in own.items() if name in record}
 
     def broken_links(self, page: AnyRow, links: list[str]) -> Iterator[Record]:
         """A seed that is broken has no referring page."""

@@ -1,77 +1,148 @@
 """Frontier rows and their pages as plain records."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from models.database import AnyRow, Database
 from models.queries.reporting import export
 from models.queries.storage import listing, stored
-from models.records import StoredBody
-from pgcrawl.export.converter import markdown
-from pgcrawl.export.fields import BODY_FIELDS, COPY_FIELDS
+from pgcrawl.export.fields import CONTENT_FIELDS, COPY_FIELDS, METADATA_FIELDS
+from pgcrawl.export.selection import Selection
+from pgcrawl.export.summary import Summary
 from pgcrawl.export.table import Record
 from tasks.extract import decoding
-from tasks.extract.document import visible_text
-from tasks.extract.xhtml import as_html
-from tasks.maintain.indexer import has_text
+from tasks.extract.content import Choice
+from tasks.extract.problems import EMPTY, NOT_TEXT
+from tasks.extract.readers import read_all
+from tasks.extract.reading import Reading, Source, Wanted
+from tasks.extract.sniffing import Kind, may_have_text
+from tasks.maintain.templates import Templates
 from tasks.system.bodystore import read_body
 
 _RAW_FIELDS = ("method", "request_headers", "request_body", "body")
+
+
+class StoredPage(NamedTuple):
+    row: AnyRow
+    source: Source | None  # if its body is needed
+    links: list[str] | None
 
 
 def timestamp(moment: datetime | None) -> str | None:
     return moment.astimezone(UTC).isoformat(timespec="milliseconds") if moment else None
 
 
+def is_good(row: AnyRow) -> bool:
+    """Whether it has a body that is neither an error page nor a redirect."""
+    return row.sha256 is not None and 200 <= row.status < 300 and row.location is None
+
+
+def read_sources(database: Database, crawl: str, rows: Sequence[AnyRow | None]) -> Iterator[Source | None]:
+    """The bodies of a group of rows. Each is unpacked only when it is reached."""
+    wanted = [row for row in rows if row is not None]
+    if wanted:
+        with database.short_transaction() as connection:
+            bodies = iter(stored.read_bodies(connection, crawl, wanted))
+    for row in rows:
+        if row is None or (body := next(bodies)) is None:
+            yield None
+        else:
+            header, language = (row.headers.get(name) for name in ("content-type", "content-language"))
+            yield Source(row.url, read_body(*body), header, row.charset, language)
+
+
 class RecordMaker:
-    def __init__(self, database: Database, crawl: str, fields: tuple[str, ...], *, raw: bool = False) -> None:
-        self._database, self._crawl, self._raw = database, crawl, raw
-        self._fields = fields + _RAW_FIELDS if raw else fields
-        self._needs_text = any(name in fields for name in BODY_FIELDS)
+    def __init__(
+        self, database: Database, crawl: str, fields: tuple[str, ...], selection: Selection, summary: Summary
+    ) -> None:
+        self._database, self._crawl, self._raw, self._summary = database, crawl, selection.raw, summary
+        self._fields = fields + _RAW_FIELDS if selection.raw else fields
+        self._wants_content = any(name in fields for name in CONTENT_FIELDS)
+        self._wanted = Wanted(
+            markdown="markdown" in fields or ("problem" in fields and not {"text", "main_text"} & set(fields)),
+            main_text="main_text" in fields,
+            text="text" in fields,
+            metadata=any(name in fields for name in METADATA_FIELDS),
+            choice=Choice(not selection.whole_page, selection.select, selection.remove),
+        )
+        self._reads_all = self._wants_content or self._wanted.metadata
+        is_main = (self._wanted.markdown or self._wanted.main_text) and not (selection.whole_page or selection.select)
+        self.templates = Templates(database, crawl) if is_main else None
 
     def rows(self, keys: Sequence[AnyRow] | Sequence[export.Key]) -> Sequence[AnyRow]:
         return export.read_pages(
             self._database,
             self._crawl,
             keys,
-            headers="headers" in self._fields or self._needs_text,
             links="links" in self._fields,
             request=self._raw,
             duplicates=any(name in self._fields for name in COPY_FIELDS),
         )
 
+    def _needs_reading(self, row: AnyRow) -> bool:
+        """The crawl stores the title of a web page, but a document has to be opened for its own."""
+        lacks_title = "title" in self._fields and not row.charset and row.content_type not in decoding.PROSE_TYPES
+        return (self._reads_all or lacks_title) and may_have_text(row.content_type, row.charset)
+
     def _needs_body(self, row: AnyRow) -> bool:
-        return row.sha256 is not None and (self._raw or (self._needs_text and has_text(row)))
+        return row.sha256 is not None and bool(
+            self._raw or ("html" in self._fields and row.charset) or self._needs_reading(row)
+        )
 
     def _size(self, row: AnyRow) -> int:
         return int(row.size if self._needs_body(row) else 0) + int(row.links_size or 0)
 
-    def records(self, rows: Sequence[AnyRow]) -> Iterator[Record]:
-        """For an archive, only those with a body."""
+    def load(self, rows: Sequence[AnyRow]) -> Iterator[StoredPage]:
+        if self.templates and rows:
+            self.templates.expect(row.domain for row in rows)
         for group in listing.by_size(rows, self._size):
             has_links = "links" in self._fields
             links = export.read_links(self._database, self._crawl, group) if has_links else [None] * len(group)
-            bodies: Iterator[StoredBody | None] = iter(())
-            if wanted := [row for row in group if self._needs_body(row)]:
-                with self._database.short_transaction() as connection:
-                    bodies = iter(stored.read_bodies(connection, self._crawl, wanted))
-            for row, own_links in zip(group, links, strict=True):
-                body = next(bodies) if self._needs_body(row) else None
-                if body or not self._raw:
-                    yield self._record(row, read_body(*body) if body else None, own_links)
+            needed = [row if self._needs_body(row) else None for row in group]
+            yield from map(StoredPage, group, read_sources(self._database, self._crawl, needed), links)
 
-    def _record(self, row: AnyRow, body: bytes | None, links: list[str] | None) -> Record:
-        values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": body, "links": links}
+    def job(self, page: StoredPage) -> tuple[StoredPage, Source | None, Wanted]:
+        """What `read_all` is to do for it."""
+        row, source, wanted = page.row, page.source, self._wanted
+        if source is None or not self._needs_reading(row):
+            return page, None, wanted
+        if source.kind is not Kind.HTML:
+            wanted = wanted._replace(metadata=wanted.metadata or "title" in self._fields)
+        elif self.templates:
+            wanted = wanted._replace(template=self.templates.current(row.domain, row.url))
+        return page, source, wanted
+
+    def records(self, batches: Iterable[Sequence[AnyRow]]) -> Iterator[Record | None]:
+        """One for each row, or None if it is left out. The readers work ahead, from one batch into the next."""
+        for page, reading in read_all(self.job(page) for rows in batches for page in self.load(rows)):
+            yield self.record(page, reading) if page.source or not self._raw else None
+
+    def record(self, page: StoredPage, reading: Reading | None) -> Record:
+        row, source, links = page
+        values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": source and source.body}
+        values["links"] = links
         values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
         if "screenshot" in self._fields and row.screenshot_size:
             with self._database.short_transaction() as connection:
                 values["screenshot"] = base64.b64encode(stored.screenshot(connection, self._crawl, row) or b"").decode()
-        if body is not None and self._needs_text and row.charset:
-            values["html"] = source = decoding.decode(body, row.charset)
-            html = as_html(source, row.content_type)
-            values["text"] = visible_text(html) if "text" in self._fields else None
-            values["markdown"] = markdown(html, row.url) if "markdown" in self._fields else None
-        elif body is not None and self._needs_text:
-            values["text"] = values["markdown"] = decoding.decode_text(body, row.headers.get("content-type"))
+        if "html" in self._fields and source and row.charset and source.kind is Kind.HTML:
+            values["html"] = decoding.decode(source.body, row.charset)
+        if reading:
+            stated = reading.metadata or {}
+            values |= {name: stated.get(name) for name in METADATA_FIELDS} | {"headline": stated.get("title")}
+            values |= {"markdown": reading.markdown, "main_text": reading.main_text, "text": reading.text}
+            if source and source.kind is not Kind.HTML:
+                values["title"] = stated.get("title")
+        if self._wants_content and is_good(row) and (problem := _problem(reading)):
+            values["problem"] = problem
+            self._summary.note_problem(problem)
         return {name: values.get(name) for name in self._fields}
+
+
+def _problem(reading: Reading | None) -> str | None:
+    if reading is None:
+        return NOT_TEXT
+    texts = (reading.markdown, reading.main_text, reading.text)
+    return reading.problem or (None if any(text and not text.isspace() for text in texts) else EMPTY)

@@ -9,10 +9,11 @@ from models.errors import UsageError
 from models.queries.admin import crawls
 from models.queries.reporting import export
 from models.queries.storage import listing
-from pgcrawl.export.fields import COPY_FIELDS, DEFAULT_FIELDS
+from pgcrawl.export.fields import COPY_FIELDS
 from pgcrawl.export.outcomes import Outcomes
 from pgcrawl.export.page_records import RecordMaker, timestamp
 from pgcrawl.export.selection import ITEM_ROWS, Selection
+from pgcrawl.export.summary import Summary
 from pgcrawl.export.table import Record, Table
 from pgcrawl.status import find_crawl
 from tasks.maintain.indexer import catch_up
@@ -20,23 +21,15 @@ from tasks.maintain.indexer import catch_up
 # Takes the name of a step, and gives a function that takes the share of it that is done.
 Phase = Callable[[str], AbstractContextManager[Callable[[float], None]]]
 
-_DEFAULTS = {
-    "seeds": ("seed", "url", "state", "status", "title", "content_type", "fetched_at", "error"),
-    "broken": ("url", "status", "error", "location", "parent"),
-}
-
 
 def unseen(_: str) -> AbstractContextManager[Callable[[float], None]]:
     return contextlib.nullcontext(lambda _: None)
 
 
-def _shown(batches: Iterator[Sequence[AnyRow]], phase: Phase) -> Iterator[Sequence[AnyRow]]:
-    done = 0
-    with phase("Exporting") as advance:
-        for keys in batches:
-            yield keys
-            done += len(keys)
-            advance(done / keys[0].total)
+def _counted(batches: Iterator[Sequence[AnyRow]], summary: Summary) -> Iterator[Sequence[AnyRow]]:
+    for keys in batches:
+        summary.total = keys[0].total
+        yield keys
 
 
 def read_table(database: Database, crawl: str, selection: Selection, phase: Phase = unseen) -> Table:
@@ -48,34 +41,49 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
                 advance(share)
     changed_run, fetched_run = run if selection.changed else None, run if selection.fresh else None
     chosen = export.Filter(crawl, changed_run, selection.since, selection.distinct, fetched_run)
+    summary = Summary(crawl, selection)
+
+    def shown(records: Iterator[Record]) -> Iterator[Record]:
+        with phase("Exporting") as summary.show_progress:
+            yield from records
+
     if selection.rows in ITEM_ROWS:
-        return Table(_items(database, chosen, selection, phase))
-    defaults = (*DEFAULT_FIELDS, "change") if selection.is_about_changes else DEFAULT_FIELDS
-    fields = selection.fields or _DEFAULTS.get(selection.rows or "", defaults)
-    maker = RecordMaker(database, crawl, fields, raw=selection.raw)
+        return Table(shown(_items(database, chosen, selection, summary)))
+    fields = selection.columns
+    maker = RecordMaker(database, crawl, fields, selection, summary)
     outcomes = Outcomes(maker, options.ignore_params if options else ())
-
-    def records() -> Iterator[Record]:
-        for keys in _shown(
-            (export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), phase
-        ):
-            if selection.rows == "broken":
-                for group in listing.by_size(
-                    export.read_pages(database, crawl, keys, links=True), lambda p: p.links_size
-                ):
-                    for page, links in zip(group, export.read_links(database, crawl, group), strict=True):
-                        yield from outcomes.broken_links(page, links or [])
-            else:
-                yield from (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(maker.rows(keys))
-
-    return Table(records(), fields)
+    keys = _counted((export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), summary)
+    if selection.rows == "broken":
+        records = _broken(database, crawl, keys, outcomes, summary)
+    else:
+        records = _kept(
+            (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(map(maker.rows, keys)), summary
+        )
+    return Table(shown(records), fields, summary.notes)
 
 
-def _items(database: Database, chosen: export.Filter, selection: Selection, phase: Phase) -> Iterator[Record]:
+def _kept(records: Iterator[Record | None], summary: Summary) -> Iterator[Record]:
+    for record in records:
+        if record is not None:
+            yield record
+        summary.advance()
+
+
+def _broken(
+    database: Database, crawl: str, batches: Iterator[Sequence[AnyRow]], outcomes: Outcomes, summary: Summary
+) -> Iterator[Record]:
+    for keys in batches:
+        for group in listing.by_size(export.read_pages(database, crawl, keys, links=True), lambda p: p.links_size):
+            for page, links in zip(group, export.read_links(database, crawl, group), strict=True):
+                yield from outcomes.broken_links(page, links or [])
+                summary.advance()
+
+
+def _items(database: Database, chosen: export.Filter, selection: Selection, summary: Summary) -> Iterator[Record]:
     is_history, fields = selection.rows == "history", selection.fields
     added = ("_url", "_run", "_fetched_at") if is_history else ("_url", "_change") if chosen.is_about_changes else ()
     has_items, known = False, set[str]()
-    for keys in _shown(export.item_keys(database, chosen, history=is_history), phase):
+    for keys in _counted(export.item_keys(database, chosen, history=is_history), summary):
         for group in listing.by_size(keys, lambda key: 20 * (key.size or 0)):  # it is stored compressed
             for row in export.read_items(database, chosen.crawl, group):
                 has_items, item = True, row.data or {}
@@ -93,6 +101,7 @@ def _items(database: Database, chosen: export.Filter, selection: Selection, phas
                     yield {name: about[name] if name in about else item.get(name) for name in fields}
                 else:
                     yield item | {name: about[name] for name in added}
+            summary.advance(len(group))
     unknown = [name for name in fields or () if name not in known]
     if unknown and has_items and not chosen.is_about_changes:
         raise UsageError(f"no item has the field {unknown[0]!r}: for the fields of pages, add --rows pages")

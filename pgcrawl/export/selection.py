@@ -1,15 +1,20 @@
 """Which of a crawl's results a person asks for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from models.errors import UsageError
 from models.options import duration
-from pgcrawl.export.fields import ALL_FIELDS
+from pgcrawl.export.fields import ALL_FIELDS, CONTENT_FIELDS, DEFAULT_FIELDS
+from pgcrawl.option_checks import check_selectors
 
 ITEM_ROWS = ("items", "history")
 ROWS = ("pages", *ITEM_ROWS, "seeds", "broken")
+_DEFAULTS = {
+    "seeds": ("seed", "url", "state", "status", "title", "content_type", "fetched_at", "error"),
+    "broken": ("url", "status", "error", "location", "parent"),
+}
 
 
 def _moment(since: str | datetime | timedelta) -> datetime:
@@ -30,6 +35,9 @@ class Selection(NamedTuple):
     distinct: bool = False
     fresh: bool = False
     raw: bool = False  # also the request and the body, for an archive
+    select: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()
+    whole_page: bool = False
 
     @classmethod
     def of(
@@ -41,6 +49,9 @@ class Selection(NamedTuple):
         since: str | datetime | timedelta | None = None,
         distinct: bool = False,
         fresh: bool = False,
+        select: Iterable[str] | str | None = None,
+        remove: Iterable[str] | str | None = None,
+        whole_page: bool = False,
     ) -> Self:
         if rows is not None and rows not in ROWS:
             raise UsageError(f"--rows {rows!r} is unknown: choose from {', '.join(ROWS)}")
@@ -50,13 +61,51 @@ class Selection(NamedTuple):
             )
         names = fields.split(",") if isinstance(fields, str) else fields
         named = None if names is None else tuple(dict.fromkeys(name.strip() for name in names))
-        return cls(rows, named, changed, None if since is None else _moment(since), distinct, fresh).checked()
+        return cls(
+            rows,
+            named,
+            changed,
+            None if since is None else _moment(since),
+            distinct,
+            fresh,
+            select=check_selectors("--select", select),
+            remove=check_selectors("--remove", remove),
+            whole_page=whole_page,
+        ).checked()
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, Any]) -> Self:
+        """From all that a command was given."""
+        return cls.of(**{name: flags[name] for name in cls._fields if name in flags})
 
     def checked(self) -> Self:
         for name in self.fields or ():
             if not name or (self.rows not in (None, *ITEM_ROWS) and name not in ALL_FIELDS):
                 raise UsageError(f"--fields has no field {name!r}: choose from {', '.join(ALL_FIELDS)}")
         return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Of rows that are not items."""
+        defaults = (*DEFAULT_FIELDS, "change") if self.is_about_changes else DEFAULT_FIELDS
+        return self.fields or _DEFAULTS.get(self.rows or "", defaults)
+
+    def idle_flags(self) -> list[str]:
+        """A warning for each flag that cannot affect the output."""
+        content = set() if self.rows in ITEM_ROWS else set(self.columns) & set(CONTENT_FIELDS)
+        advice = "ask for --fields url,markdown, --rows chunks or -o FOLDER/"
+        given = {"--select": self.select, "--remove": self.remove, "--whole-page": self.whole_page}
+        if not content:
+            return [
+                f"{flag} has no effect, since the output has no text of pages: {advice}"
+                for flag in given
+                if given[flag]
+            ]
+        if self.whole_page and self.select:
+            return ["--whole-page has no effect beside --select"]
+        if self.whole_page and content == {"text"}:
+            return ["--whole-page has no effect, since the field `text` always holds the whole page"]
+        return []
 
     @property
     def is_about_changes(self) -> bool:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import orjson
@@ -16,6 +16,7 @@ _EXACT_IN_FLOAT = 2**53
 class Table(NamedTuple):
     records: Iterable[Record]
     fields: tuple[str, ...] | None = None  # None for items, which need not be alike
+    notes: Callable[[], list[str]] = list  # what a person should hear, once the records have been read
 
 
 def _kind(value: object) -> str:

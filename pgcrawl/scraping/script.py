@@ -9,14 +9,14 @@ from typing import Any
 from models.errors import UsageError
 from models.options import CrawlOptions
 from models.per_process import per_process
-from pgcrawl.option_checks import given_options
+from pgcrawl.option_checks import check_selectors, given_options
 from pgcrawl.scraping.page import Page
 from pgcrawl.scraping.parsing import start_parsers
 from pgcrawl.seeds.cells import parse_seed
 from pgcrawl.session import open_session
 from tasks.extract.content import Choice
 from tasks.fetch.allowance import ByteBudget, Hold
-from tasks.policy.rendering import is_selector, render_options
+from tasks.policy.rendering import render_options
 from tasks.system.subprocesses import ProcessPool
 
 OPTIONS = (
@@ -38,14 +38,6 @@ def _open() -> ProcessPool:
     return parsers
 
 
-def _selectors(flag: str, given: Iterable[str] | str | None) -> tuple[str, ...]:
-    selectors = (given,) if isinstance(given, str) else tuple(given or ())
-    for selector in selectors:
-        if not is_selector(selector):
-            raise UsageError(f"{flag} {selector!r} is not a CSS selector")
-    return selectors
-
-
 def scrape(
     url: str,
     *,
@@ -64,7 +56,7 @@ def scrape(
     if seed.authorization:
         given["headers"] = (*given.get("headers", ()), f"Authorization: {seed.authorization}")
     chosen = CrawlOptions(**given)  # type: ignore[arg-type]
-    choice = Choice(not whole_page, _selectors("--select", select), _selectors("--remove", remove))
+    choice = Choice(not whole_page, check_selectors("--select", select), check_selectors("--remove", remove))
     parsers = _open()
     from pgcrawl.scraping import scraper
 

@@ -4,9 +4,10 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from pgcrawl import Request, Response
-from pgcrawl.export.converter import markdown
 from tasks.extract import changes, content, markup
 from tasks.extract.document import read_document, visible_text
+from tasks.extract.readers import read_all
+from tasks.extract.reading import Source, Wanted
 
 END = "<p>The end <a href=/end>link</a>"
 
@@ -117,6 +118,9 @@ def test_a_base_that_would_make_every_link_huge_is_ignored():
 
 @pytest.mark.slow
 def test_an_export_gives_plain_text_for_a_page_whose_markdown_takes_too_much_memory():
+    def markdown(html, url):
+        return next(read_all([(0, Source(url, html.encode(), "text/html"), Wanted(markdown=True))]))[1].markdown
+
     assert markdown("<h1>a</h1>" + "<p>b" * 5000, "http://a.test/").startswith("# a\n\nb")
     assert markdown("<blockquote>" * 55 + "<p>b" * 100_000, "http://a.test/").split() == ["b"] * 100_000
 

@@ -92,7 +92,6 @@ def read_pages(
     crawl: str,
     keys: Sequence[AnyRow] | Sequence[Key],
     *,
-    headers: bool = False,
     links: bool = False,
     request: bool = False,
     duplicates: bool = False,
@@ -101,7 +100,6 @@ def read_pages(
     given = given_rows(keys, domain=Text(), digest=Id)
     url, page = (looked_up(_rows_at(source, crawl, given)) for source in (frontier, current_fetches))
     optional: dict[str, tuple[bool, Any]] = {
-        "headers": (headers, page.c.headers),
         "links_size": (links, func.octet_length(page.c.links.cast(Text))),
         "request_headers": (request, page.c.request_headers),
         "request_body": (request, url.c.body),
@@ -112,7 +110,7 @@ def read_pages(
         *url.c["url", "method", "state", "depth", "seed", "parent", "reason", "detail", "change", "domain"],
         url.c.digest.cast(Text).label("digest"),
         *page.c["status", "title", "content_type", "charset", "fetched_at", "location", "sha256", "size", "run"],
-        *page.c["rendered", "content_id"],
+        *page.c["headers", "rendered", "content_id"],
         func.octet_length(page.c.screenshot).label("screenshot_size"),
         *((value if is_wanted else null()).label(name) for name, (is_wanted, value) in optional.items()),
     )

@@ -1,0 +1,48 @@
+"""What an export notes as it goes: how far it is, and what a person should hear at its end."""
+
+import shlex
+from collections import Counter
+from collections.abc import Callable
+
+from pgcrawl.export.selection import Selection
+from tasks.extract.problems import PARTLY_SCANNED, PROBLEMS
+
+
+def _pages(number: int) -> str:
+    return f"{number:,} page{'' if number == 1 else 's'}"
+
+
+class Summary:
+    def __init__(self, crawl: str, selection: Selection) -> None:
+        self.total = 0
+        self.show_progress: Callable[[float], None] = lambda _: None
+        self._crawl, self._selection = crawl, selection
+        self._done = 0
+        self._problems = Counter[str]()
+        self._unmatched: set[str] | None = None  # until a web page is read
+
+    def advance(self, keys: int = 1) -> None:
+        self._done += keys
+        self.show_progress(self._done / self.total)
+
+    def note_problem(self, problem: str) -> None:
+        self._problems[problem] += 1
+
+    def note_unmatched(self, selectors: tuple[str, ...]) -> None:
+        self._unmatched = set(selectors) if self._unmatched is None else self._unmatched.intersection(selectors)
+
+    def notes(self) -> list[str]:
+        """Once the records have been read."""
+        given = [("--select", self._selection.select), ("--remove", self._selection.remove)]
+        flags = [(flag, selector) for flag, selectors in given for selector in selectors]
+        lines = [f"{shlex.join(flag)} matched no page." for flag in flags if flag[1] in (self._unmatched or ())]
+        if without := {code: pages for code, pages in self._problems.most_common() if code != PARTLY_SCANNED}:
+            lines.append(f"{_pages(sum(without.values()))} gave no text:")
+            lines += [f"  {pages:,} {code}: {PROBLEMS[code]}" for code, pages in without.items()]
+        if pages := self._problems[PARTLY_SCANNED]:
+            lines.append(f"{_pages(pages)} gave only some text ({PARTLY_SCANNED}): {PROBLEMS[PARTLY_SCANNED]}")
+        if self._problems:
+            command = ["pgcrawl", "export", self._crawl, "--rows", "pages", "--fields", "url,problem"]
+            command += [word for flag in flags for word in flag] + ["--whole-page"] * self._selection.whole_page
+            lines.append(f"""List them with: {shlex.join(command)} | grep -v '"problem":null'""")
+        return lines
