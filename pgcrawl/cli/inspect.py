@@ -4,13 +4,16 @@ import shutil
 import signal
 import subprocess
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from models.errors import PgcrawlError, UsageError
-from pgcrawl.cli.terminal import show, show_table
+from pgcrawl.cli.terminal import count, say, show, show_table
 from pgcrawl.session import open_session
+
+if TYPE_CHECKING:
+    from models.database import Database
 
 
 def status(
@@ -48,10 +51,12 @@ def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -
 
 def sql(
     command: Annotated[str | None, Option("--command", "-c", metavar="STATEMENT", help="Run this and exit.")] = None,
+    no_index: Annotated[bool, Option("--no-index", help="Do not first index the pages that `documents` lacks.")] = False,
 ) -> int:
     """Run SQL on the crawler's database: from -c, from standard input, or in psql."""
     with open_session() as session:
         if command is None and sys.stdin.isatty():
+            _mention_waiting_pages(session.database)
             return _psql()
         from models.queries.admin import console
 
@@ -60,12 +65,40 @@ def sql(
         except UnicodeDecodeError:
             raise UsageError("the SQL is not UTF-8 text: save it as UTF-8") from None
         with session.database.transaction() as connection:
+            needs_index = console.reads_the_index(connection, script)
+        if needs_index:
+            if not no_index:
+                _catch_up(session.database)
+            _mention_waiting_pages(session.database)
+        with session.database.transaction() as connection:
             for outcome in console.run(connection, script, sys.stdin.buffer, sys.stdout.buffer):
                 if outcome.columns is None or outcome.rows is None:
                     show(outcome.message)
                 else:
                     show_table(outcome.columns, outcome.rows)
     return 0
+
+
+def _catch_up(database: "Database") -> None:
+    from models.queries.storage import index
+    from pgcrawl.cli.progress import phase
+    from tasks.maintain.indexer import catch_up
+
+    with database.transaction() as connection:
+        if not index.is_writable(connection):
+            return
+    with phase("Indexing") as advance:
+        for share in catch_up(database, None):
+            advance(share)
+
+
+def _mention_waiting_pages(database: "Database") -> None:
+    from models.queries.storage import index
+
+    with database.transaction() as connection:
+        waiting = index.count_waiting(connection, None) if index.is_readable(connection) else 0
+    if waiting:
+        say(f"At least {count(waiting, 'page')} not yet indexed for `documents`: `pgcrawl maintain --once` catches up.")
 
 
 def _psql() -> int:

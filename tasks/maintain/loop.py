@@ -1,17 +1,18 @@
 """The process that indexes and sweeps. It stands back while workers are short of CPU or the database is slow."""
 
 import contextlib
+import itertools
 import logging
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from models.database import DATABASE_ERRORS, Database
 from models.queries.storage import index
 from models.settings import get_settings
-from tasks.maintain.indexer import index_some
+from tasks.maintain.indexer import Indexer, review
 from tasks.maintain.sweep import SWEEP_SECONDS, sweep
 from tasks.system.bodystore import BodyStoreError
 from tasks.system.service import touch_heartbeat
@@ -22,6 +23,7 @@ from tasks.telemetry.saving import Saver
 logger = logging.getLogger(__name__)
 
 _IDLE_SECONDS = 2.0
+_REVIEW_STEPS = 10
 
 
 class Maintainer:
@@ -30,9 +32,11 @@ class Maintainer:
         self._sweep: Iterator[None] = iter(())
         self._sweep_due: float | None = 0.0  # None while one is under way
         self._logs: dict[str, OutageLog] = {}
+        self._check: Callable[[], None] = lambda: None
 
     def run(self, check: Callable[[], None] = lambda: None) -> NoReturn:
         """`check` raises when it is time to stop."""
+        self._check = check
         unblock_output()
         os.nice(19)
         saver = Saver(self._database)
@@ -62,8 +66,19 @@ class Maintainer:
             return False
         for backlog in backlogs:
             with self._surviving(f"Indexing {backlog.name}"):
-                worked |= index_some(self._database, backlog.name) is not None
+                worked |= self._work_through(Indexer(self._database, backlog.name, backlog.last, processes=1).round())
+        with self._surviving("Reviewing the index"):
+            worked |= self._work_through(itertools.islice(review(self._database, None, processes=1), _REVIEW_STEPS))
         return self._sweep_on() or worked
+
+    def _work_through(self, steps: Iterable[object]) -> bool:
+        """Returns whether there were any."""
+        worked = False
+        for _ in steps:
+            self._check()
+            touch_heartbeat()
+            worked = True
+        return worked
 
     def _sweep_on(self) -> bool:
         if self._sweep_due is not None:

@@ -35,8 +35,8 @@ _Key = tuple[Site, int | None, datetime | None]
 class Templates:
     """Those of one crawl, for one export or one round of indexing. No transaction may be open during a call."""
 
-    def __init__(self, database: Database, crawl: str) -> None:
-        self._database, self._crawl = database, crawl
+    def __init__(self, database: Database, crawl: str, processes: int | None = None) -> None:
+        self._database, self._crawl, self._processes = database, crawl, processes
         self._cache: OrderedDict[_Key, Version] = OrderedDict()
         self._cached_hashes = 0
         self._small: set[str] = set()
@@ -115,7 +115,7 @@ class Templates:
         return new
 
     def _learn(self, sample: Sequence[AnyRow]) -> Template:
-        return learn(list(outline_all(self._sources(sample))))
+        return learn(list(outline_all(self._sources(sample), self._processes)))
 
     def _sources(self, sample: Sequence[AnyRow]) -> Iterator[Source]:
         for group in listing.by_size(sample, lambda page: page.size):

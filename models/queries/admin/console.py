@@ -6,12 +6,24 @@ from typing import Any, BinaryIO, NamedTuple
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from models.database import driver_connection
 from models.errors import UsageError
 
 _COPY = re.compile(r"(?:\s|--[^\n]*\n|/\*.*?\*/)*+COPY\b.*\b(STDIN|STDOUT)\b", re.IGNORECASE | re.DOTALL)
+# The views that the indexer fills, and a user's own views of them.
+_INDEXED_VIEWS = text("""
+    WITH RECURSIVE indexed(oid) AS (
+        SELECT c.oid FROM pg_class c WHERE relname = 'documents' AND relnamespace = 'engine'::regnamespace
+        UNION
+        SELECT r.ev_class FROM indexed i
+        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.classid) = ('pg_class'::regclass, i.oid, 'pg_rewrite'::regclass)
+        JOIN pg_rewrite r ON r.oid = d.objid
+    )
+    SELECT relname::text FROM indexed JOIN pg_class USING (oid) WHERE relnamespace <> 'engine'::regnamespace
+""")
+_COMMENT_OR_STRING = re.compile(r"""("[^"]*")|--[^\n]*|/\*.*?\*/|'[^']*'""", re.DOTALL)
 
 
 class Outcome(NamedTuple):
@@ -20,6 +32,12 @@ class Outcome(NamedTuple):
     message: str
     columns: list[str] | None = None
     rows: list[list[str]] | None = None
+
+
+def reads_the_index(connection: Connection, script: str) -> bool:
+    """Judged by the names in it, so a column that is called like such a view counts too."""
+    names = "|".join(map(re.escape, connection.scalars(_INDEXED_VIEWS)))
+    return bool(re.search(rf"(?<!\w)(?:{names})(?!\w)", _COMMENT_OR_STRING.sub(r" \1 ", script), re.IGNORECASE))
 
 
 def run(connection: Connection, script: str, stdin: BinaryIO, stdout: BinaryIO) -> Iterator[Outcome]:

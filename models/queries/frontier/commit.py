@@ -291,11 +291,11 @@ def add_links(connection: Executor, links: Iterable[Link], depth_capped: set[str
 
 
 def _is_new_text(result: Result) -> bool:
-    """A spider's page counts as changed only if its items do, but search must follow its text too."""
+    """A page may count as unchanged though its body differs, but the index must follow its text and metadata."""
     fetch, previous = result.fetch, result.lease.previous
     if result.change or not (fetch and fetch.sha256 and previous and previous.is_present):
         return result.change is not None
-    return result.state == "done" and result.items is not None and fetch.sha256 != previous.sha256
+    return result.state == "done" and fetch.sha256 != previous.sha256
 
 
 def store(connection: Executor, worker: str, finished: Finished, now: float) -> None:

@@ -1,4 +1,4 @@
-"""The search index, and the marks on duplicates. Commits only queue a page for it."""
+"""The index of pages' text and words, with the marks on duplicates. Commits only queue a page for it."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
+from models.queries import crawls_in
 from models.queries.scheduling.fleet import IS_ALIVE
 
 MOST_COUNTED = 100_000
@@ -27,17 +28,48 @@ _BACKLOGS = text("""
            (SELECT max(id) FROM engine.unindexed WHERE crawl = c.name) AS last
     FROM crawls c WHERE name = coalesce(:crawl, name) ORDER BY name
 """)
-_QUEUED = text("""
-    SELECT u.id, u.trace, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256, p.size,
+# By the catalogue, since a role that may not use the schema cannot even name its tables.
+_MAY = """(SELECT has_schema_privilege('engine', 'USAGE') AND bool_and(has_table_privilege(oid, '{}')) FROM pg_class
+           WHERE relnamespace = 'engine'::regnamespace AND relname IN ('unindexed', 'documents', 'templates'))"""
+IS_WRITABLE = f"{_MAY.format('INSERT')} AND NOT current_setting('transaction_read_only')::boolean"  # as on a standby
+_WITH_PAGE = """
+    SELECT u.id, u.trace, u.crawl, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256, p.size,
            p.headers->>'content-type' AS type_header, p.headers->>'link' AS link_header,
-           p.change <> 'removed' AND p.status < 300 AND p.location IS NULL AS is_present
-    FROM (SELECT * FROM engine.unindexed WHERE crawl = :crawl ORDER BY id LIMIT 50) u
-    LEFT JOIN LATERAL (
+           p.headers->>'content-language' AS language_header,
+           p.change <> 'removed' AND p.status < 300 AND p.location IS NULL AND p.sha256 IS NOT NULL AS is_present
+    FROM u LEFT JOIN LATERAL (
         SELECT * FROM engine.current_fetches WHERE (crawl, domain, digest) = (u.crawl, u.domain, u.digest) OFFSET 0
     ) p ON true
     ORDER BY u.id
+"""
+_QUEUED = text(f"""
+    WITH u AS (SELECT * FROM engine.unindexed WHERE crawl = :crawl AND id <= :last ORDER BY id LIMIT :limit)
+    {_WITH_PAGE}
 """)
-_DEQUEUE = text("DELETE FROM engine.unindexed WHERE crawl = :crawl AND id = ANY (:ids)")
+_DEQUEUE = text(f"""
+    WITH u AS (DELETE FROM engine.unindexed WHERE crawl = :crawl AND id = ANY (:ids) RETURNING *) {_WITH_PAGE}
+""")
+_ENQUEUE = text("INSERT INTO engine.unindexed (crawl, domain, digest) VALUES (:crawl, :domain, CAST(:digest AS uuid))")
+
+# Old entries have no stemmer. They wait until the queue is empty, so that none is queued twice.
+_HAS_NO_QUEUE = "(SELECT min(id) FROM engine.unindexed WHERE crawl = {}) IS NULL"
+_WITH_OLD_ENTRIES = f"""
+    SELECT crawl FROM {crawls_in("engine.documents", "stemmer IS NULL", "crawl")} old
+    WHERE crawl = coalesce(:crawl, crawl) AND {_HAS_NO_QUEUE.format("old.crawl")}
+"""
+# Originals go first, or a copy would become the original.
+ORIGINALS_FIRST = "ORDER BY original_digest IS NOT NULL"
+_ENQUEUE_OLD = text(f"""
+    INSERT INTO engine.unindexed (crawl, domain, digest)
+    SELECT crawl, domain, digest FROM engine.documents
+    WHERE stemmer IS NULL AND crawl = :crawl AND {_HAS_NO_QUEUE.format(":crawl")} {ORIGINALS_FIRST}, domain
+""")
+_COUNT_OLD = text(f"""
+    SELECT count(*) FROM (
+        SELECT FROM engine.documents WHERE stemmer IS NULL AND crawl = ANY (ARRAY({_WITH_OLD_ENTRIES}))
+        LIMIT {MOST_COUNTED}
+    ) old
+""")
 
 # Only originals have bands, and a band's value includes its crawl. A page that names a canonical URL may be left
 # out itself, so it stands in only for others that do.
@@ -60,11 +92,18 @@ _FORGET = text("""
 """)
 _ADD = text("""
     INSERT INTO engine.documents (crawl, domain, digest, url, words, sketch, bands, canonical, canonical_domain,
-                                  canonical_digest, original_domain, original_digest)
-    VALUES (:crawl, :domain, CAST(:digest AS uuid), :url,
-            setweight(to_tsvector('english', :title), 'A') || to_tsvector('english', :text), :sketch,
-            CAST(:bands AS bigint[]), :canonical, :canonical_domain, CAST(:canonical_digest AS uuid),
-            :original_domain, CAST(:original_digest AS uuid))
+                                  canonical_digest, original_domain, original_digest, stemmer, is_split, title, text,
+                                  markdown, description, author, published, language, structured, problem)
+    VALUES (:crawl, :domain, CAST(:digest AS uuid), :url, CAST(:words AS tsvector), :sketch, CAST(:bands AS bigint[]),
+            :canonical, :canonical_domain, CAST(:canonical_digest AS uuid), :original_domain,
+            CAST(:original_digest AS uuid), :stemmer, :is_split, :title, :text, :markdown, :description, :author,
+            :published, :language, CAST(:structured AS jsonb), :problem)
+""")
+_ADD_PASSAGES = text("""
+    INSERT INTO engine.passages (crawl, domain, digest, stemmer, start, length, words)
+    SELECT :crawl, :domain, CAST(:digest AS uuid), :stemmer, start, length, CAST(words AS tsvector)
+    FROM unnest(CAST(:starts AS integer[]), CAST(:lengths AS integer[]), CAST(:vectors AS text[]))
+         AS given(start, length, words)
 """)
 
 _LAG = text(f"""
@@ -74,25 +113,6 @@ _LAG = text(f"""
 _IS_FETCHING_STRAINED = text(f"""
     SELECT EXISTS (SELECT FROM engine.workers w WHERE {IS_ALIVE} AND pressure IN ('cpu', 'database', 'disk')
                    AND EXISTS (SELECT FROM engine.turns t WHERE t.worker = w.name))
-""")
-
-_SEARCH = text("""
-    SELECT d.crawl, d.url, d.score, p.title, d.domain, p.sha256, p.content_type, p.charset,
-           p.headers->>'content-type' AS type_header
-    FROM (
-        SELECT crawl, domain, digest, url, ts_rank(words, query, 1) AS score
-        FROM engine.documents, websearch_to_tsquery('english', :words) query
-        WHERE words @@ query AND crawl = coalesce(:crawl, crawl) ORDER BY score DESC, url, crawl LIMIT :limit
-    ) d
-    CROSS JOIN LATERAL (
-        SELECT * FROM engine.current_fetches WHERE (crawl, domain, digest) = (d.crawl, d.domain, d.digest) OFFSET 0
-    ) p
-    ORDER BY d.score DESC, d.url, d.crawl
-""")
-_HAS_TERMS = text("SELECT querytree(websearch_to_tsquery('english', :words)) NOT IN ('', 'T')")
-_SNIPPET = text("""
-    SELECT ts_headline('english', :text, websearch_to_tsquery('english', :words),
-                       'StartSel=**, StopSel=**, MaxFragments=2, MaxWords=20, MinWords=8, FragmentDelimiter=" ... "')
 """)
 
 
@@ -106,12 +126,33 @@ def backlogs(connection: Connection, crawl: str | None) -> list[AnyRow]:
     return [row for row in connection.execute(_BACKLOGS, {"crawl": crawl}) if row.first is not None]
 
 
-def queued(connection: Connection, crawl: str) -> Sequence[AnyRow]:
-    return connection.execute(_QUEUED, {"crawl": crawl}).all()
+def is_readable(connection: Connection) -> bool:
+    return bool(connection.scalar(text(f"SELECT {_MAY.format('SELECT')}")))
 
 
-def dequeue(connection: Connection, crawl: str, ids: list[int]) -> None:
-    connection.execute(_DEQUEUE, {"crawl": crawl, "ids": ids})
+def is_writable(connection: Connection) -> bool:
+    return bool(connection.scalar(text(f"SELECT {IS_WRITABLE}")))
+
+
+def queued(connection: Connection, crawl: str, last: int, limit: int) -> Sequence[AnyRow]:
+    return connection.execute(_QUEUED, {"crawl": crawl, "last": last, "limit": limit}).all()
+
+
+def dequeue(connection: Connection, crawl: str, ids: list[int]) -> dict[int, AnyRow]:
+    """Returns those that were still queued, with their pages as they are now."""
+    return {row.id: row for row in connection.execute(_DEQUEUE, {"crawl": crawl, "ids": ids})}
+
+
+def enqueue(connection: Connection, crawl: str, domain: str, digest: str) -> None:
+    connection.execute(_ENQUEUE, {"crawl": crawl, "domain": domain, "digest": digest})
+
+
+def crawls_with_old_entries(connection: Connection, crawl: str | None) -> list[str]:
+    return list(connection.scalars(text(_WITH_OLD_ENTRIES), {"crawl": crawl}))
+
+
+def enqueue_old_entries(connection: Connection, crawl: str) -> None:
+    connection.execute(_ENQUEUE_OLD, {"crawl": crawl})
 
 
 def forget(connection: Connection, crawl: str, domain: str, digest: str) -> None:
@@ -125,8 +166,18 @@ def candidates(
     return list(connection.execute(_CANDIDATES, values)) if bands else []
 
 
-def add(connection: Connection, document: dict[str, Any]) -> None:
-    connection.execute(_ADD, document)
+def add(connection: Connection, document: dict[str, Any], passages: Sequence[tuple[int, int, str]]) -> None:
+    """Each passage is a start, a length and a tsvector. A page that has only one keeps it in its own row."""
+    starts, lengths, vectors = map(list, zip(*passages, strict=True))
+    connection.execute(_ADD, document | {"words": vectors[0], "is_split": len(passages) > 1})
+    if len(passages) > 1:
+        connection.execute(_ADD_PASSAGES, document | {"starts": starts, "lengths": lengths, "vectors": vectors})
+
+
+def count_waiting(connection: Connection, crawl: str | None) -> int:
+    """At least so many pages are not indexed as they should be."""
+    queued_pages = sum(lag(connection, backlog.name).pages for backlog in backlogs(connection, crawl))
+    return queued_pages + int(connection.scalar(_COUNT_OLD, {"crawl": crawl}))
 
 
 def lag(connection: Connection, crawl: str) -> Lag:
@@ -135,16 +186,3 @@ def lag(connection: Connection, crawl: str) -> Lag:
 
 def is_fetching_strained(connection: Connection) -> bool:
     return bool(connection.scalar(_IS_FETCHING_STRAINED))
-
-
-def has_terms(connection: Connection, words: str) -> bool:
-    """Whether anything is left to look up, without stop words and exclusions."""
-    return bool(connection.scalar(_HAS_TERMS, {"words": words}))
-
-
-def search(connection: Connection, words: str, crawl: str | None, limit: int) -> Sequence[AnyRow]:
-    return connection.execute(_SEARCH, {"words": words, "crawl": crawl, "limit": limit}).all()
-
-
-def snippet(connection: Connection, words: str, text: str) -> str:
-    return str(connection.scalar(_SNIPPET, {"words": words, "text": text}))

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, text
 
 from models.database import AnyRow
 from models.queries import crawls_in
+from models.queries.storage.index import IS_WRITABLE, ORIGINALS_FIRST
 
 
 class Site(NamedTuple):
@@ -20,14 +21,7 @@ _IS_SITE = "(crawl, domain, site) = (:crawl, :domain, :site)"
 _IS_IN_SITE = "split_part(url, '/', 3) = :site"
 _IS_EARLIER = "(run < CAST(:run AS integer) OR {time} <= CAST(:moment AS timestamptz))"
 
-# A standby's transactions are read-only too.
-_CRAWL = text("""
-    SELECT state <> 'running' AS is_at_rest,
-           NOT current_setting('transaction_read_only')::boolean AND has_table_privilege('engine.templates', 'INSERT')
-           AND has_table_privilege('engine.templates', 'UPDATE') AND has_table_privilege('engine.unindexed', 'INSERT')
-               AS is_writable
-    FROM crawls WHERE name = :crawl
-""")
+_CRAWL = text(f"SELECT state <> 'running' AS is_at_rest, {IS_WRITABLE} AS is_writable FROM crawls WHERE name = :crawl")
 _SMALL = text("""
     SELECT given FROM unnest(CAST(:domains AS text[])) given
     WHERE (SELECT true FROM engine.bodies WHERE crawl = :crawl AND domain = given OFFSET :least - 1 LIMIT 1) IS NULL
@@ -77,8 +71,10 @@ _MARK = text(f"""
 _ADD = text(f"""
     WITH requeued AS (
         INSERT INTO engine.unindexed (crawl, domain, digest)
-        SELECT crawl, domain, digest FROM engine.documents
-        WHERE (crawl, domain) = (:crawl, :domain) AND {_IS_IN_SITE} AND :is_different
+        SELECT crawl, domain, digest FROM engine.documents k
+        WHERE (crawl, domain) = (:crawl, :domain) AND {_IS_IN_SITE} AND stemmer IS NOT NULL AND :is_different
+          AND (SELECT charset FROM engine.current_fetches WHERE {_IS_KEY}) IS NOT NULL
+        {ORIGINALS_FIRST}
     )
     INSERT INTO engine.templates (crawl, domain, site, version, run, since, repeated, containers, sample, sampled_at,
                                   is_provisional)

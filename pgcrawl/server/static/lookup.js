@@ -27,7 +27,7 @@ async function search(words) {
     hits.map((hit) => el("article", {},
       el("h3", {}, hit.title || "(no title)"),
       el("p", {}, historyLink(hit.url), el("span", { class: "quiet" }, ` in ${hit.crawl}`)),
-      el("p", {}, hit.snippet.split("**").map((part, n) => (n % 2 ? el("mark", {}, part) : part))),
+      el("p", {}, hit.snippet_parts.map((part, n) => (n % 2 ? el("mark", {}, part) : part))),
     )),
     waiting > 0 && el("p", { class: "quiet" }, `Pages not yet indexed: ${number(waiting)}`),
   ];

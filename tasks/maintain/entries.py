@@ -1,0 +1,100 @@
+"""Makes a page's entry in the index from what was read of it, and stores it."""
+
+import contextlib
+import re
+from collections.abc import Container, Iterator
+from datetime import date
+from typing import Any, NamedTuple
+
+import orjson
+from requests.utils import parse_header_links
+
+from models.database import AnyRow, Connection
+from models.queries.storage import index
+from tasks.extract import similarity
+from tasks.extract.reading import Reading
+from tasks.maintain.passages import Passage, passages_of, stemmer_for
+from tasks.policy.identity import digest_of
+from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
+
+STORE_REFUSED = "store_refused"
+_COMPARED_CHARACTERS = 2_000_000
+_STORED_CHARACTERS = 100_000_000  # of text and Markdown together: a statement must stay under a gigabyte
+_NUL_IN_JSON = re.compile(r"(\\\\)|\\u0000")
+
+
+class Entry(NamedTuple):
+    columns: dict[str, Any]
+    passages: list[Passage]
+
+    def reduced(self) -> Iterator["Entry"]:
+        """What to try in turn when Postgres refuses it."""
+        yield Entry(self.columns | {"structured": None}, self.passages)
+        nothing = dict.fromkeys(("title", "text", "markdown", "description", "author", "language", "structured"))
+        yield Entry(self.columns | nothing | {"problem": STORE_REFUSED}, [Passage(0, 0, "")])
+
+
+def storable(text: str | None) -> str | None:
+    """Postgres takes neither a NUL nor half a surrogate pair."""
+    return text and text.replace("\0", "").encode(errors="replace").decode()
+
+
+def _json(value: object) -> str | None:
+    with contextlib.suppress(orjson.JSONEncodeError):
+        return None if value is None else _NUL_IN_JSON.sub(r"\1", orjson.dumps(value).decode())
+    return None
+
+
+def _canonical(page: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> dict[str, Any]:
+    in_header = (link["url"] for link in parse_header_links(page.link_header or "") if link.get("rel") == "canonical")
+    own, stated = normalise(page.url), stated or next(in_header, None)
+    target = Resolver(own).resolve(stated) if own and stated else None
+    target = target if target and len(target.href) <= MAX_URL_LENGTH else None
+    digest = digest_of(target, ignored) if target else None
+    # All the hash routes of an app come with the canonical link of its one document.
+    is_other = target not in (None, own) and digest != page.digest.replace("-", "")
+    return {
+        "canonical": target.href if target else None,
+        "canonical_domain": target.domain if target and is_other else None,
+        "canonical_digest": digest if is_other else None,
+    }
+
+
+def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmers: Container[str]) -> dict[str, Any]:
+    if len(reading.main_text or "") + len(reading.markdown or "") > _STORED_CHARACTERS:
+        reading = Reading(metadata=reading.metadata, problem=STORE_REFUSED)
+    metadata, text = reading.metadata or {}, storable(reading.main_text)
+    # What has no text, or too much to compare, is a copy only of the very same bytes.
+    compared = text if text and len(text) <= _COMPARED_CHARACTERS else page.sha256.hex()
+    return {
+        **{name: getattr(page, name) for name in ("crawl", "domain", "digest", "url")},
+        **{name: storable(metadata.get(name)) for name in ("description", "author", "language")},
+        **_canonical(page, metadata.get("canonical"), ignored),
+        **similarity.fingerprint(compared, page.crawl)._asdict(),
+        "title": page.title or storable(metadata.get("title")),
+        "text": text,
+        "markdown": storable(reading.markdown),
+        "published": date.fromisoformat(metadata["published"]) if metadata.get("published") else None,
+        "structured": _json(metadata.get("structured")),
+        "problem": reading.problem,
+        "stemmer": stemmer_for(metadata.get("language"), stemmers),
+    }
+
+
+def with_words(connection: Connection, columns: dict[str, Any]) -> Entry:
+    return Entry(columns, passages_of(connection, columns["stemmer"], columns["title"] or "", columns["text"] or ""))
+
+
+def store(connection: Connection, entry: Entry) -> bool:
+    """Returns whether the page repeats another. It needs `index.lock`."""
+    own = entry.columns
+    has_canonical = bool(own["canonical_digest"])
+    others = index.candidates(connection, own["crawl"], own["digest"], own["bands"], has_canonical=has_canonical)
+    original = next((o for o in others if similarity.likeness(own["sketch"], o.sketch) >= similarity.SIMILAR), None)
+    marks = {
+        "bands": None if original else own["bands"],
+        "original_domain": original and original.domain,
+        "original_digest": original and original.digest,
+    }
+    index.add(connection, own | marks, entry.passages)
+    return original is not None
