@@ -15,10 +15,9 @@ from tasks.extract.reading import Source, Wanted
 from tasks.maintain.entries import storable
 from tasks.maintain.indexer import catch_up
 from tasks.maintain.passages import LONGEST_PASSAGE, searchable
-from tasks.system.bodystore import read_body
 from tasks.system import clock
+from tasks.system.bodystore import read_body
 from tasks.telemetry.counts import recorder
-
 
 _OLD_ENTRY_CHARACTERS = 300_000  # 0.2.0 indexed no more of a page
 
@@ -80,7 +79,9 @@ def _texts(database: Database, rows: Sequence[AnyRow]) -> Iterator[tuple[AnyRow,
             (body,) = stored.read_bodies(connection, row.crawl, [row])
         return body and Source(row.url, read_body(*body), row.type_header, row.charset)
 
-    for row, reading in read_all((row, None if row.stemmer else source_of(row), Wanted(main_text=True)) for row in rows):
+    for row, reading in read_all(
+        (row, None if row.stemmer else source_of(row), Wanted(main_text=True)) for row in rows
+    ):
         if reading:
             text = storable(reading.main_text) or ""
             yield row, text[:_OLD_ENTRY_CHARACTERS]

@@ -51,7 +51,9 @@ def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -
 
 def sql(
     command: Annotated[str | None, Option("--command", "-c", metavar="STATEMENT", help="Run this and exit.")] = None,
-    no_index: Annotated[bool, Option("--no-index", help="Do not first index the pages that `documents` lacks.")] = False,
+    no_index: Annotated[
+        bool, Option("--no-index", help="Do not first index the pages that `documents` lacks.")
+    ] = False,
 ) -> int:
     """Run SQL on the crawler's database: from -c, from standard input, or in psql."""
     with open_session() as session:

@@ -39,7 +39,8 @@ def find(own):
 
 def test_sql_catches_up_when_a_query_needs_the_index(idle_cluster):
     head = """<html lang=de><meta name=description content=Kurz><meta name=author content="Ada Byron">
-        <script type=application/ld+json>{"@type": "Article", "datePublished": "2021-03-04", "x": "a\\u0000b"}</script>"""
+        <script type=application/ld+json>
+        {"@type": "Article", "datePublished": "2021-03-04", "x": "a\\u0000b"}</script>"""
     store(idle_cluster.database, {"http://a.test/": f"{head}<h1>Haus</h1><p>Ein <b>altes</b> Haus."})
     store(idle_cluster.database, {"http://a.test/logo": b"\x89PNG"}, "image/png")
     idle_cluster.pgcrawl("sql", "-c", "CREATE VIEW mine AS SELECT url FROM documents", "--no-index")
@@ -86,7 +87,9 @@ def test_a_long_page_is_searched_as_a_whole(add, find):
         {"long": f"first {' '.join(words)} last phrase"},
         "text/plain",
     )
-    across = [f'"{" ".join(words[start : start + 20])}"' for start in (*range(6400, 6500, 19), *range(12_400, 12_500, 19))]
+    across = [
+        f'"{" ".join(words[start : start + 20])}"' for start in (*range(6400, 6500, 19), *range(12_400, 12_500, 19))
+    ]
     for query in ('"last phrase"', "first last", 'first -"phrase last"', "absent OR last -missing", *across):
         assert list(find(query)) == ["long"], query
     for query in ("first -last", 'first -"last phrase"', '"first last"', "first absent"):
@@ -162,7 +165,9 @@ def test_what_happens_while_a_page_is_read_is_not_lost(database, own, add, templ
     used, meanwhile = templates_used
 
     def happen():
-        assert sql(database, "SELECT FROM pg_stat_activity WHERE datname = current_database() AND state ~ 'in tr'") == []
+        assert (
+            sql(database, "SELECT FROM pg_stat_activity WHERE datname = current_database() AND state ~ 'in tr'") == []
+        )
         if event == "refetch":
             store(database, {"http://a.test/": "second"})
             sql(database, "DELETE FROM engine.unindexed WHERE id > 1")  # another indexer was quicker with it

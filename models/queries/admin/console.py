@@ -18,8 +18,8 @@ _INDEXED_VIEWS = text("""
         SELECT c.oid FROM pg_class c WHERE relname = 'documents' AND relnamespace = 'engine'::regnamespace
         UNION
         SELECT r.ev_class FROM indexed i
-        JOIN pg_depend d ON (d.refclassid, d.refobjid, d.classid) = ('pg_class'::regclass, i.oid, 'pg_rewrite'::regclass)
-        JOIN pg_rewrite r ON r.oid = d.objid
+        JOIN pg_depend d ON (d.refclassid, d.refobjid) = ('pg_class'::regclass, i.oid)
+        JOIN pg_rewrite r ON (r.tableoid, r.oid) = (d.classid, d.objid)
     )
     SELECT relname::text FROM indexed JOIN pg_class USING (oid) WHERE relnamespace <> 'engine'::regnamespace
 """)

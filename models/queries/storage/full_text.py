@@ -95,10 +95,8 @@ _MATCHED_TEXT = text("""
     LEFT JOIN engine.passages p ON (p.crawl, p.domain, p.digest, p.start) = (d.crawl, d.domain, d.digest, :start)
     WHERE (d.crawl, d.domain, d.digest) = (:crawl, :domain, :digest)
 """)
-_HEADLINE = text(f"""
-    SELECT ts_headline(CAST(:stemmer AS regconfig), :text, CAST(:query AS tsquery),
-                       'StartSel={MARK}, StopSel={MARK}, FragmentDelimiter={GAP}, MaxFragments=2, MaxWords=20, MinWords=8')
-""")
+_FRAGMENTS = f"StartSel={MARK}, StopSel={MARK}, FragmentDelimiter={GAP}, MaxFragments=2, MaxWords=20, MinWords=8"
+_HEADLINE = text(f"SELECT ts_headline(CAST(:stemmer AS regconfig), :text, CAST(:query AS tsquery), '{_FRAGMENTS}')")
 
 
 def stemmers(connection: Connection) -> set[str]:

@@ -33,8 +33,8 @@ _MAY = """(SELECT has_schema_privilege('engine', 'USAGE') AND bool_and(has_table
            WHERE relnamespace = 'engine'::regnamespace AND relname IN ('unindexed', 'documents', 'templates'))"""
 IS_WRITABLE = f"{_MAY.format('INSERT')} AND NOT current_setting('transaction_read_only')::boolean"  # as on a standby
 _WITH_PAGE = """
-    SELECT u.id, u.trace, u.crawl, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256, p.size,
-           p.headers->>'content-type' AS type_header, p.headers->>'link' AS link_header,
+    SELECT u.id, u.trace, u.crawl, u.domain, u.digest::text, p.url, p.title, p.content_type, p.charset, p.sha256,
+           p.size, p.headers->>'content-type' AS type_header, p.headers->>'link' AS link_header,
            p.headers->>'content-language' AS language_header,
            p.change <> 'removed' AND p.status < 300 AND p.location IS NULL AND p.sha256 IS NOT NULL AS is_present
     FROM u LEFT JOIN LATERAL (
