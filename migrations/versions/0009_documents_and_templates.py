@@ -38,7 +38,8 @@ ALTER TABLE engine.documents
     ADD language text,
     ADD structured jsonb,
     ADD problem text;
-CREATE INDEX documents_stemmers ON engine.documents (stemmer, crawl);
+CREATE INDEX documents_stemmers ON engine.documents (stemmer, crawl) WHERE stemmer IS NOT NULL;
+CREATE INDEX documents_old ON engine.documents (crawl) WHERE stemmer IS NULL;
 
 -- The cascade also serves the previous release, which deletes documents and knows nothing of passages.
 CREATE TABLE engine.passages (
@@ -78,19 +79,6 @@ SELECT d.crawl, d.url, coalesce(d.title, p.title) AS title, d.text, d.markdown, 
        CASE WHEN d.stemmer IS NULL THEN 'not_indexed' ELSE d.problem END AS problem
 FROM engine.documents d
 JOIN engine.current_fetches p ON (p.crawl, p.domain, p.digest) = (d.crawl, d.domain, d.digest);
-
--- A role that may read every view of results may read this one too.
-DO $$ DECLARE reader text; BEGIN
-    FOR reader IN
-        SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
-        FROM pg_class c, aclexplode(c.relacl) a
-        WHERE c.oid = ANY ('{pages,screenshots,links,items,item_history,duplicates}'::regclass[])
-          AND a.privilege_type = 'SELECT' AND a.grantee <> c.relowner
-        GROUP BY a.grantee HAVING count(DISTINCT c.oid) = 6
-    LOOP
-        EXECUTE 'GRANT SELECT ON documents TO ' || reader;
-    END LOOP;
-END $$;
 """
 
 

@@ -12,6 +12,7 @@ from requests.utils import parse_header_links
 from models.database import AnyRow, Connection
 from models.queries.storage import index
 from tasks.extract import similarity
+from tasks.extract.problems import EMPTY
 from tasks.extract.reading import Reading
 from tasks.maintain.passages import Passage, passages_of, stemmer_for
 from tasks.policy.identity import digest_of
@@ -76,7 +77,7 @@ def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmer
         "markdown": storable(reading.markdown),
         "published": date.fromisoformat(metadata["published"]) if metadata.get("published") else None,
         "structured": _json(metadata.get("structured")),
-        "problem": reading.problem,
+        "problem": reading.problem or (None if (text or reading.markdown or "").strip() else EMPTY),
         "stemmer": stemmer_for(metadata.get("language"), stemmers),
     }
 

@@ -10,7 +10,6 @@ from models.database import DATABASE_ERRORS, AnyRow, Connection, Database, is_re
 from models.queries.scheduling import crawl_settings
 from models.queries.storage import full_text, index, listing, site_templates, stored
 from models.queries.storage.site_templates import Site
-from tasks.extract import decoding
 from tasks.extract.problems import NOT_TEXT
 from tasks.extract.readers import read_all
 from tasks.extract.reading import Reading, Source, Wanted
@@ -25,11 +24,6 @@ _ROUND_PAGES, _ROUND_SECONDS = 500, 5.0
 _STORED_AT_ONCE, _STORE_SECONDS = 50, 1.0
 _REVIEWED_AT_ONCE = 20
 _PASSES = 3
-
-
-def has_text(row: AnyRow) -> bool:
-    """Only HTML has a charset stored."""
-    return bool(row.charset) or row.content_type in decoding.PROSE_TYPES
 
 
 class _Job(NamedTuple):

@@ -72,3 +72,13 @@ def test_search_ranks_pages_shows_snippets_and_follows_changes(fleet, serve):
     maintainer.terminate()
     assert maintainer.wait() == 0
     assert list(search("vacuum OR freeze")) == [web.url("/aside"), web.url("/notes")]
+
+
+def test_the_index_follows_a_page_whose_change_does_not_count_as_one(fleet, serve):
+    replies = {"/": Reply("<meta name=description content=Old><p>The same text")}
+    crawl = fleet.crawl(serve(site(replies)).url()).finish()
+    query = f"SELECT description FROM documents WHERE crawl = '{crawl.name}'"
+    assert "Old" in fleet.pgcrawl("sql", "-c", query).stdout
+    replies["/"] = Reply("<meta name=description content=New><p>The same text")
+    assert crawl.run_again().changes() == {}
+    assert "New" in fleet.pgcrawl("sql", "-c", query).stdout

@@ -16,6 +16,8 @@ from tests.data.test_templates import pages
 from tests.support.postgres import sql
 from tests.support.stored import store
 
+pytestmark = pytest.mark.slow  # they start processes that read pages
+
 
 @pytest.fixture
 def own(database):
@@ -110,9 +112,9 @@ def test_a_snippet_has_the_page_s_own_characters(own, add):
 
 def test_a_page_that_postgres_refuses_costs_no_other(database, add):
     sql(database, "ALTER TABLE engine.documents ADD CHECK (text <> 'poison'), ADD CHECK (structured IS NULL)")
-    add({"a": "fine", "b": "poison", "c": "<meta property=og:type content=article>kept"})
+    add({"a": "fine", "b": "poison", "c": "<meta property=og:type content=article>kept", "d": "<p>"})
     found = sql(database, "SELECT text, problem FROM documents ORDER BY url")
-    assert found == [("fine", None), (None, "store_refused"), ("kept", None)]
+    assert found == [("fine", None), (None, "store_refused"), ("kept", None), ("", "empty")]
 
 
 def test_what_0_2_0_indexed_is_found_and_then_filled_in(database, own, add, find):

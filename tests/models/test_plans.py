@@ -8,7 +8,7 @@ from sqlalchemy.dialects import postgresql
 from models.database import Database, driver_connection
 from models.queries.frontier import commit, ending, leasing, locked
 from models.queries.scheduling import backlogs, crawl_settings, domain_state, fleet, runs
-from models.queries.storage import access
+from models.queries.storage import access, full_text, site_templates
 from tests.support.postgres import sql
 
 GROWING = ("frontier", "backlogs", "hosts", "robots", "roots", "fetches", "bodies", "cookies", "logins", "domains")
@@ -35,6 +35,7 @@ PINNED = {
     (domain_state, "_READ"): {BACKLOG, "hosts_pkey: domain", "robots_pkey: domain", "roots_pkey: crawl domain"},
     (crawl_settings, "_READ"): {"backlogs_pkey: domain", "domains_pkey: name", "hosts_pkey: domain"},
     (access, "_READ"): {"cookies_pkey: crawl domain", "logins_pkey: crawl domain"},
+    (site_templates, "_SMALL"): {"bodies_pkey: crawl domain"},
     (backlogs, "_CHORES"): {"frontier_unadmitted:"},
     (fleet, "_CRAWLS_WITH_DUE_DOMAINS"): {"backlogs_due:", "backlogs_due: crawl"},
     (runs, "_NEEDING_CARE"): {"roots_to_review:", "roots_to_review: crawl", "frontier_revisits: crawl"},
@@ -114,4 +115,23 @@ def test_beat_does_not_read_the_crawls_that_have_finished(database):
         assert [crawl.name for crawl in runs.crawls_needing_care(connection)] == ["7"]
         fleet.crawls_with_due_domains(connection), backlogs.chores(connection), backlogs.fold_tallies(connection)
         assert connection.exec_driver_sql(read).scalar() < 100
+    own.close()
+
+
+def test_a_search_in_several_languages_reads_only_the_pages_that_match(database):
+    sql(
+        database,
+        """INSERT INTO engine.documents (crawl, domain, digest, url, sketch, stemmer, is_split, words)
+           SELECT 'default', 'a.test', gen_random_uuid(), n, '', ('{english,german,simple}'::text[])[n % 3 + 1],
+                  n % 2 = 0, to_tsvector('w' || n) FROM generate_series(1, 2000) n;
+           INSERT INTO engine.passages (crawl, domain, digest, start, length, stemmer, words)
+           SELECT crawl, domain, digest, 0, 1, stemmer, words FROM engine.documents WHERE is_split""",
+    )
+    sql(database, "VACUUM ANALYZE engine.documents, engine.passages")
+    read = """SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class
+              WHERE starts_with(relname, 'documents') OR starts_with(relname, 'passages')"""
+    with (own := Database(database)).transaction() as connection:
+        queries = full_text.queries(connection, "w7 OR w8 OR houses", None)
+        full_text.search(connection, queries, None, 10)
+        assert len(queries) > 1 and 0 < connection.exec_driver_sql(read).scalar() < 100
     own.close()

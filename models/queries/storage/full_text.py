@@ -64,6 +64,8 @@ _VECTORS = text("""
     ORDER BY place
 """)
 
+# The planner does not count the cost of fetching each page's words from TOAST, and so would rather read them all.
+_USE_INDEXES = text("SELECT set_config('enable_seqscan', 'off', true), set_config('jit', 'off', true)")
 # A split page is judged by all its passages together: each term may be met, or broken, in any of them.
 _MATCHES = f"""
     SELECT crawl, domain, digest, url, ts_rank(words, {{whole}}, 1) AS score, {{number}} AS query, NULL::int AS start
@@ -75,7 +77,8 @@ _MATCHES = f"""
            (SELECT url FROM engine.documents WHERE (crawl, domain, digest) = (p.crawl, p.domain, p.digest)),
            max(ts_rank(words, {{whole}}, 1)), {{number}},
            (array_agg(start ORDER BY words @@ {{whole}} DESC, ts_rank(words, {{any}}) DESC, start))[1]
-    FROM engine.passages p WHERE words @@ {{any}} AND stemmer = ANY ({{stemmers}}) AND crawl = coalesce(:crawl, crawl)
+    FROM (SELECT * FROM engine.passages
+          WHERE words @@ {{any}} AND stemmer = ANY ({{stemmers}}) AND crawl = coalesce(:crawl, crawl) OFFSET 0) p
     GROUP BY crawl, domain, digest HAVING {{condition}}
 """
 _SEARCH = """
@@ -142,6 +145,7 @@ def search(connection: Connection, asked: dict[Query, list[str]], crawl: str | N
         )
         for number, (query, own_stemmers) in enumerate(asked.items())
     )
+    connection.execute(_USE_INDEXES)
     return connection.execute(text(_SEARCH.format(matches="UNION ALL".join(matches))), values).all()
 
 
