@@ -1,54 +1,59 @@
 """What a page says about itself."""
 
-import datetime
 from typing import Any
 
 from selectolax.lexbor import LexborHTMLParser
 
-from tasks.extract.declared import Declared, one_line
-from tasks.extract.markup import parse
+from tasks.extract.authors import read_author
+from tasks.extract.dates import read_published
+from tasks.extract.declared import Declared
+from tasks.extract.headline import read_headline
+from tasks.extract.language import read_language
+from tasks.extract.markup import parse_shallow
+from tasks.extract.surroundings import surroundings
 from tasks.policy.urls import Resolver
 
 _NAMES = frozenset({"description", "keywords", "robots", "author", "generator"})
-_MOST_ENTRIES, _LONGEST = 100, 2000
-
-
-def read_metadata(html: str, resolver: Resolver) -> dict[str, str]:
-    """The usual meta tags, those with a prefix like `og:title`, and language, canonical and favicon."""
-    tree, found = parse(html), dict[str, str]()
-    if tree.root is not None and (language := tree.root.attrs.get("lang")):
-        found["language"] = language[:_LONGEST]
-    for name, relation in (("canonical", "canonical"), ("favicon", "icon")):
-        link = tree.css_first(f"link[rel~={relation} i][href]")
-        if link and (target := resolver.resolve(link.attrs.get("href") or "")):
-            found[name] = target.href
-    for meta in tree.css("meta[content]"):
-        name = (meta.attrs.get("property") or meta.attrs.get("name") or "").strip().lower()[:100]
-        if (name in _NAMES or ":" in name) and len(found) < _MOST_ENTRIES:
-            found.setdefault(name, (meta.attrs.get("content") or "").strip()[:_LONGEST])
-    return found
+_MOST_ENTRIES = 100
 
 
 def describe(tree: LexborHTMLParser, url: str, base: str, language: str | None) -> dict[str, Any]:
     """`language` is the header Content-Language. The tree is left as it is."""
-    declared = Declared(tree, base)
-    canonical, heading = tree.css_first("head link[rel~=canonical i][href]"), tree.css_first("h1")
-    stated = tree.root.attrs.get("lang") if tree.root is not None else None
-    dates = (*declared.stated(declared.works, "datePublished"), *declared.meta("article:published_time"))
-    authors = [*declared.stated(declared.works[:1], "author")] or [*declared.meta("author")]
+    return _described(tree, Declared(tree, url, base), language)
+
+
+def _described(tree: LexborHTMLParser, declared: Declared, header: str | None) -> dict[str, Any]:
+    title, heading = read_headline(tree, declared)
+    around = surroundings(tree, heading)
+    language = read_language(tree, declared, header)
+    descriptions = (
+        *declared.meta("description", "og:description", "twitter:description", "dc.description"),
+        *declared.stated(declared.works[:1] + declared.products[:1] + declared.pages[:1], "description"),
+    )
     return {
-        "title": one_line(heading.text()) or None if heading else None,
-        "description": next(declared.meta("description", "og:description", "twitter:description"), None),
-        "author": "; ".join(authors) or None,
-        "published": next(filter(None, map(_date, dates)), None),
-        "language": one_line(stated or language or "") or None,
+        "title": title,
+        "description": next(iter(descriptions), None),
+        "author": read_author(tree, declared, around),
+        "published": read_published(tree, declared, around, language),
+        "language": language,
         "structured": declared.structured if any(declared.structured.values()) else None,
-        "canonical": canonical.attrs.get("href") if canonical else None,
+        "canonical": declared.canonical,
     }
 
 
-def _date(text: str) -> str | None:
-    try:
-        return datetime.date.fromisoformat(text[:10]).isoformat()
-    except ValueError:
-        return None
+def read_metadata(html: str, resolver: Resolver) -> dict[str, str]:
+    """For scrapes: what `describe` finds, the usual meta tags, those with a prefix like `og:title`, and the favicon."""
+    tree, found = parse_shallow(html), dict[str, str]()
+    url = own.href if (own := resolver.resolve("")) else ""
+    declared = Declared(tree, url, url)
+    for name, relation in (("canonical", "canonical"), ("favicon", "icon")):
+        link = tree.css_first(f"link[rel~={relation} i][href]")
+        if link and (target := resolver.resolve(link.attrs.get("href") or "")):
+            found[name] = target.href
+    for name, content in declared.tags:
+        if (name in _NAMES or ":" in name) and len(found) < _MOST_ENTRIES:
+            found.setdefault(name, content)
+    described = _described(tree, declared, None)
+    return {
+        name: text for name in ("description", "author", "published", "language") if (text := described[name])
+    } | found

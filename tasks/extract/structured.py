@@ -22,7 +22,7 @@ _MOST_NAMES = 16  # in one `itemprop`, `itemtype` or `itemref`
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _NOT_JSON = re.compile(
-    rf"({_STRING})|/\*.*?(?:\*/|\Z)|//\s*+(?:<!\[CDATA\[|[^\n]*+)|<!\[CDATA\[|<!--|,(?=\s*+[\]}}])", re.DOTALL
+    rf"({_STRING})|/\*.*?(?:\*/|\Z)|// *+(?:<!\[CDATA\[|[^\n]*+)|<!\[CDATA\[|<!--|,(?=\s*+[\]}}])", re.DOTALL
 )
 _ESCAPE = re.compile(r"""(\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})|\\(')?""")
 _NEXT_VALUE = re.compile(r"[\s;,]*+(?=[\[{])")
@@ -51,8 +51,9 @@ class _Copier:
     def copy(self, value: Any, depth: int = 0) -> Any:
         self._room -= _VALUE_SIZE
         if isinstance(value, str):
-            value = value[: max(self._room, 100)]
             self._room -= len(value)
+            if self._room < 0:
+                value = value[: max(self._room + len(value), 100)]
             return value if value.isascii() and "\0" not in value else _UNSTORABLE.sub("", value)
         if isinstance(value, float):
             return value if math.isfinite(value) else None
@@ -68,8 +69,11 @@ class _Copier:
 def _json_ld(tree: LexborHTMLParser) -> list[Item]:
     found: list[Any] = []
     for script in tree.css("script[type*='ld+json' i]")[:_MOST_ELEMENTS]:
-        text = script.text()
-        for value in list(_json_values(text)) or _json_values(_repaired(text)):
+        try:
+            values = [_DECODER.decode(script.text())]
+        except (ValueError, RecursionError):
+            values = list(_json_values(_repaired(script.text())))
+        for value in values:
             found += value if isinstance(value, list) else [value]
     return [one for one in found if one and isinstance(one, dict)]
 
