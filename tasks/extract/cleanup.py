@@ -7,7 +7,7 @@ from functools import cached_property
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from tasks.extract import consent, formulas, images, panels
+from tasks.extract import code_blocks, consent, formulas, images, panels
 from tasks.extract.assembly import assemble
 from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, drop, neighbours, words
 
@@ -28,6 +28,7 @@ _CLASSES = {
     "dialog": "modal modal-dialog modal-overlay modal-wrapper mfp-hide reveal-modal pum-overlay ui-dialog",
     "tabs": "tabbed-labels",
     "formula": " ".join(formulas.CLASSES),
+    "listing": " ".join(code_blocks.LISTINGS),
     "banner": " ".join(consent.VENDORS),
 }
 _KINDS = {name: kind for kind, names in _CLASSES.items() for name in names.split()}
@@ -188,8 +189,10 @@ class _Page:
             if node.tag == "a" and "#" in attribute(node, "href") and words(node) in ("¶", "#", "§", "🔗"):
                 node.first_child.replace_with("") if node.id and node.first_child else self._drop(node)
         for node in self.found["number"]:
-            if _is_line_number(node):
+            if code_blocks.is_line_number(node):
                 self._drop(node)
+        for node in self.found["listing"]:
+            code_blocks.wrap_listing(node)
 
     @cached_property
     def _size(self) -> int:
@@ -264,15 +267,3 @@ class _Page:
                 field.replace_with(option.text())
             else:
                 self._drop(field)
-
-
-def _is_line_number(node: LexborNode) -> bool:
-    """Its class says so, but the same class may be on a whole code block, or on a verse's number."""
-    if not "".join(node.text().split()).rstrip(":.|").isdigit() or node.tag == "code":
-        return False
-    if node.tag == "pre":
-        return "lineno" in attribute(node, "class").split() or node.parent.tag == "td"  # type: ignore[union-attr]
-    return any(one.tag in ("pre", "code") or _CODE.search(attribute(one, "class")) for one in ancestors(node, 5))
-
-
-_CODE = re.compile(r"highlight|code|chroma|fragment|syntax|source", re.IGNORECASE)

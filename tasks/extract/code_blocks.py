@@ -1,0 +1,119 @@
+"""Reads a code block's text and language out of a highlighter's markup."""
+
+import re
+
+from selectolax.lexbor import LexborNode
+
+from tasks.extract.nodes import ancestors, attribute, create, set_of
+
+# Editors and highlighters that use no `pre`: the class of the block, or of a line.
+LISTINGS = set_of(
+    "fragment CodeMirror-code cm-content react-code-lines view-lines ace_text-layer crayon-pre syntaxhighlighter "
+    "blob-code"
+)
+_LINE_TAGS = set_of("div p li tr pre")
+_LINE_CLASSES = set_of("line code-line token-line cm-line ec-line highlight-line")
+_HAS_LINES = (
+    f"br, * > :is({', '.join(sorted(_LINE_TAGS - {'pre'}))}), pre pre, [class*=line], [data-line], [style*=select]"
+)
+_UNSELECTABLE = re.compile(r"user-select:\s*none|select-none")
+_AROUND_CODE = re.compile(r"highlight|code|chroma|fragment|syntax|source", re.IGNORECASE)
+_NAME = r"([A-Za-z][\w+#.-]{0,29})(?![^\s;])"
+_OWN_LANGUAGE = re.compile(rf"(?<!\S)(?:language-|lang[-:]|brush: ?|src-|(?:sourceCode|hljs|code|highlight) ){_NAME}")
+_OUTER_LANGUAGE = re.compile(
+    rf"(?<!\S)(?:language-|highlight-source-|highlight-text-|mw-highlight-lang-|highlight-|syntaxhighlighter +){_NAME}"
+)
+_NO_LANGUAGE = set_of(
+    "default none text plain plaintext txt nohighlight undefined auto notranslate hljs highlight line-numbers "
+    "literal-block nogutter numbersource en en-us de fr es"
+)
+_MOST_DEPTH = 30
+
+
+def wrap_listing(node: LexborNode) -> None:
+    classes = attribute(node, "class").split()
+    if "blob-code" in classes:
+        node = next((one for one in ancestors(node, 3) if one.tag == "table"), node)
+    elif {"fragment", "syntaxhighlighter"} & set(classes) and not node.css_first("div.line"):
+        return
+    if node.parent is not None and node.parent.tag != "pre" and node.tag not in ("pre", "body"):
+        block = create(node, "pre", "")
+        node.insert_before(block, move=True)
+        block.insert_child(node, move=True)
+        block.attrs["class"] = attribute(node, "class")
+
+
+def is_line_number(node: LexborNode) -> bool:
+    """Its class says so, but the same class may be on a whole code block, or on a verse's number."""
+    if not "".join(node.text().split()).rstrip(":.|").isdigit() or node.tag == "code":
+        return False
+    if node.tag == "pre":
+        return "lineno" in attribute(node, "class").split()
+    return any(one.tag == "pre" or _AROUND_CODE.search(attribute(one, "class")) for one in ancestors(node, 5))
+
+
+def is_gutter(cell: LexborNode) -> bool:
+    """Whether a table's cell only counts the lines of the code in the next."""
+    numbers = cell.text(separator=" ").split()
+    if not numbers or not all(number.isdecimal() and len(number) < 8 for number in numbers):
+        return False
+    is_counting = all(int(number) == count for count, number in enumerate(numbers, int(numbers[0])))
+    return is_counting and (len(numbers) > 1 or cell.css_first("pre") is not None)
+
+
+def code_of(block: LexborNode) -> str:
+    if block.css_first(_HAS_LINES):
+        _read_lines(block, parts := ["\n"], 0)
+        text = "".join(parts)
+    else:
+        text = block.text()
+    lines = text.replace("\xa0", " ").replace("\u200b", "").replace("\r", "").rstrip().split("\n")
+    return "\n".join(lines[next((at for at, line in enumerate(lines) if line.strip()), 0) :])
+
+
+def _read_lines(parent: LexborNode, parts: list[str], depth: int) -> None:
+    """A line may end with a newline, with `br`, with its element, or with several of these."""
+    follows_line = False
+    for node in parent.iter(include_text=True):
+        if (text := node.text_content) is not None:
+            following = node.next
+            if text.isspace() and (parent.tag == "tr" or (following is not None and following.tag in _LINE_TAGS)):
+                continue
+            if text := text.removeprefix("\n") if follows_line else text:
+                parts.append(text)
+            follows_line = False
+        elif node.tag == "br":
+            parts += [] if follows_line else ["\n"]
+            follows_line = False
+        elif node.is_element_node:
+            attributes = node.attributes
+            classes = attributes.get("class") or ""
+            if _UNSELECTABLE.search(f"{classes} {attributes.get('style')}") and node.text().strip().isdigit():
+                continue
+            is_line = node.tag in _LINE_TAGS or "data-line" in attributes or _LINE_CLASSES & set(classes.split())
+            if is_line and not parts[-1].endswith("\n"):
+                parts.append("\n")
+            count = len(parts)
+            if depth < _MOST_DEPTH:
+                _read_lines(node, parts, depth + 1)
+            else:
+                parts.append(node.text())
+            is_blank = len(parts) == count and ("line" in classes or "data-line" in attributes or node.tag != "div")
+            if follows_line := bool(is_line):
+                parts += ["\n"] if is_blank or not parts[-1].endswith("\n") else []
+
+
+def language_of(block: LexborNode) -> str:
+    own = [one for one in (block.css_first("code"), block) if one is not None]
+    names = [attribute(one, name) for one in own for name in ("data-language", "data-lang", "lang")]
+    names += [name for one in own for name in _OWN_LANGUAGE.findall(attribute(one, "class"))]
+    is_highlighted = False
+    for distance, node in enumerate((block, *ancestors(block, 8))):
+        classes = attribute(node, "class")
+        is_highlighted = is_highlighted or "highlight" in classes.split() or "highlighter" in classes
+        if node.tag != "body" and (is_highlighted or (distance < 3 and "highlight-" not in classes)):
+            names += [*_OUTER_LANGUAGE.findall(classes), attribute(node, "data-language"), attribute(node, "data-lang")]
+            names += _OWN_LANGUAGE.findall(classes) if node.tag == "figure" else []
+        elif "notranslate" in classes or "mw-highlight" in classes:
+            names += _OUTER_LANGUAGE.findall(classes)
+    return next((name.lower() for name in names if re.fullmatch(_NAME, name) and name.lower() not in _NO_LANGUAGE), "")
