@@ -9,9 +9,9 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import code_blocks, consent, formulas, images, panels
 from tasks.extract.assembly import assemble
+from tasks.extract.markup import parse
 from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, drop, neighbours, words
 
-INVISIBLE = "script, style, template, noscript"
 _CLASSES = {
     "hidden": "hidden hide d-none is-hidden u-hidden display-none invisible ng-hide w-condition-invisible",
     "narrow": "sm:hidden md:hidden lg:hidden d-sm-none d-md-none d-lg-none",
@@ -54,6 +54,19 @@ def tidy(tree: LexborHTMLParser, *, whole: bool = False, keep: Iterable[LexborNo
         _Page(tree, body, keep).tidy(whole)
 
 
+def excerpt(nodes: Iterable[LexborNode]) -> LexborNode | None:
+    """A tidy body with a copy of each element, which stays even if it is hidden."""
+    tree, copies = parse("<body>"), []
+    if (body := tree.body) is not None:
+        for node in nodes:
+            holder = tree.create_node("div")
+            holder.insert_child(node)
+            body.insert_child(holder, move=True)
+            copies += children(holder)
+        tidy(tree, whole=True, keep=copies)
+    return body
+
+
 def _length(node: LexborNode) -> int:
     return len(node.text(strip=True))
 
@@ -84,9 +97,7 @@ class _Page:
         self.tree, self.body, self.kept = tree, body, {body.mem_id}
         self.found: dict[str, list[LexborNode]] = defaultdict(list)
         self.by_id: dict[str, LexborNode] = {}
-        for node in keep:
-            for one in (node, *ancestors(node, 1000)):
-                self.kept.add(one.mem_id)
+        self.kept.update(node.mem_id for node in keep)
 
     def tidy(self, whole: bool) -> None:
         self._read_formulas()
@@ -125,10 +136,10 @@ class _Page:
             formulas.from_mathml(math)
 
     def _drop_sources(self) -> None:
-        for node in self.body.css("style, template, svg"):
+        for node in self.body.css("style, title, svg"):
             if node.tag == "svg":
                 self._drop_icon(node)
-            else:
+            elif node.tag == "style" or node.mem_id not in self.kept:
                 drop(node)
 
     def _drop_icon(self, icon: LexborNode) -> None:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from tasks.extract.cleanup import INVISIBLE, remove, tidy
+from tasks.extract.assembly import assemble
+from tasks.extract.cleanup import excerpt, remove, tidy
 from tasks.extract.markdown import to_markdown, to_text
-from tasks.extract.markup import parse, parse_shallow
+from tasks.extract.markup import parse_shallow
 from tasks.extract.template import Template
 
 _FURNITURE = (
@@ -73,6 +74,7 @@ def read_content(html: str) -> Content:
 def chosen(tree: LexborHTMLParser, choice: Choice, template: Template) -> LexborNode | None:
     if (body := tree.body) is None:
         return None
+    assemble(tree)
     if choice.remove:
         remove(body, ", ".join(choice.remove))
     if choice.without_inline_images:
@@ -80,12 +82,12 @@ def chosen(tree: LexborHTMLParser, choice: Choice, template: Template) -> Lexbor
             image.attrs["src"] = "data:,"
     if choice.main_only and not choice.select:
         return main_by_landmarks(tree)
-    remove(body, INVISIBLE)
     if not choice.select:
+        tidy(tree, whole=True)
         return body
     matches = {node.mem_id: node for node in tree.css(", ".join(choice.select))}
     outermost = [node for node in matches.values() if not _is_inside(node, matches)]
-    return parse("<body>" + "".join(f"<div>{node.html}</div>" for node in outermost)).body
+    return excerpt(outermost)
 
 
 def _is_inside(node: LexborNode, others: Container[int]) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tasks.extract import content, decoding
 from tasks.extract.content import Choice
 from tasks.extract.document import visible_text
-from tasks.extract.markdown import to_markdown, to_text
+from tasks.extract.markdown import anchors, to_markdown, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import describe
 from tasks.extract.problems import NOT_TEXT
@@ -71,4 +71,5 @@ def _read_page(html: str, source: Source, wanted: Wanted) -> Reading:
     root = content.chosen(tree, wanted.choice, wanted.template) if wanted.markdown or wanted.main_text else None
     markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
     main_text = to_text(root) if wanted.main_text else None
-    return Reading(markdown, main_text, visible_text(html) if wanted.text else None, metadata=metadata)
+    text = visible_text(html) if wanted.text else None
+    return Reading(markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata)

@@ -15,7 +15,7 @@ BLOCKS = HEADINGS | set_of(
     "footer form header hgroup hr legend li main menu nav ol p search section summary table tbody td textarea tfoot th "
     "thead tr ul"
 )
-_UNSEEN = set_of("-comment script style template head title noembed noframes datalist rp iframe video audio")
+_UNSEEN = set_of("-comment script style template head noembed noframes datalist rp iframe video audio")
 _BOXES = set_of("button label select option input output meter progress")
 _BLOCK_CLASSES = set_of("block d-block flex d-flex grid badge")
 _BLOCK_STYLE = re.compile(r"display\s*:\s*(?:block|flex|grid|table|list-item)")

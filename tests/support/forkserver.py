@@ -22,7 +22,7 @@ from pathlib import Path
 LIBRARIES = """
     ada_url alembic.command alembic.config celery.app.amqp celery.apps.beat celery.apps.worker celery.bin.celery
     celery.worker.autoscale celery.worker.components celery.worker.consumer celery.worker.strategy fastapi
-    html_to_markdown kombu.transport.redis parsel playwright.async_api psutil psycopg pydantic_settings requests
+    kombu.transport.redis parsel playwright.async_api psutil psycopg pydantic_settings requests
     rich.console rich.progress rich.table selectolax.lexbor sqlalchemy.dialects.postgresql.psycopg typer uvicorn
 """
 
