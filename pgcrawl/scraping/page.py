@@ -1,16 +1,18 @@
 """What a scrape returns or raises."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from models.errors import PgcrawlError
 from models.reasons import EXPLANATIONS, Reason
+from tasks.extract.problems import PROBLEMS
 
-BUSY, PAUSED, NOT_TEXT = "busy", "paused", "not_text"
+BUSY, PAUSED = "busy", "paused"
 _MEANINGS: dict[str, str] = {
     **{reason.value: meaning for reason, meaning in EXPLANATIONS.items()},
     BUSY: "there is no room for it within the timeout",
     PAUSED: "its domain is paused",
-    NOT_TEXT: "it is neither HTML nor text",
+    **PROBLEMS,
     Reason.TIMEOUT: "it did not arrive within the timeout",
     Reason.RENDER_TIMEOUT: "its scripts did not finish, or the awaited element did not appear, within the timeout",
 }
@@ -26,13 +28,16 @@ class Page:
     html: str = field(repr=False)  # the whole page, as the browser had it if it was rendered
     content_html: str = field(repr=False)  # what the Markdown is made from
     links: list[str] = field(repr=False)
-    metadata: dict[str, str] = field(repr=False)
+    metadata: dict[str, Any] = field(repr=False)
     screenshot: bytes | None = field(default=None, repr=False)
     warning: str | None = None
 
 
 class ScrapeError(PgcrawlError):
-    """`reason` is a reason code, or busy, paused or not_text. With busy, `retry_after` has the seconds to wait."""
+    """`reason` is a reason code, busy, paused, or why there is no text, such as not_text or scanned.
+
+    With busy, `retry_after` has the seconds to wait.
+    """
 
     def __init__(self, reason: str, detail: str | None = None, retry_after: float = 0.0) -> None:
         super().__init__(reason, detail, retry_after)

@@ -1,46 +1,62 @@
 """Turns a response into a scrape's formats. It runs in another process, which a page may hang or blow up."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tasks.extract import content, decoding
+from tasks.extract.content import Choice
+from tasks.extract.decoding import query_encoding
 from tasks.extract.document import read_document, visible_text
+from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import read_metadata
 from tasks.extract.readers import limit_memory, start_readers
-from tasks.extract.xhtml import as_html
+from tasks.extract.reading import Reading, Source, Wanted, html_of, read, read_tree
 from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
 
 
-class Reading(NamedTuple):
+class ParsedPage(NamedTuple):
     markdown: str
     content_html: str
     links: list[str]
-    metadata: dict[str, str]
+    metadata: dict[str, Any]
     refreshes: list[tuple[str, bool]]
     base: Url
     charset: str
-    text_length: int
+    text_length: int  # if it was asked for
 
 
-def start_parsers(most_bytes: int, idle_seconds: float | None = None) -> ProcessPool:
+def start_parsers(most_bytes: int) -> ProcessPool:
     """One serves most calls. A second starts while the first is held up."""
-    return start_readers(2, most_bytes, idle_seconds)
+    return start_readers(2, most_bytes)
 
 
-def read_page(url: Url, body: bytes, content_type: str | None, choice: content.Choice, routes: bool) -> Reading | None:
+def _known(reading: Reading) -> dict[str, Any]:
+    """Less the canonical link, which is as written there."""
+    return {name: value for name, value in (reading.metadata or {}).items() if value and name != "canonical"}
+
+
+def read_page(url: Url, source: Source, choice: Choice, routes: bool, measures_text: bool) -> ParsedPage | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
-    limit_memory(len(body))
-    document = read_document(body, content_type)
-    html = as_html(decoding.decode(body, document.charset), decoding.content_type(content_type).essence)
+    limit_memory(len(source.body))
+    document = read_document(source.body, source.content_type)
     base = (document.base and Resolver(url).resolve(document.base)) or url
-    resolver = resolver_for(base, encoding=decoding.query_encoding(document.charset), routes=routes)
+    resolver = resolver_for(base, encoding=query_encoding(document.charset), routes=routes)
     links = [target.href for target in dict.fromkeys(map(resolver.resolve, document.references)) if target]
-    metadata = ({"title": document.title} if document.title else {}) | read_metadata(html, resolver)
-    markdown, chosen = content.markdown_and_html(html, url.href, choice)
-    if len(markdown) + len(chosen) + sum(map(len, links)) > _MOST_GROWTH * len(body) + _ALWAYS_ALLOWED:
+    html = html_of(source._replace(charset=document.charset)) or ""
+    tree = parse_shallow(html)
+    tags = ({"title": document.title} if document.title else {}) | read_metadata(tree, resolver)
+    reading = read_tree(tree, html, source, Wanted(markdown=True, metadata=True, html=True, choice=choice))
+    markdown, chosen = reading.markdown or "", reading.html or ""
+    if len(markdown) + len(chosen) + sum(map(len, links)) > _MOST_GROWTH * len(source.body) + _ALWAYS_ALLOWED:
         return None
-    return Reading(
-        markdown, chosen, links, metadata, document.refreshes, base, document.charset, len(visible_text(html))
-    )
+    metadata = tags | {name: value for name, value in _known(reading).items() if not tags.get(name)}
+    length = len(visible_text(html)) if measures_text else 0
+    return ParsedPage(markdown, chosen, links, metadata, document.refreshes, base, document.charset, length)
+
+
+def read_file(source: Source) -> tuple[str, dict[str, Any], str | None]:
+    """A document's Markdown, metadata and problem."""
+    limit_memory(len(source.body))
+    reading = read(source, Wanted(markdown=True, metadata=True))
+    return reading.markdown or "", _known(reading), reading.problem

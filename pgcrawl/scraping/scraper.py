@@ -1,5 +1,6 @@
 """One URL's way through a scrape: robots.txt, its domain's limits, redirects, the browser, and the formats."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -11,10 +12,13 @@ from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.reasons import Reason
-from pgcrawl.scraping.page import BUSY, NOT_TEXT, PAUSED, Page, ScrapeError
-from pgcrawl.scraping.parsing import read_page
+from pgcrawl.scraping.page import BUSY, PAUSED, Page, ScrapeError
+from pgcrawl.scraping.parsing import read_file, read_page
 from tasks.extract import decoding
 from tasks.extract.content import Choice
+from tasks.extract.problems import NOT_TEXT, PROBLEMS, TOO_COSTLY
+from tasks.extract.reading import Source
+from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.fetch.allowance import Hold
 from tasks.fetch.cookies import Jar
 from tasks.fetch.exchange import LEAST_CONTENT, Exchange, HttpRequest, redirect_target, refresh_targets
@@ -178,15 +182,13 @@ class Scrape:
                 raise ScrapeError(BUSY, "beside other large pages")
         if self._order.render_options.screenshot and not screenshot:
             warning = "there is no screenshot, because the response is not a successful HTML page"
-        status, body, header = response.status_code, response.content, response.headers.get("content-type")
-        essence = decoding.content_type(header).essence
-        if not decoding.is_html(essence, body):
-            is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
-            if body and status < 400 and not is_text:
-                raise ScrapeError(NOT_TEXT, essence)
-            text = decoding.decode_text(body, header) if is_text else ""
-            return Page(url.href, status, essence, False, text, text, "", [], {}, None, warning)
-        reading = self._parse(read_page, url, body, header, self._order.choice, self._routes)
+        status, headers = response.status_code, response.headers
+        source = Source(url.href, response.content, headers.get("content-type"), None, headers.get("content-language"))
+        essence = decoding.content_type(source.content_type).essence
+        if source.kind is not Kind.HTML:
+            return self._read_file(source, status, warning)
+        may_move_on = bool(rendered and rendered.moves_to)
+        reading = self._parse(read_page, url, source, self._order.choice, self._routes, may_move_on)
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
         onward, _ = refresh_targets(
@@ -202,10 +204,33 @@ class Scrape:
             content_type=essence,
             rendered=rendered is not None,
             markdown=reading.markdown,
-            html=decoding.decode(body, reading.charset),
+            html=decoding.decode(source.body, reading.charset),
             content_html=reading.content_html,
             links=reading.links,
             metadata=reading.metadata,
             screenshot=screenshot or None,
             warning=warning,
         )
+
+    def _read_file(self, source: Source, status: int, warning: str | None) -> Page:
+        """Text of any type comes as it is, and a document is converted."""
+        body, kind, essence = source.body, source.kind, decoding.content_type(source.content_type).essence
+        page = Page(source.url, status, essence, False, "", "", "", [], {}, None, warning)
+        is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
+        if is_text and kind in (Kind.PROSE, Kind.OTHER):
+            text = decoding.decode_text(body, source.content_type)
+            return dataclasses.replace(page, markdown=text, html=text)
+        if status >= 400 or not body:
+            return page
+        if kind not in DOCUMENTS:
+            raise ScrapeError(NOT_TEXT, essence)
+        try:
+            markdown, metadata, problem = self._parse(read_file, source)
+        except ProcessFailed as failure:
+            if isinstance(failure, ProcessTimeout) or failure.in_setup:
+                raise
+            raise ScrapeError(TOO_COSTLY, essence) from None
+        if problem and not markdown:
+            raise ScrapeError(problem, essence)
+        warning = f"{problem}: {PROBLEMS[problem]}" if problem else warning
+        return dataclasses.replace(page, markdown=markdown, metadata=metadata, warning=warning)

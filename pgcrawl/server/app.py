@@ -22,6 +22,7 @@ from models.version import VERSION
 from pgcrawl.scraping import page, scraper
 from pgcrawl.server import dashboard, firecrawl
 from pgcrawl.server.auth import CLIENT_LEFT, SCRAPE_PATHS, AccessControl, refusal
+from tasks.extract.problems import PROBLEMS
 from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
 
@@ -30,7 +31,7 @@ _GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in 
 _STATUSES = {
     403: (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED, page.PAUSED),
     408: (Reason.TIMEOUT, Reason.RENDER_TIMEOUT),
-    422: (Reason.TOO_LARGE, page.NOT_TEXT),
+    422: (Reason.TOO_LARGE, *PROBLEMS),
     503: (page.BUSY, Reason.NO_BROWSER),
 }
 _MEANINGS = {
@@ -40,7 +41,7 @@ _MEANINGS = {
     408: "The page did not arrive within `timeout`",
     413: "The request is too large",
     415: "The request is not JSON",
-    422: "The page is too large, or neither HTML nor text",
+    422: "The page is too large, or gives no text",
     500: "The site could not be reached, or its page could not be read",
     503: "No slot, browser or database, or no room in the domain's limits. See Retry-After",
 }

@@ -81,6 +81,11 @@ class Scroll(_Strict):
     direction: Literal["down"] = "down"
 
 
+class Parser(_Strict):
+    type: Literal["pdf"]
+
+
+_Parsers = Annotated[Parser, BeforeValidator(_as_object, json_schema_input_type=Parser | Literal["pdf"])]
 _Formats = Annotated[
     Format, BeforeValidator(_as_object, json_schema_input_type=Format | FormatName | Literal["screenshot@fullPage"])
 ]
@@ -102,6 +107,8 @@ class ScrapeRequest(_Strict):
     # Each of these holds whatever its value, or is sent by Firecrawl's client unasked.
     mobile: Literal[False] = False
     skip_tls_verification: Literal[False] = False
+    parsers: list[_Parsers] = Field(default=[Parser(type="pdf")], min_length=1, max_length=1)
+    parse_pdf: Literal[True] = Field(default=True, alias="parsePDF")
     block_ads: bool = Field(default=True, description="Ignored.")
     max_age: int = Field(default=0, description="Ignored: every page is fetched anew.")
     store_in_cache: bool = Field(default=False, description="Ignored: no page is stored.")

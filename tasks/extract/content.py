@@ -1,10 +1,8 @@
 """A page's main content, without the navigation around it."""
 
-import contextlib
 from collections.abc import Container
 from typing import NamedTuple
 
-import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.assembly import assemble
@@ -109,17 +107,3 @@ def markdown(html: str, url: str) -> str:
     tree = parse_shallow(html)
     base = base_of(tree, url)
     return "" if (root := main_by_landmarks(tree)) is None else to_markdown(root, base)
-
-
-def markdown_and_html(html: str, url: str, choice: Choice) -> tuple[str, str]:
-    """Of the chosen part, both with absolute links."""
-    tree = parse_shallow(html)
-    base = base_of(tree, url)
-    if (root := chosen(tree, choice, Template())) is None:
-        return "", ""
-    for node in root.css("a[href], img[src]"):
-        name = "href" if node.tag == "a" else "src"
-        with contextlib.suppress(ValueError):
-            node.attrs[name] = ada_url.join_url(base, node.attrs.get(name) or "")
-    part = root.html or ""
-    return to_markdown(root, base), part

@@ -30,7 +30,7 @@ def _of_type(items: list[Item], *endings: str) -> list[Item]:
     return [item for item in items if any(str(one).endswith(endings) for one in _listed(item.get("@type")))]
 
 
-def _meta_tags(tree: LexborHTMLParser) -> Iterator[tuple[str, str]]:
+def meta_tags(tree: LexborHTMLParser) -> Iterator[tuple[str, str]]:
     """Each one's name, in lower case, and its content."""
     for meta in tree.tags("meta")[:_MOST_TAGS]:
         attributes = meta.attributes
@@ -46,7 +46,7 @@ class Declared:
     """`works`, `products` and `pages` are schema.org items about the page itself, from JSON-LD or microdata."""
 
     def __init__(self, tree: LexborHTMLParser, url: str, base: str) -> None:
-        self.tags = list(_meta_tags(tree))
+        self.tags = list(meta_tags(tree))
         self.structured = read_structured(tree, self.tags, base)
         link = tree.css_first("head link[rel~=canonical i][href]")
         self.canonical = link.attrs.get("href") if link else None

@@ -38,11 +38,15 @@ def read_language(tree: LexborHTMLParser, declared: Declared, header: str | None
 
 
 def _detected(tree: LexborHTMLParser) -> str | None:
-    """The detector always names a language, so both halves of the prose have to give the same."""
     prose = ""
     for paragraph in tree.tags("p")[:100]:
         if len(prose) < _MOST_TEXT and len(text := one_line(paragraph.text())) >= 40:
             prose += f"{text} "
+    return detect_language(prose)
+
+
+def detect_language(prose: str) -> str | None:
+    """The detector always names a language, so both halves of the prose have to give the same."""
     if len(prose.encode()) < _LEAST_TEXT or _OTHER_SCRIPTS.search(prose):
         return None
     import chardet

@@ -6,10 +6,9 @@ from selectolax.lexbor import LexborHTMLParser
 
 from tasks.extract.authors import read_author
 from tasks.extract.dates import read_published
-from tasks.extract.declared import Declared
+from tasks.extract.declared import Declared, meta_tags
 from tasks.extract.headline import read_headline
 from tasks.extract.language import read_language
-from tasks.extract.markup import parse_shallow
 from tasks.extract.surroundings import surroundings
 from tasks.policy.urls import Resolver
 
@@ -19,13 +18,10 @@ _MOST_ENTRIES = 100
 
 def describe(tree: LexborHTMLParser, url: str, base: str, language: str | None) -> dict[str, Any]:
     """`language` is the header Content-Language. The tree is left as it is."""
-    return _described(tree, Declared(tree, url, base), language)
-
-
-def _described(tree: LexborHTMLParser, declared: Declared, header: str | None) -> dict[str, Any]:
+    declared = Declared(tree, url, base)
     title, heading = read_headline(tree, declared)
     around = surroundings(tree, heading)
-    language = read_language(tree, declared, header)
+    language = read_language(tree, declared, language)
     descriptions = (
         *declared.meta("description", "og:description", "twitter:description", "dc.description"),
         *declared.stated(declared.works[:1] + declared.products[:1] + declared.pages[:1], "description"),
@@ -41,19 +37,14 @@ def _described(tree: LexborHTMLParser, declared: Declared, header: str | None) -
     }
 
 
-def read_metadata(html: str, resolver: Resolver) -> dict[str, str]:
-    """For scrapes: what `describe` finds, the usual meta tags, those with a prefix like `og:title`, and the favicon."""
-    tree, found = parse_shallow(html), dict[str, str]()
-    url = own.href if (own := resolver.resolve("")) else ""
-    declared = Declared(tree, url, url)
+def read_metadata(tree: LexborHTMLParser, resolver: Resolver) -> dict[str, str]:
+    """What scrapes add to `describe`: the usual meta tags, those with a prefix like `og:title`, and the favicon."""
+    found = dict[str, str]()
     for name, relation in (("canonical", "canonical"), ("favicon", "icon")):
         link = tree.css_first(f"link[rel~={relation} i][href]")
         if link and (target := resolver.resolve(link.attrs.get("href") or "")):
             found[name] = target.href
-    for name, content in declared.tags:
+    for name, content in meta_tags(tree):
         if (name in _NAMES or ":" in name) and len(found) < _MOST_ENTRIES:
             found.setdefault(name, content)
-    described = _described(tree, declared, None)
-    return {
-        name: text for name in ("description", "author", "published", "language") if (text := described[name])
-    } | found
+    return found

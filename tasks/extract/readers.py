@@ -11,9 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 
 from models.errors import PgcrawlError
 from models.per_process import per_process
+from tasks.extract.conversion import as_literal
 from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Reading, Source, Wanted, html_of, read
-from tasks.extract.sniffing import Kind
+from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.extract.template import Outline, outline
 from tasks.system import clock, cores
 from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool
@@ -42,6 +43,7 @@ def _set_up(most_bytes: int) -> None:
         most_bytes = min(most_bytes, allowed)
     resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.environ["RAYON_NUM_THREADS"] = "1"  # or each converter of PDFs starts a thread, with its stack, for each core
 
 
 def limit_memory(size: int) -> None:
@@ -135,7 +137,7 @@ def read_all(
     readers = _Readers(processes)
 
     def begin(key: T, source: Source | None, wanted: Wanted) -> _Job:
-        is_risky = source is not None and source.kind in (Kind.HTML, Kind.PDF, Kind.OFFICE)
+        is_risky = source is not None and source.kind in (Kind.HTML, *DOCUMENTS)
         call = readers.submit(_read, source, _packed(wanted)) if is_risky else None
         return _Job((key, source, wanted), len(source.body) if source else 0, call)
 
@@ -148,18 +150,22 @@ def read_all(
 
 
 def _after_failure(readers: _Readers, source: Source, wanted: Wanted, failure: ProcessFailed) -> Reading:
-    """A page is tried as plain text: first its main content, and then all of it, with no metadata."""
+    """It is tried as plain text. A page is then tried once more, whole and without metadata."""
     plain = wanted._replace(markdown=False, main_text=wanted.markdown or wanted.main_text)
     plainest = plain._replace(metadata=False, choice=wanted.choice._replace(main_only=False))
-    for simpler in dict.fromkeys((plain, plainest)):
-        if source.kind is not Kind.HTML or simpler == wanted:
+    for simpler in dict.fromkeys((plain, plainest) if source.kind is Kind.HTML else (plain,)):
+        if simpler == wanted:
             continue
         try:
             reading: Reading = readers.result(readers.submit(_read, source, _packed(simpler)))
         except ProcessFailed:
             continue
         logger.warning("%s is read as plain text, since its reader %s", source.url, failure)
-        return reading._replace(markdown=reading.main_text if wanted.markdown else None)
+        return (
+            reading._replace(markdown=reading.main_text and as_literal(reading.main_text))
+            if wanted.markdown
+            else reading
+        )
     logger.warning("%s gives no text, since its reader %s", source.url, failure)
     return Reading(problem=TOO_COSTLY)
 

@@ -1,17 +1,33 @@
 """Turns a response into what exports, search and scrapes read: its content and its metadata."""
 
+import contextlib
+import re
 from typing import Any, NamedTuple
+
+import ada_url
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import content, decoding
 from tasks.extract.content import Choice
+from tasks.extract.conversion import Unreadable, printable
+from tasks.extract.dates import parse_date
 from tasks.extract.document import visible_text
+from tasks.extract.language import detect_language, language_tag
 from tasks.extract.markdown import anchors, to_markdown, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import describe
-from tasks.extract.problems import NOT_TEXT
-from tasks.extract.sniffing import Kind, kind_of
+from tasks.extract.problems import EMPTY, NOT_TEXT, TOO_COSTLY
+from tasks.extract.sniffing import DOCUMENTS, Kind, kind_of
 from tasks.extract.template import Template
 from tasks.extract.xhtml import as_html
+
+_MOST_GROWTH, _ALWAYS_ALLOWED = 30, 5 * 10**6  # characters of a document's text, for each of its bytes and beyond them
+_LONGEST_PROPERTY, _SAMPLE = 1000, 2000
+# What programs fill in when the author does not.
+_PLACEHOLDER = re.compile(
+    r"\(?(?:|untitled|unknown|anonymous|unspecified|(?:windows |microsoft office )?user|powerpoint presentation)\)?",
+    re.IGNORECASE,
+)
 
 
 class Source(NamedTuple):
@@ -35,6 +51,7 @@ class Wanted(NamedTuple):
     metadata: bool = False
     choice: Choice = Choice()
     template: Template = Template()
+    html: bool = False
 
 
 class Reading(NamedTuple):
@@ -44,6 +61,7 @@ class Reading(NamedTuple):
     anchors: tuple[tuple[str, str], ...] = ()  # the text and the fragment of each heading that has one, in order
     metadata: dict[str, Any] | None = None  # title, description, author, published, language, structured, canonical
     problem: str | None = None  # a key of `problems.PROBLEMS`; only `partly_scanned` comes with text
+    html: str | None = None  # what a page's Markdown is made from, with absolute links
 
 
 def html_of(source: Source) -> str | None:
@@ -56,20 +74,78 @@ def html_of(source: Source) -> str | None:
 
 
 def read(source: Source, wanted: Wanted) -> Reading:
+    kind = source.kind
     if (html := html_of(source)) is not None:
-        return _read_page(html, source, wanted)
-    if source.kind is Kind.PROSE:
+        return read_tree(parse_shallow(html), html, source, wanted)
+    if kind in DOCUMENTS:
+        return _read_document(source, wanted)
+    if kind is Kind.PROSE:
         text = decoding.decode_text(source.body, source.content_type)
-        return Reading(text, text, text)
-    return Reading(problem=NOT_TEXT)
+        line = " ".join(text.replace("\0", "").split())
+        metadata = _metadata({}, line, source) if wanted.metadata else None
+        return Reading(text, line, text, metadata=metadata, problem=None if line else EMPTY)
+    return Reading(problem=NOT_TEXT if source.body else EMPTY)
 
 
-def _read_page(html: str, source: Source, wanted: Wanted) -> Reading:
-    tree = parse_shallow(html)
-    base = content.base_of(tree, source.url)
+def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted) -> Reading:
+    """For a caller that has parsed the page already, with `parse_shallow`. It changes the tree."""
+    base, choice = content.base_of(tree, source.url), wanted.choice
     metadata = describe(tree, source.url, base, source.language) if wanted.metadata else None
-    root = content.chosen(tree, wanted.choice, wanted.template) if wanted.markdown or wanted.main_text else None
+    is_chosen = wanted.markdown or wanted.main_text or wanted.html
+    root = content.chosen(tree, choice, wanted.template) if is_chosen else None
+    part = _with_absolute_links(root, base) if wanted.html else None
     markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
     main_text = to_text(root) if wanted.main_text else None
-    text = visible_text(html) if wanted.text else None
-    return Reading(markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata)
+    text = _text(html, choice) if wanted.text else None
+    return Reading(markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata, html=part)
+
+
+def _text(html: str, choice: Choice) -> str:
+    if not (choice.select or choice.remove):
+        return visible_text(html)
+    return to_text(content.chosen(parse_shallow(html), choice._replace(main_only=False), Template()))
+
+
+def _with_absolute_links(root: LexborNode | None, base: str) -> str:
+    if root is None:
+        return ""
+    for node in root.css("a[href], img[src]"):
+        name = "href" if node.tag == "a" else "src"
+        with contextlib.suppress(ValueError):
+            node.attrs[name] = ada_url.join_url(base, node.attrs.get(name) or "")
+    return root.html or ""
+
+
+def _read_document(source: Source, wanted: Wanted) -> Reading:
+    """A document has no elements to choose from, so all of it is its main content."""
+    # Imported late, since they load large libraries that a crawl of web pages never needs.
+    if source.kind is Kind.PDF:
+        from tasks.extract.pdf import convert_pdf as convert
+    else:
+        from tasks.extract.office import convert_office as convert
+    try:
+        found = convert(source.body, with_markdown=wanted.markdown)
+    except Unreadable as error:
+        return Reading(problem=str(error))
+    metadata = _metadata(found.properties, found.text, source) if wanted.metadata else None
+    if max(len(found.text), len(found.markdown or "")) > _MOST_GROWTH * len(source.body) + _ALWAYS_ALLOWED:
+        return Reading(metadata=metadata, problem=TOO_COSTLY)
+    if not (text := " ".join(printable(found.text).split())):
+        return Reading(metadata=metadata, problem=found.problem or EMPTY)
+    markdown = found.markdown and printable(found.markdown)
+    main_text, whole = (text if wanted.main_text else None), (text if wanted.text else None)
+    return Reading(markdown, main_text, whole, metadata=metadata, problem=found.problem)
+
+
+def _metadata(properties: dict[str, str], text: str, source: Source) -> dict[str, Any]:
+    """With the keys of a page's. The language is detected from the middle, past any cover and table of contents."""
+    lines = {name: " ".join(printable(value[:_LONGEST_PROPERTY]).split()) for name, value in properties.items()}
+    stated = {name: value for name, value in lines.items() if not _PLACEHOLDER.fullmatch(value)}
+    sample = text[max(0, len(text) // 2 - _SAMPLE // 2) :][:_SAMPLE]
+    return {
+        **{name: stated.get(name) for name in ("title", "description", "author")},
+        "published": parse_date(stated.get("published", "")),
+        "language": language_tag(stated.get("language")) or language_tag(source.language) or detect_language(sample),
+        "structured": None,
+        "canonical": None,
+    }

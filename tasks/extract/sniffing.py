@@ -15,6 +15,7 @@ class Kind(enum.Enum):
     OTHER = enum.auto()  # such as JSON, CSV or a script
 
 
+DOCUMENTS = (Kind.PDF, Kind.OFFICE)
 _NEVER_A_DOCUMENT = re.compile(
     r"(?:image|audio|video|font|model)/.*|text/(?!(?:x-)?pdf|rtf|richtext).*"
     r"|application/(?:.*(?:json|[+-]xml|script|yaml|gzip|bzip2|-tar|-xz|woff2?)|xml|wasm)"

@@ -8,7 +8,7 @@ from requests import Response
 
 from models.database import DATABASE_ERRORS
 from models.reasons import Reason
-from tasks.extract import decoding
+from tasks.extract import decoding, sniffing
 from tasks.extract.xhtml import as_html
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.exchange import user_agent
@@ -59,6 +59,8 @@ class Renderer:
             kind = None  # every route has the same source, so none is taken as it comes
         elif render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
+        if sniffing.kind_of(body, header) is not sniffing.Kind.HTML:
+            return None  # a browser would store a file that is called HTML as garbled text
         charset = decoding.sniff_charset(body, header)
         if essence in decoding.XML_TYPES:
             body, charset = as_html(decoding.decode(body, charset), essence).encode(errors="replace"), "utf-8"

@@ -6,8 +6,7 @@ from selectolax.lexbor import LexborHTMLParser
 from pgcrawl import Request, Response
 from tasks.extract import changes, content, markup
 from tasks.extract.document import read_document, visible_text
-from tasks.extract.readers import read_all
-from tasks.extract.reading import Source, Wanted
+from tasks.extract.reading import Source, Wanted, read
 
 END = "<p>The end <a href=/end>link</a>"
 
@@ -54,7 +53,7 @@ def test_an_odd_page_gets_a_tree_in_proportion_with_all_its_text_and_links(name)
 def test_every_reader_of_content_has_the_bounded_tree():
     html = "<div>" * 1000 + "<script>x</script><aside>kept"  # an aside that is parsed as one would be left out
     assert content.read_content(html).text == content.markdown(html, "http://a.test/") == "kept"
-    assert content.markdown_and_html(html, "http://a.test/", content.Choice())[0] == "kept"
+    assert read(Source("", html.encode(), "text/html"), Wanted(markdown=True)).markdown == "kept"
     assert changes.gist(html.encode(), "text/html")[0].strip() == "kept"
 
 
@@ -114,15 +113,6 @@ def test_a_base_that_would_make_every_link_huge_is_ignored():
     html = f"<base href=/{'x' * 30_000}/>" + numbered("<a href=#>link</a>", 1000)
     assert read_document(html.encode(), "text/html").base is None
     assert read_document(html[:31_000].encode(), "text/html").base
-
-
-@pytest.mark.slow
-def test_an_export_gives_plain_text_for_a_page_whose_markdown_takes_too_much_memory():
-    def markdown(html, url):
-        return next(read_all([(0, Source(url, html.encode(), "text/html"), Wanted(markdown=True))]))[1].markdown
-
-    assert markdown("<h1>a</h1>" + "<p>b" * 5000, "http://a.test/").startswith("# a\n\nb")
-    assert markdown("<blockquote>" * 55 + "<p>b" * 100_000, "http://a.test/").split() == ["b"] * 100_000
 
 
 def test_real_pages_pass_the_cheap_check(manual):

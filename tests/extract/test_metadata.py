@@ -3,9 +3,10 @@ import json
 import orjson
 import pytest
 
-from tasks.extract.metadata import read_metadata
+from pgcrawl.scraping.parsing import read_page
+from tasks.extract.content import Choice
 from tasks.extract.reading import Source, Wanted, read
-from tasks.policy.urls import Resolver, normalise
+from tasks.policy.urls import normalise
 
 URL = "https://www.harbour.test/news/ferry"
 PROSE = (
@@ -230,7 +231,10 @@ def test_structured_data_stays_small_however_it_multiplies():
 
 def test_a_scrape_gets_the_tags_as_written_and_what_they_lack():
     head = "<meta name=keywords content=boats><meta property=og:type content=article><link rel=canonical href=/f>"
-    assert read_metadata(article("<p>By Ann Lee, 5 March 2024", head), Resolver(normalise(URL))) == {
+    page = Source(URL, article("<p>By Ann Lee, 5 March 2024", head).encode(), "text/html")
+    found = read_page(normalise(URL), page, Choice(), routes=False, measures_text=False).metadata
+    assert found.pop("structured") and found.pop("title")
+    assert found == {
         "author": "Ann Lee",
         "published": "2024-03-05",
         "language": "en",

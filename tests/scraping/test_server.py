@@ -12,6 +12,7 @@ import requests
 from firecrawl import Firecrawl
 from firecrawl.v2.utils.error_handler import BadRequestError, UnauthorizedError
 
+from tests.support.documents import PICTURE, SENTENCE, docx, line, pdf
 from tests.support.postgres import sql
 from tests.support.sites import gaps, in_turn, most_at_once, most_within, page, redirect, robots, scripted, site, tree
 from tests.support.waiting import until
@@ -55,6 +56,7 @@ def test_firecrawls_own_client_works_unchanged_in_both_versions(server, serve):
     assert (found.links, web.pages[-1].headers["x-own"]) == ([web.url("/home"), web.url("/moles/dig")], "1")
     about = found.metadata
     assert (about.title, about.description, about.language, about.og_title) == ("Moles", "On moles", "en", "Moles!")
+    assert "Moles!" in json.dumps(about.extras["structured"])
     assert (about.source_url, about.url, about.status_code) == (web.url("/old"), web.url("/moles/"), 200)
 
     assert client.v1.scrape_url(web.url("/moles/"), only_main_content=False).markdown.startswith("[Home]")
@@ -64,6 +66,24 @@ def test_firecrawls_own_client_works_unchanged_in_both_versions(server, serve):
         client.scrape(web.url(), mobile=True)
     with pytest.raises(UnauthorizedError):
         Firecrawl(api_key="wrong", api_url=server.url).scrape(web.url())
+
+
+def test_a_document_gives_markdown_and_metadata_or_the_reason_why_not(server, post, serve):
+    files = {
+        "/partly": pdf(line(SENTENCE), PICTURE, info="/Title(Tides)/Author(Ann Lee)"),
+        "/word": docx(),
+        "/scan": pdf(PICTURE),
+        "/locked": pdf(line(SENTENCE), password="secret"),
+        "/cut": docx()[:-100],
+        "/image": b"\x89PNG\r\n\x1a\n",
+    }
+    web = serve(site({path: Reply(body, headers={"Content-Type": "text/html"}) for path, body in files.items()}))
+    found = Firecrawl(api_key=KEY, api_url=server.url).scrape(web.url("/partly"), parsers=["pdf"])
+    assert (found.markdown, found.metadata.title, found.warning[:15]) == (SENTENCE, "Tides", "partly_scanned:")
+    word = post(web.url("/word"), render="always").json()["data"]
+    assert (word["markdown"], word["metadata"]["author"], word["metadata"]["rendered"]) == (SENTENCE, "Ann Lee", False)
+    codes = [outcome(post(web.url(path))) for path in list(files)[2:]]
+    assert codes == [(422, "scanned"), (422, "encrypted"), (422, "damaged"), (422, "not_text")]
 
 
 def test_a_page_is_rendered_when_it_needs_it_and_scrapes_share_no_state(server, serve):

@@ -1,0 +1,166 @@
+import datetime
+import gzip
+import io
+import random
+
+import openpyxl
+import pytest
+
+from tasks.extract import office
+from tasks.extract.content import Choice
+from tasks.extract.pdf_layout import PageText, _page_markdown
+from tasks.extract.reading import Source, Wanted, read
+from tasks.extract.sniffing import may_have_text
+from tests.support.documents import PICTURE, SENTENCE, docx, epub, line, odt, pdf, pptx, zipped
+
+ALL = Wanted(markdown=True, main_text=True, text=True, metadata=True)
+NOISE = random.Random(1).randbytes(500)
+ABOUT = "/Title(Tide tables)/Author(Ann Lee)/CreationDate(D:20240201100000Z)"
+DOCUMENTS = {
+    "pdf": pdf(line(SENTENCE), info=ABOUT, catalog="/Lang(de)"),
+    "docx": docx(),
+    "pptx": pptx(),
+    "odt": odt(),
+    "epub": epub(),
+}
+
+
+def reading(body, content_type="application/octet-stream", charset=None, wanted=ALL):
+    return read(Source("http://site.test/file", body, content_type, charset), wanted)
+
+
+def workbook(*rows, far=None):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    if far:
+        book.active[far] = "far"
+    book.save(file := io.BytesIO())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("name", DOCUMENTS)
+@pytest.mark.parametrize(
+    "stated", [(None, None), ("application/zip", None), ("text/plain", None), ("text/html", "gbk")]
+)
+def test_a_document_is_read_whatever_the_server_calls_it(name, stated):
+    found = reading(DOCUMENTS[name], *stated)
+    title = "Tide tables " * (name == "epub")
+    assert (found.main_text, found.text, found.problem) == (title + SENTENCE, title + SENTENCE, None)
+    assert found.markdown.splitlines()[-1] == SENTENCE
+    about = [found.metadata[key] for key in ("title", "author", "published", "language")]
+    assert about == ["Tide tables", "Ann Lee", "2024-02-01", "de"]
+    assert may_have_text(*stated)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        pytest.param(pdf(line(SENTENCE), password=""), id="only an owner's password"),
+        pytest.param(b"<br /><b>Warning</b>: headers were sent\n" + pdf(line(SENTENCE)), id="behind a warning"),
+        pytest.param(pdf(line(SENTENCE)).replace(b"startxref\n", b"startxref\n1"), id="a wrong offset"),
+        pytest.param(pdf(PICTURE + "3 Tr " + line(SENTENCE)), id="a scan with a layer from OCR"),
+        pytest.param(b"{\\rtf1\\ansi " + SENTENCE.encode() + b"\\par}", id="RTF"),
+        pytest.param(f"<!doctype html><p>{SENTENCE}".encode(), id="a web page"),
+    ],
+)
+def test_what_is_odd_but_can_be_opened_gives_its_text(body):
+    found = reading(body, "application/pdf")
+    assert (found.markdown, found.text, found.problem) == (SENTENCE, SENTENCE, None)
+
+
+LOCKED_PART = '<manifest:file-entry manifest:full-path="content.xml"><manifest:encryption-data/></manifest:file-entry>'
+DRM = '<encryption><CipherReference URI="one.xhtml"/></encryption>'
+WITHOUT_TEXT = {
+    "scanned": [pdf(PICTURE, PICTURE), pdf(PICTURE + line("Scanned by an app", y=20), "")],
+    "encrypted": [
+        pdf(line(SENTENCE), password="secret"),
+        odt(LOCKED_PART),
+        epub(**{"one.xhtml": NOISE, "META-INF/encryption.xml": DRM}),
+    ],
+    "damaged": [b"%PDF-1.4\n" + NOISE, DOCUMENTS["pdf"][:200], docx()[:-100], epub()[:-100]],
+    "empty": [pdf(""), docx(""), b"", b" \n"],
+    "too_costly": [workbook(["near"], far="XFD1048576"), docx("a" * 8 * 10**6)],
+    "not_text": [NOISE, b"\x89PNG\r\n\x1a\n", b"GIF89a" + b"a" * 50, gzip.compress(b"<p>a"), zipped({"a.txt": "a"})],
+}
+
+
+@pytest.mark.parametrize(
+    ("problem", "number"), [(key, n) for key, some in WITHOUT_TEXT.items() for n in range(len(some))]
+)
+def test_a_file_without_text_says_why(problem, number):
+    found = reading(WITHOUT_TEXT[problem][number], "text/plain")
+    assert (found.problem, (found.markdown or "").strip(), (found.text or "").strip()) == (problem, "", "")
+
+
+def test_binary_data_is_no_web_page_but_text_with_odd_bytes_is_text():
+    assert reading(NOISE, "text/html", "windows-1252")[:3] == (None, None, None)
+    assert reading(b"<p>a" + b"\0" * 50 + b" b", "text/html").text == "a b"
+    assert reading("a b c d e f".encode("utf-16"), "text/plain").text == "a b c d e f"
+    assert reading(b"A PDF begins with %PDF-1.4 and ends with %%EOF", "text/plain").text.startswith("A PDF")
+
+
+@pytest.mark.parametrize("content_type", ["application/json", "text/csv", "application/rss+xml", "image/png"])
+def test_data_and_media_give_no_text_and_their_bodies_need_not_be_read(content_type):
+    assert (reading(b"a,b", content_type).problem, may_have_text(content_type, None)) == ("not_text", False)
+
+
+def test_a_partly_scanned_pdf_gives_its_other_pages_and_a_cover_is_no_scan():
+    found = reading(pdf(line(SENTENCE), PICTURE))
+    assert (found.problem, found.markdown, found.text) == ("partly_scanned", SENTENCE, SENTENCE)
+    assert reading(pdf(PICTURE, *[line(SENTENCE)] * 10)).problem is None
+
+
+def test_a_pdf_keeps_its_headings_and_loses_its_running_heads():
+    def page(number):
+        body = "".join(line(f"Row {row} of the timetable lists one more ferry.", 660 - 14 * row) for row in range(6))
+        head, foot = line("Harbour handbook", 770, size=9), line(str(number + 4), 30, size=9)
+        return head + line(f"Chapter {number}", 730, size=22) + body + foot
+
+    found = reading(pdf(*map(page, (1, 2, 3))))
+    blocks = [block for block in found.markdown.split("\n") if block and "Row" not in block]
+    assert blocks == ["Harbour handbook", "# Chapter 1", "# Chapter 2", "# Chapter 3"]
+    assert found.text.count("Harbour handbook") == 3
+
+
+def test_a_pdfs_own_tags_and_asterisks_stay_text():
+    assert reading(pdf(line("Use <script> for 2*3*4 now."))).markdown.endswith(r"Use \<script> for 2\*3\*4 now.")
+
+
+@pytest.mark.parametrize(
+    ("laid_out", "expected"),
+    [
+        ("# Theferryleaves the **north** quay at noon.", "# The ferry leaves the **north** quay at noon."),
+        ("# The fer- ry leaves the north quay at noon.", f"# {SENTENCE}"),
+        ("# The quay at noon.", SENTENCE),
+    ],
+)
+def test_the_layout_of_a_pdf_costs_no_words(laid_out, expected):
+    assert _page_markdown(laid_out, PageText(SENTENCE, [])) == expected
+
+
+def test_placeholders_and_control_characters_are_no_metadata():
+    about = reading(pdf(line(SENTENCE), info=r'/Title(A "b" <c>\000)/Author(anonymous)/CreationDate(soon)')).metadata
+    assert (about["title"], about["author"], about["published"]) == ('A "b" <c>', None, None)
+
+
+@pytest.mark.parametrize("large_from", [10**9, 0])
+def test_a_sheet_is_a_table_whether_it_is_small_or_large(monkeypatch, large_from):
+    monkeypatch.setattr(office, "_LARGE_WORKBOOK", large_from)
+    found = reading(workbook(["Fish", "Day", "Tons"], ["cod|eel", datetime.date(2024, 2, 1), 12], ["ray", None, 0.5]))
+    assert found.markdown.endswith("| --- | --- | --- |\n| cod\\|eel | 2024-02-01 | 12 |\n| ray |  | 0.5 |")
+    assert found.text.endswith("Fish Day Tons cod|eel 2024-02-01 12 ray 0.5")
+
+
+def test_the_text_of_a_book_has_its_lists_and_tables_without_markup():
+    found = reading(epub("<h1>Tides</h1><ul><li>hi<b>gh</b></li></ul><table><tr><td>a</td><td>b</td></tr></table>"))
+    assert found.markdown.startswith("# Tide tables\n\n# Tides\n\n- hi**gh**\n")
+    assert found.text == "Tide tables Tides high a b"
+
+
+def test_selectors_apply_to_the_text_of_a_page_too():
+    def text(**choice):
+        page = b"<nav>Home</nav><p>One <i>two</i></p>"
+        return reading(page, "text/html", wanted=Wanted(text=True, choice=Choice(**choice))).text
+
+    assert (text(), text(select=("p",)), text(remove=("i",))) == ("Home One two", "One two", "Home One")
