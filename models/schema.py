@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, text
 
-from models.database import DATABASE_ERRORS, connect, describe
+from models.database import DATABASE_ERRORS, connect, describe, is_refusal
 from models.errors import PgcrawlError
 from models.settings import get_settings
 
@@ -79,6 +79,7 @@ def migrate(url: str | None = None) -> bool:
     try:
         upgrade(url)
     except DATABASE_ERRORS as error:
-        advice = "use a database of pgcrawl's own, and a role that may create tables"
-        raise PgcrawlError(f"the migration failed and changed nothing ({describe(error)}): {advice}") from None
+        advice = ": use a database of pgcrawl's own, and a role that may create tables"
+        advice = "" if is_refusal(error) else advice  # a migration that stops itself says what to do
+        raise PgcrawlError(f"the migration failed and changed nothing ({describe(error)}){advice}") from None
     return True

@@ -103,6 +103,15 @@ def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres,
     assert migration.wait() == 0
 
 
+@pytest.mark.slow
+def test_a_user_s_own_table_called_documents_stops_the_migration(postgres, folder):
+    old = Cluster(folder, postgres.create_database("template0"))
+    assert old.alembic("upgrade", "0008") == 0
+    old.sql("CREATE TABLE documents (id integer)")
+    assert old.pgcrawl("migrate", status=1).stderr.endswith("rename your own table or view of that name)\n")
+    assert old.value("SELECT version_num FROM pgcrawl_version") == "0008"
+
+
 def test_the_defaults_in_sql_are_those_of_the_command_line(database):
     with connect(database) as connection:
         assert crawls.stored_options(connection, "default") == CrawlOptions()
