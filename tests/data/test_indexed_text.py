@@ -13,6 +13,7 @@ from pgcrawl.search import search
 from tasks.maintain import indexer
 from tasks.maintain.templates import Templates
 from tests.data.test_templates import pages
+from tests.support.documents import docx, line, pdf
 from tests.support.postgres import sql
 from tests.support.stored import store
 
@@ -185,3 +186,16 @@ def test_what_happens_while_a_page_is_read_is_not_lost(database, own, add, templ
     texts = [row.text for row in sql(database, "SELECT text FROM engine.documents WHERE url = 'http://a.test/'")]
     assert texts == {"refetch": ["second"], "new template": ["first"], "deletion": []}[event]
     assert len(set(used.values())) == 1
+
+
+def test_documents_are_found_and_one_that_cannot_be_read_holds_up_no_other(database, add, find):
+    files = {
+        "a": docx("a" * 8 * 10**6),
+        "b": b"%PDF-1.4\nbroken",
+        "c": pdf(line("Quinces ripen late in the year, and they keep well."), info="/Title (Fruit)"),
+        "d": docx("A quince is hard, and it has to be cooked."),
+    }
+    add(files, "application/octet-stream")
+    found = sql(database, "SELECT problem, title FROM documents ORDER BY url")
+    assert [row.problem for row in found] == ["too_costly", "damaged", None, None]
+    assert (found[2].title, sorted(find("quince"))) == ("Fruit", ["c", "d"])
