@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.declared import Declared, one_line, words
-from tasks.extract.surroundings import Piece, Surroundings, is_elsewhere, lineage, marked, names_of
+from tasks.extract.surroundings import Piece, Surroundings, is_elsewhere, lineage, marked
 
 _META = "citation_author author article:author parsely-author sailthru.author dc.creator dcterms.creator byl"
 _LABEL = (
@@ -33,10 +33,9 @@ _NO_NAME = re.compile(
 _OTHER_ROLE = re.compile(
     r"\b(?:review|edit|check|photo|image|illustrat|translat|sponsor|last post|last repl)\w*(?: by)?:?$", re.IGNORECASE
 )
-_MARK = re.compile(r"author|byline|username|writer", re.IGNORECASE)
-_NOT_MARK = re.compile(
-    r"date|time|bio|desc|role|job|position|title|label|avatar|categor|authorit|author-\d|status-", re.IGNORECASE
-)
+_MARK = re.compile(r"author|byline|username|writer")
+_NOT_MARK = re.compile(r"date|time|bio|desc|role|job|position|title|label|avatar|categor|authorit|author-\d|status-")
+_MARKING = frozenset({"class", "id", "rel", "itemprop", "data-testid"})
 _PROFILE = re.compile(r"/(?:authors?|contributors?|writers?|u)/[^/]|/(?:users?|members?)/[^/]*\d")
 _MARKED = "a[rel~=author], [itemprop~=author], .author, .byline, [class*=author][class*=name], [class$=-author]"
 _POSTERS = "a[class*=username]"
@@ -100,8 +99,8 @@ def _names_in(node: LexborNode) -> list[str]:
 
 def _is_marked(parent: LexborNode) -> bool:
     for node in itertools.islice(lineage(parent), 3):
-        attributes = node.attrs
-        marks = f"{names_of(node)} {attributes.get('rel')} {attributes.get('itemprop')} {attributes.get('data-testid')}"
+        attributes = node.attributes
+        marks = " ".join(value[:300] for name, value in attributes.items() if value and name in _MARKING).lower()
         if _NOT_MARK.search(marks) or node.tag == "time":
             return False
         if _MARK.search(marks) or _PROFILE.search(attributes.get("href") or ""):
@@ -131,7 +130,8 @@ def _is_of_other_role(pieces: list[Piece], at: int) -> bool:
 
 def _marked_near(pieces: list[Piece]) -> list[str]:
     for at, (text, parent) in enumerate(pieces):
-        if _names(text) and _is_marked(parent) and not (_is_of_other_role(pieces, at) or is_elsewhere(parent)):
+        is_candidate = text[:1].isalpha() and len(text) < 150 and _is_marked(parent) and _names(text)
+        if is_candidate and not (_is_of_other_role(pieces, at) or is_elsewhere(parent)):
             return _listed(pieces[at:])
     return []
 
