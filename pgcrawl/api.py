@@ -172,6 +172,12 @@ class Crawl:
         """A record for each URL that was requested. The other keywords are the flags of `export`."""
         return self._records(Selection.of("pages", fields, **selection), wait)
 
+    def chunks(
+        self, fields: Sequence[str] | str | None = None, *, wait: bool = True, **selection: Any
+    ) -> Iterator[dict[str, Any]]:
+        """Pieces of each page's Markdown, of at most `chunk_size` characters."""
+        return self._records(Selection.of("chunks", fields, **selection), wait)
+
     def _records(self, selection: Selection, wait: bool) -> Iterator[dict[str, Any]]:
         if wait:
             self.wait()

@@ -5,7 +5,7 @@ from typer.main import get_command
 from models.reasons import EXPLANATIONS, Reason
 from models.settings import Settings
 from pgcrawl.cli.main import app
-from pgcrawl.export.fields import ALL_FIELDS
+from pgcrawl.export.fields import ALL_FIELDS, CHUNK_FIELDS
 from pgcrawl.export.selection import ROWS
 from tests.support.postgres import sql
 from tests.support.processes import CHECKOUT
@@ -26,7 +26,7 @@ def test_every_command_flag_and_field_is_described():
         assert name in words
         for option in command.params:
             assert option.param_type_name == "argument" or words & set(option.opts), option.opts
-    assert set(re.findall(r"`(\w+)`", doc("export.md"))) >= {*ALL_FIELDS, *ROWS}
+    assert set(re.findall(r"`(\w+)`", doc("export.md"))) >= {*ALL_FIELDS, *CHUNK_FIELDS, *ROWS}
 
 
 def test_every_reason_is_explained():

@@ -70,6 +70,17 @@ CREATE TABLE engine.templates (
     PRIMARY KEY (crawl, domain, site, version)
 );
 CREATE INDEX templates_provisional ON engine.templates (crawl) WHERE is_provisional;
+
+CREATE TABLE engine.omissions (
+    crawl text COLLATE "C" NOT NULL,
+    domain text COLLATE "C" NOT NULL,
+    digest uuid NOT NULL,
+    since timestamptz NOT NULL,
+    run integer NOT NULL,
+    until timestamptz,
+    until_run integer,
+    PRIMARY KEY (crawl, domain, digest, since)
+);
 """
 
 VIEWS = """

@@ -126,6 +126,16 @@ templates = private_table(
     Index("templates_provisional", "crawl", postgresql_where="is_provisional"),
 )
 
+# The times during which exports of chunks left a page out as a copy.
+omissions = private_table(
+    "omissions",
+    *url_key(primary_key=True),
+    Column("since", Time, primary_key=True),
+    NotNull("run", Integer),
+    Column("until", Time),
+    Column("until_run", Integer),
+)
+
 cookies = private_table(
     "cookies",
     *url_key(primary_key=True),

@@ -78,6 +78,8 @@ def crawl(
     format_name: flags.Format = None,
     rows: flags.Rows = None,
     fields: flags.Fields = None,
+    chunk_size: flags.ChunkSize = None,
+    type: flags.Type = None,
     changed: flags.Changed = False,
     distinct: flags.Distinct = False,
     fresh: flags.Fresh = False,

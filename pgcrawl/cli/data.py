@@ -23,6 +23,8 @@ def export(
     format_name: flags.Format = None,
     rows: flags.Rows = None,
     fields: flags.Fields = None,
+    chunk_size: flags.ChunkSize = None,
+    type: flags.Type = None,
     changed: flags.Changed = False,
     since: flags.Since = None,
     distinct: flags.Distinct = False,

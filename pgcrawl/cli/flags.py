@@ -12,18 +12,26 @@ CrawlName = Annotated[str, Argument(metavar="NAME", help="The crawl, as `pgcrawl
 Arguments = Annotated[list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="For the spider.")]
 Output = Annotated[
     str | None,
-    Option("--output", "-o", metavar="FILE", help="A file, a folder/ for Markdown, or - for standard output."),
+    Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for standard output."),
 ]
 Format = Annotated[
     str | None,
-    Option("--format", metavar="F", help="jsonl, json, csv, parquet, warc, warc.gz or markdown. Default: by the name."),
+    Option(
+        "--format",
+        metavar="F",
+        help="jsonl, json, csv, parquet, warc, warc.gz, markdown or files. Default: by the name.",
+    ),
 ]
 Rows = Annotated[
-    str | None, Option(metavar="KIND", help="pages, items, history, seeds or broken. Default: items with a spider.")
+    str | None,
+    Option(metavar="KIND", help="pages, chunks, items, history, seeds or broken. Default: items with a spider."),
 ]
 Fields = Annotated[
-    str | None, Option(metavar="A,B", help="The fields to write. Pages also have html, text, markdown, links and more.")
+    str | None,
+    Option(metavar="A,B", help="The fields to write. Pages also have markdown, text, author, links and more."),
 ]
+ChunkSize = Annotated[int | None, Option(metavar="N", help="The most characters in a chunk, from 100. Default: 2000.")]
+Type = Annotated[list[str] | None, Option(metavar="T", help="Only pages of this type, like pdf, docx or image.")]
 Changed = Annotated[bool, Option("--changed", help="Only what the latest run added, changed or removed.")]
 Since = Annotated[str | None, Option(metavar="TIME", help="Only what was added, changed or removed since, like 24h.")]
 Fresh = Annotated[bool, Option("--fresh", help="Leave out what is kept from earlier runs.")]

@@ -19,7 +19,7 @@ class Output(NamedTuple):
     @classmethod
     def optional(cls, output: str | None, format_name: str | None, selection: Selection) -> Self | None:
         if output is None and (format_name or selection != Selection()):
-            given = [name for name, value in selection._asdict().items() if value] or ["format"]
+            given = [name for name, value in selection._asdict().items() if value][::-1] or ["format"]
             raise UsageError(f"--{given[0].replace('_', '-')} describes the output: add -o FILE")
         return None if output is None else cls(Destination(output, format_name), selection)
 

@@ -13,8 +13,8 @@ from pgcrawl.export.formats import WRITERS
 from pgcrawl.export.selection import ITEM_ROWS, Selection
 from pgcrawl.export.table import Record, Table
 
-MARKDOWN = "markdown"
-FORMATS = (*WRITERS, MARKDOWN)
+MARKDOWN, FILES = "markdown", "files"
+FORMATS = (*WRITERS, *folder.LAYOUTS)
 _ENDINGS = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", "/": MARKDOWN}
 _EXTRAS = {"parquet": ("pyarrow", "parquet"), "warc": ("warcio", "warc"), "warc.gz": ("warcio", "warc")}
 
@@ -27,7 +27,8 @@ def _format_of(output: str, given: str | None) -> str:
     if chosen not in FORMATS:
         problem = f"there is no format {given!r}" if given else f"cannot tell the format of {output}"
         endings = ", ".join(f".{name}" for name in WRITERS)
-        raise UsageError(f"{problem}: end the name in {endings}, or / for Markdown files; or pass one as --format")
+        advice = f"end the name in {endings}, or / for Markdown files; or give --format, as in --format files"
+        raise UsageError(f"{problem}: {advice}")
     if chosen in _EXTRAS and importlib.util.find_spec(_EXTRAS[chosen][0]) is None:
         raise UsageError(f"{chosen} needs {_EXTRAS[chosen][0]}: run `pip install 'pgcrawl[{_EXTRAS[chosen][1]}]'`")
     return chosen
@@ -39,21 +40,24 @@ class Destination:
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
         self._format = _format_of(output, format_name)
         self._count, self._index_name = 0, folder.INDEX
+        self._layout, self._is_warc = folder.LAYOUTS.get(self._format), self._format.startswith("warc")
         if self._path is not None:
-            _check_writable(self._path, is_folder=self._format == MARKDOWN)
+            _check_writable(self._path, is_folder=self._layout is not None)
+        elif self._format == FILES:
+            raise UsageError("files go to a folder: add -o FOLDER/")
         elif self._format == MARKDOWN:
             raise UsageError("Markdown goes to a folder: add -o FOLDER/, or ask for --fields url,markdown")
 
     def fit(self, selection: Selection, *, has_spider: bool) -> Selection:
         """Fills in what the format and the crawl decide."""
-        if self._format == MARKDOWN or self._format.startswith("warc"):
+        if self._layout or self._is_warc:
             if selection.rows not in (None, "pages") or selection.fields:
                 raise UsageError(f"{self._format} holds whole pages, so --rows and --fields do not apply")
-            is_warc = self._format != MARKDOWN
-            if self._path and not is_warc and selection.is_about_changes:
+            if self._path and self._layout and selection.is_about_changes:
                 folder.check_not_whole(self._path)
                 self._index_name = folder.INDEX_OF_CHANGES
-            return selection._replace(rows="pages", fields=warc.FIELDS if is_warc else folder.FIELDS, raw=is_warc)
+            fields = self._layout.fields if self._layout else warc.FIELDS
+            return selection._replace(rows="pages", fields=fields, raw=self._format != MARKDOWN)
         if selection.rows in ITEM_ROWS and not has_spider:
             raise UsageError("the crawl has no spider, and so no items: `pgcrawl reextract` runs one over its pages")
         return selection._replace(rows=selection.rows or ("items" if has_spider else "pages")).checked()
@@ -67,8 +71,8 @@ class Destination:
                 # Not sys.stdout, which would try again at exit to write what has failed here.
                 with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
                     WRITERS[self._format](stream, table)
-            elif self._format == MARKDOWN:
-                folder.replace_folder(self._path.resolve(), table, self._index_name)
+            elif self._layout:
+                folder.replace_folder(self._path.resolve(), table, self._layout, self._index_name)
             else:
                 with self._path.open("wb") if _is_stream(self._path) else replacing(self._path.resolve()) as file:
                     WRITERS[self._format](file, table)
@@ -81,7 +85,7 @@ class Destination:
 
     def _counted(self, table: Table) -> Iterator[Record]:
         for record in table.records:
-            if self._format != MARKDOWN or folder.has_place(record):
+            if self._layout.has_place(record) if self._layout else not self._is_warc or record["body"] is not None:
                 self._count += 1
                 yield record
 

@@ -20,12 +20,16 @@ ALL_FIELDS = (
     *METADATA_FIELDS,
     *COPY_FIELDS,
 )
+CHUNK_FIELDS = ("id", "headings", "anchor", "position", "text", "change")  # a chunk's own, beside those of its page
+DEFAULT_CHUNK_FIELDS = ("id", "url", "title", "headings", "anchor", "position", "text")
 # What a column holds, if it is not text. Items' columns are judged by their values.
 KINDS = {
     "status": "int",
     "depth": "int",
     "run": "int",
     "fetched_at": "time",
+    "position": "int",
+    "headings": "texts",
     "links": "texts",
     "headers": "json",
     "structured": "json",

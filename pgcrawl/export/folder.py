@@ -1,46 +1,24 @@
-"""A folder of Markdown files, with an index of them."""
+"""A folder of Markdown files or of stored bodies, with an index of them."""
 
 import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Callable
+from operator import itemgetter
 from pathlib import Path
-from urllib.parse import unquote
+from typing import NamedTuple
 
 import orjson
 
 from models.errors import UsageError
 from pgcrawl import atomic
+from pgcrawl.export.file_names import FileNames
 from pgcrawl.export.table import Record, Table
-from tasks.policy.urls import split_routed
 
 _FRONT_MATTER = ("description", "author", "published", "language")  # after the URL and the title, if they are known
-FIELDS = ("url", "status", "title", "change", "markdown", *_FRONT_MATTER)
 INDEX, INDEX_OF_CHANGES = "index.jsonl", "changes.jsonl"
-_PAGE_SUFFIX = re.compile(r"\.(html?|xhtml|php|aspx?|md|txt)$", re.IGNORECASE)
-_LONGEST_SEGMENT, _MOST_SEGMENTS = 100, 12
-
-
-def has_place(record: Record) -> bool:
-    return record["change"] == "removed" or (record["markdown"] is not None and record["status"] < 300)
-
-
-def _safe(segment: str) -> str:
-    """Never empty, hidden or `..`, and never like the name of a file that is written here."""
-    segment = re.sub(r"[^\w.-]|^\.|\.(?=(md|jsonl)?$)", "_", segment, flags=re.IGNORECASE)
-    return segment.encode()[:_LONGEST_SEGMENT].decode(errors="ignore").removesuffix(".md") or "_"
-
-
-def file_name(href: str, *, unique: bool = False) -> str:
-    """A name that had to be changed gets a digest of its URL."""
-    url = split_routed(href)
-    assert url is not None
-    *folders, last = map(unquote, url.path[1:].split("/"))
-    wanted = [*folders, _PAGE_SUFFIX.sub("", last) or "index"]
-    segments = [_safe(segment) for segment in wanted[-_MOST_SEGMENTS:]]
-    if unique or segments != wanted or "?" in url.target or url.route:
-        segments[-1] += "-" + hashlib.sha256(href.encode()).hexdigest()[:12]
-    return "/".join([_safe(url.host), *segments]) + ".md"
+_NOT_YAML = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 def _visible_files(folder: Path) -> int:
@@ -56,7 +34,7 @@ def check_replaceable(folder: Path) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
-        raise UsageError(f"{folder} is a file: Markdown goes to a folder")
+        raise UsageError(f"{folder} is a file, and this export goes to a folder")
     ours, listed = 0, folder / (INDEX if (folder / INDEX).exists() else INDEX_OF_CHANGES)
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError), listed.open("rb") as index:
         ours = 1 + sum((folder / name).is_file() for line in index if (name := orjson.loads(line)["file"]))
@@ -70,26 +48,63 @@ def check_not_whole(folder: Path) -> None:
         raise UsageError(f"{folder} holds a whole export, and would lose its unchanged pages: {advice}")
 
 
-def _write_page(folder: Path, record: Record) -> str:
-    name = file_name(record["url"])
-    if (folder / name).exists():
-        name = file_name(record["url"], unique=True)
-    while (folder / name).exists():  # requests that differ only in their bodies
-        name = file_name(f"{record['url']}?{name}")
-    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+def _has_markdown(record: Record) -> bool:
+    return record["markdown"] is not None and record["status"] < 300
+
+
+def _markdown_file(record: Record, names: FileNames) -> tuple[str, bytes]:
     keys = ["url", "title", *filter(record.get, _FRONT_MATTER)]
-    # JSON strings are valid YAML.
-    front = b"".join(key.encode() + b": " + orjson.dumps(record[key]) + b"\n" for key in keys)
-    (folder / name).write_bytes(b"---\n" + front + b"---\n\n" + record["markdown"].encode() + b"\n")
-    return name
+    # JSON strings are valid YAML, once the characters that YAML forbids or takes for line ends are escaped.
+    front = "".join(f"{key}: {orjson.dumps(record[key]).decode()}\n" for key in keys)
+    front = _NOT_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", front)
+    return names.for_markdown(record["url"]), f"---\n{front}---\n\n{record['markdown']}\n".encode()
 
 
-def replace_folder(folder: Path, table: Table, index_name: str) -> None:
+def _body_file(record: Record, names: FileNames) -> tuple[str, bytes]:
+    return names.for_body(record["url"], record["download"].stem, record["download"].extension), record["body"]
+
+
+def _about_body(record: Record) -> Record:
+    is_there = record["change"] != "removed"
+    return {
+        "content_type": record["download"].media_type if is_there else None,
+        "size": len(record["body"]) if is_there else None,
+        "sha256": hashlib.sha256(record["body"]).hexdigest() if is_there else None,
+        "fetched_at": record["fetched_at"],
+    }
+
+
+class Layout(NamedTuple):
+    fields: tuple[str, ...]
+    has_file: Callable[[Record], object]
+    file: Callable[[Record, FileNames], tuple[str, bytes]]  # its name and its content
+    about: Callable[[Record], Record]  # for the index
+
+    def has_place(self, record: Record) -> bool:
+        return record["change"] == "removed" or bool(self.has_file(record))
+
+
+LAYOUTS = {
+    "markdown": Layout(
+        ("url", "status", "title", "change", "markdown", *_FRONT_MATTER),
+        _has_markdown,
+        _markdown_file,
+        lambda record: {"title": record["title"]},
+    ),
+    "files": Layout(("url", "change", "fetched_at", "download"), itemgetter("download"), _body_file, _about_body),
+}
+
+
+def replace_folder(folder: Path, table: Table, layout: Layout, index_name: str) -> None:
     """Hidden entries at its top, like .git, are kept."""
-    with atomic.replacing_folder(folder) as new:
+    with atomic.replacing_folder(folder) as new, contextlib.closing(FileNames()) as names:
         with (new / index_name).open("wb") as index:
             for record in table.records:
-                name = None if record["change"] == "removed" else _write_page(new, record)
-                entry = {"url": record["url"], "title": record["title"], "change": record["change"], "file": name}
+                name = None
+                if record["change"] != "removed":
+                    name, content = layout.file(record, names)
+                    (new / name).parent.mkdir(parents=True, exist_ok=True)
+                    (new / name).write_bytes(content)
+                entry = {"url": record["url"], **layout.about(record), "change": record["change"], "file": name}
                 index.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
         check_replaceable(folder)

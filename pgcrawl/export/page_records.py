@@ -8,6 +8,7 @@ from typing import NamedTuple
 from models.database import AnyRow, Database
 from models.queries.reporting import export
 from models.queries.storage import listing, stored
+from pgcrawl.export.downloads import Download, download_of
 from pgcrawl.export.fields import CONTENT_FIELDS, COPY_FIELDS, METADATA_FIELDS
 from pgcrawl.export.selection import Selection
 from pgcrawl.export.summary import Summary
@@ -28,6 +29,7 @@ class StoredPage(NamedTuple):
     row: AnyRow
     source: Source | None  # if its body is needed
     links: list[str] | None
+    is_wanted: bool  # if it has one of the chosen types
 
 
 def timestamp(moment: datetime | None) -> str | None:
@@ -55,21 +57,22 @@ def read_sources(database: Database, crawl: str, rows: Sequence[AnyRow | None]) 
 
 class RecordMaker:
     def __init__(
-        self, database: Database, crawl: str, fields: tuple[str, ...], selection: Selection, summary: Summary
+        self, database: Database, chosen: export.Filter, fields: tuple[str, ...], selection: Selection, summary: Summary
     ) -> None:
-        self._database, self._crawl, self._raw, self._summary = database, crawl, selection.raw, summary
+        self._database, self._crawl, self._raw, self._summary = database, chosen.crawl, selection.raw, summary
+        self._chosen, self._types = chosen, selection.type
         self._fields = fields + _RAW_FIELDS if selection.raw else fields
         self._wants_content = any(name in fields for name in CONTENT_FIELDS)
-        self._wanted = Wanted(
+        self.wanted = Wanted(
             markdown="markdown" in fields or ("problem" in fields and not {"text", "main_text"} & set(fields)),
             main_text="main_text" in fields,
             text="text" in fields,
             metadata=any(name in fields for name in METADATA_FIELDS),
             choice=Choice(not selection.whole_page, selection.select, selection.remove),
         )
-        self._reads_all = self._wants_content or self._wanted.metadata
-        is_main = (self._wanted.markdown or self._wanted.main_text) and not (selection.whole_page or selection.select)
-        self.templates = Templates(database, crawl) if is_main else None
+        self._reads_all = self._wants_content or self.wanted.metadata
+        is_main = (self.wanted.markdown or self.wanted.main_text) and not (selection.whole_page or selection.select)
+        self.templates = Templates(database, chosen.crawl) if is_main else None
 
     def rows(self, keys: Sequence[AnyRow] | Sequence[export.Key]) -> Sequence[AnyRow]:
         return export.read_pages(
@@ -78,7 +81,7 @@ class RecordMaker:
             keys,
             links="links" in self._fields,
             request=self._raw,
-            duplicates=any(name in self._fields for name in COPY_FIELDS),
+            duplicates=self._chosen.distinct or any(name in self._fields for name in COPY_FIELDS),
         )
 
     def _needs_reading(self, row: AnyRow) -> bool:
@@ -88,25 +91,42 @@ class RecordMaker:
 
     def _needs_body(self, row: AnyRow) -> bool:
         return row.sha256 is not None and bool(
-            self._raw or ("html" in self._fields and row.charset) or self._needs_reading(row)
+            self._raw or self._types or ("html" in self._fields and row.charset) or self._needs_reading(row)
         )
 
     def _size(self, row: AnyRow) -> int:
         return int(row.size if self._needs_body(row) else 0) + int(row.links_size or 0)
 
-    def load(self, rows: Sequence[AnyRow]) -> Iterator[StoredPage]:
+    def expect(self, rows: Sequence[AnyRow]) -> None:
         if self.templates and rows:
             self.templates.expect(row.domain for row in rows)
+
+    def load(self, rows: Sequence[AnyRow]) -> Iterator[StoredPage]:
+        self.expect(rows)
         for group in listing.by_size(rows, self._size):
             has_links = "links" in self._fields
             links = export.read_links(self._database, self._crawl, group) if has_links else [None] * len(group)
             needed = [row if self._needs_body(row) else None for row in group]
-            yield from map(StoredPage, group, read_sources(self._database, self._crawl, needed), links)
+            for row, source, own in zip(group, read_sources(self._database, self._crawl, needed), links, strict=True):
+                yield StoredPage(row, source, own, self._is_wanted(row, source))
+
+    def _is_wanted(self, row: AnyRow, source: Source | None) -> bool:
+        """A page that was removed is judged by what it was, and kept if retention has deleted that."""
+        if self._types and row.change == "removed" and self._chosen.is_about_changes:
+            [row] = export.read_earlier(self._database, self._chosen, [export.Key(row.domain, row.digest)])
+            if row.content_id is None:
+                return True
+            [source] = read_sources(self._database, self._crawl, [row if row.sha256 else None])
+        self._summary.note_type(matches=(matches := self.has_type(row, source)))
+        return matches
+
+    def has_type(self, row: AnyRow, source: Source | None) -> bool:
+        return not self._types or (source is not None and is_good(row) and _download(row, source).has_type(self._types))
 
     def job(self, page: StoredPage) -> tuple[StoredPage, Source | None, Wanted]:
         """What `read_all` is to do for it."""
-        row, source, wanted = page.row, page.source, self._wanted
-        if source is None or not self._needs_reading(row):
+        row, source, wanted = page.row, page.source, self.wanted
+        if source is None or not (page.is_wanted and self._needs_reading(row)):
             return page, None, wanted
         if source.kind is not Kind.HTML:
             wanted = wanted._replace(metadata=wanted.metadata or "title" in self._fields)
@@ -117,10 +137,10 @@ class RecordMaker:
     def records(self, batches: Iterable[Sequence[AnyRow]]) -> Iterator[Record | None]:
         """One for each row, or None if it is left out. The readers work ahead, from one batch into the next."""
         for page, reading in read_all(self.job(page) for rows in batches for page in self.load(rows)):
-            yield self.record(page, reading) if page.source or not self._raw else None
+            yield self.record(page, reading) if page.is_wanted else None
 
     def record(self, page: StoredPage, reading: Reading | None) -> Record:
-        row, source, links = page
+        row, source, links, _ = page
         values = row._asdict() | {"fetched_at": timestamp(row.fetched_at), "body": source and source.body}
         values["links"] = links
         values["error"] = f"{row.reason}: {row.detail}" if row.reason and row.detail else row.reason
@@ -129,6 +149,8 @@ class RecordMaker:
                 values["screenshot"] = base64.b64encode(stored.screenshot(connection, self._crawl, row) or b"").decode()
         if "html" in self._fields and source and row.charset and source.kind is Kind.HTML:
             values["html"] = decoding.decode(source.body, row.charset)
+        if "download" in self._fields and source and is_good(row):
+            values["download"] = _download(row, source)
         if reading:
             stated = reading.metadata or {}
             values |= {name: stated.get(name) for name in METADATA_FIELDS} | {"headline": stated.get("title")}
@@ -139,6 +161,10 @@ class RecordMaker:
             values["problem"] = problem
             self._summary.note_problem(problem)
         return {name: values.get(name) for name in self._fields}
+
+
+def _download(row: AnyRow, source: Source) -> Download:
+    return download_of(source, row.headers.get("content-disposition"))
 
 
 def _problem(reading: Reading | None) -> str | None:

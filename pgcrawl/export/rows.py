@@ -8,7 +8,8 @@ from models.database import AnyRow, Database
 from models.errors import UsageError
 from models.queries.admin import crawls
 from models.queries.reporting import export
-from models.queries.storage import listing
+from models.queries.storage import listing, omissions
+from pgcrawl.export.chunk_records import ChunkMaker
 from pgcrawl.export.fields import COPY_FIELDS
 from pgcrawl.export.outcomes import Outcomes
 from pgcrawl.export.page_records import RecordMaker, timestamp
@@ -50,7 +51,9 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
     if selection.rows in ITEM_ROWS:
         return Table(shown(_items(database, chosen, selection, summary)))
     fields = selection.columns
-    maker = RecordMaker(database, crawl, fields, selection, summary)
+    if selection.rows == "chunks":
+        return Table(shown(_chunks(database, chosen, run, selection, summary)), fields, summary.notes)
+    maker = RecordMaker(database, chosen, fields, selection, summary)
     outcomes = Outcomes(maker, options.ignore_params if options else ())
     keys = _counted((export.seed_keys if selection.rows == "seeds" else export.page_keys)(database, chosen), summary)
     if selection.rows == "broken":
@@ -60,6 +63,21 @@ def read_table(database: Database, crawl: str, selection: Selection, phase: Phas
             (outcomes.of_seeds if selection.rows == "seeds" else maker.records)(map(maker.rows, keys)), summary
         )
     return Table(shown(records), fields, summary.notes)
+
+
+def _chunks(
+    database: Database, chosen: export.Filter, run: int, selection: Selection, summary: Summary
+) -> Iterator[Record]:
+    if selection.distinct:
+        with database.transaction() as connection:
+            if not omissions.note(connection, chosen.crawl, run):
+                summary.warn(
+                    "The duplicates could not be noted, since this role or server only reads. "
+                    "A later export of changes may miss a page that is no longer one."
+                )
+    maker = ChunkMaker(database, chosen, selection, summary)
+    keys = _counted(export.chunk_keys(database, chosen), summary)
+    yield from maker.changes(keys) if chosen.is_about_changes else maker.records(keys)
 
 
 def _kept(records: Iterator[Record | None], summary: Summary) -> Iterator[Record]:

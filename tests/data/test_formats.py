@@ -137,7 +137,7 @@ def test_a_folder_is_replaced_whole_and_only_if_an_export_wrote_it(tmp_path):
         ("a.warc", {"rows": "items"}, "whole pages"),
         ("a.csv", {"rows": "items"}, "no spider"),
         ("a.csv", {"rows": "all"}, "is unknown"),
-        ("a.csv", {"rows": "seeds", "changed": True}, "apply to pages and items"),
+        ("a.csv", {"rows": "seeds", "changed": True}, "apply to pages, items and chunks"),
         ("a.csv", {"since": "yesterday"}, "not a time"),
         ("a.csv", {"fields": "price"}, "no field 'price'"),
         ("a.xml", {}, "cannot tell the format"),

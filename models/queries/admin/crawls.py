@@ -14,7 +14,7 @@ from models.queries.scheduling import crawl_settings
 from models.tables import Time
 from models.tables.public import crawls, domains
 from models.tables.scheduling import backlogs, controls, link_updates, roots, tallies, turns, wakeups
-from models.tables.storage import bodies, cookies, documents, fetches, items, logins, templates, unindexed
+from models.tables.storage import bodies, cookies, documents, fetches, items, logins, omissions, templates, unindexed
 
 ATTENDANCE_SECONDS = 10
 
@@ -137,7 +137,8 @@ def delete_crawl(connection: Connection, name: str) -> None:
     requeue.delete_urls(connection, name)
     for own in (fetches, bodies, items, unindexed, documents, roots, link_updates, cookies, logins, backlogs, wakeups):
         connection.execute(delete(own).filter_by(crawl=name))
-    connection.execute(delete(templates).filter_by(crawl=name))
+    for own in (templates, omissions):
+        connection.execute(delete(own).filter_by(crawl=name))
     connection.execute(delete(controls).filter_by(crawl=name))
     connection.execute(delete(crawls).filter_by(name=name))
 

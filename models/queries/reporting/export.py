@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, Select, exists, false, func, null, select, true
+from sqlalchemy import ColumnElement, FromClause, Select, exists, false, func, literal, null, select, true
 from sqlalchemy.types import BigInteger, Integer, Text
 
 from models.database import AnyRow, Database
@@ -14,7 +14,7 @@ from models.queries.frontier import IS_SEED
 from models.queries.storage import listing
 from models.tables import Id
 from models.tables.public import frontier
-from models.tables.storage import documents, fetches, items
+from models.tables.storage import documents, fetches, items, omissions
 from models.tables.views import copies, current_fetches
 
 _url = frontier.c
@@ -63,6 +63,11 @@ def page_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
     return _url_keys(
         database, chosen, true() if chosen.is_about_changes else _url.state.in_(["done", "failed"]) | is_kept
     )
+
+
+def chunk_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
+    """Chunks can change while their page's `change` does not, so changes are looked for in all that ever was a page."""
+    return _url_keys(database, Filter(chosen.crawl) if chosen.is_about_changes else chosen, _url.change.is_not(None))
 
 
 def seed_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
@@ -117,6 +122,41 @@ def read_pages(
     query = query.join_from(given, url, true()).outerjoin(page, true()).order_by(given.c.place)
     with database.short_transaction() as connection:
         return connection.execute(query).all()
+
+
+def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Sequence[Key]) -> Sequence[AnyRow]:
+    """Each URL's page as it was before the chosen run or moment. `content_id` is None if no such fetch is stored."""
+    given = given_rows(keys, domain=Text(), digest=Id)
+    url, run, moment = looked_up(_rows_at(frontier, chosen.crawl, given)), chosen.changed_run, chosen.since
+
+    def is_before(run_column: ColumnElement[Any], time_column: ColumnElement[Any]) -> ColumnElement[bool]:
+        return run_column < run if moment is None else time_column < moment
+
+    fetch, content, omitted = fetches.c, fetches.alias(), omissions.c
+    last = (
+        select(func.coalesce(fetch.reuses, fetch.id).label("id"))
+        .where(same_key(fetches, url), is_before(fetch.run, fetch.fetched_at))
+        .where(fetch.error.is_(None) | (fetch.id == url.c.fetch_id))  # a failure leaves the page as it was
+        .order_by(fetch.id.desc())
+        .limit(1)
+        .lateral()
+    )
+    columns = content.c["status", "headers", "content_type", "charset", "location", "sha256", "size"]
+    page = looked_up(
+        select(content.c.id.label("content_id"), *columns).where(same_key(content, url), content.c.id == last.c.id)
+    )
+    had_ended = func.coalesce(is_before(omitted.until_run, omitted.until), false())
+    was_duplicate = exists().where(same_key(omissions, url), is_before(omitted.run, omitted.since), ~had_ended)
+    query = select(
+        *url.c["url", "domain", "change"],
+        page,
+        (~is_before(url.c.changed_run, url.c.changed_at)).label("is_changed"),
+        (literal(run == 1) if moment is None else url.c.found_at >= moment).label("is_new"),
+        (was_duplicate if chosen.distinct else false()).label("was_duplicate"),
+    )
+    query = query.join_from(given, url, true()).outerjoin(last, true()).outerjoin(page, true())
+    with database.short_transaction() as connection:
+        return connection.execute(query.order_by(given.c.place)).all()
 
 
 def read_links(database: Database, crawl: str, pages: Sequence[AnyRow]) -> Sequence[list[str] | None]:
