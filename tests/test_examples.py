@@ -85,6 +85,36 @@ def test_the_docs_corpus_yields_only_what_changed(fleet, serve):
     assert files["edited.md"] == f'---\nurl: "{web.url("/guide/edited")}"\ntitle: null\n---\n\n# Better\n'
 
 
+def test_the_chunks_of_a_second_run_are_only_those_that_changed(fleet, serve):
+    def chunks(last):
+        replies["/"] = Reply(f"<title>Guide</title><h1>Start</h1><p>Same.</p><h2>End</h2><p>{last}</p>")
+        run(fleet, "chunks.sh", web.url(), "--rate-limit", "0")
+        return [json.loads(line) for line in (fleet.folder / "chunks.jsonl").read_text().splitlines()]
+
+    web = serve(site(replies := {}))
+    (_, old), (removed, added) = chunks("Old."), chunks("New.")
+    assert (removed["change"], removed["id"]) == ("removed", old["id"])
+    assert added == old | {"id": added["id"], "text": "## End\n\nNew."}
+    assert (added["title"], added["headings"], added["position"]) == ("Guide", ["Start", "End"], 1)
+
+
+def test_every_pdf_is_saved_and_nothing_else(fleet, serve):
+    def sent(number, content_type, **headers):
+        return Reply(b"%%PDF-1.4\n\xff%d" % number, headers={"Content-Type": content_type, **headers})
+
+    named = {"Content-Disposition": "attachment; filename=Plan.pdf"}
+    replies = {"/": page("/more", "/a.pdf", "/missing.pdf", "/login.pdf"), "/more": page("/get"), "/login.pdf": page()}
+    replies |= {"/a.pdf": sent(1, "application/pdf"), "/get": sent(2, "application/octet-stream", **named)}
+    web = serve(site(replies))
+    run(fleet, "pdfs.sh", web.url(), "--rate-limit", "0", "--name", "pdfs")
+    files = {file.name: file.read_bytes() for file in (fleet.folder / "pdfs").glob("*/*")}
+    assert files == {"a.pdf": replies["/a.pdf"].body, "Plan.pdf": replies["/get"].body}
+    del replies["/a.pdf"], replies["/login.pdf"]
+    run(fleet, "pdfs.sh", web.url(), "--rate-limit", "0", "--name", "pdfs")
+    changes = fleet.pgcrawl("export", "pdfs", "--type", "pdf", "--changed", "--fields", "url,change").stdout
+    assert json.loads(changes) == {"url": web.url("/a.pdf"), "change": "removed"}
+
+
 def test_the_broken_link_report_has_every_referring_page(fleet, serve):
     outside = serve(site({"/fine": page("/further", title="x" * 100_000), "/moved": redirect("/nowhere")}))
     dead = serve(site({}))
