@@ -15,7 +15,7 @@ from pgcrawl.export.page_records import RecordMaker, StoredPage, is_good, read_s
 from pgcrawl.export.selection import Selection
 from pgcrawl.export.summary import Summary
 from pgcrawl.export.table import Record
-from tasks.extract.chunks import Chunk, split
+from tasks.extract.chunks import Chunk
 from tasks.extract.readers import read_all
 from tasks.extract.reading import Reading, Source, Wanted
 from tasks.extract.sniffing import may_have_text
@@ -39,7 +39,7 @@ class _Change(NamedTuple):
 class ChunkMaker:
     def __init__(self, database: Database, chosen: export.Filter, selection: Selection, summary: Summary) -> None:
         self._database, self._chosen, self._summary = database, chosen, summary
-        self._fields, self._size = selection.columns, selection.chunk_characters
+        self._fields = selection.columns
         of_page = (name for name in self._fields if name not in CHUNK_FIELDS)
         self._pages = RecordMaker(database, chosen, (*of_page, "markdown"), selection, summary)
 
@@ -59,9 +59,8 @@ class ChunkMaker:
 
     def _chunks(self, row: AnyRow, reading: Reading | None) -> dict[str, tuple[int, Chunk]]:
         """With their positions, by their ids. An id is a UUID, since some vector stores take no other."""
-        chunks = split(reading.markdown or "", self._size, reading.anchors) if reading else ()
         seen, found = Counter[str](), {}
-        for position, chunk in enumerate(chunks):
+        for position, chunk in enumerate((reading and reading.chunks) or ()):
             seen[chunk.text] += 1
             digest = hashlib.sha256(f"{row.domain} {row.digest} {seen[chunk.text]} {chunk.text}".encode()).digest()
             found[str(uuid.UUID(bytes=digest[:16], version=5))] = position, chunk
@@ -111,7 +110,7 @@ class ChunkMaker:
             return _Past()
         if then.content_id is None:
             return _Past(is_lost=not (is_added or then.is_new))
-        return _Past(then, is_doubtful=is_added) if is_good(then) else _Past()
+        return _Past(then, is_doubtful=is_added and not then.went_since) if is_good(then) else _Past()
 
     def _differs(self, change: _Change) -> bool:
         row, is_present, (then, is_lost, is_doubtful) = change

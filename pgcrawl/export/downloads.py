@@ -21,7 +21,7 @@ _SCRIPTS = (".php", ".asp", ".aspx", ".ashx", ".jsp", ".cgi", ".cfm", ".do", ".a
 _STARTS = {b"\x89PNG": ".png", b"\xff\xd8\xff": ".jpg", b"GIF8": ".gif", b"{\\rtf": ".rtf"}
 _ZIP_FOLDERS = {"word/": ".docx", "xl/": ".xlsx", "ppt/": ".pptx"}
 _OLE_STREAMS = {"WordDocument": ".doc", "PowerPoint Document": ".ppt", "Workbook": ".xls"}
-_OWN_TYPE = re.compile(rb"mimetype(application/(?:epub\+zip|vnd\.oasis\.opendocument\.[a-z-]+))")
+_OWN_TYPE = re.compile(rb"application/(?:epub\+zip|vnd\.oasis\.opendocument\.[a-z-]+)")
 
 
 class Download(NamedTuple):
@@ -80,11 +80,12 @@ def _media_type(source: Source, stated: str, by_name: str | None) -> str:
 
 def _by_bytes(body: bytes) -> str | None:
     extensions = [extension for start, extension in _STARTS.items() if body.startswith(start)]
-    if own := _OWN_TYPE.match(body, 30):
-        return own[1].decode()
     if body.startswith(b"PK\x03\x04"):
-        with contextlib.suppress(zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError):
-            names = zipfile.ZipFile(io.BytesIO(body)).namelist()
+        with contextlib.suppress(Exception), zipfile.ZipFile(io.BytesIO(body)) as archive:  # damage raises all kinds
+            names = archive.namelist()
+            is_simple = "mimetype" in names and archive.getinfo("mimetype").compress_type <= zipfile.ZIP_DEFLATED
+            if is_simple and (own := _OWN_TYPE.match(archive.open("mimetype").read(100))):
+                return own[0].decode()
             folders = {name.partition("/")[0] + "/" for name in names} if "[Content_Types].xml" in names else set()
             extensions = [extension for folder, extension in _ZIP_FOLDERS.items() if folder in folders]
     elif body.startswith(b"\xd0\xcf\x11\xe0"):

@@ -10,7 +10,7 @@ from models.queries.reporting import export
 from models.queries.storage import listing, stored
 from pgcrawl.export.downloads import Download, download_of
 from pgcrawl.export.fields import CONTENT_FIELDS, COPY_FIELDS, METADATA_FIELDS
-from pgcrawl.export.selection import Selection
+from pgcrawl.export.selection import CHUNK_SIZE, Selection
 from pgcrawl.export.summary import Summary
 from pgcrawl.export.table import Record
 from tasks.extract import decoding
@@ -69,6 +69,7 @@ class RecordMaker:
             text="text" in fields,
             metadata=any(name in fields for name in METADATA_FIELDS),
             choice=Choice(not selection.whole_page, selection.select, selection.remove),
+            chunk_size=(selection.chunk_size or CHUNK_SIZE) if selection.rows == "chunks" else None,
         )
         self._reads_all = self._wants_content or self.wanted.metadata
         is_main = (self.wanted.markdown or self.wanted.main_text) and not (selection.whole_page or selection.select)
@@ -155,6 +156,8 @@ class RecordMaker:
             stated = reading.metadata or {}
             values |= {name: stated.get(name) for name in METADATA_FIELDS} | {"headline": stated.get("title")}
             values |= {"markdown": reading.markdown, "main_text": reading.main_text, "text": reading.text}
+            if reading.unmatched is not None:
+                self._summary.note_unmatched(reading.unmatched)
             if source and source.kind is not Kind.HTML:
                 values["title"] = stated.get("title")
         if self._wants_content and is_good(row) and (problem := _problem(reading)):

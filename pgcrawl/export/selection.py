@@ -111,10 +111,6 @@ class Selection(NamedTuple):
             return tuple(dict.fromkeys((*fields, "id", "change")))
         return fields
 
-    @property
-    def chunk_characters(self) -> int:
-        return self.chunk_size or CHUNK_SIZE
-
     def idle_flags(self) -> list[str]:
         """A warning for each flag that cannot affect the output."""
         content = set() if self.rows in ITEM_ROWS else set(self.columns) & set(CONTENT_FIELDS)

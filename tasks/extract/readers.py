@@ -13,7 +13,7 @@ from models.errors import PgcrawlError
 from models.per_process import per_process
 from tasks.extract.conversion import as_literal
 from tasks.extract.problems import TOO_COSTLY
-from tasks.extract.reading import Reading, Source, Wanted, html_of, read
+from tasks.extract.reading import Reading, Source, Wanted, html_of, read, with_chunks
 from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.extract.template import Outline, outline
 from tasks.system import clock, cores
@@ -161,11 +161,8 @@ def _after_failure(readers: _Readers, source: Source, wanted: Wanted, failure: P
         except ProcessFailed:
             continue
         logger.warning("%s is read as plain text, since its reader %s", source.url, failure)
-        return (
-            reading._replace(markdown=reading.main_text and as_literal(reading.main_text))
-            if wanted.markdown
-            else reading
-        )
+        markdown = reading.main_text and as_literal(reading.main_text)
+        return with_chunks(reading._replace(markdown=markdown), wanted) if wanted.markdown else reading
     logger.warning("%s gives no text, since its reader %s", source.url, failure)
     return Reading(problem=TOO_COSTLY)
 

@@ -8,6 +8,7 @@ import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import content, decoding
+from tasks.extract.chunks import Chunk, split
 from tasks.extract.content import Choice
 from tasks.extract.conversion import Unreadable, printable
 from tasks.extract.dates import parse_date
@@ -52,6 +53,7 @@ class Wanted(NamedTuple):
     choice: Choice = Choice()
     template: Template = Template()
     html: bool = False
+    chunk_size: int | None = None  # to split the Markdown too
 
 
 class Reading(NamedTuple):
@@ -62,6 +64,8 @@ class Reading(NamedTuple):
     metadata: dict[str, Any] | None = None  # title, description, author, published, language, structured, canonical
     problem: str | None = None  # a key of `problems.PROBLEMS`; only `partly_scanned` comes with text
     html: str | None = None  # what a page's Markdown is made from, with absolute links
+    chunks: list[Chunk] | None = None
+    unmatched: tuple[str, ...] | None = None  # the chosen selectors that match nothing in a web page
 
 
 def html_of(source: Source) -> str | None:
@@ -74,6 +78,16 @@ def html_of(source: Source) -> str | None:
 
 
 def read(source: Source, wanted: Wanted) -> Reading:
+    return with_chunks(_read_body(source, wanted), wanted)
+
+
+def with_chunks(reading: Reading, wanted: Wanted) -> Reading:
+    if wanted.chunk_size and reading.markdown:
+        return reading._replace(chunks=split(reading.markdown, wanted.chunk_size, reading.anchors))
+    return reading
+
+
+def _read_body(source: Source, wanted: Wanted) -> Reading:
     kind = source.kind
     if (html := html_of(source)) is not None:
         return read_tree(parse_shallow(html), html, source, wanted)
@@ -91,13 +105,16 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     """For a caller that has parsed the page already, with `parse_shallow`. It changes the tree."""
     base, choice = content.base_of(tree, source.url), wanted.choice
     metadata = describe(tree, source.url, base, source.language) if wanted.metadata else None
+    unmatched = tuple(css for css in (*choice.select, *choice.remove) if tree.css_first(css) is None)
     is_chosen = wanted.markdown or wanted.main_text or wanted.html
     root = content.chosen(tree, choice, wanted.template) if is_chosen else None
     part = _with_absolute_links(root, base) if wanted.html else None
     markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
     main_text = to_text(root) if wanted.main_text else None
     text = _text(html, choice) if wanted.text else None
-    return Reading(markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata, html=part)
+    return Reading(
+        markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata, html=part, unmatched=unmatched
+    )
 
 
 def _text(html: str, choice: Choice) -> str:

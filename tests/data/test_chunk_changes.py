@@ -73,7 +73,10 @@ def test_changes_are_exactly_the_chunks_to_add_and_to_delete(fleet, serve):
 
     replies["/edited"] = article("dogs", "birds")
     crawl.run_again()
-    fleet.sql("DELETE FROM engine.fetches WHERE run < 4 AND digest IN (SELECT digest FROM frontier WHERE url = %s)", web.url("/edited"))
+    fleet.sql(
+        "DELETE FROM engine.fetches WHERE run < 4 AND digest IN (SELECT digest FROM frontier WHERE url = %s)",
+        web.url("/edited"),
+    )
     assert by_run.update() == (["edited"], ["edited", "edited"])
     with pytest.raises(UsageError, match="add url to --fields"):
         crawl.records("chunks", "text", changed=True)

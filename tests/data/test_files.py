@@ -1,8 +1,6 @@
 """`--format files` and `--type`."""
 
-import io
 import json
-import zipfile
 
 import pytest
 
@@ -13,15 +11,9 @@ from pgcrawl.export.media_types import UNKNOWN, check_types
 from pgcrawl.export.selection import Selection
 from pgcrawl.export.table import Table
 from tasks.extract.reading import Source
+from tests.support.documents import docx, epub, zipped
 
 PDF, PNG = b"%PDF-1.4\n", b"\x89PNG\r\n"
-
-
-def zipped(*names):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        for name in names:
-            archive.writestr(name, "application/epub+zip")
-    return data.getvalue()
 
 
 def saved(folder, *responses):
@@ -46,16 +38,16 @@ def saved(folder, *responses):
         ("/get?id=3", PDF, UNKNOWN, 'attachment; filename="..\\\\../Plan 2.exe"', "Plan_2.exe.pdf"),
         ("/get?id=3", PDF, UNKNOWN, "attachment; filename=a.pdf; filename*=UTF-8''%C3%A9t%C3%A9.pdf", "été.pdf"),
         ("/get", b"a,b", UNKNOWN, 'attachment; filename="été.csv"'.encode().decode("latin-1"), "été.csv"),
-        ("/get", b"a,b", UNKNOWN, "attachment; filename*=nonsense'x'%FF; filename*1*=", "ÿ.bin"),
+        ("/get", b"a,b", UNKNOWN, "attachment; filename*=nonsense'x'%FF; filename*1*=", "get.bin"),
         ("/login.pdf", b"<html>Sign in", "text/html", None, "login.pdf.html"),
         ("/", b"<p>", "text/html", None, "index.html"),
         ("/photo.jpeg", b"\xff\xd8\xff", "image/jpeg", None, "photo.jpeg"),
         ("/logo", PNG, UNKNOWN, None, "logo.png"),
         ("/notes.rst", b"a", "text/plain", None, "notes.rst"),
         ("/a.tar.gz", b"\x1f\x8b\x08", "application/x-gzip", None, "a.tar.gz"),
-        ("/word", zipped("[Content_Types].xml", "word/document.xml"), "application/zip", None, "word.docx"),
-        ("/book", zipped("mimetype"), UNKNOWN, None, "book.epub"),
-        ("/other", zipped("word/list.txt"), UNKNOWN, None, "other.zip"),
+        ("/word", docx(), "application/zip", None, "word.docx"),
+        ("/book", epub(), UNKNOWN, None, "book.epub"),
+        ("/other", zipped({"word/list.txt": ""}), UNKNOWN, None, "other.zip"),
         ("/aux/Con.v1.pdf", PDF, None, None, "_aux/_Con.v1.pdf"),
         ("/हिन्दी.pdf", PDF, None, None, "हिन्दी.pdf"),
     ],
@@ -82,7 +74,9 @@ def test_no_two_files_have_names_that_any_system_takes_for_one(tmp_path):
 )
 def test_a_type_is_an_extension_a_media_type_or_a_family(given, paths):
     bodies = {"a": PDF, "b.pdf": PNG, "c.gpx": b"<gpx/>", "d.pdf": b"<html>"}
-    files = {name[0]: download_of(Source(f"http://a.test/{name}", body, UNKNOWN), None) for name, body in bodies.items()}
+    files = {
+        name[0]: download_of(Source(f"http://a.test/{name}", body, UNKNOWN), None) for name, body in bodies.items()
+    }
     assert "".join(name for name, file in files.items() if file.has_type(check_types(given))) == paths
 
 

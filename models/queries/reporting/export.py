@@ -145,6 +145,8 @@ def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Se
     page = looked_up(
         select(content.c.id.label("content_id"), *columns).where(same_key(content, url), content.c.id == last.c.id)
     )
+    is_gone = fetch.reuses.is_(None) & ((fetch.status >= 300) | fetch.location.is_not(None)) & fetch.error.is_(None)
+    went_since = exists().where(same_key(fetches, url), fetch.id > last.c.id, is_gone)
     had_ended = func.coalesce(is_before(omitted.until_run, omitted.until), false())
     was_duplicate = exists().where(same_key(omissions, url), is_before(omitted.run, omitted.since), ~had_ended)
     query = select(
@@ -152,6 +154,7 @@ def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Se
         page,
         (~is_before(url.c.changed_run, url.c.changed_at)).label("is_changed"),
         (literal(run == 1) if moment is None else url.c.found_at >= moment).label("is_new"),
+        went_since.label("went_since"),
         (was_duplicate if chosen.distinct else false()).label("was_duplicate"),
     )
     query = query.join_from(given, url, true()).outerjoin(last, true()).outerjoin(page, true())
