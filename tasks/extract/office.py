@@ -3,11 +3,13 @@
 import contextlib
 import io
 import re
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
 
 import anydoc
+import olefile
 from lxml import etree
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -27,6 +29,8 @@ _PROPERTIES = {
 }
 _FIRST_PARTS = (b"[Content_Types].xml", b"_rels/", b"docProps/", b"word/", b"ppt/", b"xl/", b"mimetype")
 _LOCKED_CHAPTER = re.compile(rb"""URI=["'][^"']{1,500}\.x?html?["']""")  # an EPUB without DRM may list its fonts
+_OLE_DOCUMENTS = ("WordDocument", "Workbook", "PowerPoint Document")
+_OLE_ERRORS = (OSError, ValueError, LookupError, OverflowError, struct.error)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError)
 
 
@@ -50,12 +54,24 @@ def convert_office(body: bytes, *, with_markdown: bool) -> Converted:
     except anydoc.ResourceLimitError:
         raise Unreadable(TOO_COSTLY) from None
     except anydoc.UnsupportedError:
-        # A zip file is listed at its end. If that is missing, the name of its first part tells what it was.
-        is_cut = archive is None and body.startswith(_FIRST_PARTS, 30)
-        raise Unreadable(DAMAGED if is_cut else NOT_TEXT) from None
+        raise Unreadable(NOT_TEXT if archive else _why_unknown(body)) from None
     except (anydoc.ConvertError, CalamineError):
         raise Unreadable(DAMAGED) from None
-    return Converted(text, markdown if with_markdown else None, _properties(archive) if archive else {})
+    properties = _properties(archive) if archive else _ole_properties(body)
+    return Converted(text, markdown if with_markdown else None, properties)
+
+
+def _why_unknown(body: bytes) -> str:
+    if not body.startswith(olefile.MAGIC):
+        # A zip file is listed at its end. If that is missing, the name of its first part tells what it was.
+        return DAMAGED if body.startswith(_FIRST_PARTS, 30) else NOT_TEXT
+    try:
+        streams = olefile.OleFileIO(io.BytesIO(body))
+    except _OLE_ERRORS:
+        return DAMAGED
+    if streams.exists("EncryptedPackage"):  # a .docx, .xlsx or .pptx with a password
+        return ENCRYPTED
+    return DAMAGED if any(map(streams.exists, _OLE_DOCUMENTS)) else NOT_TEXT
 
 
 def _texts(blocks: Iterable[anydoc.Block]) -> Iterator[str]:
@@ -100,7 +116,7 @@ def _part(archive: zipfile.ZipFile, name: str) -> bytes:
 
 
 def _properties(archive: zipfile.ZipFile) -> dict[str, str]:
-    """All three families of formats keep them as Dublin Core. A fault in them does not cost the text."""
+    """All the zipped formats keep them as Dublin Core. A fault in them does not cost the text."""
     stated: dict[str, list[str]] = {}
     name = next((name for name in archive.namelist() if name in _PROPERTY_PARTS or name.endswith(".opf")), "")
     with contextlib.suppress(etree.XMLSyntaxError):
@@ -109,3 +125,14 @@ def _properties(archive: zipfile.ZipFile) -> dict[str, str]:
                 stated.setdefault(etree.QName(element).localname, []).append(element.text)
     found = {name: next((stated[tag] for tag in tags if tag in stated), [""]) for name, tags in _PROPERTIES.items()}
     return {name: "; ".join(values) if name == "author" else values[0] for name, values in found.items()}
+
+
+def _ole_properties(body: bytes) -> dict[str, str]:
+    """Of the formats of Office 97. The code page is stored as a signed number."""
+    with contextlib.suppress(*_OLE_ERRORS):
+        about = olefile.OleFileIO(io.BytesIO(body)).get_metadata()
+        codec = {1200: "utf-16-le", 10000: "mac-roman"}.get(page := (about.codepage or 1252) % 2**16, f"cp{page}")
+        stated = {"title": about.title, "description": about.comments, "author": about.author}
+        found = {name: one.decode(codec, "replace") if isinstance(one, bytes) else one for name, one in stated.items()}
+        return {name: str(one) for name, one in (found | {"published": about.create_time}).items() if one}
+    return {}

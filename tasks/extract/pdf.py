@@ -18,6 +18,7 @@ _PROPERTIES = {"title": "Title", "description": "Subject", "author": "Author", "
 _DATE = re.compile(r"(?:D:)?(\d{4})(\d\d)(\d\d).*")
 _LIGATURES = str.maketrans({"ﬀ": "ff", "ﬁ": "fi", "ﬂ": "fl", "ﬃ": "ffi", "ﬄ": "ffl", "ﬅ": "st", "ﬆ": "st"})
 _STAMP_CHARACTERS = 30  # a scanner may add its name or a page number
+_DRAWN_SHAPES = 200  # letters that were turned into outlines
 _SCAN_SHARE = 0.4  # of a page's area
 _PAGES_WITH_COVERS = 10  # the first and last pages of a book are pictures without being scans
 _MARGIN_SHARE = 0.14  # of a page's height
@@ -63,7 +64,8 @@ def _read_page(page: pypdfium2.PdfPage) -> _Page:
         raw = characters.get_text_range()
         # This also joins a word that is hyphenated at the end of a line, which PDFium marks as U+FFFE.
         text = printable(raw).replace("\r\n", "\n").strip()
-        is_scanned = len(text) < _STAMP_CHARACTERS and _image_share(page) > _SCAN_SHARE
+        is_drawn = not text and pdfium.FPDFPage_CountObjects(page) > _DRAWN_SHAPES
+        is_scanned = is_drawn or (len(text) < _STAMP_CHARACTERS and _image_share(page) > _SCAN_SHARE)
         return _Page(text, _margin_lines(page, characters, raw), is_scanned)
 
 

@@ -4,6 +4,7 @@ import itertools
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pdf_inspector
@@ -11,9 +12,10 @@ import pdf_inspector
 from tasks.extract.conversion import as_literal, printable
 
 _LEAST_KEPT = 0.85  # of a page's letters, in whole words
-_LONGEST_RUN = 300
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese and Japanese have no spaces to go by
 _LETTERS = re.compile(r"[^\W_\u3040-\u9fff]{3,}")
+_PROSE = re.compile(r"[^\s*|`#<>\[\]\u3000-\u9fff]{3,}")
+_ADDRESS = re.compile(r"(\]\([^)\s]*\)|https?://[^\s\]]*)")
 _HYPHENATED = re.compile(r"\b(\w+)-\s+(\w+)")
 _CODE = re.compile(r"(^```.*?^```|`[^`\n]*`)", re.MULTILINE | re.DOTALL)
 _OWN_TAG = re.compile(r"</?(?:u|s|sup|sub)>")
@@ -41,7 +43,7 @@ def _words(text: str) -> list[str]:
 def _page_markdown(markdown: str, page: PageText) -> str:
     """A page that loses too many words in its layout is given as plain text."""
     words = _words(page.text)
-    markdown = _with_words_mended(markdown, words)
+    markdown = _with_words_mended(markdown, page.text, words)
     lost = Counter(words) - Counter(_words(_OWN_TAG.sub("", markdown)))
     if not markdown.strip() or sum(map(len, lost.elements())) > (1 - _LEAST_KEPT) * sum(map(len, words)):
         markdown = as_literal("\n".join(map(str.strip, page.text.splitlines())))
@@ -50,14 +52,29 @@ def _page_markdown(markdown: str, page: PageText) -> str:
     return _without(page.running_lines, markdown)
 
 
-def _with_words_mended(markdown: str, words: list[str]) -> str:
+def _with_words_mended(markdown: str, text: str, words: list[str]) -> str:
     """pdf-inspector runs the words of a tight line together, and keeps the hyphen at the end of a line."""
+    known, with_punctuation, without = set(words), _spacer(text.split()), _spacer(words)
+
+    def whole(parts: re.Match[str]) -> str:
+        is_word = "".join(_words(parts[1] + parts[2])) in known and not known.issuperset(parts.groups())
+        return parts[1] + parts[2] if is_word else parts[0]
+
+    def mended(piece: str) -> str:
+        return _HYPHENATED.sub(whole, _LETTERS.sub(without, _PROSE.sub(with_punctuation, piece)))
+
+    pieces = _ADDRESS.split(markdown)
+    pieces[::2] = map(mended, pieces[::2])
+    return "".join(pieces)
+
+
+def _spacer(words: list[str]) -> Callable[[re.Match[str]], str]:
+    """Gives a run its spaces back, if it is several of these words in a row."""
     known, joined = set(words), "".join(words)
-    starts = list(itertools.accumulate(map(len, words), initial=0))
-    numbers = {start: number for number, start in enumerate(starts)}
+    numbers = {start: number for number, start in enumerate(itertools.accumulate(map(len, words), initial=0))}
 
     def spaced(run: re.Match[str]) -> str:
-        if (letters := unicodedata.normalize("NFKC", run[0])) in known or len(letters) > _LONGEST_RUN:
+        if run[0] in known or (letters := unicodedata.normalize("NFKC", run[0])) in known:
             return run[0]
         start = -1
         while (start := joined.find(letters, start + 1)) >= 0:
@@ -65,13 +82,7 @@ def _with_words_mended(markdown: str, words: list[str]) -> str:
                 return " ".join(words[numbers[start] : numbers[end]])
         return run[0]
 
-    def whole(parts: re.Match[str]) -> str:
-        is_word = "".join(_words(parts[1] + parts[2])) in known and not known.issuperset(parts.groups())
-        return parts[1] + parts[2] if is_word else parts[0]
-
-    pieces = re.split(r"(\]\([^)\s]*\))", markdown)  # a link's address stays as it is
-    pieces[::2] = [_HYPHENATED.sub(whole, _LETTERS.sub(spaced, piece)) for piece in pieces[::2]]
-    return "".join(pieces)
+    return spaced
 
 
 def _escaped(markdown: str, text: str) -> str:
@@ -89,8 +100,9 @@ def _escaped(markdown: str, text: str) -> str:
 def _without(running_lines: list[str], markdown: str) -> str:
     lines = markdown.strip().split("\n")
     for running in map(_words, running_lines):
+        unnumbered = [word for word in running if not word.isdigit()] or running  # pdf-inspector may drop the number
         for end in (0, -1):
-            if lines and not lines[end].startswith(("|", "```")) and _words(lines[end]) == running:
+            if not lines[end].startswith(("|", "```")) and _words(lines[end]) in (running, unnumbered):
                 del lines[end]
                 lines = "\n".join(lines).strip().split("\n")
                 break

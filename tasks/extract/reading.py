@@ -159,6 +159,7 @@ def _metadata(properties: dict[str, str], text: str, source: Source) -> dict[str
     lines = {name: " ".join(printable(value[:_LONGEST_PROPERTY]).split()) for name, value in properties.items()}
     stated = {name: value for name, value in lines.items() if not _PLACEHOLDER.fullmatch(value)}
     sample = text[max(0, len(text) // 2 - _SAMPLE // 2) :][:_SAMPLE]
+    sample = sample if sum(map(str.isdigit, sample)) < len(sample) / 10 else ""  # a table of figures has none
     return {
         **{name: stated.get(name) for name in ("title", "description", "author")},
         "published": parse_date(stated.get("published", "")),

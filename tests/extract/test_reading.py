@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import random
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -27,6 +28,10 @@ DOCUMENTS = {
 
 def reading(body, content_type="application/octet-stream", charset=None, wanted=ALL):
     return read(Source("http://site.test/file", body, content_type, charset), wanted)
+
+
+def fixture(name):
+    return gzip.decompress(Path(__file__).with_name("files").joinpath(f"{name}.gz").read_bytes())
 
 
 def workbook(*rows, far=None):
@@ -72,13 +77,24 @@ def test_what_is_odd_but_can_be_opened_gives_its_text(body):
 LOCKED_PART = '<manifest:file-entry manifest:full-path="content.xml"><manifest:encryption-data/></manifest:file-entry>'
 DRM = '<encryption><CipherReference URI="one.xhtml"/></encryption>'
 WITHOUT_TEXT = {
-    "scanned": [pdf(PICTURE, PICTURE), pdf(PICTURE + line("Scanned by an app", y=20), "")],
+    "scanned": [
+        pdf(PICTURE, PICTURE),
+        pdf(PICTURE + line("Scanned by an app", y=20), ""),
+        pdf("9 9 m 20 20 l 30 9 l f " * 300),
+    ],
     "encrypted": [
         pdf(line(SENTENCE), password="secret"),
         odt(LOCKED_PART),
+        fixture("locked.docx"),
         epub(**{"one.xhtml": NOISE, "META-INF/encryption.xml": DRM}),
     ],
-    "damaged": [b"%PDF-1.4\n" + NOISE, DOCUMENTS["pdf"][:200], docx()[:-100], epub()[:-100]],
+    "damaged": [
+        b"%PDF-1.4\n" + NOISE,
+        DOCUMENTS["pdf"][:200],
+        docx()[:-100],
+        epub()[:-100],
+        fixture("tides.doc")[:3000],
+    ],
     "empty": [pdf(""), docx(""), b"", b" \n"],
     "too_costly": [workbook(["near"], far="XFD1048576"), docx("a" * 8 * 10**6)],
     "not_text": [NOISE, b"\x89PNG\r\n\x1a\n", b"GIF89a" + b"a" * 50, gzip.compress(b"<p>a"), zipped({"a.txt": "a"})],
@@ -91,6 +107,11 @@ WITHOUT_TEXT = {
 def test_a_file_without_text_says_why(problem, number):
     found = reading(WITHOUT_TEXT[problem][number], "text/plain")
     assert (found.problem, (found.markdown or "").strip(), (found.text or "").strip()) == (problem, "", "")
+
+
+def test_a_file_of_word_97_gives_its_text_and_properties():
+    found = reading(fixture("tides.doc"), "application/msword")
+    assert (found.markdown, found.metadata["title"], found.metadata["author"]) == (SENTENCE, "Marées", "Ann Lee")
 
 
 def test_binary_data_is_no_web_page_but_text_with_odd_bytes_is_text():
@@ -137,6 +158,21 @@ def test_a_pdfs_own_tags_and_asterisks_stay_text():
 )
 def test_the_layout_of_a_pdf_costs_no_words(laid_out, expected):
     assert _page_markdown(laid_out, PageText(SENTENCE, [])) == expected
+
+
+def test_spaces_come_back_after_punctuation_but_not_in_an_address():
+    page = PageText("Wait, then see http://a.test/time\ntable", [])
+    mended = _page_markdown("Wait,thensee http://a.test/timetable time table", page)
+    assert mended == "Wait, then see http://a.test/timetable time table"
+
+
+def test_the_language_of_prose_is_detected_and_figures_have_none():
+    prose = 3 * (
+        "Die Fähre verlässt den Hafen um zwölf Uhr, wenn das Wetter es erlaubt. Wer mitfahren möchte, kauft sich "
+        "seine Karte am Schalter und wartet nicht auf der Brücke, sondern in der großen Halle. "
+    )
+    assert reading(docx(prose).replace(b"docProps/core", b"docProps/none")).metadata["language"] == "de"
+    assert reading(b"5.1 3.5 1.4 0.2 setosa 6.3 virginica " * 60, "text/plain").metadata["language"] is None
 
 
 def test_placeholders_and_control_characters_are_no_metadata():
