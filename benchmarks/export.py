@@ -1,20 +1,30 @@
-"""Time and memory to export a million pages, beside a tenth as many: `python -m benchmarks.export`."""
+"""Time, cores and memory to export a million pages, beside a tenth as many: `python -m benchmarks.export`."""
 
+import argparse
+import os
 import random
+import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.command import finish, peak_mb, scratch_folder, start_pgcrawl
+import psutil
+
+from benchmarks.command import family_mb, finish, scratch_folder, start_pgcrawl
+from tasks.system import cores
 from tasks.system.compression import compress
 
-SIZES = {"small": 100_000, "large": 1_000_000}
 EXPORTS = {
     "pages.jsonl": ["--rows", "pages", "--fields", "url,status,title,html"],
     "pages.parquet": ["--rows", "pages", "--fields", "url,status,title,fetched_at,text"],
     "items.csv": [],
     "pages.warc.gz": [],
+    "chunks.jsonl": ["--rows", "chunks"],
+    "corpus/": [],
+    "files/": ["--format", "files"],
 }
-_PER_HOST = 100
+_PER_HOST, _SECTIONS = 100, 3
 
 # The rows are written directly, since only reading them is measured.
 _FILL = """
@@ -41,38 +51,63 @@ def _sql(folder: Path, script: str) -> None:
     finish(start_pgcrawl(folder, "sql", "-c", script))
 
 
-def _fill(folder: Path) -> None:
+def _page() -> bytes:
+    def words(number: int) -> str:
+        return " ".join(f"word{random.randrange(10**4)}" for _ in range(number))
+
+    menu = "".join(f'<li><a href="/{n}">Part {n}</a>' for n in range(10))
+    sections = "".join(f"<h2 id={n}>{words(3)}</h2><p>{words(50)}<p>{words(50)}" for n in range(_SECTIONS))
+    return f"<ul>{menu}</ul><main>{sections}</main>".encode()
+
+
+def _fill(folder: Path, sizes: dict[str, int]) -> None:
     _sql(folder, "CREATE TABLE samples (n int, data bytea)")
-    bodies = [" ".join(f"word{random.randrange(10**4)}" for _ in range(330)) for _ in range(_PER_HOST)]
     for start in range(0, _PER_HOST, 20):
-        rows = (f"({n}, '\\x{compress(f'<p>{bodies[n]}'.encode()).hex()}')" for n in range(start, start + 20))
+        rows = (f"({n}, '\\x{compress(_page()).hex()}')" for n in range(start, start + 20))
         _sql(folder, f"INSERT INTO samples VALUES {', '.join(rows)}")
-    for crawl, pages in SIZES.items():
+    for crawl, pages in sizes.items():
         _sql(folder, _FILL.format(crawl=crawl, pages=pages, each=_PER_HOST))
     _sql(folder, "ANALYZE")
 
 
-def export(folder: Path, crawl: str, file: str) -> tuple[float, float]:
-    """Seconds, and the command's peak memory."""
-    began, peak = time.monotonic(), 0.0
+class Cost(NamedTuple):
+    """Of the command together with the processes that read for it."""
+
+    seconds: float
+    cores: float
+    mb: float
+
+
+def export(folder: Path, crawl: str, file: str, pages: int) -> Cost:
+    began, peak, cpu = time.monotonic(), 0.0, dict[int, float]()
     command = start_pgcrawl(folder, "export", crawl, "-o", file, *EXPORTS[file])
     while command.poll() is None:
-        peak = max(peak, peak_mb(command.pid))
-        time.sleep(0.1)
-    assert f"Wrote {SIZES[crawl]:,} records" in finish(command)
-    (folder / file).unlink()
-    return time.monotonic() - began, peak
+        peak = max(peak, family_mb(command.pid))
+        with suppress(psutil.Error):
+            for process in [own := psutil.Process(command.pid), *own.children(recursive=True)]:
+                cpu[process.pid] = sum(process.cpu_times()[:2])
+        time.sleep(0.25)
+    seconds = time.monotonic() - began
+    assert f"Wrote {pages * (_SECTIONS if 'chunks' in EXPORTS[file] else 1):,} records" in finish(command)
+    (shutil.rmtree if file.endswith("/") else os.unlink)(folder / file)
+    return Cost(seconds, sum(cpu.values()) / seconds, peak)
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", type=int, default=1_000_000)
+    parser.add_argument("--only", action="append", choices=list(EXPORTS))
+    given = parser.parse_args()
+    sizes = {"small": given.pages // 10, "large": given.pages}
     with scratch_folder() as folder:
         finish(start_pgcrawl(folder, "up"))
         try:
-            _fill(folder)
-            for file in EXPORTS:
-                small, large = (export(folder, crawl, file) for crawl in SIZES)
-                ratios = f"time {large[0] / small[0]:.1f}, memory {large[1] / small[1]:.2f}"
-                print(f"{file}: {large[0]:.0f} s, {large[1]:.0f} MB; ratios to a tenth: {ratios}", flush=True)
+            _fill(folder, sizes)
+            for file in given.only or EXPORTS:
+                small, large = (export(folder, crawl, file, pages) for crawl, pages in sizes.items())
+                own = f"{large.seconds:.0f} s, {large.cores:.1f} of {len(cores.available())} cores, {large.mb:.0f} MB"
+                ratios = f"time {large.seconds / small.seconds:.1f}, memory {large.mb / small.mb:.2f}"
+                print(f"{file}: {own}; ratios to a tenth: {ratios}", flush=True)
         finally:
             finish(start_pgcrawl(folder, "down"))
 

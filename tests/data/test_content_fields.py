@@ -15,7 +15,7 @@ from tests.support.documents import SENTENCE, line, pdf
 from tests.support.stored import store
 
 PAGE = """<html lang=en><meta name=author content="Ann Lee"><meta property=og:type content=article>
-    <meta name=description content="Tides&#x2028;and times"><nav><a href=/>Menu</a></nav>
+    <meta name=description content="Tides &#x7f;"><nav><a href=/>Menu</a></nav>
     <main><h1 id=top>Tides</h1><p>High water is at noon.</p><p class=note>A note.</p></main>"""
 
 
@@ -49,7 +49,7 @@ def test_metadata_and_problems_are_in_every_format(export):
     assert (second["title"], second["text"].strip("# ")) == ("Ferries", SENTENCE)
     folder = export("corpus/")[0] / "a.test"
     assert sorted(file.name for file in folder.iterdir()) == ["get.md", "index.md"]
-    assert 'description: "Tides and times"\nauthor: "Ann Lee"\n' in (folder / "index.md").read_text()
+    assert 'description: "Tides \\u007f"\nauthor: "Ann Lee"\n' in (folder / "index.md").read_text()
 
 
 def test_selectors_narrow_the_text_and_those_that_match_nothing_are_named(export):
