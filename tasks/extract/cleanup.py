@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import compress
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import code_blocks, consent, formulas, images, panels
 from tasks.extract.assembly import assemble
+from tasks.extract.consent import is_hinted
 from tasks.extract.markup import parse
 from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, drop, neighbours, words
 
@@ -67,6 +69,13 @@ def excerpt(nodes: Iterable[LexborNode]) -> LexborNode | None:
     return body
 
 
+def _kinds(classes: str) -> set[str]:
+    kinds = {_KINDS[name] for name in classes.split() if name in _KINDS}
+    if _SHOWN_WHEN_WIDE.search(classes):
+        kinds -= {"hidden", "narrow", "spoken"}
+    return kinds | {"hinted"} if is_hinted(classes) else kinds
+
+
 def _length(node: LexborNode) -> int:
     return len(node.text(strip=True))
 
@@ -112,7 +121,7 @@ class _Page:
         buttons = self.tree.tags("button")
         if not whole:
             self._drop_dialogs(buttons)
-        self._drop_hidden(buttons)
+        self._drop_hidden()
         self._drop_repeats()
         panels.label_tabs(self.found["tab"], self.found["tabpanel"], self.by_id)
         for row in self.found["tabs"]:
@@ -150,22 +159,17 @@ class _Page:
             self._drop(icon)
 
     def _sort(self) -> None:
-        found, kinds_by_class = self.found, dict[str | None, Iterable[str]]({None: ()})
-        for node in self.body.css("[class]"):
-            if (kinds := kinds_by_class.get(value := node.attrs["class"])) is None and value is not None:
-                names = value.split()
-                kinds = () if _NAMES.isdisjoint(names) else {_KINDS[name] for name in names if name in _KINDS}
-                if kinds and _SHOWN_WHEN_WIDE.search(value):
-                    kinds = set(kinds) - {"hidden", "narrow", "spoken"}
-                kinds = kinds_by_class[value] = (*kinds, "hinted") if consent.is_hinted(value) else kinds
-            if kinds:
-                for kind in kinds:
-                    found[kind].append(node)
+        found, nodes = self.found, self.body.css("[class]")
+        values = [node.attrs["class"] or "" for node in nodes]
+        kinds = {one: _kinds(one) for one in set(values) if not _NAMES.isdisjoint(one.split()) or is_hinted(one)}
+        for node, value in compress(zip(nodes, values, strict=True), map(kinds.__contains__, values)):
+            for kind in kinds[value]:
+                found[kind].append(node)
         for node in self.body.css("[id]"):
             self.by_id.setdefault(name := node.id or "", node)
             if name in consent.VENDORS or name.startswith("sp_message_container"):
                 found["banner"].append(node)
-            elif consent.is_hinted(name):
+            elif is_hinted(name):
                 found["hinted"].append(node)
         for node in self.body.css("[role]"):
             if (role := node.attrs["role"]) in ("dialog", "alertdialog", "tab", "tabpanel", "button", "tooltip"):
@@ -213,10 +217,19 @@ class _Page:
     def _titles(self) -> int:
         return len(self.body.css("h1"))
 
+    @cached_property
+    def _opened(self) -> set[str]:
+        """The ids that controls point at."""
+        controls = self.body.css("[aria-controls], [data-target], [data-bs-target], a[href^='#']")
+        return {name for one in controls if "aria-haspopup" not in one.attrs for name in panels.targets(one)}
+
+    def _is_panel(self, node: LexborNode) -> bool:
+        return panels.is_panel(node, lambda name: name in self._opened)
+
     def _is_page(self, node: LexborNode, *, may_be_long: bool = False) -> bool:
         """Many a page hides all its content until a script has run, or shows it in a dialog."""
         inside = _length(node)
-        if 4 * inside < self._size:
+        if inside < 20 or 4 * inside < self._size:
             return False
         outside = self._size - inside
         if outside < min(inside, 40) or node.css_first("main, [role=main]"):
@@ -236,19 +249,16 @@ class _Page:
         for node in self.found["tooltip"]:
             self._drop(node)
 
-    def _drop_hidden(self, buttons: list[LexborNode]) -> None:
-        styled = [node for node in self.body.css("[style]") if _HIDING_STYLE.search(node.attrs["style"] or "")]
+    def _drop_hidden(self) -> None:
+        styled = self.body.css("[style]:is([style*=none i], [style*=hidden i])")
+        styled = [node for node in styled if _HIDING_STYLE.search(attribute(node, "style"))]
         closed = [node for node in self.tree.tags("dialog") if "open" not in node.attrs]
         classed = self.found["narrow"] + [node for node in self.found["hidden"] if not _is_long_prose(node)]
-        if not (hidden := classed + self.body.css("[hidden]") + styled + closed):
-            return
-        controls = self.body.css("[aria-controls], [data-target], [data-bs-target], a[href^='#']")
-        opened = {name for one in controls if "aria-haspopup" not in one.attrs for name in panels.targets(one)}
-        for node in hidden:
+        for node in classed + self.body.css("[hidden]") + styled + closed:
             if not node.text(strip=True):
-                if not ("data-src" in node.attrs or (node.css_first("img") and panels.is_panel(node, opened))):
+                if not ("data-src" in node.attrs or (node.css_first("img") and self._is_panel(node))):
                     self._drop(node)
-            elif panels.is_panel(node, opened) or self._is_page(node) or node.mem_id in self.kept:
+            elif self._is_panel(node) or self._is_page(node) or node.mem_id in self.kept:
                 _show(node)
             else:
                 self._drop(node)

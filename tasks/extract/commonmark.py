@@ -11,18 +11,19 @@ LINK, TARGET, CODE, VERBATIM, END = map(chr, range(0xD807, 0xD80C))
 
 _DELIMITERS = {STRONG: "**", END_STRONG: "**", EMPHASIS: "*", END_EMPHASIS: "*", STRUCK: "~~", END_STRUCK: "~~"}
 _OPENERS, _CLOSERS = STRONG + EMPHASIS + STRUCK, END_STRONG + END_EMPHASIS + END_STRUCK
-_RUN = re.compile(f"[{_OPENERS}{_CLOSERS}]+")
+# Patterns that begin with one set of characters are several times as fast to search for.
+_RUN = re.compile(f"[{_OPENERS}{_CLOSERS}][{_OPENERS}{_CLOSERS}]*")
+_TOUCHING = re.compile(rf"[{_OPENERS}{_CLOSERS}](?:[{_OPENERS}{_CLOSERS}]|(?<=\w[{_OPENERS}])|(?<=[{_CLOSERS}])\w)")
 _SEAM = re.compile(f"{END_STRONG}{STRONG}|{END_EMPHASIS}{EMPHASIS}|{END_STRUCK}{STRUCK}")
 _CODE_SEAM = re.compile(f"{CODE}[^{END}]*+(?:{END}{CODE}[^{END}]*+)+")
-_STOP_BEFORE_WORD = re.compile(rf"(?<=\w)([:.,;!?\u3002\uff0c\uff1a])([{_CLOSERS}]+)(?=[^\W_])")
+_STOP_BEFORE_WORD = re.compile(rf"([:.,;!?\u3002\uff0c\uff1a])(?<=\w.)([{_CLOSERS}]+)(?=[^\W_])")
 _CANDIDATE = re.compile(
-    rf"[{TARGET}{CODE}{VERBATIM}][^{END}]*+{END}|_+|\*+|[\\`\[\]<&~!{LINK}{_OPENERS}{_CLOSERS}]",
+    rf"[_*\\`\[\]<&~!{STRONG}-{VERBATIM}](?:(?<=[{TARGET}{CODE}{VERBATIM}])[^{END}]*+{END}|(?<=_)_+|(?<=\*)\*+|)"
 )
-_MAY_NEED_WORK = re.compile(rf"[_*\\`\[\]<&~{STRONG}-{END}]")
 _ENTITY = re.compile(r"&(?=#?[0-9A-Za-z]{1,32};)")
 _TAG = re.compile(r"<(?:[A-Za-z/!?]|[^\s<>@]{1,64}@)")
 _BLOCK_START = re.compile(
-    r"[0-9]{1,9}(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |$)|[-=_*:| ]+$|\[(?:[ xX]\] |[^\]]*+\]:))"
+    r"[0-9]{1,9}(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |$)|[-=:| ]+$|\[(?:[ xX]\] |[^\]]*+\]:))"
 )
 _BACKTICKS = re.compile("`+")
 _BALANCED = re.compile(r"[^()]*+(?:\([^()]*+\)[^()]*+)*+")
@@ -87,9 +88,10 @@ def _code_span(code: str) -> str:
 
 def inline(text: str, *, is_label: bool = False) -> str:
     """`text` has single spaces. A label is the text of an image."""
-    if not _MAY_NEED_WORK.search(text):
+    if not _CANDIDATE.search(text):
         return text
-    if STRONG in text or EMPHASIS in text or STRUCK in text:
+    kinds = (STRONG in text) + (EMPHASIS in text) + (STRUCK in text)
+    if kinds > 1 or (kinds and _TOUCHING.search(text)):
         text = _without_unreadable_emphasis(text)
     if END + CODE in text:
         text = _CODE_SEAM.sub(lambda found: found[0].replace(END + CODE, ""), text)
@@ -140,6 +142,6 @@ def _is_markup(text: str, start: int, end: int, is_label: bool) -> bool:
 
 def line(text: str) -> str:
     """Keeps a line from starting a heading, a list, a quotation, a rule or a link's definition."""
-    if (found := _BLOCK_START.match(text)) is None:
+    if text[:1].isalpha() or (found := _BLOCK_START.match(text)) is None:
         return text
     return f"{found[0]}\\{text[found.end() :]}"

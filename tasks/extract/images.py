@@ -40,7 +40,7 @@ def _source(image: LexborNode, attributes: dict[str, str | None]) -> str:
     if not _is_inline(lazy := (attributes.get("data-src") or "").strip()):
         return lazy
     for name, value in attributes.items():
-        if len(name) > 8 and value and _LAZY.fullmatch(name) and not _is_inline(value) and {"/", "."} & set(value):
+        if "-" in name and value and _LAZY.fullmatch(name) and not _is_inline(value) and {"/", "."} & set(value):
             return value
     own = (attributes.get("src") or "").strip()
     if not (_is_placeholder(own) or "data-srcset" in attributes or "data-lazy-srcset" in attributes):

@@ -11,7 +11,7 @@ from tasks.extract import commonmark, grids
 from tasks.extract.code_blocks import code_of, language_of
 from tasks.extract.commonmark import BREAK, CODE, END, LINK, TARGET, VERBATIM
 from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, neighbour, set_of
-from tasks.extract.text import TextWriter, collapse, is_permalink
+from tasks.extract.text import TextWriter, collapse, is_permalink, signature
 
 CODE_BLOCKS = "pre:not(pre *)"
 _ANY_HEADING = "h1, h2, h3, h4, h5, h6, [role=heading]"
@@ -25,7 +25,10 @@ _SPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\xad\u200b\ufe
 _BLANK_LINE = re.compile(f"{BREAK}(?: ?{BREAK})+")
 _LIST_START = re.compile(r"- |1\. ")
 _LINE_START = re.compile(r"\n(?=[^\n])")
-_PLAIN_URL = re.compile(r"https?://[a-z0-9.-]+/[\w/?=&%#+,:;~-]*(?:\.\w[\w/?=&%#+,:;~-]*)*", re.ASCII)
+# Most addresses need no parser and no escaping.
+_ORIGIN = re.compile(r"https?://[a-z0-9.-]+(?::[0-9]+)?(?=/)")
+_PLAIN_URL = re.compile(rf"{_ORIGIN.pattern}[\w/?=&%#+,:~-]*+(?:\.\w[\w/?=&%#+,:~-]*+)*+", re.ASCII)
+_ROOTED = re.compile("/(?!/)")
 _LOOKS_LIKE_MARKUP_IN_TEX = re.compile(r"<(?=[A-Za-z/!?])|\](?=\()")
 _MOST_INDENTS = 8  # Markdown readers give up on deeper lists
 _MOST_BLOCKS_OF_LINK = 3
@@ -44,8 +47,8 @@ def to_markdown(root: LexborNode, url: str) -> str:
 
 def anchors(root: LexborNode | None) -> tuple[tuple[str, str], ...]:
     """The text and the fragment of each heading that has one."""
-    headings = {node.mem_id: node for node in root.css(_ANY_HEADING)} if root else {}
-    found = ((to_text(node), fragment) for node in headings.values() if (fragment := _fragment(node)))
+    headings = root.css(f":is({_ANY_HEADING})") if root else []
+    found = ((to_text(node), fragment) for node in headings if (fragment := _fragment(node)))
     return tuple(pair for pair in found if pair[0])
 
 
@@ -54,9 +57,11 @@ def _name(node: LexborNode) -> str:
 
 
 def _fragment(heading: LexborNode) -> str:
+    if heading.id:
+        return heading.id
     if name := next(filter(None, map(_name, heading.css("[id], a[name]"))), ""):
         # DocBook opens a heading with the anchors of its index terms, which are numbered anew by each build.
-        is_index_term = heading.id is None and heading.css_first("a.indexterm") is not None
+        is_index_term = heading.css_first("a.indexterm") is not None
         if not is_index_term:
             return name
     after = neighbour(heading, before=False)
@@ -101,11 +106,14 @@ class _MarkdownWriter(TextWriter):
     def __init__(self, url: str) -> None:
         super().__init__()
         self._url = url
+        self._origin = found[0] if (found := _ORIGIN.match(url)) else ""
         self._spans: list[_Span] = []
         self._indents = 0
         self._is_one_line = self._in_heading = False
 
     def end_block(self) -> None:
+        if not self.parts:
+            return
         for span in reversed(self._spans):
             self._close(span)
             span.start = 0
@@ -161,6 +169,8 @@ class _MarkdownWriter(TextWriter):
     def _absolute(self, reference: str) -> str:
         if _PLAIN_URL.fullmatch(reference := reference.strip()):
             return reference
+        if self._origin and _PLAIN_URL.fullmatch(rooted := self._origin + reference) and _ROOTED.match(reference):
+            return rooted
         try:
             return commonmark.address(ada_url.join_url(self._url, reference))
         except ValueError:
@@ -239,6 +249,8 @@ class _MarkdownWriter(TextWriter):
         is_plain = first is None or (first.next is None and first.is_text_node)
         text = node.text()
         has_breaks = not is_plain and node.css_first("br, div, p") is not None
+        if is_plain and "\n" not in text:
+            return self._code_span(text)
         is_laid_out = "\n" in text.strip() and re.search(r"language-|hljs|: ?pre", f"{node.attributes}")
         is_alone = (
             (has_breaks or is_laid_out) and node.parent is not None and node.parent.text().strip() == text.strip()
@@ -249,6 +261,7 @@ class _MarkdownWriter(TextWriter):
             self._code_span(text)
         else:
             self._code_in_pieces(node, 0)
+        return None
 
     def _code_in_pieces(self, node: LexborNode, depth: int) -> None:
         """A code span can hold no link or line break, so these lie between several."""
@@ -372,7 +385,7 @@ class _MarkdownWriter(TextWriter):
 
     def term(self, node: LexborNode) -> None:
         if "sig" in attribute(node, "class").split():
-            self._code_span(node.text().removesuffix("[source]"))
+            self._code_span(signature(node))
         elif node.css_first(f"{_ANY_HEADING}, a[href], code"):
             self.descend(node)
         else:

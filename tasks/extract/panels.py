@@ -1,7 +1,7 @@
 """Tabs, accordions and their buttons: what is folded away, and what names it."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Mapping
 
 from selectolax.lexbor import LexborNode
 
@@ -51,15 +51,15 @@ def _opens_what_follows(node: LexborNode) -> bool:
     return any("aria-expanded" in child.attrs for child in children(node)[:3])
 
 
-def is_panel(node: LexborNode, opened: Container[str]) -> bool:
-    """Whether a reader can unfold a hidden element. `opened` has the ids that controls point at."""
+def is_panel(node: LexborNode, is_target: Callable[[str], bool]) -> bool:
+    """Whether a reader can unfold a hidden element. `is_target` says whether a control points at an id."""
     attributes, own = node.attributes, names(node)
     role = attributes.get("role")
     if role in ("tabpanel", "region") or attributes.get("hidden") == "until-found":
         return True
     if role in ("menu", "listbox", "tooltip", "alert", "status", "dialog") or _NO_PANEL.search(own):
         return False
-    if (node.id or "") in opened or _PANEL.search(own) or "aria-labelledby" in attributes:
+    if _PANEL.search(own) or "aria-labelledby" in attributes or (node.id and is_target(node.id)):
         return True
     if attributes.get("data-state") in ("closed", "inactive") or _PANEL.search(" ".join(attributes)):
         return True

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 from typing import Any, ClassVar
 
 from selectolax.lexbor import LexborNode
@@ -15,8 +14,9 @@ BLOCKS = HEADINGS | set_of(
     "footer form header hgroup hr legend li main menu nav ol p search section summary table tbody td textarea tfoot th "
     "thead tr ul"
 )
-_UNSEEN = set_of("-comment script style template head noembed noframes datalist rp iframe video audio")
+_UNSEEN = set_of("script style template head noembed noframes datalist rp iframe video audio")
 _BOXES = set_of("button label select option input output meter progress")
+_STYLED = set_of("span a b strong small em time cite")
 _BLOCK_CLASSES = set_of("block d-block flex d-flex grid badge")
 _BLOCK_STYLE = re.compile(r"display\s*:\s*(?:block|flex|grid|table|list-item)")
 _PERMALINKS = set_of("¶ # § 🔗 ↩ ↩\ufe0e ↩\ufe0f")
@@ -29,30 +29,32 @@ _MOST_DEPTH = 300
 
 
 def collapse(text: str) -> str:
-    if not text.isascii():
-        text = text.replace("\xad", "").replace("\u200b", "").replace("\ufeff", "")
-    return " ".join(text.replace("\0", "").split())
+    if text.isprintable() and "  " not in text:
+        return text.strip()
+    return " ".join(text.replace("\xad", "").replace("\u200b", "").replace("\ufeff", "").replace("\0", "").split())
 
 
 def is_permalink(link: LexborNode) -> bool:
     return "#" in attribute(link, "href") and collapse(link.text()) in _PERMALINKS
 
 
-@lru_cache(maxsize=1024)
-def _has_block_class(classes: str) -> bool:
-    return not _BLOCK_CLASSES.isdisjoint(classes.split())
+def signature(term: LexborNode) -> str:
+    """Sphinx puts each token in an element of its own, and may add a link to the source."""
+    return term.text().rstrip().removesuffix("[source]")
 
 
 def _is_styled_as_block(node: LexborNode) -> bool:
     attributes = node.attrs
-    style = attributes.get("style")
-    return _has_block_class((attributes.get("class") or "")[:300]) or bool(style and _BLOCK_STYLE.search(style))
+    if (classes := attributes.get("class")) and not _BLOCK_CLASSES.isdisjoint(classes.split()):
+        return True
+    return "style" in attributes and _BLOCK_STYLE.search(attributes["style"] or "") is not None
 
 
 def _are_apart(left: LexborNode, right: LexborNode) -> bool:
     """Two elements touch. A style sheet often parts them, but they may also be halves of a word."""
-    before, after = left.text(), right.text()
-    if not before or not after or before[-1].isspace() or not (after[0].isalnum() or after[0] in "$€£#@"):
+    if not (before := left.text()) or before[-1].isspace() or not (after := right.text()):
+        return False
+    if not (after[0].isalnum() or after[0] in "$€£#@"):
         return False
     end, start = before[-1], after[0]
     if left.tag == right.tag and left.tag in ("a", "time", "kbd", "code"):
@@ -85,35 +87,36 @@ class TextWriter:
         return self.blocks
 
     def walk(self, nodes: Iterable[LexborNode]) -> None:
+        """It runs for every node, and so saves calls where it can."""
         parts, handlers, touching = self.parts, self.handlers, None
         self._depth += 1
+        is_too_deep = self._depth > _MOST_DEPTH
         for node in nodes:
-            if (tag := node.tag) == "-text":
-                parts.append(node.text_content or "")
+            if (text := node.text_content) is not None:
+                if parts or not text.isspace():
+                    parts.append(text)
                 touching = None
-            elif self._depth > _MOST_DEPTH:
+            elif is_too_deep:
                 parts.append(node.text(separator=" "))
-            elif tag in BLOCKS:
+            elif (tag := node.tag) in BLOCKS:
                 if parts:
                     self.end_block()
-                if handler := handlers.get(tag):
+                if (handler := handlers.get(tag)) and (tag != "div" or "role" in node.attrs):
                     handler(self, node)
                 else:
                     self.walk(node.iter(include_text=True))
                 if parts:
                     self.end_block()
                 touching = None
-            elif tag not in _UNSEEN or (tag in handlers and node.is_element_node):
-                if not node.is_element_node:
-                    continue
-                is_box = tag in _BOXES or _is_styled_as_block(node)
-                if is_box or (touching is not None and _are_apart(touching, node)):
+            elif node.is_element_node and ((handler := handlers.get(tag)) or tag not in _UNSEEN):
+                is_box = tag in _BOXES or (tag in _STYLED and (parts or node.next) and _is_styled_as_block(node))
+                if parts and (is_box or (touching is not None and _are_apart(touching, node))):
                     parts.append(" ")
-                if handler := handlers.get(tag):
+                if handler:
                     handler(self, node)
                 else:
                     self.walk(node.iter(include_text=True))
-                if is_box:
+                if is_box and parts:
                     parts.append(" ")
                 touching = node
         self._depth -= 1
@@ -159,8 +162,8 @@ class TextWriter:
             self.parts.append(" ")
 
     def definition(self, node: LexborNode) -> None:
-        if "sig" in attribute(node, "class").split():  # Sphinx puts each token of a signature in an element
-            self.parts.append(node.text())
+        if "sig" in attribute(node, "class").split():
+            self.parts.append(signature(node))
         else:
             self.descend(node)
 
