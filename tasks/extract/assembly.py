@@ -8,7 +8,8 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from tasks.extract.markup import is_too_deep, parse_shallow
 from tasks.extract.nodes import attribute, drop, replace
 
-_MOST_NESTED_TEMPLATES = 16
+_MOST_NESTED_TEMPLATES, _LONGEST_FALLBACK = 16, 200
+_REACT_CALL = re.compile(r"""\$R([CRS])\(["']([^"']{1,99})["'], ?["']([^"']{1,99})["']""")
 _REACT_PLACEHOLDER = re.compile(r"(.*)[BP](:[0-9a-f]+)")
 
 
@@ -20,11 +21,12 @@ def assemble(tree: LexborHTMLParser) -> None:
         if not (templates := tree.tags("template")):
             break
         by_id = {node.id: node for node in body.css("[id]")} if any(one.id for one in templates) else {}
+        pairs = _react_pairs(tree) if any(_REACT_PLACEHOLDER.fullmatch(one.id or "") for one in templates) else {}
         for template in templates:
             if "shadowrootmode" in template.attrs or "shadowroot" in template.attrs:
                 _attach_shadow_root(template)
                 is_changed = True
-            elif (late := _late_part(template.id or "", by_id)) is not None:
+            elif (late := _late_part(template.id or "", pairs, by_id)) is not None:
                 _drop_fallback(template)
                 replace(template, _content(late).iter(include_text=True))
                 drop(late)
@@ -39,7 +41,8 @@ def assemble(tree: LexborHTMLParser) -> None:
 
 
 def _content(node: LexborNode) -> LexborNode:
-    return node.template_fragments()[0] if node.tag == "template" else node
+    fragments = node.template_fragments() if node.tag == "template" else []  # in SVG, it is a plain element
+    return fragments[0] if fragments else node
 
 
 def _attach_shadow_root(template: LexborNode) -> None:
@@ -61,13 +64,21 @@ def _attach_shadow_root(template: LexborNode) -> None:
     replace(template, shadow.iter(include_text=True))
 
 
-def _late_part(placeholder: str, by_id: dict[str | None, LexborNode]) -> LexborNode | None:
-    """React sends `S:1` for `B:1` or `P:1`. Solid sends a template `1` for `pl-1`."""
+def _react_pairs(tree: LexborHTMLParser) -> dict[str, str]:
+    """React's scripts say which late part goes to which placeholder."""
+    calls = (call for script in tree.tags("script") for call in _REACT_CALL.findall(script.text()))
+    return {second if name == "S" else first: first if name == "S" else second for name, first, second in calls}
+
+
+def _late_part(placeholder: str, pairs: dict[str, str], by_id: dict[str | None, LexborNode]) -> LexborNode | None:
+    """React mostly sends `S:1` for `B:1` or `P:1`. Solid sends a template `1` for `pl-1`."""
     if react := _REACT_PLACEHOLDER.fullmatch(placeholder):
-        late = by_id.pop(f"{react[1]}S{react[2]}", None)
+        late = by_id.pop(pairs.get(placeholder, "") if pairs else f"{react[1]}S{react[2]}", None)
     else:
         late = by_id.pop(placeholder[3:], None) if placeholder.startswith("pl-") else None
-    return None if late is None or any(one.id == placeholder for one in late.css("template")) else late
+    if late is None or late.tag in ("body", "html") or any(one.id == placeholder for one in late.css("template")):
+        return None
+    return late
 
 
 def _drop_fallback(placeholder: LexborNode) -> None:
@@ -75,7 +86,7 @@ def _drop_fallback(placeholder: LexborNode) -> None:
     name, fallback, depth, node = placeholder.id or "", list[LexborNode](), 0, placeholder.next
     if name.rpartition(":")[0].endswith("P"):
         return
-    while node is not None:
+    while node is not None and len(fallback) < _LONGEST_FALLBACK:
         comment = node.comment_content
         if comment in (name, f"!${name}") or (comment == "/$" and not depth):
             for one in fallback:

@@ -8,11 +8,22 @@ from itertools import compress
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from tasks.extract import code_blocks, consent, formulas, images, panels
+from tasks.extract import code_blocks, formulas, images, panels, popups
 from tasks.extract.assembly import assemble
-from tasks.extract.consent import is_hinted
 from tasks.extract.markup import parse
-from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, drop, neighbours, words
+from tasks.extract.nodes import (
+    CELLS,
+    HEADINGS,
+    attribute,
+    children,
+    classes_of,
+    drop,
+    filled_by,
+    neighbours,
+    words,
+)
+from tasks.extract.popups import is_hinted
+from tasks.extract.text import is_permalink
 
 _CLASSES = {
     "hidden": "hidden hide d-none is-hidden u-hidden display-none invisible ng-hide w-condition-invisible",
@@ -28,18 +39,23 @@ _CLASSES = {
     "react-syntax-highlighter-line-number react-line-numbers ace_gutter crayon-nums",
     "number": "linenos lineno ln lnt line-number linenumber line-num line-no linenum line-numbers gutter lnr gl",
     "dialog": "modal modal-dialog modal-overlay modal-wrapper mfp-hide reveal-modal pum-overlay ui-dialog",
+    "tab links": "nav-tabs nav-pills ui-tabs-nav wc-tabs",
     "tabs": "tabbed-labels",
     "formula": " ".join(formulas.CLASSES),
     "listing": " ".join(code_blocks.LISTINGS),
-    "banner": " ".join(consent.VENDORS),
+    "banner": " ".join(popups.VENDORS),
 }
 _KINDS = {name: kind for kind, names in _CLASSES.items() for name in names.split()}
 _NAMES = frozenset(_KINDS)
-_HIDING_STYLE = re.compile(r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE)
+_HIDING_STYLE = re.compile(
+    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|left\s*:\s*-999+px)", re.IGNORECASE
+)
 _SHOWN_WHEN_WIDE = re.compile(r"(?:(?:sm|md|lg|xl)[:-]|\]:)(?:block|flex|grid|inline|table|contents|visible|not-sr)")
-_ASKS_FOR_SCRIPTS = re.compile(r"javascript|\bjs\b|\bscript(?:s|ing)\b|browser", re.IGNORECASE)
-_LONGEST_NOTICE, _MOST_COMPARED = 400, 50
-_CELLS = ("td", "th")
+_ASKS_FOR_SCRIPTS = re.compile(r"java ?script|\bjs\b|\bscript(?:s|ing)\b|browser (?:does|is)", re.IGNORECASE)
+_DRAWS_TEX = re.compile(r"[mM]ath[jJ]ax|katex")
+_MOVES_NODES = re.compile(r"replaceWith|replaceChild|appendChild|insertBefore|\.append\(")
+_ICON_GLYPH = re.compile(r"[\ue000-\uf8ff]+")
+_LONGEST_NOTICE, _MOST_COMPARED, _LONGEST_MOVING_SCRIPT = 400, 50, 1000
 
 
 def remove(root: LexborNode, selector: str, *, spare: Callable[[LexborNode], object] = lambda _: False) -> None:
@@ -93,18 +109,13 @@ def _show(node: LexborNode) -> None:
         node.attrs["style"] = _HIDING_STYLE.sub("", style)
 
 
-def _empty_cell_around(node: LexborNode) -> bool:
-    """Whether this is all that a table's cell says, as with a tick."""
-    cell = next((one for one in ancestors(node, 3) if one.tag in _CELLS), None)
-    return cell is not None and len(children(cell)) < 4 and _length(cell) == _length(node)
-
-
 class _Page:
     """A selector costs a walk of the tree. So classes, ids and roles are each read in one pass, and sorted by kind."""
 
     def __init__(self, tree: LexborHTMLParser, body: LexborNode, keep: Iterable[LexborNode]) -> None:
         self.tree, self.body, self.kept = tree, body, {body.mem_id}
         self.found: dict[str, list[LexborNode]] = defaultdict(list)
+        self.scripts = tree.tags("script")
         self.by_id: dict[str, LexborNode] = {}
         self.kept.update(node.mem_id for node in keep)
 
@@ -114,6 +125,8 @@ class _Page:
         self._sort()
         for node in self.found["formula"]:
             formulas.from_class(node)
+        if any(_DRAWS_TEX.search(attribute(script, "src")) for script in self.scripts):
+            formulas.from_prose(self.body)
         for image in self.tree.tags("img"):
             images.load(image)
         self._open_noscripts()
@@ -123,7 +136,8 @@ class _Page:
             self._drop_dialogs(buttons)
         self._drop_hidden()
         self._drop_repeats()
-        panels.label_tabs(self.found["tab"], self.found["tabpanel"], self.by_id)
+        links = [link for row in self.found["tab links"] for link in row.css(":is(a, button):not(a[href*='/'])")]
+        panels.label_tabs(self.found["tab"] + links, self.found["tabpanel"], self.by_id)
         for row in self.found["tabs"]:
             panels.label_in_order(row, [child for child in children(row) if child.tag == "label"])
         if not whole:
@@ -134,10 +148,10 @@ class _Page:
             drop(node)
 
     def _read_formulas(self) -> None:
-        for script in self.tree.tags("script"):
+        for script in self.scripts:
             if attribute(script, "type").startswith("math/tex"):
                 formulas.from_script(script)
-            elif script.parent is not None and script.parent.tag != "head":
+            else:
                 drop(script)
         for container in self.tree.tags("mjx-container"):
             formulas.from_mathjax(container)
@@ -153,7 +167,7 @@ class _Page:
 
     def _drop_icon(self, icon: LexborNode) -> None:
         label = attribute(icon, "aria-label") or (icon.text(strip=True) if icon.first_child else "")
-        if label and _empty_cell_around(icon):
+        if label and filled_by(icon, CELLS):
             icon.replace_with(label)
         else:
             self._drop(icon)
@@ -167,10 +181,16 @@ class _Page:
                 found[kind].append(node)
         for node in self.body.css("[id]"):
             self.by_id.setdefault(name := node.id or "", node)
-            if name in consent.VENDORS or name.startswith("sp_message_container"):
+            if name in popups.VENDORS or name.startswith("sp_message_container"):
                 found["banner"].append(node)
             elif is_hinted(name):
                 found["hinted"].append(node)
+        for node in self.body.css("[style]"):
+            style = attribute(node, "style").lower()
+            if ("none" in style or "hidden" in style or "-999" in style) and _HIDING_STYLE.search(style):
+                found["unshown"].append(node)
+            elif "fixed" in style and "position:fixed" in style.replace(" ", ""):
+                found["fixed"].append(node)
         for node in self.body.css("[role]"):
             if (role := node.attrs["role"]) in ("dialog", "alertdialog", "tab", "tabpanel", "button", "tooltip"):
                 found[role.removeprefix("alert")].append(node)
@@ -184,7 +204,7 @@ class _Page:
             text, image = words(noscript), noscript.css_first("img")
             if text and (len(text) > _LONGEST_NOTICE or not _ASKS_FOR_SCRIPTS.search(text)):
                 with_text.append((noscript, text))
-            elif image is not None and not text and (image.attrs.get("alt") or noscript.parent.tag != "body"):  # type: ignore[union-attr]
+            elif image is not None and not text and images.is_picture(image):
                 images.drop_lazy_twin(noscript, image)
             else:
                 self._drop(noscript)
@@ -198,11 +218,11 @@ class _Page:
         for node in self.found["ornament"]:
             self._drop(node)
         for node in self.found["icon"] + self.tree.tags("mat-icon"):
-            if node.text(strip=True).replace("_", "").isalnum() and not _empty_cell_around(node):
+            if node.text(strip=True).replace("_", "").isalnum() and not filled_by(node, CELLS):
                 self._drop(node)
         for node in self.found["permalink"]:
-            if node.tag == "a" and "#" in attribute(node, "href") and words(node) in ("¶", "#", "§", "🔗"):
-                node.first_child.replace_with("") if node.id and node.first_child else self._drop(node)
+            if not node.id and is_permalink(node):
+                self._drop(node)
         for node in self.found["number"]:
             if code_blocks.is_line_number(node):
                 self._drop(node)
@@ -220,11 +240,22 @@ class _Page:
     @cached_property
     def _opened(self) -> set[str]:
         """The ids that controls point at."""
-        controls = self.body.css("[aria-controls], [data-target], [data-bs-target], a[href^='#']")
+        controls = self.body.css(panels.CONTROLS)
         return {name for one in controls if "aria-haspopup" not in one.attrs for name in panels.targets(one)}
 
     def _is_panel(self, node: LexborNode) -> bool:
         return panels.is_panel(node, lambda name: name in self._opened)
+
+    @cached_property
+    def _moved(self) -> set[str]:
+        """The names in the short scripts that move elements."""
+        texts = (text for script in self.scripts if len(text := script.text()) < _LONGEST_MOVING_SCRIPT)
+        return {name for text in texts if _MOVES_NODES.search(text) for name in re.findall(r"[\w:-]+", text)}
+
+    def _is_streamed(self, node: LexborNode) -> bool:
+        """A server may send a part late, hidden at the page's end, with a script that moves it into place."""
+        is_last = node.id is not None and node.parent is not None and node.parent.tag == "body"
+        return is_last and ((node.id or "").startswith("S:") or node.id in self._moved)
 
     def _is_page(self, node: LexborNode, *, may_be_long: bool = False) -> bool:
         """Many a page hides all its content until a script has run, or shows it in a dialog."""
@@ -239,10 +270,13 @@ class _Page:
 
     def _drop_dialogs(self, buttons: list[LexborNode]) -> None:
         dialogs = self.found["dialog"] + self.found["banner"] + self.tree.tags("dialog")
-        dialogs += [node for node in self.found["hinted"] if consent.is_named_banner(node)]
+        dialogs += [
+            node for node in self.found["hinted"] if popups.is_named_banner(node) or popups.is_named_popup(node)
+        ]
+        dialogs += self.body.css("[aria-modal=true]") + list(filter(popups.is_floating_notice, self.found["fixed"]))
         if "ookie" in self.body.text():
             controls = buttons + self.found["button"] + self.body.css("a:not([href*='/']), input[type=button]")
-            dialogs += filter(None, map(consent.banner_around, controls))
+            dialogs += popups.banners_around(controls)
         for node in dialogs:
             if node.tag not in ("span", "em", "i", "b") and not self._is_page(node, may_be_long=True):
                 self._drop(node)
@@ -250,15 +284,13 @@ class _Page:
             self._drop(node)
 
     def _drop_hidden(self) -> None:
-        styled = self.body.css("[style]:is([style*=none i], [style*=hidden i])")
-        styled = [node for node in styled if _HIDING_STYLE.search(attribute(node, "style"))]
         closed = [node for node in self.tree.tags("dialog") if "open" not in node.attrs]
         classed = self.found["narrow"] + [node for node in self.found["hidden"] if not _is_long_prose(node)]
-        for node in classed + self.body.css("[hidden]") + styled + closed:
+        for node in classed + self.body.css("[hidden]") + self.found["unshown"] + closed:
             if not node.text(strip=True):
                 if not ("data-src" in node.attrs or (node.css_first("img") and self._is_panel(node))):
                     self._drop(node)
-            elif self._is_panel(node) or self._is_page(node) or node.mem_id in self.kept:
+            elif self._is_panel(node) or self._is_streamed(node) or self._is_page(node) or node.mem_id in self.kept:
                 _show(node)
             else:
                 self._drop(node)
@@ -266,25 +298,30 @@ class _Page:
     def _drop_repeats(self) -> None:
         """Pages often say a thing twice: once for the eye, and once for screen readers."""
         for node in self.found["spoken"]:
-            if not (length := _length(node)) or node.tag in ("h1", "table", "caption") or _empty_cell_around(node):
+            if not (length := _length(node)) or node.tag in ("h1", "table", "caption") or filled_by(node, CELLS):
                 continue
             seen = [one for one in neighbours(node) if attribute(one, "aria-hidden") == "true"]
             if twin := next((one for one in seen if 1 < _length(one) <= 2 * length), None):
                 self._drop(twin)
-            elif not any(parent.tag in HEADINGS and _length(parent) == length for parent in ancestors(node, 1)):
+            elif not filled_by(node, HEADINGS):
                 self._drop(node)
         for node in self.body.css("[aria-hidden=true]"):
-            text = node.text(strip=True)
-            if len(text) > 1 and any(other.text(strip=True) == text for other in neighbours(node)):
+            if not (text := node.text(strip=True)) or filled_by(node, CELLS):
+                continue
+            is_icon = _ICON_GLYPH.fullmatch(text) or (text.islower() and " " not in text and "icon" in classes_of(node))
+            if is_icon or (len(text) > 1 and any(other.text(strip=True) == text for other in neighbours(node))):
                 self._drop(node)
 
     def _drop_controls(self, buttons: list[LexborNode]) -> None:
         for button in buttons:
             if not panels.holds_content(button):
                 self._drop(button)
+        for control in self.found["button"]:
+            if panels.is_command(control) and not panels.holds_content(control):
+                self._drop(control)
         for field in self.tree.tags("select"):
             option = field.css_first("option[selected]") or field.css_first("option")
-            if option is not None and _empty_cell_around(field):
+            if option is not None and filled_by(field, CELLS):
                 field.replace_with(option.text())
             else:
                 self._drop(field)

@@ -4,7 +4,7 @@ import re
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import ancestors, attribute, create, set_of
+from tasks.extract.nodes import ancestors, attribute, classes_of, create, set_of
 
 # Editors and highlighters that use no `pre`: the class of the block, or of a line.
 LISTINGS = set_of(
@@ -49,7 +49,7 @@ def is_line_number(node: LexborNode) -> bool:
         return False
     if node.tag == "pre":
         return "lineno" in attribute(node, "class").split()
-    return any(one.tag == "pre" or _AROUND_CODE.search(attribute(one, "class")) for one in ancestors(node, 5))
+    return any(one.tag == "pre" or _AROUND_CODE.search(classes_of(one)) for one in ancestors(node, 5))
 
 
 def is_gutter(cell: LexborNode) -> bool:
@@ -109,7 +109,7 @@ def language_of(block: LexborNode) -> str:
     names += [name for one in own for name in _OWN_LANGUAGE.findall(attribute(one, "class"))]
     is_highlighted = False
     for distance, node in enumerate((block, *ancestors(block, 8))):
-        classes = attribute(node, "class")
+        classes = classes_of(node)
         is_highlighted = is_highlighted or "highlight" in classes.split() or "highlighter" in classes
         if node.tag != "body" and (is_highlighted or (distance < 3 and "highlight-" not in classes)):
             names += [*_OUTER_LANGUAGE.findall(classes), attribute(node, "data-language"), attribute(node, "data-lang")]

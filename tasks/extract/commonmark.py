@@ -22,9 +22,7 @@ _CANDIDATE = re.compile(
 )
 _ENTITY = re.compile(r"&(?=#?[0-9A-Za-z]{1,32};)")
 _TAG = re.compile(r"<(?:[A-Za-z/!?]|[^\s<>@]{1,64}@)")
-_BLOCK_START = re.compile(
-    r"[0-9]{1,9}(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |$)|[-=:| ]+$|\[(?:[ xX]\] |[^\]]*+\]:))"
-)
+_BLOCK_START = re.compile(r"[0-9]{1,9}(?=[.)](?: |$))|(?=#{1,6}(?: |$)|>|[-+*](?: |$)|[-=:| ]+$)")
 _BACKTICKS = re.compile("`+")
 _BALANCED = re.compile(r"[^()]*+(?:\([^()]*+\)[^()]*+)*+")
 _UNSAFE_IN_ADDRESS = re.compile(r"[\x00-\x20\x7f<>()\\&`]|\s")
@@ -127,6 +125,8 @@ def _is_markup(text: str, start: int, end: int, is_label: bool) -> bool:
             return not (is_in_word or before == after == " ")
         case "\\":
             return not (after.isalnum() or after == " " or not (after or is_label))
+        case "[":  # a link's definition
+            return start < 3 and not text[:start].strip(f" {BREAK}") and "]:" in text
         case "]":
             return after == "("
         case "!":
@@ -141,7 +141,7 @@ def _is_markup(text: str, start: int, end: int, is_label: bool) -> bool:
 
 
 def line(text: str) -> str:
-    """Keeps a line from starting a heading, a list, a quotation, a rule or a link's definition."""
+    """Keeps a line from starting a heading, a list, a quotation or a rule."""
     if text[:1].isalpha() or (found := _BLOCK_START.match(text)) is None:
         return text
     return f"{found[0]}\\{text[found.end() :]}"

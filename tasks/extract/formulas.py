@@ -14,8 +14,13 @@ _WRAPPERS = set_of(
 )
 CLASSES = frozenset({"math", "arithmatex", "latex", "tex", "math-container", "mathjax", "ql-formula"})
 _DELIMITED = re.compile(r"\\\((.*)\\\)|\\\[(.*)\\\]|\$\$(.*)\$\$|\$([^$]*)\$|(\\begin\{.*\})", re.DOTALL)
+_IN_PROSE = re.compile(
+    r"\\\(((?:[^\\]|\\[^()])++)\\\)|\\\[((?:[^\\]|\\[^\[\]])++)\\\]|\$\$([^$]++)\$\$"
+    r"|\$(?=[^$]*[\\^_])(?! )([^$]++)(?<! )\$(?![0-9])"
+)
+_LITERAL = set_of("pre code kbd samp tt textarea math script style")
 _STYLED = re.compile(r"\{\\(?:display|text)style (.*)\}")
-_COMMENT = re.compile(r"(?<!\\)%[^\n]*\n")
+_COMMENT = re.compile(r"(?<!\\)%[^\n%]*\n")
 _SPECIAL = re.compile(r"[{}%#$&_]")
 _MOST_DEPTH = 40
 _FORMS = {
@@ -26,14 +31,18 @@ _FORMS = {
 _SCRIPTS = {"msup": "^", "msub": "_", "munder": "_", "msubsup": "_^", "munderover": "_^"}
 
 
-def _put(node: LexborNode, tex: str, is_block: bool) -> None:
+def _formula(node: LexborNode, tex: str, is_block: bool) -> LexborNode:
     tex = " ".join(_COMMENT.sub(" ", tex).split())
     if styled := _STYLED.fullmatch(tex):
         tex = styled[1].strip()
     fence = "$$" if is_block else "$"
     formula = create(node, "math", f"{fence}{tex}{fence}" if tex else "")
     formula.attrs["data-tex"] = ""
-    node.replace_with(formula, move=True)
+    return formula
+
+
+def _put(node: LexborNode, tex: str, is_block: bool) -> None:
+    node.replace_with(_formula(node, tex, is_block), move=True)
 
 
 def _is_wrapper(node: LexborNode) -> bool:
@@ -79,6 +88,20 @@ def from_class(node: LexborNode) -> None:
             found = _DELIMITED.fullmatch((text.text_content or "").strip())
             if found and (group := found.lastindex) and "\\)" not in found[group]:
                 _put(text, found[group], group in (2, 3, 5))
+
+
+def from_prose(body: LexborNode) -> None:
+    """For a page whose script would look for TeX in all its text."""
+    for node in list(body.traverse(include_text=True)):
+        text = node.text_content or ""
+        if ("\\" in text or "$" in text) and not any(one.tag in _LITERAL for one in ancestors(node, 4)):
+            at = 0
+            for found in _IN_PROSE.finditer(text):
+                node.insert_before(text[at : found.start()])
+                node.insert_before(_formula(node, found[found.lastindex or 0], found.lastindex in (2, 3)), move=True)
+                at = found.end()
+            if at:
+                node.replace_with(text[at:])
 
 
 def _group(tex: str) -> str:

@@ -17,6 +17,7 @@ _PLACEHOLDER = re.compile(
     r"[\w.-]{0,20}\.(?:gif|png|svg|jpe?g|webp)(?:\?|$)",
     re.IGNORECASE,
 )
+_PICTURE = re.compile(r"\.(?:jpe?g|png|webp|avif|svg)|/(?:image|photo|media|upload)|^[^?]*\.gif$", re.IGNORECASE)
 _CANDIDATE = re.compile(r"[\s,]*+(\S+?)(?:,+(?:\s|$)|\s+([0-9]+(?:\.[0-9]+)?)?[^,]*|$)")
 
 
@@ -47,12 +48,13 @@ def _source(image: LexborNode, attributes: dict[str, str | None]) -> str:
         return own
     if found := _largest(attributes):
         return found
-    if (parent := image.parent) is not None and parent.tag == "picture":
-        source = parent.first_child
-        while source is not None and source.tag != "img":
-            if source.tag == "source" and (found := _largest(source.attributes)):
-                return found
-            source = source.next
+    other, sources = image.prev, []
+    while other is not None and other.tag in ("source", "-text", "-comment"):
+        sources += [other] if other.tag == "source" else []
+        other = other.prev
+    for source in reversed(sources):
+        if found := _largest(source.attributes):
+            return found
     return next((value for name in _MAYBE_LAZY if "/" in (value := attributes.get(name) or "")), own)
 
 
@@ -64,9 +66,15 @@ def load(image: LexborNode) -> None:
         drop(image)  # it counts visits
 
 
+def is_picture(image: LexborNode) -> bool:
+    """As opposed to a request that counts visits."""
+    return bool(attribute(image, "alt") or "srcset" in image.attrs or _PICTURE.search(attribute(image, "src")))
+
+
 def drop_lazy_twin(noscript: LexborNode, image: LexborNode) -> None:
     """An image in `noscript` stands for the one beside it, which a script would load."""
-    for other in neighbours(noscript) or [one for parent in ancestors(noscript, 1) for one in neighbours(parent)]:
+    outer = [parent for parent in ancestors(noscript, 1) if noscript.prev is None and noscript.next is None]
+    for other in neighbours(noscript) or [one for parent in outer for one in neighbours(parent)]:
         if other.tag == "noscript" or (twin := other.css_first("img")) is None:
             continue
         source, alt = attribute(twin, "src"), attribute(twin, "alt")

@@ -10,8 +10,8 @@ from selectolax.lexbor import LexborNode
 from tasks.extract import commonmark, grids
 from tasks.extract.code_blocks import code_of, language_of
 from tasks.extract.commonmark import BREAK, CODE, END, LINK, TARGET, VERBATIM
-from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, neighbour, set_of
-from tasks.extract.text import TextWriter, collapse, is_permalink, signature
+from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, is_alone, neighbour, set_of
+from tasks.extract.text import TextWriter, collapse, is_permalink, signature, symbol_in
 
 CODE_BLOCKS = "pre:not(pre *)"
 _ANY_HEADING = "h1, h2, h3, h4, h5, h6, [role=heading]"
@@ -252,10 +252,7 @@ class _MarkdownWriter(TextWriter):
         if is_plain and "\n" not in text:
             return self._code_span(text)
         is_laid_out = "\n" in text.strip() and re.search(r"language-|hljs|: ?pre", f"{node.attributes}")
-        is_alone = (
-            (has_breaks or is_laid_out) and node.parent is not None and node.parent.text().strip() == text.strip()
-        )
-        if is_alone and not self._is_one_line:
+        if (has_breaks or is_laid_out) and is_alone(node) and not self._is_one_line:
             self._fenced(node, code_of(node) if is_laid_out else _lines_by_breaks(node))
         elif is_plain or not (has_breaks or node.css_first("a[href], sup, sub")):
             self._code_span(text)
@@ -311,6 +308,8 @@ class _MarkdownWriter(TextWriter):
             self.heading(node)
         elif role in grids.ROLES:
             self.table(node)
+        elif role == "list":
+            self.list_(node)
         else:
             self.walk(node.iter(include_text=True))
 
@@ -327,6 +326,8 @@ class _MarkdownWriter(TextWriter):
     def quote(self, node: LexborNode) -> None:
         if self._is_flat:
             self.descend(node)
+        elif (inner := children(node)) and inner[0].tag == "pre" and len(inner) == 1 and is_alone(inner[0]):
+            self.descend(node)  # it only indents the code
         elif text := "\n\n".join(self._indented(node.iter(include_text=True))):
             self.blocks.append("\n".join(f"> {line}" if line else ">" for line in text.split("\n")))
 
@@ -347,7 +348,9 @@ class _MarkdownWriter(TextWriter):
             return self.descend(node)
         groups: list[list[LexborNode]] = [[]]
         for child in _unwrapped(node, ("li",)):
-            groups += [[]] if child.tag == "li" else []
+            groups += (
+                [[]] if child.tag == "li" or (child.tag == "div" and attribute(child, "role") == "listitem") else []
+            )
             groups[-1].append(child)
         self.walk(groups.pop(0))
         self.end_block()
@@ -403,7 +406,8 @@ class _MarkdownWriter(TextWriter):
         return None
 
     def _cell(self, cell: LexborNode) -> str:
-        return _IN_CELL.join(self._lines_of(cell.iter(include_text=True))).replace("|", r"\|")
+        lines = self._lines_of(cell.iter(include_text=True))
+        return (_IN_CELL.join(lines) or commonmark.inline(collapse(symbol_in(cell)))).replace("|", r"\|")
 
     def cells(self, cells: list[LexborNode]) -> None:
         if self._is_one_line:

@@ -1,10 +1,12 @@
 """Small steps through a page's tree, and small changes to it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from selectolax.lexbor import LexborNode
 
 HEADINGS = frozenset({"h1", "h2", "h3", "h4", "h5", "h6"})
+CELLS = frozenset({"td", "th"})
+_MOST_SIBLINGS, _LONGEST_NAMES = 6, 400
 
 
 def set_of(names: str) -> frozenset[str]:
@@ -13,6 +15,11 @@ def set_of(names: str) -> frozenset[str]:
 
 def attribute(node: LexborNode, name: str) -> str:
     return node.attrs.get(name) or ""
+
+
+def classes_of(node: LexborNode) -> str:
+    """Cut short, since a parent's are searched once for each child."""
+    return attribute(node, "class")[:_LONGEST_NAMES]
 
 
 def words(node: LexborNode) -> str:
@@ -42,6 +49,26 @@ def neighbour(node: LexborNode, *, before: bool) -> LexborNode | None:
 
 def neighbours(node: LexborNode) -> list[LexborNode]:
     return [other for before in (True, False) if (other := neighbour(node, before=before)) is not None]
+
+
+def is_alone(node: LexborNode) -> bool:
+    """Whether its parent has no other text. Many siblings count as text, which keeps this cheap."""
+    for before in (True, False):
+        other, count = node, 0
+        while (other := other.prev if before else other.next) is not None:  # type: ignore[assignment]
+            if (count := count + 1) > _MOST_SIBLINGS or other.text(strip=True):
+                return False
+    return True
+
+
+def filled_by(node: LexborNode, tags: Container[str | None]) -> bool:
+    """Whether it has all the text of a near ancestor with one of these tags."""
+    for parent in ancestors(node, 4):
+        if not is_alone(node):
+            return False
+        if (node := parent).tag in tags:
+            return True
+    return False
 
 
 def drop(node: LexborNode) -> None:

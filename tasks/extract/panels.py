@@ -1,20 +1,35 @@
 """Tabs, accordions and their buttons: what is folded away, and what names it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, create, drop, neighbour, words
+from tasks.extract.nodes import (
+    HEADINGS,
+    ancestors,
+    attribute,
+    children,
+    classes_of,
+    create,
+    drop,
+    filled_by,
+    neighbour,
+    words,
+)
 
-_TARGETS = ("aria-controls", "data-bs-target", "data-target", "href")
+_TARGETS = ("aria-controls", "data-bs-target", "data-target", "data-tab", "href")
+CONTROLS = "[aria-controls], [data-bs-target], [data-target], [data-tab], [onclick], a[href^='#']"
 _TOGGLES = ("aria-expanded", "aria-controls", "data-toggle", "data-bs-toggle")
 _PANEL = re.compile(
     r"(?<![a-z])(?:tabs?|tabbed|panes?|panel|faqs?|more|slides?|slider|toggle|toggled|fold|folded|details|full)(?![a-z])"
     r"|tab(?:content|pan|item|body)|accordion|collaps|answer|spoiler|expand|readmore|disclos|transcript|solution"
 )
+_SURELY_PANEL = re.compile(r"(?<![a-z])tab[-_]*(?:pane|content)|accordion")
+_QUOTED = re.compile(r"""['"]#?([\w-]+)['"]""")
 _HOLDS_PANELS = re.compile(r"(?<![a-z])(?:tabs|tabbed|faqs?|tab-?(?:content|pane|container))|accordion|spoiler")
-_NO_PANEL = re.compile(r"menu|dropdown|tooltip|popover|error|success|loading|spinner|search|(?<![a-z])nav")
+_NO_PANEL = re.compile(r"menu|dropdown|tooltip|popover|error|success|loading|spinner|(?<![a-z])search|(?<![a-z])nav")
 _OPENER = re.compile(r"accordion|toggle|question|collaps|trigger|expand")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _UNFOLD = re.compile(r"\W*(?:show|read|see|view|reveal|expand|more)\b", re.IGNORECASE)
@@ -25,11 +40,12 @@ _COMMAND = re.compile(
 )
 _LABELLED = HEADINGS | {"th", "td", "dt", "summary", "caption", "legend"}
 _LONG_LABEL = 6  # words
+_LONGEST_ROW = 30
 
 
 def names(node: LexborNode) -> str:
     """Its id and classes, in lower case."""
-    return _CAMEL_HUMP.sub("-", f"{node.id or ''} {attribute(node, 'class')}").lower()
+    return _CAMEL_HUMP.sub("-", f"{(node.id or '')[:100]} {classes_of(node)}").lower()
 
 
 def targets(control: LexborNode) -> list[str]:
@@ -38,7 +54,7 @@ def targets(control: LexborNode) -> list[str]:
     for name in _TARGETS:
         if (value := attributes.get(name)) and (name != "href" or value.startswith("#")):
             return value.replace("#", "").split()
-    return []
+    return _QUOTED.findall(attributes.get("onclick") or "")
 
 
 def _opens_what_follows(node: LexborNode) -> bool:
@@ -55,7 +71,7 @@ def is_panel(node: LexborNode, is_target: Callable[[str], bool]) -> bool:
     """Whether a reader can unfold a hidden element. `is_target` says whether a control points at an id."""
     attributes, own = node.attributes, names(node)
     role = attributes.get("role")
-    if role in ("tabpanel", "region") or attributes.get("hidden") == "until-found":
+    if role in ("tabpanel", "region") or attributes.get("hidden") == "until-found" or _SURELY_PANEL.search(own):
         return True
     if role in ("menu", "listbox", "tooltip", "alert", "status", "dialog") or _NO_PANEL.search(own):
         return False
@@ -65,7 +81,26 @@ def is_panel(node: LexborNode, is_target: Callable[[str], bool]) -> bool:
         return True
     if any(_HOLDS_PANELS.search(names(parent)) for parent in ancestors(node, 1)) and node.tag != "span":
         return True
-    return (before := neighbour(node, before=True)) is not None and _opens_what_follows(before)
+    return (before := neighbour(node, before=True)) is not None and (
+        _opens_what_follows(before) or _is_one_of_a_row(node)
+    )
+
+
+def _is_one_of_a_row(node: LexborNode) -> bool:
+    """Like a slide or a further review, it follows others of its class, and one of those is shown."""
+    other: LexborNode | None = node
+    if node.tag in ("div", "section", "article", "li", "tr") and (classes := classes_of(node)):
+        for _ in range(_LONGEST_ROW):
+            if other is None or other.tag != node.tag or classes_of(other) != classes:
+                break
+            if "hidden" not in other.attrs and "style" not in other.attrs:
+                return other is not node
+            other = neighbour(other, before=True)
+    return False
+
+
+def is_command(control: LexborNode) -> bool:
+    return (label := words(control)) != "" and _COMMAND.fullmatch(label) is not None
 
 
 def holds_content(button: LexborNode) -> bool:
@@ -81,7 +116,7 @@ def holds_content(button: LexborNode) -> bool:
     if attributes.get("role") == "tab":
         return True
     holder = next((one for one in around if one.tag in _LABELLED or attribute(one, "role").endswith("header")), None)
-    if holder is not None and holder.tag != "td" and holder.text(strip=True) == button.text(strip=True):
+    if holder is not None and holder.tag != "td" and filled_by(button, (holder.tag,)):
         return True
     before, after = ((side.text_content or "").strip() if side else "" for side in (button.prev, button.next))
     if before and after:
@@ -108,12 +143,16 @@ def _label(panel: LexborNode, tab: LexborNode) -> None:
 def label_tabs(tabs: list[LexborNode], panels: list[LexborNode], by_id: Mapping[str, LexborNode]) -> None:
     """Moves each tab's name to the start of its panel, so that a reader knows which text is for which."""
     by_label = {attribute(panel, "aria-labelledby"): panel for panel in panels}
+    tabs = list({tab.mem_id: tab for tab in tabs}.values())
     rows: dict[int, list[LexborNode]] = {}
+    shared = Counter(name for tab in tabs for name in targets(tab))
     for tab in tabs:
         if tab.css_first("h1, h2, h3, h4, h5, h6, p, [role=tabpanel]") or any(
             parent.tag in HEADINGS for parent in ancestors(tab, 1)
         ):
             continue  # the heading of an accordion
+        if any(shared[name] > 1 for name in targets(tab)) and attribute(tab, "aria-selected") != "true":
+            continue  # a script would put other text into the one panel
         named = [by_id[name] for name in targets(tab) if name in by_id]
         if (panel := named[0] if named else by_label.get(tab.id or " ")) is not None:
             _label(panel, tab)

@@ -17,15 +17,20 @@ BLOCKS = HEADINGS | set_of(
 _UNSEEN = set_of("script style template head noembed noframes datalist rp iframe video audio")
 _BOXES = set_of("button label select option input output meter progress")
 _STYLED = set_of("span a b strong small em time cite")
-_BLOCK_CLASSES = set_of("block d-block flex d-flex grid badge")
-_BLOCK_STYLE = re.compile(r"display\s*:\s*(?:block|flex|grid|table|list-item)")
+_LOOKS = {
+    **dict.fromkeys(("block", "d-block", "flex", "d-flex", "grid", "table", "list-item", "badge"), "div"),
+    **dict.fromkeys(("sup", "super", "superscript", "footnote-reference", "footnote-ref", "footnote-anchor"), "sup"),
+    **dict.fromkeys(("sub", "subscript"), "sub"),
+}
+_STYLE = re.compile(r"display\s*:\s*(block|flex|grid|table|list-item)|vertical-align\s*:\s*(super|sub)")
 _PERMALINKS = set_of("¶ # § 🔗 ↩ ↩\ufe0e ↩\ufe0f")
 _ORDINALS = set_of("st nd rd th er re ère e ème eme nde o a os as º ª tm sm mc md")
+_TICK = re.compile(r"(?:fa|bi|icon)-(?:(check|tick)|times|xmark|cross|x)\b")
 _PRICE = re.compile(r"[$€£]\s?[0-9][0-9,]*$")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SIMPLE_SCRIPT = re.compile(r"[-+\u2212]?[^\W_]+|[0-9]*[-+\u2212]")
 _LONGEST_SCRIPT = 30
-_MOST_DEPTH = 300
+_MOST_DEPTH = 260  # each level takes up to three frames of the stack
 
 
 def collapse(text: str) -> str:
@@ -38,16 +43,37 @@ def is_permalink(link: LexborNode) -> bool:
     return "#" in attribute(link, "href") and collapse(link.text()) in _PERMALINKS
 
 
+def symbol_in(cell: LexborNode) -> str:
+    """What a cell with only an icon says."""
+    if (named := cell.css_first("[aria-label], [title], img[alt]")) is not None:
+        return attribute(named, "aria-label") or attribute(named, "alt") or attribute(named, "title")
+    if (icon := cell.css_first("i[class], span[class]")) is not None and (
+        found := _TICK.search(attribute(icon, "class"))
+    ):
+        return "\u2713" if found[1] else "\u2717"
+    return ""
+
+
 def signature(term: LexborNode) -> str:
     """Sphinx puts each token in an element of its own, and may add a link to the source."""
     return term.text().rstrip().removesuffix("[source]")
 
 
-def _is_styled_as_block(node: LexborNode) -> bool:
+def _look(node: LexborNode) -> str | None:
+    """The element that its class or style makes it look like."""
     attributes = node.attrs
-    if (classes := attributes.get("class")) and not _BLOCK_CLASSES.isdisjoint(classes.split()):
-        return True
-    return "style" in attributes and _BLOCK_STYLE.search(attributes["style"] or "") is not None
+    if classes := attributes.get("class"):
+        for name in classes.split():
+            if name in _LOOKS:
+                return _LOOKS[name]
+    found = _STYLE.search(attributes["style"] or "") if "style" in attributes else None
+    return _LOOKS[found[found.lastindex or 0]] if found else None
+
+
+def _is_made_script(node: LexborNode) -> bool:
+    """A class like `sub` is also given to subtitles, and one like `footnote-ref` to a link in a real `sup`."""
+    is_real = node.css_first("sup, sub") or (node.parent is not None and node.parent.tag in ("sup", "sub"))
+    return not is_real and len(node.text(strip=True)) <= 4
 
 
 def _are_apart(left: LexborNode, right: LexborNode) -> bool:
@@ -109,10 +135,13 @@ class TextWriter:
                     self.end_block()
                 touching = None
             elif node.is_element_node and ((handler := handlers.get(tag)) or tag not in _UNSEEN):
-                is_box = tag in _BOXES or (tag in _STYLED and (parts or node.next) and _is_styled_as_block(node))
-                if parts and (is_box or (touching is not None and _are_apart(touching, node))):
+                look = _look(node) if tag in _STYLED and (parts or node.next) else None
+                is_box = look == "div" or tag in _BOXES
+                if parts and (is_box or (touching is not None and not look and _are_apart(touching, node))):
                     parts.append(" ")
-                if handler:
+                if look and not is_box and parts and _is_made_script(node):
+                    self.script(node, look)
+                elif handler:
                     handler(self, node)
                 else:
                     self.walk(node.iter(include_text=True))
@@ -159,7 +188,7 @@ class TextWriter:
     def cells(self, cells: list[LexborNode]) -> None:
         for cell in cells:
             self.walk(cell.iter(include_text=True))
-            self.parts.append(" ")
+            self.parts.append(" " if cell.text(strip=True) else f" {symbol_in(cell)} ")
 
     def definition(self, node: LexborNode) -> None:
         if "sig" in attribute(node, "class").split():
@@ -204,15 +233,15 @@ class TextWriter:
     def lowered_digits(self, digits: str, follows_letter: bool) -> str:
         return digits if follows_letter else digits.translate(_SUBSCRIPTS)  # people search for CO2
 
-    def script(self, node: LexborNode) -> None:
+    def script(self, node: LexborNode, look: str | None = None) -> None:
         """Raised or lowered text, which must not run into what it follows: 10^6, and not 106."""
-        text, parts, is_raised = words(node), self.parts, node.tag == "sup"
+        text, parts, is_raised = words(node), self.parts, (look or node.tag) == "sup"
         before = "".join(parts[-4:])[-20:]
         following = node.next.text()[:1] if node.next is not None and node.next.tag not in ("sub", "sup") else ""
         opening = closing = ""
         if not any(map(str.isalnum, text)) and not text.startswith(("+", "-", "\u2212")):
             pass
-        elif len(text) > _LONGEST_SCRIPT or self._depth > _MOST_DEPTH / 2:
+        elif len(text) > _LONGEST_SCRIPT:
             opening = closing = " "
         elif text[0] == "[" or (is_raised and text.lower() in _ORDINALS and self._is_suffix(text, before)):
             pass
@@ -227,7 +256,7 @@ class TextWriter:
             is_bare = is_bare or (text[0] == "(" and text.find(")") == len(text) - 1)
             opening, closing = ("^" if is_raised else "_") + ("" if is_bare else "("), "" if is_bare else ")"
         parts.append(opening)
-        self.descend(node)
+        self._inside(node)
         return parts.append(closing)
 
     @staticmethod
@@ -237,8 +266,16 @@ class TextWriter:
 
     def footnote_mark(self, node: LexborNode) -> None:
         self.parts.append("[")
-        self.descend(node)
+        self._inside(node)
         self.parts.append("]")
+
+    def _inside(self, script: LexborNode) -> None:
+        if script.tag == "a":
+            self.link(script)
+        else:
+            self._depth += 1  # for the frames that a script adds
+            self.walk(script.iter(include_text=True))
+            self._depth -= 1
 
     handlers = {  # noqa: RUF012
         "a": link,
