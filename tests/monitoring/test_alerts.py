@@ -1,6 +1,7 @@
 import json
 import math
 import re
+import shlex
 import subprocess
 
 import pytest
@@ -8,7 +9,7 @@ import requests
 import yaml
 
 from tests.support.monitoring import DEPLOY, WITH_KEY, Monitoring, program, scrape
-from tests.support.processes import CHECKOUT, PROGRAMS
+from tests.support.processes import CHECKOUT
 from tests.support.sites import site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
@@ -83,9 +84,9 @@ def test_every_alert_has_a_runbook_that_opens_with_something_that_runs(fleet, se
     shown = {}
     for title, language, code in sections:
         assert language, title
-        command = {"sql": ["pgcrawl", "sql", "-c", code], "sh": ["sh", "-c", code]}[language]
-        environment = fleet.environment | {"PATH": f"{PROGRAMS}:{fleet.environment['PATH']}"}
-        shown[title] = subprocess.check_output(command, env=environment, text=True)
+        name, *arguments = ["pgcrawl", "sql", "-c", code] if language == "sql" else shlex.split(code)
+        assert name == "pgcrawl", title
+        shown[title] = fleet.pgcrawl(*arguments).stdout
     assert "HTTP 503" in shown["Error spike"]
     assert "pgcrawl" in shown["Database saturation"]
     assert "crawl" in shown["Index lag"].splitlines()[1]
