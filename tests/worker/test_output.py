@@ -18,7 +18,7 @@ unblock_output()
 subprocess.run(["seq", "-f", "%0999.0f", "{LINES}"], check=True)
 pathlib.Path(sys.argv[1]).touch()
 sys.stdin.read()
-print(recorder().take(with_sites=False).counts["dropped_lines"], end=" in the metrics", file=sys.stderr)
+sys.stderr.write("%d in the metrics\\n" % recorder().take(with_sites=False).counts["dropped_lines"])
 """
 
 
