@@ -84,6 +84,7 @@ class ChunkMaker:
             if change.past.is_lost and "url" not in self._fields:
                 advice = "its chunks can be deleted only by their URL: add url to --fields"
                 raise UsageError(f"retention has deleted the earlier body of {change.row.url}, so {advice}")
+            self._summary.note_lost(int(change.past.is_lost))
             for chunk_id in [None] if change.past.is_lost else [own for own in old if own not in new]:
                 values = {"id": chunk_id, "url": change.row.url, "change": "removed"}
                 yield {name: values.get(name) for name in self._fields}
@@ -100,7 +101,6 @@ class ChunkMaker:
         ]
         differing = list(filter(self._differs, changes))
         self._summary.advance(len(keys) - len(differing))
-        self._summary.note_lost(sum(change.past.is_lost for change in differing))
         return differing
 
     def _past(self, then: AnyRow) -> _Past:
@@ -141,7 +141,8 @@ class ChunkMaker:
                 if then and source and self._pages.has_type(then, source):
                     yield (change, None), source, wanted._replace(template=self._template_of(then))
                 else:
-                    yield (change, None), None, wanted
+                    is_lost = then is not None and source is None
+                    yield (change._replace(past=_Past(is_lost=True)) if is_lost else change, None), None, wanted
                 page, source, wanted = self._pages.job(next(pages)) if change.is_present else (None, None, wanted)
                 yield (change, page), source, wanted
 

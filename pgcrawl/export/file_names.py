@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import re
-import sqlite3
 import unicodedata
 from urllib.parse import unquote
 
@@ -30,6 +29,8 @@ class FileNames:
     """Those of one folder. They are kept in a temporary database, since there may be millions."""
 
     def __init__(self) -> None:
+        import sqlite3  # late, since every command imports this module
+
         self._taken = sqlite3.connect("")
         self._taken.execute("CREATE TABLE taken (key text PRIMARY KEY, path text) WITHOUT ROWID")
 

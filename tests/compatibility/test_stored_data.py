@@ -34,7 +34,7 @@ def web():
 
 
 def assert_whole(user, database, rows, export):
-    """Later releases may add columns, and fields."""
+    """Later releases may add columns and fields, and write better Markdown."""
 
     def as_then(found, expected):
         return sorted(json.dumps({name: row[name] for name in expected[0]}, sort_keys=True) for row in found)
@@ -43,7 +43,9 @@ def assert_whole(user, database, rows, export):
     for table, expected in rows.items():
         assert len(present[table]) == len(expected), table
         assert as_then(present[table], expected) == as_then(expected, expected), table
-    assert scenario.exported(user) == export
+    assert [page | {"markdown": None} for page in scenario.exported(user)] == [
+        page | {"markdown": None} for page in export
+    ]
 
 
 def assert_resumes(user, web, stored):
@@ -79,6 +81,9 @@ def test_a_backup_is_restored_whole_and_resumes(release, stored, web, folder, po
         frontier = stored["rows"]["frontier"]
         freed = [row | {"state": "pending", "token": None} if row["state"] == "leased" else row for row in frontier]
         assert_whole(cluster, database, stored["rows"] | {"frontier": freed}, stored["export"])
+        chunks = map(json.loads, cluster.pgcrawl("export", "finished", "--rows", "chunks").stdout.splitlines())
+        texts = {(page["url"], page["markdown"]) for page in stored["export"][1:] if page["status"] == 200}
+        assert {(chunk["url"], chunk["text"]) for chunk in chunks} >= texts != set() and not web.pages
         server = cluster.start(workers=1).start_server()
         assert_resumes(cluster, web, stored)
         until(lambda: "pgcrawl_broker_up" in scenario.series(server.url))

@@ -24,6 +24,7 @@ class Titles(pgcrawl.Spider):
 
 first = pgcrawl.crawl(Titles, arguments={"home": sys.argv[1]})
 found = {"items": list(first.items()), "pages": list(first.pages("url,status")), "stats": first.stats()["urls"]}
+found["chunks"] = [chunk["position"] for chunk in first.chunks("position", chunk_size=100, select="a")]
 SUFFIX = "?"
 second = pgcrawl.crawl(Titles, arguments={"home": sys.argv[1]}).wait()
 found |= {"runs": [first.run, second.run], "again": list(second.items())}
@@ -42,6 +43,7 @@ def test_a_handle_gives_items_pages_and_stats_and_leaves_no_process(laptop, serv
     assert script.wait() == 0
     assert json.loads((laptop.folder / "found.json").read_text()) == {
         "items": [{"title": "0!", "first": True}, {"title": "1!"}, {"title": "2!"}],
+        "chunks": [0, 0, 0],
         "pages": [{"url": web.url(path), "status": 200} for path in ("/", "/1", "/2")],
         "stats": {"pending": 0, "leased": 0, "done": 3, "failed": 0, "skipped": 0},
         "runs": [1, 2],
