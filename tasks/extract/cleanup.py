@@ -221,8 +221,11 @@ class _Page:
             if node.text(strip=True).replace("_", "").isalnum() and not filled_by(node, CELLS):
                 self._drop(node)
         for node in self.found["permalink"]:
-            if not node.id and is_permalink(node):
-                self._drop(node)
+            is_in_heading = node.parent is not None and node.parent.tag in HEADINGS
+            is_beside_heading = is_in_heading and not is_alone(node) and "link" in node.text().lower()
+            if node.tag == "a" and "#" in attribute(node, "href") and (is_beside_heading or is_permalink(node)):
+                for child in node.iter(include_text=True):  # the link stays, since its id may be the heading's anchor
+                    drop(child)
         for node in self.found["number"]:
             if code_blocks.is_line_number(node):
                 self._drop(node)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from selectolax.lexbor import LexborNode
 
 from tasks.extract.code_blocks import code_of, is_gutter
-from tasks.extract.nodes import HEADINGS, attribute, children, set_of, words
+from tasks.extract.nodes import HEADINGS, attribute, children, classes_of, set_of, words
 
 BLOCKS = HEADINGS | set_of(
     "address article aside blockquote body caption center dd details dialog dir div dl dt fieldset figcaption figure "
@@ -23,7 +23,8 @@ _LOOKS = {
     **dict.fromkeys(("sub", "subscript"), "sub"),
 }
 _STYLE = re.compile(r"display\s*:\s*(block|flex|grid|table|list-item)|vertical-align\s*:\s*(super|sub)")
-_PERMALINKS = set_of("¶ # § 🔗 ↩ ↩\ufe0e ↩\ufe0f")
+_PERMALINK = re.compile(r"[¶#§🔗⚓↩\ue000-\uf8ff][\ufe0e\ufe0f]?")
+_SPREADS_CHILDREN = re.compile(r"(?<![\w-])(?:d-|inline-)?(?:flex|grid)(?![\w-])")
 _ORDINALS = set_of("st nd rd th er re ère e ème eme nde o a os as º ª tm sm mc md")
 _TICK = re.compile(r"(?:fa|bi|icon)-(?:(check|tick)|times|xmark|cross|x)\b")
 _PRICE = re.compile(r"[$€£]\s?[0-9][0-9,]*$")
@@ -40,7 +41,7 @@ def collapse(text: str) -> str:
 
 
 def is_permalink(link: LexborNode) -> bool:
-    return "#" in attribute(link, "href") and collapse(link.text()) in _PERMALINKS
+    return "#" in attribute(link, "href") and _PERMALINK.fullmatch(link.text().strip()) is not None
 
 
 def symbol_in(cell: LexborNode) -> str:
@@ -93,6 +94,10 @@ def _are_apart(left: LexborNode, right: LexborNode) -> bool:
         return False
     if (end.islower() and not start.islower()) or (end.isdigit() and start.isupper() and len(after) > 2):
         return len(after) > 1 or start.isdigit()
+    if len(after) > 1 and (parent := left.parent) is not None:
+        layout = f"{classes_of(parent)} {attribute(parent, 'style')[:200]}"
+        if (end.isdigit() and start.isdigit() and len(before) > 1) or _SPREADS_CHILDREN.search(layout):
+            return True
     classes = {attribute(left, "class"), attribute(right, "class")}
     return len(classes) == 2 and len(after) > 1 and ("" not in classes or end.isdigit() or start.isdigit())
 

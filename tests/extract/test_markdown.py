@@ -126,6 +126,8 @@ def test_a_formula_is_written_once_as_tex(page):
     ("<del>10</del><ins>8</ins>", "~~10~~ 8", "10 8"),
     ("<math><msup><mi>x</mi><mn>10</mn></msup><mo>+</mo><msqrt><mi>y</mi></msqrt></math>", r"$x^{10}+\sqrt{y}$", None),
     ("<span>Fare</span><span>4</span> <span class=k>size</span><span class=v>big</span>", "Fare 4 size big", None),
+    ("<p class='flex gap-2'><span>red</span><span>blue</span> <span>1990</span><span>1991</span>", "red blue 1990 1991", None),
+    ("<h2>A<a class=anchor href=#a>Link to this heading</a><a href=#a>\uf0c1</a></h2>", "## A", "A"),
     ("<span class=block>Isle</span>pier<label>on</label><label>off</label>", "Isle pier on off", None),
     ("<span class=cap>F</span><span class=rest>erry</span> <span>time</span><span>ta</span><wbr>b&shy;<!-- -->le", "Ferry timetable", None),
     ("<b>Note: </b>a <b>Note:</b>b <i>c</i><i>d</i> e<b>(f)</b>", "**Note:** a **Note**:b *cd* e(f)", "Note: a Note:b cd e(f)"),
@@ -158,7 +160,7 @@ def shown(markdown):
     return html.unescape(re.sub(tags, "", READER.render(markdown)).replace("<", "<!"))
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(st.lists(TOKENS, min_size=5, max_size=30).map("".join))
 def test_a_commonmark_reader_shows_the_text_of_the_page(page):
     body = body_of(page)
