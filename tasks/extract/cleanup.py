@@ -19,6 +19,7 @@ from tasks.extract.nodes import (
     classes_of,
     drop,
     filled_by,
+    is_alone,
     neighbours,
     words,
 )

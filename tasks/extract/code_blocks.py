@@ -19,7 +19,9 @@ _HAS_LINES = (
 _UNSELECTABLE = re.compile(r"user-select:\s*none|select-none")
 _AROUND_CODE = re.compile(r"highlight|code|chroma|fragment|syntax|source", re.IGNORECASE)
 _NAME = r"([A-Za-z][\w+#.-]{0,29})(?![^\s;])"
-_OWN_LANGUAGE = re.compile(rf"(?<!\S)(?:language-|lang[-:]|brush: ?|src-|(?:sourceCode|hljs|code|highlight) ){_NAME}")
+_OWN_LANGUAGE = re.compile(
+    rf"(?<!\S)(?:(?:language-)+|lang[-:]|brush: ?|src-|(?:sourceCode|hljs|code|highlight) ){_NAME}"
+)
 _OUTER_LANGUAGE = re.compile(
     rf"(?<!\S)(?:language-|highlight-source-|highlight-text-|mw-highlight-lang-|highlight-|syntaxhighlighter +){_NAME}"
 )

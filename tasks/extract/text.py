@@ -25,9 +25,10 @@ _LOOKS = {
 _STYLE = re.compile(r"display\s*:\s*(block|flex|grid|table|list-item)|vertical-align\s*:\s*(super|sub)")
 _PERMALINK = re.compile(r"[¶#§🔗⚓↩\ue000-\uf8ff][\ufe0e\ufe0f]?")
 _SPREADS_CHILDREN = re.compile(r"(?<![\w-])(?:d-|inline-)?(?:flex|grid)(?![\w-])")
-_ORDINALS = set_of("st nd rd th er re ère e ème eme nde o a os as º ª tm sm mc md")
+_ORDINALS = set_of("st nd rd th er re ère e ème eme nde me lle o a os as º ª tm sm mc md")
 _TICK = re.compile(r"(?:fa|bi|icon)-(?:(check|tick)|times|xmark|cross|x)\b")
 _PRICE = re.compile(r"[$€£]\s?[0-9][0-9,]*$")
+_CENTS = re.compile(r"[.,]?[0-9]{2}")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SIMPLE_SCRIPT = re.compile(r"[-+\u2212]?[^\W_]+|[0-9]*[-+\u2212]")
 _LONGEST_SCRIPT = 30
@@ -252,8 +253,8 @@ class TextWriter:
             pass
         elif is_raised and (node.css_first("a[href]") or (node.parent is not None and node.parent.tag == "a")):
             return self.footnote_mark(node)
-        elif is_raised and len(text) == 2 and text.isdigit() and _PRICE.search(before):
-            opening = "."
+        elif is_raised and _CENTS.fullmatch(text) and _PRICE.search(before):
+            opening = "." if len(text) == 2 else ""
         elif not is_raised and text.isascii() and text.isdigit():
             return parts.append(self.lowered_digits(text, before[-1:].isalpha() or before.endswith(")")))
         else:
