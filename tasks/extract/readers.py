@@ -17,7 +17,7 @@ from tasks.extract.reading import Reading, Source, Wanted, html_of, read, with_c
 from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.extract.template import Outline, outline
 from tasks.system import clock, cores
-from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool
+from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool, ProcessTimeout
 
 logger = logging.getLogger(__name__)
 
@@ -151,6 +151,7 @@ def read_all(
 
 def _after_failure(readers: _Readers, source: Source, wanted: Wanted, failure: ProcessFailed) -> Reading:
     """It is tried as plain text. A page is then tried once more, whole and without metadata."""
+    cause = failure if failure.message or isinstance(failure, ProcessTimeout) else "died, or ran out of memory"
     plain = wanted._replace(markdown=False, main_text=wanted.markdown or wanted.main_text)
     plainest = plain._replace(metadata=False, choice=wanted.choice._replace(main_only=False))
     for simpler in dict.fromkeys((plain, plainest) if source.kind is Kind.HTML else (plain,)):
@@ -160,10 +161,10 @@ def _after_failure(readers: _Readers, source: Source, wanted: Wanted, failure: P
             reading: Reading = readers.result(readers.submit(_read, source, _packed(simpler)))
         except ProcessFailed:
             continue
-        logger.warning("%s is read as plain text, since its reader %s", source.url, failure)
+        logger.warning("%s is read as plain text, since its reader %s", source.url, cause)
         markdown = reading.main_text and as_literal(reading.main_text)
         return with_chunks(reading._replace(markdown=markdown), wanted) if wanted.markdown else reading
-    logger.warning("%s gives no text, since its reader %s", source.url, failure)
+    logger.warning("%s gives no text, since its reader %s", source.url, cause)
     return Reading(problem=TOO_COSTLY)
 
 
