@@ -28,7 +28,7 @@ def test_a_script_scrapes_on_the_local_stack_and_leaves_nothing_running(laptop, 
     web = serve(site({"/robots.txt": robots("User-agent: *\nDisallow: /private")}, app(2)))
     script = laptop.spawn(sys.executable, "-c", SCRIPT, web.url(), environment={"PGCRAWL_CHROMIUM": str(chromium)})
     assert script.wait() == 0
-    assert script.log.read_text().split("\n\n")[0] == "200 Page 0"
+    assert script.log.read_text().startswith("200 Page 0 [")
     assert script.log.read_text().endswith(f"['{web.url('/1')}'] True\nrobots_disallowed\n")
     assert laptop.stack_processes() == []
 

@@ -4,6 +4,7 @@ import json
 import socket
 import threading
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
@@ -128,13 +129,14 @@ def test_an_option_that_is_wrong_or_unsupported_is_named(post, serve, options, n
 def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serve):
     # Each paragraph opens all the bold tags anew, which would make a tree of many gigabytes.
     unclosed = "<p>" + "".join(f"<b id={number}>" for number in range(8000)) + "<p>x" * 20_000
+    packed = zlib.compress(b"BT /Font 9 Tf " + b"(a)Tj " * 5_000_000).decode("latin-1")  # each becomes an object
     replies = {
         "/robots.txt": robots("User-agent: *\nDisallow: /private"),
         "/loop": redirect("/loop"),
         "/slow": Reply(delay=30),
         "/large": Reply("x" * 6_000_000),
         "/file": Reply(b"%PDF", headers={"Content-Type": "application/pdf"}),
-        "/bomb": Reply("<blockquote>" * 55 + "<p>x" * 100_000),  # the converter copies the text at each level
+        "/bomb": Reply(pdf(packed).replace(b"<</Length", b"<</Filter/FlateDecode/Length")),
         "/unclosed": Reply(unclosed),
         "/swells": Reply(f"<base href=/{'a' * 2000}/>" + "".join(f"<a href={n}>x</a>" for n in range(1000))),
         "/": ARTICLE,
@@ -142,7 +144,7 @@ def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serv
     web = serve(site(replies))
     assert [outcome(post(web.url(path))) for path in ("/private", "/loop", "/large", "/file", "/bomb", "/")] == [
         *((403, "robots_disallowed"), (500, "too_many_redirects"), (422, "too_large"), (422, "not_text")),
-        *((500, "crashed"), (200, None)),
+        *((422, "too_costly"), (200, None)),
     ]
     assert outcome(post(web.url("/unclosed"))) == (200, None)
     assert outcome(post(web.url("/swells"))) == (422, "too_large")
