@@ -33,6 +33,7 @@ _CUTS = tuple(
     )
 )
 _MARKUP = re.compile(r"\\([!-/:-@[-`{-~])|(`++)(.+?)\2|!?\[|\]\((?:[^()]|\([^()]*+\))*+\)|\*++|~~")
+_NESTED_ITEM = re.compile(r"( ++)(?:[-*+]|\d{1,9}[.)]) ")
 _NOT_A_WORD = re.compile(r"[\W_]+")
 _LONGEST_HEADING = 300  # in a path, which every chunk below it repeats
 _KEY_CHARACTERS = 64
@@ -94,8 +95,10 @@ def _section(headings: list[Block], body: list[Block], size: int) -> list[str]:
         tail = ""
     for number, block in enumerate(body):
         room = _Room(size, lead if number == 0 else 0, len(tail) if block is body[-1] else 0)
-        pieces = _pieces(block, room)
-        parts += [block._replace(text=piece, gap="\n\n" if n else block.gap) for n, piece in enumerate(pieces)]
+        for n, piece in enumerate(_pieces(block, room)):
+            item = _NESTED_ITEM.match(piece) if n and block.kind is BlockKind.PROSE else None
+            indent = len(item[1]) if item else block.indent
+            parts.append(block._replace(text=piece, gap="\n\n" if n else block.gap, indent=indent))
     if tail and len(parts[-1].text) + len(tail) + (lead if len(parts) == 1 else 0) <= size:
         parts[-1] = parts[-1]._replace(text=parts[-1].text + tail)
     elif tail:

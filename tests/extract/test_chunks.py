@@ -80,6 +80,7 @@ def test_long_code_is_split_at_lines_and_fenced_again(start, margin):
         (sentences(range(40)), r"Sentence.*more\."),
         (" ".join(f"[a link {n}](/to/{n})" for n in range(50)), r"\[a link.*\)"),
         ("".join(f"这是第{n}个句子，它没有空格。" for n in range(50)), "这是.*。"),  # noqa: RUF001
+        ("- Top 1\n  - Part\n" + "\n".join(f"    - Item {n}" for n in range(50)), r"- .*\d"),
         ("xe\u0301" * 200, "[xe].*[x\u0301]"),
         ("\n".join(f"- Item {n}. It has\n  two lines." for n in range(30)), r"- Item.*lines\."),
     ],
