@@ -3,7 +3,8 @@
 import re
 
 from tasks.extract import decoding
-from tasks.extract.content import main_by_landmarks
+from tasks.extract.cleanup import tidy
+from tasks.extract.landmarks import main_part
 from tasks.extract.markdown import CODE_BLOCKS, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.xhtml import as_html
@@ -30,7 +31,8 @@ def gist(body: bytes, content_type: str | None) -> object:
     essence = decoding.content_type(content_type).essence
     if decoding.is_html(essence, body):
         tree = parse_shallow(as_html(decoding.decode(body, decoding.sniff_charset(body, content_type)), essence))
-        title, root = tree.css_first("title"), main_by_landmarks(tree)
+        tidy(tree)
+        title, root = tree.css_first("title"), tree.body and main_part(tree.body)
         pointing = root.css("a[href], img[src]") if root else []
         # A query often holds only a token that changes with each response.
         paths = [(node.attrs.get("href") or node.attrs.get("src") or "").partition("?")[0] for node in pointing]

@@ -1,25 +1,21 @@
 """A page's main content, without the navigation around it."""
 
-from collections.abc import Container
+import itertools
+import operator
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from tasks.extract import blocks, classifier, landmarks
+from tasks.extract import template as templates
 from tasks.extract.assembly import assemble
+from tasks.extract.blocks import Layout
 from tasks.extract.cleanup import excerpt, remove, tidy
-from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
-from tasks.extract.template import Template
+from tasks.extract.template import Outline, Template
 
-_FURNITURE = (
-    "nav, [role=navigation], [role=banner], [role=contentinfo], [role=search], [role=complementary], .navheader,"
-    ".navfooter, .navbar, .breadcrumb, .breadcrumbs, .skip-link, .cookie-banner, #cookie-banner"
-)
-# Inside the main content or an article, these hold its heading, notes and byline.
-_FURNITURE_OF_BODY = (
-    ":is(header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu):not(article *, section *)"
-)
-_LANDMARKS, _MOST = "h1, main, article", 0.9
+_SHORT_PAGE = 1200  # in the blocks' sizes
 
 
 class Choice(NamedTuple):
@@ -31,42 +27,39 @@ class Choice(NamedTuple):
     without_inline_images: bool = True
 
 
-class Content(NamedTuple):
-    text: str
-    canonical: str | None  # as written
+def title_of(tree: LexborHTMLParser) -> str:
+    title = tree.head and tree.head.css_first("title")
+    return title.text() if title else ""
 
 
-def _prose_length(node: LexborNode) -> int:
-    return len(node.text(strip=True)) - sum(len(link.text(strip=True)) for link in node.css("a"))
+def outline(html: str) -> Outline:
+    """What a site's template is learned from."""
+    tidy(tree := parse_shallow(html))
+    if tree.body is None or not (layout := blocks.split(tree.body)).blocks:
+        return Outline()
+    return templates.outline_of(layout, classifier.decide(layout, *classifier.estimate(layout, title_of(tree))))
 
 
-def main_by_landmarks(tree: LexborHTMLParser) -> LexborNode | None:
-    if (body := tree.body) is None:
-        return None
+def _main(tree: LexborHTMLParser, body: LexborNode, template: Template) -> LexborNode:
     tidy(tree)
-    for selector in ("main", "[role=main]", "article"):
-        found = body.css(selector)
-        is_most = len(found) == 1 and (selector != "article" or 2 * len(found[0].text()) > len(body.text()))
-        if is_most and found[0].text(strip=True):
-            remove(found[0], _FURNITURE, spare=lambda node: node.css_first("h1"))
-            return found[0]
-    remove(body, _FURNITURE, spare=lambda node: node.css_first(_LANDMARKS))
-    prose = _prose_length(body)
+    if not (layout := blocks.split(body)).blocks:
+        return landmarks.main_part(body)
+    return keep_content(layout, *classifier.estimate(layout, title_of(tree)), template)
 
-    def is_content(node: LexborNode) -> bool:
-        """A class like `sidebar` may only describe the layout of a wrapper."""
-        is_wrapper = node.tag not in ("header", "footer", "aside") and _prose_length(node) > _MOST * prose
-        return is_wrapper or node.css_first(_LANDMARKS) is not None
 
-    remove(body, _FURNITURE_OF_BODY, spare=is_content)
+def keep_content(layout: Layout, chances: Sequence[float], headline: int, template: Template) -> LexborNode:
+    """Takes all else out of the tree, and returns the element that holds it."""
+    body, is_own = layout.boxes[0].node, [not found for found in templates.find(template, layout, chances)]
+    size = sum(block.size for block in itertools.compress(layout.blocks, is_own) if block.box.tag != "nav")
+    if size <= _SHORT_PAGE:
+        blocks.prune(layout, is_own)
+        return landmarks.main_part(body)
+    kept = classifier.decide(layout, list(map(operator.mul, chances, is_own)), headline)
+    for box in () if all(is_own) else layout.boxes:
+        if box.path in template.containers:
+            kept[box.start : box.end] = [block.box.tag != "nav" for block in layout.blocks[box.start : box.end]]
+    blocks.prune(layout, list(map(operator.and_, kept, is_own)))
     return body
-
-
-def read_content(html: str) -> Content:
-    tree = parse_shallow(html)
-    canonical = tree.css_first("head link[rel~=canonical i][href]")
-    stated = canonical.attrs.get("href") if canonical else None
-    return Content(to_text(main_by_landmarks(tree)), stated)
 
 
 def chosen(tree: LexborHTMLParser, choice: Choice, template: Template) -> LexborNode | None:
@@ -79,7 +72,7 @@ def chosen(tree: LexborHTMLParser, choice: Choice, template: Template) -> Lexbor
         for image in body.css("img[src^='data:' i]"):
             image.attrs["src"] = "data:,"
     if choice.main_only and not choice.select:
-        return main_by_landmarks(tree)
+        return _main(tree, body, template)
     if not choice.select:
         tidy(tree, whole=True)
         return body
@@ -101,9 +94,3 @@ def base_of(tree: LexborHTMLParser, url: str) -> str:
     if (base := tree.css_first("base[href]")) and (own := normalise(url)):
         return (Resolver(own).resolve(base.attrs.get("href") or "") or own).href
     return url
-
-
-def markdown(html: str, url: str) -> str:
-    tree = parse_shallow(html)
-    base = base_of(tree, url)
-    return "" if (root := main_by_landmarks(tree)) is None else to_markdown(root, base)

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from models.errors import PgcrawlError
 from models.per_process import per_process
+from tasks.extract.content import outline
 from tasks.extract.conversion import as_literal
 from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Reading, Source, Wanted, html_of, read, with_chunks
 from tasks.extract.sniffing import DOCUMENTS, Kind
-from tasks.extract.template import Outline, outline
+from tasks.extract.template import Outline
 from tasks.system import clock, cores
 from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool, ProcessTimeout
 

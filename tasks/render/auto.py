@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tasks.extract.changes import timeless
-from tasks.extract.content import read_content
 from tasks.extract.document import read_document
+from tasks.extract.landmarks import main_text
 from tasks.policy.urls import Url, resolver_for
 
 SAMPLES = 3  # in a row that rendering did not change, before pages like them are taken as they come
@@ -49,7 +49,7 @@ def is_changed(url: Url, plain_html: str, rendered_html: str) -> bool:
 
 def _substance(url: Url, html: str) -> set[object]:
     document = read_document(html.encode(errors="replace"), "text/html; charset=utf-8")
-    words = _WORD.findall(timeless(f"{document.title or ''} {read_content(html).text}"))
+    words = _WORD.findall(timeless(f"{document.title or ''} {main_text(html)}"))
     targets = resolver_for(url, document.base, routes=True).resolve_all(document.references)
     return {*words, *(target for target in targets if target and target.domain == url.domain and target != url)}
 

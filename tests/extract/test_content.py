@@ -1,8 +1,12 @@
 import pytest
 
 from tasks.extract.changes import gist
-from tasks.extract.content import markdown
+from tasks.extract.reading import Source, Wanted, read
 from tasks.extract.similarity import SIMILAR, fingerprint, likeness
+
+
+def markdown(html, url="http://a.test/", **wanted):
+    return read(Source(url, html.encode(), "text/html", "utf-8"), Wanted(markdown=True, **wanted)).markdown
 
 
 def test_markdown_has_the_main_content_with_its_code_and_tables():

@@ -4,7 +4,7 @@ import pytest
 from selectolax.lexbor import LexborHTMLParser
 
 from pgcrawl import Request, Response
-from tasks.extract import changes, content, markup
+from tasks.extract import changes, landmarks, markup
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.reading import Source, Wanted, read
 
@@ -52,7 +52,7 @@ def test_an_odd_page_gets_a_tree_in_proportion_with_all_its_text_and_links(name)
 
 def test_every_reader_of_content_has_the_bounded_tree():
     html = "<div>" * 1000 + "<script>x</script><aside>kept"  # an aside that is parsed as one would be left out
-    assert content.read_content(html).text == content.markdown(html, "http://a.test/") == "kept"
+    assert landmarks.main_text(html) == "kept"
     assert read(Source("", html.encode(), "text/html"), Wanted(markdown=True)).markdown == "kept"
     assert changes.gist(html.encode(), "text/html")[0].strip() == "kept"
 

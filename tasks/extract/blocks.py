@@ -1,0 +1,180 @@
+"""Splits a page into blocks: runs of text, such as a paragraph, a heading, a list item or a cell."""
+
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from selectolax.lexbor import LexborNode
+
+from tasks.extract.nodes import drop, set_of
+
+_INLINE = set_of(
+    "a abbr acronym b bdi bdo big br cite code data del dfn em font i img ins kbd mark nobr picture q rb rp rt ruby s "
+    "samp small source span strike strong sub sup time tt u var wbr"
+)
+_CELLS = set_of("td th")
+_TABLE_PARTS = _CELLS | set_of("tr thead colgroup")
+_NAMING_ATTRIBUTES = ("class", "id", "role", "itemprop", "data-testid")
+_LONGEST_NAME = 200
+_NOTICE = re.compile(r"\b(?:warning|caution|danger|admonition|note)\b", re.IGNORECASE)
+_FIRST_NAME = re.compile(r"[^\s\d]*")
+
+
+@dataclass(slots=True, eq=False)
+class Box:
+    """An element that is not inline. It holds the blocks from `start` up to `end`."""
+
+    node: LexborNode
+    tag: str
+    parent: "Box | None"
+    start: int
+    end: int = 0
+    name: str = ""  # what its attributes call it
+    path: int = 0  # a hash of its tag and class, and those of its ancestors
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    box: Box
+    text: str
+    size: int  # about its number of letters, where an ideograph counts twice
+    linked: int  # how much of that is in links
+    name: str  # of its first inline element
+    leaves: list[LexborNode]  # its text nodes and images
+
+    @property
+    def is_link(self) -> bool:
+        return 2 * self.linked > self.size
+
+    @property
+    def is_notice(self) -> bool:
+        """Like a warning in a manual."""
+        parent = self.box.parent
+        return _NOTICE.search(f"{self.box.name} {parent.name if parent else ''} {self.text[:10]}") is not None
+
+
+@dataclass(slots=True)
+class Layout:
+    blocks: list[Block] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)  # those with text, each before its children
+    textless: list[Box] = field(default_factory=list)  # the outermost ones
+
+
+def running(values: Iterable[float]) -> list[float]:
+    """For a value of each block, the sum over a box is then `sums[box.end] - sums[box.start]`."""
+    return list(accumulate(values, initial=0))
+
+
+def _size(text: str) -> int:
+    return len(text) if text.isascii() else (len(text) + len(text.encode(errors="replace"))) // 2
+
+
+class _Splitter:
+    def __init__(self) -> None:
+        self.blocks: list[Block] = []
+        self.boxes: list[Box] = []
+        self._begin()
+
+    def _begin(self) -> None:
+        self._texts: list[str] = []
+        self._linked: list[str] = []
+        self._leaves: list[LexborNode] = []
+        self._first_inline: LexborNode | None = None
+
+    def _finish(self, box: Box) -> None:
+        if text := " ".join(" ".join(self._texts).split()):
+            size, inline = _size(text), self._first_inline
+            linked = min(size, _size(" ".join(" ".join(self._linked).split()))) if self._linked else 0
+            name = f"{inline.tag} {inline.attrs.get('class') or ''}"[:_LONGEST_NAME] if inline else ""
+            self.blocks.append(Block(box, text, size, linked, name, self._leaves))
+        self._begin()
+
+    def add_box(self, node: LexborNode, tag: str, parent: Box | None, in_link: bool) -> None:
+        if parent and self._leaves:
+            self._finish(parent)
+        self._first_inline = None
+        box = Box(node, tag, parent, len(self.blocks))
+        self.boxes.append(box)
+        # Menus are half of many a page's elements, and are judged whole.
+        if tag == "pre" or (tag == "nav" and not node.css_first("h1, main, article")):
+            self._texts.append(node.text(separator=" " if tag == "nav" else ""))
+            self._linked += self._texts if tag == "nav" else ()
+            self._leaves.append(node)
+        else:
+            self._add_children(node, box, in_link)
+        if self._leaves:
+            self._finish(box)
+        box.end = len(self.blocks)
+
+    def _add_children(self, node: LexborNode, box: Box, in_link: bool) -> None:
+        for child in node.iter(include_text=True, skip_empty=True):
+            tag = child.tag or ""
+            if tag == "-text":
+                self._texts.append(text := child.text_content or "")
+                self._leaves.append(child)
+                if in_link:
+                    self._linked.append(text)
+            elif tag == "-comment":
+                continue
+            elif tag not in _INLINE:
+                self.add_box(child, tag, box, in_link)
+            elif tag == "img":
+                self._leaves.append(child)
+            else:
+                if not self._texts:
+                    self._first_inline = child
+                self._add_children(child, box, in_link or (tag == "a" and "href" in child.attrs))
+
+
+def split(body: LexborNode) -> Layout:
+    """The tree's depth must be bounded, as `markup.parse_shallow` does."""
+    splitter = _Splitter()
+    splitter.add_box(body, "body", None, in_link=False)
+    layout = Layout(splitter.blocks)
+    for box in splitter.boxes:
+        parent = box.parent
+        if box.start < box.end:
+            layout.boxes.append(box)
+            if attributes := box.node.attributes:
+                box.name = " ".join(filter(None, map(attributes.get, _NAMING_ATTRIBUTES)))[:_LONGEST_NAME]
+            if parent:
+                # Other ids, further classes and numbers often differ from page to page.
+                label = attributes.get("class") or (box.tag == "div" and attributes.get("id")) or ""
+                step = f"{box.tag} {_FIRST_NAME.findall(label.lstrip()[:_LONGEST_NAME])[0]}" if label else box.tag
+                box.path = zlib.crc32(step.encode(errors="replace"), parent.path)
+        elif parent and parent.start < parent.end:
+            layout.textless.append(box)
+    return layout
+
+
+def prune(layout: Layout, kept: Sequence[bool]) -> None:
+    """Takes the other blocks out of the tree. What has no text, like a picture, stays if it is among kept blocks."""
+    before = running(kept)
+
+    def is_among_kept(box: Box) -> bool:
+        assert box.parent is not None
+        return all(kept[n] for n in (box.start - 1, box.end) if box.parent.start <= n < box.parent.end)
+
+    for box in layout.boxes[1:]:
+        assert box.parent is not None
+        if before[box.start] == before[box.end] and before[box.parent.start] < before[box.parent.end]:
+            if box.tag in _CELLS:  # or the rest of the row would slip into other columns
+                _empty(box.node)
+            elif box.tag == "figure" and is_among_kept(box) and box.node.css_first("img"):
+                continue
+            else:
+                drop(box.node)
+    for box in layout.textless:
+        if box.tag not in _TABLE_PARTS and not is_among_kept(box):
+            drop(box.node)
+    for block, is_kept in zip(layout.blocks, kept, strict=True):
+        if not is_kept and before[block.box.start] < before[block.box.end]:
+            for leaf in block.leaves:
+                drop(leaf)
+
+
+def _empty(node: LexborNode) -> None:
+    for child in list(node.iter(include_text=True)):
+        drop(child)

@@ -1,0 +1,148 @@
+import itertools
+import math
+import random
+
+import pytest
+
+from tasks.extract.content import Choice, outline
+from tasks.extract.reading import Source, Wanted, read
+from tasks.extract.template import Template, learn
+from tasks.extract.trees import Ensemble, Tree
+from training.labels import shares
+
+WORDS = "the a of and to in is for boat quay tide crew rope harbour sails waits carries leaves north calm early".split()  # noqa: SIM905
+ABOUT = "Our company has served the islands for forty years, and we are proud to bring you this site. " * 3
+
+
+def sentences(seed, count=4):
+    draw = random.Random(str(seed))
+    return " ".join(" ".join(draw.choices(WORDS, k=14)).capitalize() + "." for _ in range(count))
+
+
+def prose(seed, count=6):
+    return "".join(f"<p>{sentences((seed, n))}</p>" for n in range(count))
+
+
+def links(name, count=8):
+    return "<ul>" + "".join(f"<li><a href=/{n}>{name} {n}</a>" for n in range(count)) + "</ul>"
+
+
+def markdown(html, template=Template()):  # noqa: B008
+    source = Source("http://a.test/", html.encode(), "text/html", "utf-8")
+    return read(source, Wanted(markdown=True, template=template)).markdown
+
+
+def site(pages):
+    template = learn([outline(page) for page in pages])
+    return [markdown(page, template) for page in pages]
+
+
+def test_trees_give_each_block_the_sum_of_its_leaves():
+    trees = [Tree(((0, 10), (1, 0)), bytes([0, 1, 2, 4]).ljust(256)), Tree(((1, 254),), bytes([8, 16]).ljust(256))]
+    chances = Ensemble(trees, 0.5, -6).probabilities([bytes([10, 10, 11, 255]), bytes([0, 1, 0, 255])])
+    assert [math.log(chance / (1 - chance)) for chance in chances] == pytest.approx([-2, -1.5, -1, 4])
+
+
+def test_a_heading_in_the_labels_does_not_label_the_same_words_in_a_menu():
+    blocks = ["Fares", "Routes", "The boat leaves at ten.", "Fares", "Adults pay four crowns", "Share this page"]
+    assert shares(blocks, "The boat leaves at ten.\nFares\nAdults pay four crowns") == [0, 0, 1, 1, 1, 0]
+
+
+def test_an_article_loses_what_surrounds_it_and_keeps_its_structure():
+    text = markdown(f"""<title>Winter timetable | Ferries</title><div class=top>{links("Section", 30)}</div>
+        <div class=hero><h1>Winter timetable</h1><p>Valid from November.</p></div>
+        <div class=post>{prose(1)}<h2>Fares</h2><table><tr><th>Route<th>Fare<tr><td><a href=/i>Isle</a><td>4</table>
+        <figure><img src=/boat.jpg alt=Boat></figure>{prose(2)}<pre>a = 7</pre>{prose(3)}</div>
+        <div class=related-posts><h3>You may also like</h3>{links("Story")}</div>
+        <div class=site-footer><img src=/logo.png><p>Copyright 2030 Ferries. All rights reserved.</p></div>""")
+    assert text.startswith("# Winter timetable\n\nValid from November.\n\n" + sentences((1, 0)))
+    assert text.endswith(sentences((3, 5)))
+    for part in ("## Fares", "| [Isle](http://a.test/i) | 4 |", "![Boat](http://a.test/boat.jpg)", "```\na = 7\n```"):
+        assert part in text
+
+
+def test_an_article_in_another_script_is_found():
+    paragraphs = [f"渡轮每小时从北码头出发。天气好的时候全程大约需要{n}分钟。冬季的班次较少。" * 3 for n in range(12)]
+    text = markdown(f"<div>{links('栏目', 30)}</div><div><p>{'<p>'.join(paragraphs)}</div><div>{links('关于')}</div>")
+    assert text == "\n\n".join(paragraphs)
+
+
+@pytest.mark.parametrize("main", ["main", "article"])
+@pytest.mark.parametrize("length", [1, 12])
+def test_a_headline_above_the_main_part_is_kept(main, length):
+    hero = "<section><h1>Winter timetable</h1><p>Valid from November.</p></section>"
+    text = markdown(f"<nav>{links('Section')}</nav>{hero}<{main}>{prose(1, length)}</{main}>")
+    assert text.startswith("# Winter timetable\n\nValid from November.\n\n")
+
+
+@pytest.mark.parametrize("length", [1, 8])
+@pytest.mark.parametrize("wrapper", ["div", "span"])
+def test_a_template_that_reads_like_content_is_left_out(length, wrapper):
+    def page(n):
+        own = f"<{wrapper}><h1>Trip {n}</h1>{prose(n, length)}</{wrapper}>"
+        return f"<p>{ABOUT}</p><div>{links('Section')}</div>{own}<p>Thank you for reading. {ABOUT}</p>"
+
+    pages = [page(n) for n in range(8)]
+    assert "Our company" in markdown(pages[0])
+    for n, text in enumerate(site(pages)):
+        assert text == "\n\n".join([f"# Trip {n}", *(sentences((n, part)) for part in range(length))])
+
+
+def test_a_menu_goes_with_the_titles_in_it_and_in_a_language_that_only_one_page_has():
+    def page(n, words):
+        menu = "".join(f"<td><a href=/{word}>{word}</a>" for word in words)
+        return f"<div class=doc><h1>Trip {n}</h1>{prose(n)}</div><table class=t><tr>{menu}<td>Trip {n + 1}</table>"
+
+    pages = [page(n, ("Prev", "Up", "Next") if n else ("Zurück", "Hoch", "Weiter")) for n in range(10)]
+    assert all(text.endswith(sentences((n, 5))) for n, text in enumerate(site(pages)))
+
+
+@pytest.mark.parametrize(
+    ("repeated", "place", "every"),
+    [
+        ("<p>Never board a boat that is moving.</p>", 1, 1),
+        ("<p>Never board a boat that is moving.</p>", 2, 2),
+        ("<div class='admonition warning'><p>Never board a boat that is moving.</p></div>", 2, 1),
+        ("<aside class=warning>Never board a boat that is moving.</aside>", 1, 1),
+        ("<table><tr><th>Boat<td>Gull {n}<tr><th>Never board<td>while it moves</table>", 2, 1),
+        ("<h2>Never board</h2>", 1, 1),
+    ],
+)
+def test_text_that_rightly_repeats_stays(repeated, place, every):
+    def page(n):
+        parts = [prose((n, "first")), prose((n, "second"))]
+        parts.insert(place, "" if n % every else repeated.format(n=n))
+        return f"<div>{links('Section')}</div><div class=text><h1>Trip {n}</h1>{''.join(parts)}</div>"
+
+    texts = site([page(n) for n in range(12)])
+    assert ["Never board" in text for text in texts] == [n % every == 0 for n in range(12)]
+    assert not any("Section" in text for text in texts)
+
+
+def test_an_article_under_many_urls_is_no_template():
+    pages = [f"<div><h1>Trip</h1><p>You are visitor {n}.</p>{prose('same')}</div>" for n in range(20)]
+    pages += [f"<div><h1>Other {n}</h1>{prose(n)}</div>" for n in range(5)]
+    assert all(sentences(("same", 5)) in text for text in site(pages)[:20])
+
+
+def test_a_site_keeps_the_lists_of_links_that_are_its_content():
+    def page(n, more=""):
+        return f"<div id=menu>{links('Section')}</div><div id=text><h1>Trip {n}</h1>{prose(n)}{more}</div>"
+
+    pages = [page(0, f"<div class=related>{links('Timetable')}</div>"), *map(page, range(1, 9))]
+    assert "Timetable" not in markdown(pages[0])
+    assert "Timetable 7" in site(pages)[0]
+
+
+def test_unrelated_pages_on_one_host_have_no_template():
+    assert learn([outline(f"<div>{links(f'Site {n}')}</div>{prose(n)}") for n in range(10)]) == Template()
+
+
+def test_the_postgres_manual_loses_its_menus_and_nothing_else(manual):
+    pages = [file.read_text() for file in itertools.islice(sorted(manual.glob("sql-drop*.html")), 20)]
+    template = learn([outline(page) for page in pages])
+    for page in pages:
+        before, _, rest = page.partition('<div class="navheader">')
+        body = before + rest[rest.index('<div class="refentry"') : rest.index('<div class="navfooter">')]
+        whole = Wanted(markdown=True, choice=Choice(main_only=False))
+        assert markdown(page, template) == read(Source("http://a.test/", body.encode(), "text/html"), whole).markdown

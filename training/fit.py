@@ -1,0 +1,126 @@
+"""Fits the model: first the weights of tokens, and then the trees, which have their sums as features."""
+
+import tempfile
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from catboost import CatBoostClassifier
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from tasks.extract.blocks import Box, Layout, split
+from tasks.extract.cleanup import tidy
+from tasks.extract.content import title_of
+from tasks.extract.features import Features, Lexicon, name_tokens, word_tokens
+from tasks.extract.markup import parse_shallow
+from training import labels
+from training.pages import Page
+
+_FOLDS = 4
+_LEAST_SITES = 8  # that use a token, so that none stands for one site
+_LEAST_WEIGHT = 0.03
+_TREES, _DEPTH = 240, 6
+
+Tokens = Callable[[Layout], list[Counter[str]]]
+
+
+class Example(NamedTuple):
+    site: str
+    layout: Layout
+    title: str
+    shares: list[float]  # of each block's words that are content
+    weights: list[float]
+
+    @property
+    def fold(self) -> int:
+        return zlib.crc32(self.site.encode()) // 5 % _FOLDS
+
+
+def example_of(page: Page) -> Example | None:
+    tidy(tree := parse_shallow(page.html))
+    if tree.body is None or not (layout := split(tree.body)).blocks:
+        return None
+    texts, total = [block.text for block in layout.blocks], len(labels.words(page.content))
+    # Each page counts the same in the score, so a word weighs more on a short page.
+    weights = [min(100 * (len(labels.words(text)) + 2) / (total + 150), 15) for text in texts]
+    return Example(page.site, layout, title_of(tree), labels.shares(texts, page.content), weights)
+
+
+def _names(layout: Layout) -> list[Counter[str]]:
+    inherited: dict[Box | None, Counter[str]] = {None: Counter()}
+    for box in layout.boxes:
+        inherited[box] = inherited[box.parent] + Counter(name_tokens(f"{box.tag} {box.name}"))
+    return [inherited[block.box] + Counter(name_tokens(block.name)) for block in layout.blocks]
+
+
+def _words(layout: Layout) -> list[Counter[str]]:
+    return [Counter(word_tokens(block)) for block in layout.blocks]
+
+
+def _token_weights(examples: Sequence[Example], tokens_of: Tokens, looseness: float) -> list[dict[str, float]]:
+    """For each fold those that were fitted without it, and last those of all."""
+    pages, sites = [tokens_of(example.layout) for example in examples], defaultdict(set)
+    for example, rows in zip(examples, pages, strict=True):
+        for token in set().union(*rows):
+            sites[token].add(example.site)
+    vocabulary = DictVectorizer()
+    table = vocabulary.fit_transform(
+        {token: n for token, n in row.items() if len(sites[token]) >= _LEAST_SITES} for rows in pages for row in rows
+    )
+    folds = np.concatenate([[example.fold] * len(example.shares) for example in examples])
+    is_content = np.concatenate([example.shares for example in examples]) > 0.5
+    weights = np.sqrt(np.concatenate([example.weights for example in examples]))
+    fitted = []
+    for rows in (folds != fold for fold in range(_FOLDS + 1)):
+        regression = LogisticRegression(C=looseness, max_iter=80).fit(table[rows], is_content[rows], weights[rows])
+        pairs = zip(vocabulary.feature_names_, regression.coef_[0].tolist(), strict=True)
+        fitted.append({token: round(weight, 2) for token, weight in pairs if abs(weight) >= _LEAST_WEIGHT})
+    return fitted
+
+
+def _rows(example: Example, lexicon: Lexicon) -> Any:
+    columns = Features(example.layout, example.title, lexicon).columns
+    return np.frombuffer(b"".join(columns), np.uint8).reshape(len(columns), -1).T
+
+
+def _exported(model: CatBoostClassifier) -> dict[str, Any]:
+    """Each leaf becomes a byte, on one scale for all trees."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_model(file := f"{folder}/model.json", format="json")
+        trees = orjson.loads(Path(file).read_bytes())["oblivious_trees"]
+    scale = max(max(tree["leaf_values"]) - min(tree["leaf_values"]) for tree in trees) / 255
+    exported, bias = [], model.get_scale_and_bias()[1]
+    for tree in trees:
+        bias += (lowest := min(tree["leaf_values"]))
+        splits = [(split["float_feature_index"], int(split["border"])) for split in reversed(tree["splits"])]
+        exported.append((splits, bytes(round((leaf - lowest) / scale) for leaf in tree["leaf_values"]).hex()))
+    return {"scale": scale, "bias": bias, "trees": exported}
+
+
+def fit(examples: Sequence[Example]) -> bytes:
+    """The model, as JSON."""
+    lexicons = list(map(Lexicon, _token_weights(examples, _names, 0.02), _token_weights(examples, _words, 0.2)))
+    # The trees must learn how far to trust the tokens on a site that these were not fitted to. And most pages are in
+    # English, so some are shown with no known word, as a page in another language would be.
+    unknown = [lexicon._replace(words={}) for lexicon in lexicons]
+    rows = [_rows(example, (lexicons if n % 6 else unknown)[example.fold]) for n, example in enumerate(examples)]
+    model = CatBoostClassifier(
+        iterations=_TREES,
+        depth=_DEPTH,
+        learning_rate=0.1,
+        loss_function="CrossEntropy",
+        border_count=16,
+        l2_leaf_reg=20,
+        rsm=0.3,
+        leaf_estimation_iterations=1,
+        verbose=False,
+        allow_writing_files=False,
+    )
+    shares, weights = (np.concatenate([getattr(one, name) for one in examples]) for name in ("shares", "weights"))
+    model.fit(np.vstack(rows), shares, sample_weight=weights)
+    return orjson.dumps(lexicons[-1]._asdict() | _exported(model), option=orjson.OPT_APPEND_NEWLINE)
