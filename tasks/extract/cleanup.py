@@ -20,6 +20,7 @@ from tasks.extract.nodes import (
     drop,
     filled_by,
     is_alone,
+    neighbour,
     neighbours,
     words,
 )
@@ -49,7 +50,7 @@ _CLASSES = {
 _KINDS = {name: kind for kind, names in _CLASSES.items() for name in names.split()}
 _NAMES = frozenset(_KINDS)
 _HIDING_STYLE = re.compile(
-    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|left\s*:\s*-999+px)", re.IGNORECASE
+    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|left\s*:\s*-999+px|clip\s*:\s*rect\([01])", re.IGNORECASE
 )
 _SHOWN_WHEN_WIDE = re.compile(r"(?:(?:sm|md|lg|xl)[:-]|\]:)(?:block|flex|grid|inline|table|contents|visible|not-sr)")
 _ASKS_FOR_SCRIPTS = re.compile(r"java ?script|\bjs\b|\bscript(?:s|ing)\b|browser (?:does|is)", re.IGNORECASE)
@@ -128,6 +129,8 @@ class _Page:
             formulas.from_class(node)
         if any(_DRAWS_TEX.search(attribute(script, "src")) for script in self.scripts):
             formulas.from_prose(self.body)
+        for image in self.tree.tags("amp-img"):
+            images.from_amp(image)
         for image in self.tree.tags("img"):
             images.load(image)
         self._open_noscripts()
@@ -188,7 +191,9 @@ class _Page:
                 found["hinted"].append(node)
         for node in self.body.css("[style]"):
             style = attribute(node, "style").lower()
-            if ("none" in style or "hidden" in style or "-999" in style) and _HIDING_STYLE.search(style):
+            if ("none" in style or "hidden" in style or "-999" in style or "clip" in style) and _HIDING_STYLE.search(
+                style
+            ):
                 found["unshown"].append(node)
             elif "fixed" in style and "position:fixed" in style.replace(" ", ""):
                 found["fixed"].append(node)
@@ -281,6 +286,7 @@ class _Page:
         if "ookie" in self.body.text():
             controls = buttons + self.found["button"] + self.body.css("a:not([href*='/']), input[type=button]")
             dialogs += popups.banners_around(controls)
+            dialogs += filter(popups.is_named_banner, self.body.css("[aria-label*=ookie]"))
         for node in dialogs:
             if node.tag not in ("span", "em", "i", "b") and not self._is_page(node, may_be_long=True):
                 self._drop(node)
@@ -290,12 +296,14 @@ class _Page:
     def _drop_hidden(self) -> None:
         closed = [node for node in self.tree.tags("dialog") if "open" not in node.attrs]
         classed = self.found["narrow"] + [node for node in self.found["hidden"] if not _is_long_prose(node)]
-        for node in classed + self.body.css("[hidden]") + self.found["unshown"] + closed:
+        for node in classed + self.body.css("[hidden], [popover]") + self.found["unshown"] + closed:
             if not node.text(strip=True):
                 if not ("data-src" in node.attrs or (node.css_first("img") and self._is_panel(node))):
                     self._drop(node)
             elif self._is_panel(node) or self._is_streamed(node) or self._is_page(node) or node.mem_id in self.kept:
                 _show(node)
+                if (label := neighbour(node, before=True)) is not None and label.tag == "button":
+                    self.kept.update([] if panels.is_command(label) else [label.mem_id])
             else:
                 self._drop(node)
 

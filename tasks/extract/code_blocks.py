@@ -4,7 +4,7 @@ import re
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import ancestors, attribute, classes_of, create, set_of
+from tasks.extract.nodes import ancestors, attribute, classes_of, create, is_alone, set_of
 
 # Editors and highlighters that use no `pre`: the class of the block, or of a line.
 LISTINGS = set_of(
@@ -14,7 +14,7 @@ LISTINGS = set_of(
 _LINE_TAGS = set_of("div p li tr pre")
 _LINE_CLASSES = set_of("line code-line token-line cm-line ec-line highlight-line")
 _HAS_LINES = (
-    f"br, * > :is({', '.join(sorted(_LINE_TAGS - {'pre'}))}), pre pre, [class*=line], [data-line], [style*=select]"
+    f"br, sup, * > :is({', '.join(sorted(_LINE_TAGS - {'pre'}))}), pre pre, [class*=line], [data-line], [style*=select]"
 )
 _UNSELECTABLE = re.compile(r"user-select:\s*none|select-none")
 _AROUND_CODE = re.compile(r"highlight|code|chroma|fragment|syntax|source", re.IGNORECASE)
@@ -29,6 +29,8 @@ _NO_LANGUAGE = set_of(
     "default none text plain plaintext txt nohighlight undefined auto notranslate hljs highlight line-numbers "
     "literal-block nogutter numbersource en en-us de fr es"
 )
+_LINE_NUMBER = re.compile(r"\s*([0-9]{1,6})([\s:.|]*)")
+_MARGIN = re.compile(r"padding|margin|width|href|line|\bln|no\b|\bnum\b|\bnr\b|gutter", re.IGNORECASE)
 _MOST_DEPTH = 30
 
 
@@ -70,7 +72,24 @@ def code_of(block: LexborNode) -> str:
     else:
         text = block.text()
     lines = text.replace("\xa0", " ").replace("\u200b", "").replace("\r", "").rstrip().split("\n")
-    return "\n".join(lines[next((at for at, line in enumerate(lines) if line.strip()), 0) :])
+    lines = lines[next((at for at, line in enumerate(lines) if line.strip()), 0) :]
+    return "\n".join(_without_numbers(block, lines) if lines[0].lstrip()[:1].isdecimal() else lines)
+
+
+def _without_numbers(block: LexborNode, lines: list[str]) -> list[str]:
+    """For any highlighter: each line starts with the next number, and the first is an element of its own."""
+    first = next((node for node in block.traverse(include_text=True) if (node.text_content or "").strip()), block)
+    found, holder = _LINE_NUMBER.fullmatch(first.text_content or ""), first.parent
+    if not found or len(lines) < 2 or holder is None or holder.tag not in ("span", "a") or not is_alone(first):
+        return lines
+    if not _MARGIN.search(f"{holder.attributes}"):  # or it could be a number in the code
+        return lines
+    rest = []
+    for number, line in enumerate(lines, int(found[1])):
+        if not (line := line.lstrip()).startswith(str(number)):
+            return lines
+        rest.append(line.removeprefix(str(number)).removeprefix(found[2]))
+    return rest if any(rest) else lines
 
 
 def _read_lines(parent: LexborNode, parts: list[str], depth: int) -> None:
@@ -92,6 +111,7 @@ def _read_lines(parent: LexborNode, parts: list[str], depth: int) -> None:
             classes = attributes.get("class") or ""
             if _UNSELECTABLE.search(f"{classes} {attributes.get('style')}") and node.text().strip().isdigit():
                 continue
+            parts += ["^"] if node.tag == "sup" and node.text().isalnum() else []
             is_line = node.tag in _LINE_TAGS or "data-line" in attributes or _LINE_CLASSES & set(classes.split())
             if is_line and not parts[-1].endswith("\n"):
                 parts.append("\n")

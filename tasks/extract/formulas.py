@@ -119,6 +119,8 @@ def _tex(node: LexborNode, depth: int) -> str:
     tag = (attribute(node, "data-mml-node") or node.tag or "").removeprefix("mjx-")
     if tag in ("annotation", "annotation-xml", "mphantom", "defs"):
         return ""
+    if tag == "mspace":
+        return r"\ "
     if tag in ("c", "use", "path") and not node.text():
         return _glyph(node)
     if depth > _MOST_DEPTH or not (inner := children(node)):

@@ -10,10 +10,10 @@ _LAZY = re.compile(
     r"(?:data-(?!.*(?:fallback|error|hover|zoom))(?:[a-z]+-){0,2}(?:lazy-?|actual|orig|original|real)?src|[a-z]+-lazy-src"
     r"|data-(?:original|lazy|lazy-?load|echo|delayed-url))"
 )
-_MAYBE_LAZY = ("data-url", "data-image", "data-img", "data-orig-file", "data-large-file")
+_FILE = re.compile(r"[^\s\"?]+\.(?:jpe?g|png|gif|webp|avif|svg)(?:\?\S*)?", re.IGNORECASE)
 _SETS = ("data-srcset", "data-lazy-srcset", "data-original-set", "srcset")
 _PLACEHOLDER = re.compile(
-    r"(?:blank|spacer|pixel|placeholder|transparent|lazy|loading|loader|spinner|empty|gr[ae]y|clear|1x1|dummy)"
+    r"(?:blank|spacer|pixel|placeholder|transparent|lazy|loading|loader|spinner|empty|gr[ae]y|clear|1x1|1?px|dummy)"
     r"[\w.-]{0,20}\.(?:gif|png|svg|jpe?g|webp)(?:\?|$)",
     re.IGNORECASE,
 )
@@ -37,6 +37,10 @@ def _largest(attributes: dict[str, str | None]) -> str:
     return ""
 
 
+def _is_stand_in(address: str, attributes: dict[str, str | None]) -> bool:
+    return address.endswith((".gif", ".svg")) and address not in (attributes.get("srcset") or address)
+
+
 def _source(image: LexborNode, attributes: dict[str, str | None]) -> str:
     if not _is_inline(lazy := (attributes.get("data-src") or "").strip()):
         return lazy
@@ -44,7 +48,12 @@ def _source(image: LexborNode, attributes: dict[str, str | None]) -> str:
         if "-" in name and value and _LAZY.fullmatch(name) and not _is_inline(value) and {"/", "."} & set(value):
             return value
     own = (attributes.get("src") or "").strip()
-    if not (_is_placeholder(own) or "data-srcset" in attributes or "data-lazy-srcset" in attributes):
+    if not (
+        _is_placeholder(own)
+        or "data-srcset" in attributes
+        or "data-lazy-srcset" in attributes
+        or _is_stand_in(own, attributes)
+    ):
         return own
     if found := _largest(attributes):
         return found
@@ -55,7 +64,16 @@ def _source(image: LexborNode, attributes: dict[str, str | None]) -> str:
     for source in reversed(sources):
         if found := _largest(source.attributes):
             return found
-    return next((value for name in _MAYBE_LAZY if "/" in (value := attributes.get(name) or "")), own)
+    others = (value or "" for name, value in attributes.items() if name.startswith("data-") and "error" not in name)
+    return next(filter(_FILE.fullmatch, others), own)
+
+
+def from_amp(element: LexborNode) -> None:
+    if element.css_first("img") is None:
+        image = element.parser.create_node("img")
+        for name in ("src", "srcset", "alt"):
+            image.attrs[name] = attribute(element, name)
+        element.insert_child(image, move=True)
 
 
 def load(image: LexborNode) -> None:

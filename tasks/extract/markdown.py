@@ -22,7 +22,7 @@ _MARKS = {
     **dict.fromkeys(("del", "s", "strike"), (commonmark.STRUCK, commonmark.END_STRUCK)),
 }
 _SPACE = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\xad\u200b\ufeff\0" + BREAK
-_BLANK_LINE = re.compile(f"{BREAK}(?: ?{BREAK})+")
+_BLANK_LINE = re.compile(f"{BREAK}[{_SPACE}]*{BREAK}")
 _LIST_START = re.compile(r"- |1\. ")
 _LINE_START = re.compile(r"\n(?=[^\n])")
 # Most addresses need no parser and no escaping.
@@ -35,10 +35,9 @@ _MOST_BLOCKS_OF_LINK = 3
 _IN_CELL = " <br> "
 
 
-def to_text(root: LexborNode | None, *, lines: bool = False) -> str:
-    """With `lines`, each block has a line, and code keeps its layout. Otherwise all space is collapsed."""
-    blocks = [] if root is None else TextWriter().write(root)
-    return "\n".join(blocks) if lines else collapse(" ".join(blocks))
+def to_text(root: LexborNode | None) -> str:
+    """On one line, as the index and the search for changes want it."""
+    return "" if root is None else collapse(" ".join(TextWriter().write(root)))
 
 
 def to_markdown(root: LexborNode, url: str) -> str:
@@ -136,7 +135,8 @@ class _MarkdownWriter(TextWriter):
         text = "".join(self.parts[span.start :])
         if span.blocks_left and (core := text.strip(_SPACE)):
             start = len(text) - len(text.lstrip(_SPACE))
-            self.parts[span.start :] = [f"{text[:start]}{span.opening}{core}{span.closing}{text[start + len(core) :]}"]
+            inner = _BLANK_LINE.sub(BREAK, core) if BREAK in core else core
+            self.parts[span.start :] = [f"{text[:start]}{span.opening}{inner}{span.closing}{text[start + len(core) :]}"]
             span.blocks_left -= 1
 
     def _within(self, opening: str, closing: str, nodes: Iterable[LexborNode], blocks: int = -1) -> None:

@@ -30,14 +30,16 @@ _SURELY_PANEL = re.compile(r"(?<![a-z])tab[-_]*(?:pane|content)|accordion")
 _QUOTED = re.compile(r"""['"]#?([\w-]+)['"]""")
 _HOLDS_PANELS = re.compile(r"(?<![a-z])(?:tabs|tabbed|faqs?|tab-?(?:content|pane|container))|accordion|spoiler")
 _NO_PANEL = re.compile(r"menu|dropdown|tooltip|popover|error|success|loading|spinner|(?<![a-z])search|(?<![a-z])nav")
-_OPENER = re.compile(r"accordion|toggle|question|collaps|trigger|expand")
+_OPENER = re.compile(r"accordion|toggle|question|faq|collaps|trigger|expand")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _UNFOLD = re.compile(r"\W*(?:show|read|see|view|reveal|expand|more)\b", re.IGNORECASE)
 _COMMAND = re.compile(
-    r"\W*(?:(?:copy|copied|toggle)\b.{0,25}|(?:share|close|dismiss|open|edit|print|expand|collapse)(?: \w+)?|menu"
+    r"\W*(?:(?:copy|copied|toggle)\b.{0,25}|(?:share|close|dismiss|edit|print|expand|collapse)(?: \w+)?|open"
+    r"|(?:\w+ ){0,2}(?:menu|navigation)"
     r"|(?:show|read|see|view|load) (?:more|less|all)\b.{0,15}|more|less|next|prev|previous|back|search|reply)?\W*",
     re.IGNORECASE,
 )
+_ACTION = re.compile(r"\W*(?:send|submit|subscribe|sign|log|add|buy|save|apply|get|join|continue|ok)\b", re.IGNORECASE)
 _LABELLED = HEADINGS | {"th", "td", "dt", "summary", "caption", "legend"}
 _LONG_LABEL = 6  # words
 _LONGEST_ROW = 30
@@ -57,13 +59,20 @@ def targets(control: LexborNode) -> list[str]:
     return _QUOTED.findall(attributes.get("onclick") or "")
 
 
+def _is_topic(button: LexborNode) -> bool:
+    """Whether its label names something, and gives no order."""
+    label = words(button)
+    return not (_COMMAND.fullmatch(label) or _ACTION.match(label) or attribute(button, "type") == "submit")
+
+
 def _opens_what_follows(node: LexborNode) -> bool:
     if node.tag == "dt" or "aria-expanded" in node.attrs or _OPENER.search(names(node)):
         return "aria-haspopup" not in node.attrs
     if node.tag in HEADINGS or attribute(node, "role") == "heading":
         return "onclick" in node.attrs or bool(node.css_first("button, [aria-expanded]")) or words(node).endswith("?")
     if node.tag in ("button", "a") or "onclick" in node.attrs:
-        return (label := words(node)).endswith("?") or _UNFOLD.match(label) is not None
+        label = words(node)
+        return label.endswith("?") or _UNFOLD.match(label) is not None or (node.tag == "button" and _is_topic(node))
     return any("aria-expanded" in child.attrs for child in children(node)[:3])
 
 
@@ -129,7 +138,8 @@ def holds_content(button: LexborNode) -> bool:
         return False
     if any(name in attributes for name in _TOGGLES) or _OPENER.search(names(button)):
         return True
-    return button.css_first("h1, h2, h3, h4, h5, h6, p") is not None
+    is_card = len({*button.text(separator="\0", strip=True).split("\0")} - {""}) > 1
+    return (is_card and _is_topic(button)) or button.css_first("h1, h2, h3, h4, h5, h6, p") is not None
 
 
 def _label(panel: LexborNode, tab: LexborNode) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, set_of, words
+from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, classes_of, set_of, words
 from tasks.extract.panels import names
 
 # The ids and classes of the outermost elements of consent tools.
@@ -31,6 +31,7 @@ _CONSENT = re.compile(
     r"|akzept|zustimm|einverstanden|verstanden|tout (?:acc|ref)|j.accepte|acept|accett|aceit|akkoord|принять|同意)",
     re.IGNORECASE,
 )
+_NOTICE = re.compile(r"(?:we|site|partners) (?:use|store)s? cookies|we (?:value|respect) your privacy", re.IGNORECASE)
 _POPUP = re.compile(r"(?<!has-)(?<!with-)(?:modal|popup)(?![a-z]|[-_]+(?:open|trigger|link|button|btn|gallery))")
 _CLOSE = re.compile(r"[x\xd7\u2715\u2716]|close|dismiss|no,? thanks?(?: you)?|not now|maybe later", re.IGNORECASE)
 _CONTROLS = "button, a, input, [role=button], [onclick]"
@@ -51,13 +52,17 @@ def _is_answer(control: LexborNode) -> bool:
 
 def is_named_banner(node: LexborNode) -> bool:
     """A name is not enough: a manual's section on cookies has one like it, and so has a recipe."""
-    if node.tag in HEADINGS or not _TOPIC.search(names(node)) or not _TOPIC.search(node.text()):
+    if node.tag in HEADINGS or not _TOPIC.search(names(node) + attribute(node, "aria-label")):
+        return False
+    if not _TOPIC.search(text := words(node)):
         return False
     opens_with_heading = any(child.tag in HEADINGS for child in children(node)[:2])
     if _BANNER.search(names(node)) and node.tag not in ("a", "span", "dt", "code") and not opens_with_heading:
         return not node.css_first("pre, table") or bool(node.css_first("button"))
-    is_short = len(words(node)) < _LONGEST_BANNER
-    return is_short and any(map(_is_answer, node.css(_CONTROLS)))
+    if len(text) > _LONGEST_BANNER or not (controls := node.css(_CONTROLS)):
+        return False
+    may_be_policy = node.tag not in ("div", "aside") or (opens_with_heading and not _BANNER.search(classes_of(node)))
+    return any(map(_is_answer, controls)) or (not may_be_policy and _NOTICE.search(text) is not None)
 
 
 def is_named_popup(node: LexborNode) -> bool:

@@ -29,6 +29,7 @@ _ORDINALS = set_of("st nd rd th er re ère e ème eme nde me lle o a os as º ª
 _TICK = re.compile(r"(?:fa|bi|icon)-(?:(check|tick)|times|xmark|cross|x)\b")
 _PRICE = re.compile(r"[$€£]\s?[0-9][0-9,]*$")
 _CENTS = re.compile(r"[.,]?[0-9]{2}")
+_SLASHES = ("/", "\u2044")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SIMPLE_SCRIPT = re.compile(r"[-+\u2212]?[^\W_]+|[0-9]*[-+\u2212]")
 _LONGEST_SCRIPT = 30
@@ -76,6 +77,11 @@ def _is_made_script(node: LexborNode) -> bool:
     """A class like `sub` is also given to subtitles, and one like `footnote-ref` to a link in a real `sup`."""
     is_real = node.css_first("sup, sub") or (node.parent is not None and node.parent.tag in ("sup", "sub"))
     return not is_real and len(node.text(strip=True)) <= 4
+
+
+def _is_numerator(node: LexborNode) -> bool:
+    slash = node.next
+    return slash is not None and slash.text_content in _SLASHES and slash.next is not None and slash.next.tag == "sub"
 
 
 def _are_apart(left: LexborNode, right: LexborNode) -> bool:
@@ -247,6 +253,8 @@ class TextWriter:
         opening = closing = ""
         if not any(map(str.isalnum, text)) and not text.startswith(("+", "-", "\u2212")):
             pass
+        elif text.isdigit() and (_is_numerator(node) if is_raised else before[-1:] in _SLASHES):
+            opening = " " if is_raised and before[-1:].isdigit() else ""  # a fraction
         elif len(text) > _LONGEST_SCRIPT:
             opening = closing = " "
         elif text[0] == "[" or (is_raised and text.lower() in _ORDINALS and self._is_suffix(text, before)):

@@ -47,6 +47,8 @@ TABS = "**Mon**\n\nten\n\n**Sun**\n\nfive"
     "opened by a script": ("<a onclick=\"go('b')\">Sun</a><p>ten<div id=b style='display:none'>five</div>", "Sun\n\nten\n\nfive"),
     "one of a row": ("<div class=day>ten</div><div class=day hidden>five</div><div class=day hidden>two</div>", "ten\n\nfive\n\ntwo"),
     "accordion": ("<button aria-expanded=false>Dogs</button><div hidden>On a lead.</div>", "Dogs\n\nOn a lead."),
+    "a plain button": ("<button>Pets</button><div hidden>On a lead.</div>", "Pets\n\nOn a lead."),
+    "a card in a button": ("<button><b>Isle</b> daily</button>", "**Isle** daily"),
     "details": ("<details><summary>Dogs</summary>On a lead.</details>", "**Dogs**\n\nOn a lead."),
     "really hidden": ("<p>a<span style='DISPLAY:none'>x</span> b<p hidden>x<p style='visibility: hidden'>x<p class=d-none>x", "a b"),
     "a form's messages": ("<button>Send</button><div class=note hidden>Thanks</div><div class=note hidden>Sorry</div>", ""),
@@ -86,6 +88,8 @@ def test_parts_are_put_where_a_browser_shows_them(page, expected):
     "<img alt=B src=/blank.gif data-src=/b.jpg>",
     "<img alt=B src=/small.jpg data-original=/b.jpg data-fallback-src=/none.png>",
     "<img alt=B src='data:image/gif;base64,R0' data-srcset='/a,1.jpg 400w, /b.jpg 800w'>",
+    "<img alt=B src=/px.gif data-hi-res=/b.jpg>",
+    "<amp-img alt=B src=/b.jpg></amp-img>",
     "<img alt=B srcset='/a.jpg, /b.jpg 2x'>",
     "<picture><source data-srcset=/b.jpg> <img alt=B src=/img/placeholder.png></picture>",
     "<img alt=B data-lazy-src=/b.jpg><noscript><img alt=B src=/b.jpg></noscript>",
@@ -119,6 +123,9 @@ def test_a_formula_is_written_once_as_tex(page):
     ("10<sup>6</sup>, 2<sup>n+1</sup>, x<sup>2</sup>y, s<sup>-1</sup>", "10^6, 2^(n+1), x^(2)y, s^-1", None),
     ("10<span style='vertical-align:super'>6</span>", "10^6", None),
     ("1<sup>st</sup> Acme<sup>®</sup> $4<sup>50</sup>", "1st Acme® $4.50", None),
+    ("1<sup>1</sup>/<sub>2</sub> m<sup>2</sup>/s", "1 1/2 m^2/s", None),
+    ("<pre>2<sup>31</sup></pre>", "```\n2^31\n```", "2^31"),
+    ("<pre><span class=mi>1</span> a\n<span class=mi>2</span> b</pre>", "```\n1 a\n2 b\n```", "1 a 2 b"),
     ("CO<sub>2</sub> 101<sub>2</sub> x<sub>i</sub>", "CO₂ 101₂ x_i", "CO2 101₂ x_i"),
     ("in 1990<sup><a href=#n>3</a></sup>", "in 1990[[3](http://a.test/#n)]", "in 1990[3]"),
     ("in 1990<a class=footnote-reference href=#n>3</a>", "in 1990[[3](http://a.test/#n)]", "in 1990[3]"),
@@ -176,6 +183,7 @@ def lines(template, between=""):
     "<table class=highlighttable><tr><td class=linenos><pre>9\n10</pre><td><pre>if a:\n  b</pre></table>",
     "<pre><code>" + lines("<span class=line><span class=ln>{number}</span><span class=cl>{code}\n</span></span>") + "</code></pre>",
     "<pre>" + lines("<span style='display:flex'><span style='user-select:none'>{number}</span>{code}\n</span>") + "</pre>",
+    "<pre>" + lines("<span style='color: #aaa; padding: 5px'>{number} </span>{code}\n") + "</pre>",
     "<pre class=line-numbers><code>if a:\n  b<span class=line-numbers-rows><span>9</span></span></code></pre>",
     "<pre><code>" + lines("<span class=token-line>{code}<br></span>") + "</code></pre>",
     "<pre><code>" + lines("<span class=line>{code}</span>", "\n") + "</code></pre>",
@@ -232,6 +240,8 @@ def test_lists_and_tables_keep_their_structure(page, expected):
     "<div class='modal fade'><h1>Join our list</h1></div>",
     "<div class=newsletterPopup>Join our list <a href=#>No thanks</a></div>",
     "<div class=site-cookie-notice>We use cookies.</div>",
+    "<div class=cookie-consent><h2>Hello</h2>We use cookies. <a href=/p>Settings</a></div>",
+    "<aside aria-label='Cookie consent'>Cookies? <a href=/yes>Accept</a></aside>",
     "<div class=x1><p>Wir verwenden Cookies auf dieser Seite.</p><div><button>Alle akzeptieren</button></div></div>",
     "<div style='position: fixed'>We and our partners store data.</div>",
 ])  # fmt: skip
@@ -241,6 +251,7 @@ def test_popups_are_left_out(popup):
 
 @pytest.mark.parametrize("page", [
     "<section id=cookie-banner><h2>Cookie banner</h2>It stays.</section>",
+    "<div id=cookies><h2>Cookies</h2>We use cookies. It stays. <a href=/p>More</a></div>",
     "<div class=cookie-recipe>Bake the cookies. It stays. <button>Print</button></div>",
     "<div class='page modal-open'>It stays. <button class=close>x</button></div>",
     "<p>Click <a href=#ok>OK</a> to clear the cookies. It stays.",
@@ -268,9 +279,9 @@ def test_headings_give_the_fragments_that_lead_to_them():
     assert anchors(body_of(page)) == tuple((name.upper(), name) for name in "abcdefg")
 
 
-def test_text_may_keep_its_lines():
+def test_text_keeps_the_words_of_blocks_apart():
     body = body_of("<h1>a</h1>b<br>c<pre>d\n  e</pre><table><tr><td>1<td>2</table>")
-    assert (to_text(body, lines=True), to_text(body)) == ("a\nb\nc\nd\n  e\n1 2", "a b c d e 1 2")
+    assert to_text(body) == "a b c d e 1 2"
 
 
 @pytest.mark.parametrize("page", [
