@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 import pytest
 
 from models.errors import UsageError
-from tests.data.test_templates import pages
 from tests.support.sites import page, redirect, robots, site
 from tests.support.web import Reply
 
@@ -94,10 +93,17 @@ def test_a_page_that_becomes_a_copy_or_stops_being_one_is_a_change(fleet, serve)
 
 
 def test_a_new_template_changes_the_chunks_of_pages_that_stayed_the_same(fleet, serve):
-    bodies = {url.removeprefix("http://a.test"): Reply(body) for url, body in pages(range(12)).items()}
-    replies = {"/": page(*bodies)} | {path: bodies[path] for path in ("/0", "/1")}
+    def own(number):
+        story = "".join(
+            f"<p>Harbour {number} has {n} boats, and each of them leaves at {number + n}.</p>" for n in range(6)
+        )
+        return Reply(f"<div><h1>Harbour {number}</h1>{story}</div><div><p>{notice}</p></div>")
+
+    notice = "We have written about harbours for many years, and we hope that you enjoy what we have found. " * 3
+    bodies = {f"/{number}": own(number) for number in range(12)}
+    replies = {"/": page(*bodies), "/0": bodies["/0"]}
     web = serve(site(replies))
-    store = Store(crawl := fleet.crawl(web.url(), max_depth=1).finish())
+    store = Store(crawl := fleet.crawl(web.url()).finish())
     replies |= bodies
-    crawl.run_again()
-    store.update()
+    assert web.url("/0") not in crawl.run_again().changes()
+    assert store.update()[0] == ["0"]

@@ -24,7 +24,7 @@ class Titles(pgcrawl.Spider):
 
 first = pgcrawl.crawl(Titles, arguments={"home": sys.argv[1]})
 found = {"items": list(first.items()), "pages": list(first.pages("url,status")), "stats": first.stats()["urls"]}
-found["chunks"] = [chunk["position"] for chunk in first.chunks("position", chunk_size=100, select="a")]
+found["chunks"] = [chunk["position"] for chunk in first.chunks("position", chunk_size=1000, select="a")]
 SUFFIX = "?"
 second = pgcrawl.crawl(Titles, arguments={"home": sys.argv[1]}).wait()
 found |= {"runs": [first.run, second.run], "again": list(second.items())}
