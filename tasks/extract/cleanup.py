@@ -129,23 +129,22 @@ class _Page:
             formulas.from_class(node)
         if any(_DRAWS_TEX.search(attribute(script, "src")) for script in self.scripts):
             formulas.from_prose(self.body)
+        self._drop_ornaments()
+        if not whole:
+            self._drop_dialogs()
+        self._drop_hidden()
         for image in self.tree.tags("amp-img"):
             images.from_amp(image)
         for image in self.tree.tags("img"):
             images.load(image)
         self._open_noscripts()
-        self._drop_ornaments()
-        buttons = self.tree.tags("button")
-        if not whole:
-            self._drop_dialogs(buttons)
-        self._drop_hidden()
         self._drop_repeats()
         links = [link for row in self.found["tab links"] for link in row.css(":is(a, button):not(a[href*='/'])")]
         panels.label_tabs(self.found["tab"] + links, self.found["tabpanel"], self.by_id)
         for row in self.found["tabs"]:
             panels.label_in_order(row, [child for child in children(row) if child.tag == "label"])
         if not whole:
-            self._drop_controls(buttons)
+            self._drop_controls()
 
     def _drop(self, node: LexborNode) -> None:
         if node.mem_id not in self.kept:
@@ -191,9 +190,8 @@ class _Page:
                 found["hinted"].append(node)
         for node in self.body.css("[style]"):
             style = attribute(node, "style").lower()
-            if ("none" in style or "hidden" in style or "-999" in style or "clip" in style) and _HIDING_STYLE.search(
-                style
-            ):
+            may_hide = "none" in style or "hidden" in style or "-999" in style or "clip" in style
+            if may_hide and _HIDING_STYLE.search(style):
                 found["unshown"].append(node)
             elif "fixed" in style and "position:fixed" in style.replace(" ", ""):
                 found["fixed"].append(node)
@@ -203,10 +201,8 @@ class _Page:
 
     def _open_noscripts(self) -> None:
         """No script has run, so what stands in for one is content. A plea to turn scripts on is not."""
-        if not (noscripts := self.body.css("noscript")):
-            return
         with_text = []
-        for noscript in noscripts:
+        for noscript in self.tree.tags("noscript"):
             text, image = words(noscript), noscript.css_first("img")
             if text and (len(text) > _LONGEST_NOTICE or not _ASKS_FOR_SCRIPTS.search(text)):
                 with_text.append((noscript, text))
@@ -239,8 +235,8 @@ class _Page:
             code_blocks.wrap_listing(node)
 
     @cached_property
-    def _size(self) -> int:
-        return _length(self.body)
+    def _text(self) -> str:
+        return self.body.text(strip=True)
 
     @cached_property
     def _titles(self) -> int:
@@ -269,22 +265,26 @@ class _Page:
     def _is_page(self, node: LexborNode, *, may_be_long: bool = False) -> bool:
         """Many a page hides all its content until a script has run, or shows it in a dialog."""
         inside = _length(node)
-        if inside < 20 or 4 * inside < self._size:
+        if inside < 20 or 4 * inside < len(self._text):
             return False
-        outside = self._size - inside
+        outside = len(self._text) - inside
         if outside < min(inside, 40) or node.css_first("main, [role=main]"):
             return True
         is_titled = 0 < self._titles == len(node.css("h1"))
         return (is_titled and inside > outside) or (not may_be_long and inside > max(4 * outside, 1000))
 
-    def _drop_dialogs(self, buttons: list[LexborNode]) -> None:
+    def _drop_dialogs(self) -> None:
         dialogs = self.found["dialog"] + self.found["banner"] + self.tree.tags("dialog")
         dialogs += [
             node for node in self.found["hinted"] if popups.is_named_banner(node) or popups.is_named_popup(node)
         ]
-        dialogs += self.body.css("[aria-modal=true]") + list(filter(popups.is_floating_notice, self.found["fixed"]))
-        if "ookie" in self.body.text():
-            controls = buttons + self.found["button"] + self.body.css("a:not([href*='/']), input[type=button]")
+        dialogs += filter(popups.is_floating_notice, self.found["fixed"])
+        if "ookie" in self._text:
+            controls = (
+                self.tree.tags("button")
+                + self.found["button"]
+                + self.body.css("a:not([href*='/']), input[type=button]")
+            )
             dialogs += popups.banners_around(controls)
             dialogs += filter(popups.is_named_banner, self.body.css("[aria-label*=ookie]"))
         for node in dialogs:
@@ -324,8 +324,8 @@ class _Page:
             if is_icon or (len(text) > 1 and any(other.text(strip=True) == text for other in neighbours(node))):
                 self._drop(node)
 
-    def _drop_controls(self, buttons: list[LexborNode]) -> None:
-        for button in buttons:
+    def _drop_controls(self) -> None:
+        for button in self.tree.tags("button"):
             if not panels.holds_content(button):
                 self._drop(button)
         for control in self.found["button"]:

@@ -36,7 +36,7 @@ _IN_CELL = " <br> "
 
 
 def to_text(root: LexborNode | None) -> str:
-    """On one line, as the index and the search for changes want it."""
+    """On one line, for the index and for change detection."""
     return "" if root is None else collapse(" ".join(TextWriter().write(root)))
 
 

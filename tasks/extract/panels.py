@@ -116,7 +116,7 @@ def holds_content(button: LexborNode) -> bool:
     """A question, a column's name or a word in a sentence, and not a command like Copy."""
     label, attributes = " ".join(button.text(separator=" ").split()), button.attrs
     if not label:
-        return any(
+        return button.first_child is not None and any(
             attribute(image, "alt") and "icon" not in names(image) for image in button.css("img:not([src*=svg])")
         )
     around = list(ancestors(button, 3))

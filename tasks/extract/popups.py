@@ -31,6 +31,7 @@ _CONSENT = re.compile(
     r"|akzept|zustimm|einverstanden|verstanden|tout (?:acc|ref)|j.accepte|acept|accett|aceit|akkoord|принять|同意)",
     re.IGNORECASE,
 )
+_NAME = re.compile("ookie|onsent|gdpr")
 _NOTICE = re.compile(r"(?:we|site|partners) (?:use|store)s? cookies|we (?:value|respect) your privacy", re.IGNORECASE)
 _POPUP = re.compile(r"(?<!has-)(?<!with-)(?:modal|popup)(?![a-z]|[-_]+(?:open|trigger|link|button|btn|gallery))")
 _CLOSE = re.compile(r"[x\xd7\u2715\u2716]|close|dismiss|no,? thanks?(?: you)?|not now|maybe later", re.IGNORECASE)
@@ -52,7 +53,7 @@ def _is_answer(control: LexborNode) -> bool:
 
 def is_named_banner(node: LexborNode) -> bool:
     """A name is not enough: a manual's section on cookies has one like it, and so has a recipe."""
-    if node.tag in HEADINGS or not _TOPIC.search(names(node) + attribute(node, "aria-label")):
+    if node.tag in HEADINGS or not _NAME.search(f"{node.id} {classes_of(node)} {attribute(node, 'aria-label')}"):
         return False
     if not _TOPIC.search(text := words(node)):
         return False

@@ -30,9 +30,10 @@ _TICK = re.compile(r"(?:fa|bi|icon)-(?:(check|tick)|times|xmark|cross|x)\b")
 _PRICE = re.compile(r"[$€£]\s?[0-9][0-9,]*$")
 _CENTS = re.compile(r"[.,]?[0-9]{2}")
 _SLASHES = ("/", "\u2044")
+_NOT_TEXT = re.compile("[\ud800-\udfff]")  # the marks of `commonmark`
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 _SIMPLE_SCRIPT = re.compile(r"[-+\u2212]?[^\W_]+|[0-9]*[-+\u2212]")
-_LONGEST_SCRIPT = 30
+_LONGEST_SCRIPT = _LONGEST_SYMBOL = 30
 _MOST_DEPTH = 260  # each level takes up to three frames of the stack
 
 
@@ -49,7 +50,8 @@ def is_permalink(link: LexborNode) -> bool:
 def symbol_in(cell: LexborNode) -> str:
     """What a cell with only an icon says."""
     if (named := cell.css_first("[aria-label], [title], img[alt]")) is not None:
-        return attribute(named, "aria-label") or attribute(named, "alt") or attribute(named, "title")
+        label = attribute(named, "aria-label") or attribute(named, "alt") or attribute(named, "title")
+        return label if len(label) <= _LONGEST_SYMBOL else ""
     if (icon := cell.css_first("i[class], span[class]")) is not None and (
         found := _TICK.search(attribute(icon, "class"))
     ):
@@ -248,7 +250,7 @@ class TextWriter:
     def script(self, node: LexborNode, look: str | None = None) -> None:
         """Raised or lowered text, which must not run into what it follows: 10^6, and not 106."""
         text, parts, is_raised = words(node), self.parts, (look or node.tag) == "sup"
-        before = "".join(parts[-4:])[-20:]
+        before = _NOT_TEXT.sub("", "".join(parts[-4:])[-20:])
         following = node.next.text()[:1] if node.next is not None and node.next.tag not in ("sub", "sup") else ""
         opening = closing = ""
         if not any(map(str.isalnum, text)) and not text.startswith(("+", "-", "\u2212")):

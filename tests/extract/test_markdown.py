@@ -126,6 +126,7 @@ def test_a_formula_is_written_once_as_tex(page):
     ("1<sup>1</sup>/<sub>2</sub> m<sup>2</sup>/s", "1 1/2 m^2/s", None),
     ("<pre>2<sup>31</sup></pre>", "```\n2^31\n```", "2^31"),
     ("<pre><span class=mi>1</span> a\n<span class=mi>2</span> b</pre>", "```\n1 a\n2 b\n```", "1 a 2 b"),
+    ("$<b>4</b><sup>.50</sup>", "$**4**.50", "$4.50"),
     ("CO<sub>2</sub> 101<sub>2</sub> x<sub>i</sub>", "CO₂ 101₂ x_i", "CO2 101₂ x_i"),
     ("in 1990<sup><a href=#n>3</a></sup>", "in 1990[[3](http://a.test/#n)]", "in 1990[3]"),
     ("in 1990<a class=footnote-reference href=#n>3</a>", "in 1990[[3](http://a.test/#n)]", "in 1990[3]"),
