@@ -13,9 +13,8 @@ from catboost import CatBoostClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from tasks.extract.blocks import Box, Layout, split
-from tasks.extract.cleanup import tidy
-from tasks.extract.content import title_of
+from tasks.extract.blocks import Box, Layout
+from tasks.extract.content import layout_of, title_of
 from tasks.extract.features import Features, Lexicon, name_tokens, word_tokens
 from tasks.extract.markup import parse_shallow
 from training import labels
@@ -42,8 +41,7 @@ class Example(NamedTuple):
 
 
 def example_of(page: Page) -> Example | None:
-    tidy(tree := parse_shallow(page.html))
-    if tree.body is None or not (layout := split(tree.body)).blocks:
+    if not (layout := layout_of(tree := parse_shallow(page.html))).blocks:
         return None
     texts, total = [block.text for block in layout.blocks], len(labels.words(page.content))
     # Each page counts the same in the score, so a word weighs more on a short page.
@@ -52,10 +50,13 @@ def example_of(page: Page) -> Example | None:
 
 
 def _names(layout: Layout) -> list[Counter[str]]:
+    def tokens(names: str) -> Counter[str]:
+        return Counter(token for name in names.split() for token in name_tokens(name))
+
     inherited: dict[Box | None, Counter[str]] = {None: Counter()}
     for box in layout.boxes:
-        inherited[box] = inherited[box.parent] + Counter(name_tokens(f"{box.tag} {box.name}"))
-    return [inherited[block.box] + Counter(name_tokens(block.name)) for block in layout.blocks]
+        inherited[box] = inherited[box.parent] + tokens(box.name)
+    return [inherited[block.box] + tokens(block.name) for block in layout.blocks]
 
 
 def _words(layout: Layout) -> list[Counter[str]]:
@@ -107,7 +108,7 @@ def fit(examples: Sequence[Example]) -> bytes:
     lexicons = list(map(Lexicon, _token_weights(examples, _names, 0.02), _token_weights(examples, _words, 0.2)))
     # The trees must learn how far to trust the tokens on a site that these were not fitted to. And most pages are in
     # English, so some are shown with no known word, as a page in another language would be.
-    unknown = [lexicon._replace(words={}) for lexicon in lexicons]
+    unknown = [Lexicon(lexicon.names, {}) for lexicon in lexicons]
     rows = [_rows(example, (lexicons if n % 6 else unknown)[example.fold]) for n, example in enumerate(examples)]
     model = CatBoostClassifier(
         iterations=_TREES,
@@ -123,4 +124,5 @@ def fit(examples: Sequence[Example]) -> bytes:
     )
     shares, weights = (np.concatenate([getattr(one, name) for one in examples]) for name in ("shares", "weights"))
     model.fit(np.vstack(rows), shares, sample_weight=weights)
-    return orjson.dumps(lexicons[-1]._asdict() | _exported(model), option=orjson.OPT_APPEND_NEWLINE)
+    tokens = {"names": lexicons[-1].names, "words": lexicons[-1].words}
+    return orjson.dumps(tokens | _exported(model), option=orjson.OPT_APPEND_NEWLINE)

@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import accumulate
 
 from selectolax.lexbor import LexborNode
@@ -19,7 +20,7 @@ _TABLE_PARTS = _CELLS | set_of("tr thead colgroup")
 _NAMING_ATTRIBUTES = ("class", "id", "role", "itemprop", "data-testid")
 _LONGEST_NAME = 200
 _NOTICE = re.compile(r"\b(?:warning|caution|danger|admonition|note)\b", re.IGNORECASE)
-_FIRST_NAME = re.compile(r"[^\s\d]*")
+_NAME_END = re.compile(r"[\s\d]")
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +32,8 @@ class Box:
     parent: "Box | None"
     start: int
     end: int = 0
-    name: str = ""  # what its attributes call it
+    name: str = ""  # its tag, and what its attributes call it
+    role: str = ""
     path: int = 0  # a hash of its tag and class, and those of its ancestors
 
 
@@ -97,10 +99,8 @@ class _Splitter:
         self._first_inline = None
         box = Box(node, tag, parent, len(self.blocks))
         self.boxes.append(box)
-        # Menus are half of many a page's elements, and are judged whole.
-        if tag == "pre" or (tag == "nav" and not node.css_first("h1, main, article")):
-            self._texts.append(node.text(separator=" " if tag == "nav" else ""))
-            self._linked += self._texts if tag == "nav" else ()
+        if tag == "pre":
+            self._texts.append(node.text())
             self._leaves.append(node)
         else:
             self._add_children(node, box, in_link)
@@ -137,16 +137,22 @@ def split(body: LexborNode) -> Layout:
         parent = box.parent
         if box.start < box.end:
             layout.boxes.append(box)
+            box.name = step = box.tag
             if attributes := box.node.attributes:
-                box.name = " ".join(filter(None, map(attributes.get, _NAMING_ATTRIBUTES)))[:_LONGEST_NAME]
-            if parent:
+                box.name = " ".join([step, *filter(None, map(attributes.get, _NAMING_ATTRIBUTES))])[:_LONGEST_NAME]
+                box.role = attributes.get("role") or ""
                 # Other ids, further classes and numbers often differ from page to page.
-                label = attributes.get("class") or (box.tag == "div" and attributes.get("id")) or ""
-                step = f"{box.tag} {_FIRST_NAME.findall(label.lstrip()[:_LONGEST_NAME])[0]}" if label else box.tag
-                box.path = zlib.crc32(step.encode(errors="replace"), parent.path)
+                if label := attributes.get("class") or (step == "div" and attributes.get("id")):
+                    step += " " + _first_name(label[:_LONGEST_NAME])
+            box.path = zlib.crc32(step.encode(errors="replace"), parent.path) if parent else 0
         elif parent and parent.start < parent.end:
             layout.textless.append(box)
     return layout
+
+
+@lru_cache(1024)
+def _first_name(names: str) -> str:
+    return _NAME_END.split(names.lstrip(), 1)[0]
 
 
 def prune(layout: Layout, kept: Sequence[bool]) -> None:

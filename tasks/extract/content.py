@@ -15,6 +15,8 @@ from tasks.extract.cleanup import excerpt, remove, tidy
 from tasks.extract.markup import parse_shallow
 from tasks.extract.template import Outline, Template
 
+_MENUS = "nav, [role=navigation], [role=contentinfo], footer:not(:is(main, article, section, blockquote, figure) *)"
+_NOT_IN_MENUS = "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"  # the last, since a tag may be left open
 _SHORT_PAGE = 1200  # in the blocks' sizes
 
 
@@ -32,17 +34,24 @@ def title_of(tree: LexborHTMLParser) -> str:
     return title.text() if title else ""
 
 
+def layout_of(tree: LexborHTMLParser) -> Layout:
+    """Menus are half of many a page, so those that say what they are go before anything else is done."""
+    if (body := tree.body) is None:
+        return Layout()
+    remove(body, _MENUS, spare=lambda menu: menu.css_first(_NOT_IN_MENUS))
+    tidy(tree)
+    return blocks.split(body)
+
+
 def outline(html: str) -> Outline:
     """What a site's template is learned from."""
-    tidy(tree := parse_shallow(html))
-    if tree.body is None or not (layout := blocks.split(tree.body)).blocks:
+    if not (layout := layout_of(tree := parse_shallow(html))).blocks:
         return Outline()
     return templates.outline_of(layout, classifier.decide(layout, *classifier.estimate(layout, title_of(tree))))
 
 
 def _main(tree: LexborHTMLParser, body: LexborNode, template: Template) -> LexborNode:
-    tidy(tree)
-    if not (layout := blocks.split(body)).blocks:
+    if not (layout := layout_of(tree)).blocks:
         return landmarks.main_part(body)
     return keep_content(layout, *classifier.estimate(layout, title_of(tree)), template)
 
@@ -50,14 +59,14 @@ def _main(tree: LexborHTMLParser, body: LexborNode, template: Template) -> Lexbo
 def keep_content(layout: Layout, chances: Sequence[float], headline: int, template: Template) -> LexborNode:
     """Takes all else out of the tree, and returns the element that holds it."""
     body, is_own = layout.boxes[0].node, [not found for found in templates.find(template, layout, chances)]
-    size = sum(block.size for block in itertools.compress(layout.blocks, is_own) if block.box.tag != "nav")
+    size = sum(block.size for block in itertools.compress(layout.blocks, is_own))
     if size <= _SHORT_PAGE:
         blocks.prune(layout, is_own)
         return landmarks.main_part(body)
     kept = classifier.decide(layout, list(map(operator.mul, chances, is_own)), headline)
     for box in () if all(is_own) else layout.boxes:
         if box.path in template.containers:
-            kept[box.start : box.end] = [block.box.tag != "nav" for block in layout.blocks[box.start : box.end]]
+            kept[box.start : box.end] = [True] * (box.end - box.start)
     blocks.prune(layout, list(map(operator.and_, kept, is_own)))
     return body
 

@@ -7,8 +7,8 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
 from itertools import accumulate, repeat
-from typing import NamedTuple
 
 from tasks.extract.blocks import Block, Box, Layout, running
 from tasks.extract.nodes import HEADINGS
@@ -22,7 +22,6 @@ _ENCLOSING = (
     "header",
     "footer",
     "aside",
-    "nav",
     "form",
     "li",
     "table",
@@ -30,22 +29,27 @@ _ENCLOSING = (
     "blockquote",
     "dl",
 )
-_ROLES = {"main": "main", "banner": "header", "contentinfo": "footer", "complementary": "aside", "navigation": "nav"}
 _BITS = {tag: 1 << place for place, tag in enumerate(_ENCLOSING)}
+_ROLE_BITS = {"main": _BITS["main"], "banner": _BITS["header"], "complementary": _BITS["aside"]}
 _KINDS = (HEADINGS, ("p",), ("li", "dd", "dt"), ("td", "th"), ("pre",), ("div",))
 _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f", '"', "\u201d", ")")
 _PARAGRAPH = 50  # the size from which a block counts as prose
 
 
-class Lexicon(NamedTuple):
-    """What a token adds to the log-odds that a block is content."""
-
-    names: dict[str, float]
-    words: dict[str, float]
-
-
 def name_tokens(name: str) -> set[str]:
-    return {*name.lower().split(), *map(str.lower, _NAME_PART.findall(name))}
+    """Of one class, id or tag: `postBody` gives itself, `post` and `body`."""
+    return {name.lower(), *map(str.lower, _NAME_PART.findall(name))}
+
+
+class Lexicon:
+    """What a token of a name, or a word of a text, adds to the log-odds that a block is content."""
+
+    def __init__(self, names: dict[str, float], words: dict[str, float]) -> None:
+        self.names, self.words = names, words
+        self._score = lru_cache(20_000)(lambda name: sum(map(names.get, name_tokens(name), repeat(0.0))))
+
+    def score(self, names: str) -> float:
+        return sum(map(self._score, names.split()))
 
 
 def word_tokens(block: Block) -> set[str]:
@@ -88,21 +92,24 @@ def _is_level(box: Box) -> bool:
     return parent is None or 1 < box.end - box.start < parent.end - parent.start
 
 
-class _Ancestry(NamedTuple):
-    levels: bytes  # of the nearest groups around it
-    enclosing: int
-    depth: int
-    names: float
-    worst_name: float
-    best_name: float
-    nearest_names: float  # since the nearest group began
+# The rows of the nearest groups around a box; the tags that enclose it, as bits; its number of groups; and the scores
+# of its ancestors' names: their sum, the worst, the best, and the sum since the nearest group.
+_Ancestry = tuple[bytes, int, int, float, float, float, float]
+
+
+def _row(levels: bytes, enclosing: int, depth: int, *names: float) -> bytes:
+    return levels + _flags(enclosing) + bytes((_log(depth), *map(_odds, names)))
+
+
+@cache
+def _flags(bits: int) -> bytes:
+    return bytes(bool(bits & bit) for bit in _BITS.values())
 
 
 class Features:
     def __init__(self, layout: Layout, title: str, lexicon: Lexicon) -> None:
         self._blocks, self._boxes, self._lexicon = layout.blocks, layout.boxes, lexicon
         self._title = title.lower()
-        self._name_scores: dict[str, float] = {}
         self._prose = [b.size - b.linked if b.size - b.linked >= _PARAGRAPH else 0 for b in self._blocks]
         self._sizes_before = running(block.size for block in self._blocks)
         self._linked_before = running(block.linked for block in self._blocks)
@@ -116,11 +123,6 @@ class Features:
         ranks = (((b.box.tag == "h1") + (b.size > 15 and b.text.lower() in self._title), -n) for n, b in headings)
         rank, place = max(ranks, default=(0, 0))
         return -place if rank else -1
-
-    def _name_score(self, name: str) -> float:
-        if (score := self._name_scores.get(name)) is None:
-            score = self._name_scores[name] = sum(map(self._lexicon.names.get, name_tokens(name), repeat(0.0)))
-        return score
 
     def _of_text(self) -> list[bytes]:
         blocks, weights = self._blocks, self._lexicon.words
@@ -137,7 +139,7 @@ class Features:
             *(size, linked, wording, is_sentence, *kinds),
             bytes([_log(repeats[text]) for text in texts]),
             bytes([first[text] < n for n, text in enumerate(texts)]),
-            bytes([_odds(self._name_score(block.name)) for block in blocks]),
+            bytes([_odds(self._lexicon.score(block.name)) if block.name else 128 for block in blocks]),
             bytes([_log(n - heading) for n, heading in enumerate(headings)]),
             bytes(map(wording.__getitem__, headings)),
             bytes(map(linked.__getitem__, headings)),
@@ -180,34 +182,28 @@ class Features:
         ]
 
     def _of_ancestors(self) -> list[bytes]:
-        direct = defaultdict[Box | None, float](float)  # the prose of a box's own paragraphs
+        direct = defaultdict[Box | None, float](float)  # the prose of a group's own paragraphs
         for block, prose in zip(self._blocks, self._prose, strict=True):
             box: Box | None = block.box
             while prose and box and not _is_level(box):
                 box = box.parent
             direct[box] += prose
-        most_direct = max(direct.values())
-        found: dict[Box | None, _Ancestry] = {None: _Ancestry(bytes(_LEVELS * _LEVEL_WIDTH), 0, 0, 0, 0, 0, 0)}
+        most_direct, scores = max(direct.values()), dict[str, float]()
+        found: dict[Box | None, _Ancestry] = {None: (bytes(_LEVELS * _LEVEL_WIDTH), 0, 0, 0, 0, 0, 0)}
         for box in self._boxes:
             levels, enclosing, depth, names, worst, best, nearest = found[box.parent]
-            enclosing |= _BITS.get(box.tag, 0)
-            if score := self._name_score(f"{box.tag} {box.name}"):
-                names, nearest = names + score, nearest + score
-                worst, best = score if score < worst else worst, score if score > best else best
-            if box.name and (role := box.node.attrs.get("role")) in _ROLES:
-                enclosing |= _BITS[_ROLES[role]]
-            if _is_level(box):
+            enclosing |= _BITS.get(box.tag, 0) | _ROLE_BITS.get(box.role, 0)
+            if (score := scores.get(box.name)) is None:
+                score = scores[box.name] = self._lexicon.score(box.name)
+            names, nearest = names + score, nearest + score
+            worst, best = score if score < worst else worst, score if score > best else best
+            if box.end - box.start > 1 and _is_level(box):
                 level = self._level(box, nearest, _share(direct[box], most_direct))
                 levels, depth, nearest = level + levels[:-_LEVEL_WIDTH], depth + 1, 0.0
-            found[box] = _Ancestry(levels, enclosing, depth, names, worst, best, nearest)
+            found[box] = levels, enclosing, depth, names, worst, best, nearest
         own = [found[block.box] for block in self._blocks]
-        flags = {bits: bytes([bool(bits & bit) for bit in _BITS.values()]) for bits in {one.enclosing for one in own}}
-        return _columns(
-            [
-                levels + flags[bits] + bytes((_log(depth), _odds(names), _odds(worst), _odds(best), _odds(nearest)))
-                for levels, bits, depth, names, worst, best, nearest in own
-            ]
-        )
+        rows = {one: _row(*one) for one in set(own)}
+        return _columns([rows[one] for one in own])
 
     def _level(self, box: Box, names: float, direct: int) -> bytes:
         start, end = box.start, box.end
