@@ -1,9 +1,12 @@
 """Fits the model: first the weights of tokens, and then the trees, which have their sums as features."""
 
+import bisect
+import operator
+import random
 import tempfile
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +16,9 @@ from catboost import CatBoostClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from tasks.extract.blocks import Box, Layout
-from tasks.extract.content import layout_of, title_of
-from tasks.extract.features import Features, Lexicon, name_tokens, word_tokens
+from tasks.extract.blocks import Box, Layout, prune, running, split
+from tasks.extract.content import head_of, layout_of
+from tasks.extract.features import Features, Head, Lexicon, name_tokens, word_tokens
 from tasks.extract.markup import parse_shallow
 from training import labels
 from training.pages import Page
@@ -23,7 +26,7 @@ from training.pages import Page
 _FOLDS = 4
 _LEAST_SITES = 8  # that use a token, so that none stands for one site
 _LEAST_WEIGHT = 0.03
-_TREES, _DEPTH = 240, 6
+_TREES, _DEPTH = 200, 6
 
 Tokens = Callable[[Layout], list[Counter[str]]]
 
@@ -31,7 +34,7 @@ Tokens = Callable[[Layout], list[Counter[str]]]
 class Example(NamedTuple):
     site: str
     layout: Layout
-    title: str
+    head: Head
     shares: list[float]  # of each block's words that are content
     weights: list[float]
 
@@ -40,13 +43,25 @@ class Example(NamedTuple):
         return zlib.crc32(self.site.encode()) // 5 % _FOLDS
 
 
-def example_of(page: Page) -> Example | None:
-    if not (layout := layout_of(tree := parse_shallow(page.html))).blocks:
-        return None
-    texts, total = [block.text for block in layout.blocks], len(labels.words(page.content))
+def _example(page: Page, layout: Layout, head: Head) -> Example:
+    texts = [block.text for block in layout.blocks]
+    shares, lengths = labels.shares(texts, page.content), [len(labels.words(text)) for text in texts]
+    total = sum(map(operator.mul, shares, lengths))
     # Each page counts the same in the score, so a word weighs more on a short page.
-    weights = [min(100 * (len(labels.words(text)) + 2) / (total + 150), 15) for text in texts]
-    return Example(page.site, layout, title_of(tree), labels.shares(texts, page.content), weights)
+    return Example(page.site, layout, head, shares, [min(100 * (n + 2) / (total + 150), 15) for n in lengths])
+
+
+def examples_of(page: Page) -> Iterator[Example]:
+    """The page and, for half of the articles, a copy that is cut short. The labelled ones are long, but news is not."""
+    if not (layout := layout_of(tree := parse_shallow(page.html))).blocks:
+        return
+    yield (whole := _example(page, layout, head_of(tree)))
+    draw = random.Random(page.id)
+    sizes = running(block.size * share for block, share in zip(layout.blocks, whole.shares, strict=True))
+    if page.type == "article" and draw.random() < 0.5 and sizes[-1] > (length := 400 * 8 ** draw.random()):
+        start, end = bisect.bisect_left(sizes, length), sizes.index(sizes[-1])
+        prune(copy := layout_of(parse_shallow(page.html)), [not start <= n < end for n in range(len(layout.blocks))])
+        yield _example(page, split(copy.boxes[0].node), whole.head)
 
 
 def _names(layout: Layout) -> list[Counter[str]]:
@@ -85,7 +100,7 @@ def _token_weights(examples: Sequence[Example], tokens_of: Tokens, looseness: fl
 
 
 def _rows(example: Example, lexicon: Lexicon) -> Any:
-    columns = Features(example.layout, example.title, lexicon).columns
+    columns = Features(example.layout, example.head, lexicon).columns
     return np.frombuffer(b"".join(columns), np.uint8).reshape(len(columns), -1).T
 
 
@@ -113,7 +128,7 @@ def fit(examples: Sequence[Example]) -> bytes:
     model = CatBoostClassifier(
         iterations=_TREES,
         depth=_DEPTH,
-        learning_rate=0.1,
+        learning_rate=0.12,
         loss_function="CrossEntropy",
         border_count=16,
         l2_leaf_reg=20,

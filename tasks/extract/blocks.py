@@ -9,7 +9,7 @@ from itertools import accumulate
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import drop, set_of
+from tasks.extract.nodes import create, drop, replace, set_of
 
 _INLINE = set_of(
     "a abbr acronym b bdi bdo big br cite code data del dfn em font i img ins kbd mark nobr picture q rb rp rt ruby s "
@@ -168,8 +168,8 @@ def prune(layout: Layout, kept: Sequence[bool]) -> None:
         if before[box.start] == before[box.end] and before[box.parent.start] < before[box.parent.end]:
             if box.tag in _CELLS:  # or the rest of the row would slip into other columns
                 _empty(box.node)
-            elif box.tag == "figure" and is_among_kept(box) and box.node.css_first("img"):
-                continue
+            elif box.tag == "figure" and is_among_kept(box) and (images := box.node.css("img")):
+                replace(box.node, [create(box.node, "p", image) for image in images])
             else:
                 drop(box.node)
     for box in layout.textless:

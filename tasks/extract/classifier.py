@@ -7,14 +7,14 @@ from typing import NamedTuple, Self
 
 import orjson
 
-from tasks.extract.blocks import Block, Box, Layout
-from tasks.extract.features import Features, Lexicon
+from tasks.extract.blocks import Block, Layout
+from tasks.extract.features import Features, Head, Lexicon
 from tasks.extract.nodes import HEADINGS
 from tasks.extract.trees import Ensemble, Tree
 
 MODEL_FILE = Path(__file__).with_name("classifier.json")
-_RECALL_WEIGHT = 1.25  # a lost word costs a little more than a stray one
-_WHOLES = ("table", "ul", "ol", "dl")
+_WHOLES, _ENTRIES = ("table", "ul", "ol", "dl"), ("td", "th", "li", "dt", "dd")
+_MOST_IN_ENTRY = 8  # blocks
 _LONGEST_LEAD = 4  # blocks after the headline
 
 
@@ -37,10 +37,10 @@ def shipped_model() -> Model:
     return Model.from_json(MODEL_FILE.read_bytes())
 
 
-def estimate(layout: Layout, title: str) -> tuple[list[float], int]:
+def estimate(layout: Layout, head: Head) -> tuple[list[float], int]:
     """For each block, the chance that it is content; and the headline's place. There must be at least one block."""
     lexicon, ensemble = shipped_model()
-    features = Features(layout, title, lexicon)
+    features = Features(layout, head, lexicon)
     return ensemble.probabilities(features.columns), features.headline
 
 
@@ -55,7 +55,7 @@ def decide(layout: Layout, chances: Sequence[float], headline: int) -> list[bool
 def _best_threshold(blocks: Sequence[Block], chances: Sequence[float]) -> float:
     """The one with the best expected F-score. It is low on a page where nothing is certain, like a list of products."""
     ranked = sorted(zip(chances, (block.size for block in blocks), strict=True), reverse=True)
-    content = _RECALL_WEIGHT * sum(chance * size for chance, size in ranked)
+    content = sum(chance * size for chance, size in ranked)
     best, right, taken = (0.0, 0.0), 0.0, 0
     for chance, size in ranked:
         right, taken = right + chance * size, taken + size
@@ -63,12 +63,11 @@ def _best_threshold(blocks: Sequence[Block], chances: Sequence[float]) -> float:
     return best[1]
 
 
-def _is_plain(box: Box, blocks: Sequence[Block]) -> bool:
-    """Whether its cells or items hold text, and are not the layout of a page or of a forum's posts."""
-    depths = (box in (own.box.parent, own.box.parent and own.box.parent.parent) for own in blocks)
-    return 4 * sum(
-        is_near or own.box.tag in ("td", "th") for is_near, own in zip(depths, blocks, strict=True)
-    ) > 3 * len(blocks)
+def _is_plain(blocks: Sequence[Block]) -> bool:
+    """Whether the cells or items hold text, and are not the layout of a page or of a forum's posts."""
+    boxes = (block.box if block.box.tag in _ENTRIES else block.box.parent for block in blocks)
+    entries = [box for box in boxes if box and box.tag in _ENTRIES and box.end - box.start <= _MOST_IN_ENTRY]
+    return 4 * len(entries) > 3 * len(blocks)
 
 
 def _fill_holes(layout: Layout, kept: list[bool]) -> None:
@@ -78,7 +77,7 @@ def _fill_holes(layout: Layout, kept: list[bool]) -> None:
         if box.tag in _WHOLES and any(own := kept[start:end]) and not all(own):
             blocks = layout.blocks[start:end]
             lead = sum(block.size if is_kept else -block.size for block, is_kept in zip(blocks, own, strict=True))
-            if lead > 0 and _is_plain(box, blocks):
+            if lead > 0 and _is_plain(blocks):
                 kept[start:end] = [True] * len(own)
         elif box.tag == "pre" and any(kept[max(0, start - 2) : end + 1]):
             kept[start] = True

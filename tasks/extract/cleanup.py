@@ -204,7 +204,9 @@ class _Page:
         with_text = []
         for noscript in self.tree.tags("noscript"):
             text, image = words(noscript), noscript.css_first("img")
-            if text and (len(text) > _LONGEST_NOTICE or not _ASKS_FOR_SCRIPTS.search(text)):
+            if text.startswith("<"):  # a browser saved the page, with this markup as text
+                self._drop(noscript)
+            elif text and (len(text) > _LONGEST_NOTICE or not _ASKS_FOR_SCRIPTS.search(text)):
                 with_text.append((noscript, text))
             elif image is not None and not text and images.is_picture(image):
                 images.drop_lazy_twin(noscript, image)

@@ -12,11 +12,16 @@ from tasks.extract import template as templates
 from tasks.extract.assembly import assemble
 from tasks.extract.blocks import Layout
 from tasks.extract.cleanup import excerpt, remove, tidy
+from tasks.extract.features import Head
 from tasks.extract.markup import parse_shallow
+from tasks.extract.nodes import attribute
 from tasks.extract.template import Outline, Template
 
 _MENUS = "nav, [role=navigation], [role=contentinfo], footer:not(:is(main, article, section, blockquote, figure) *)"
-_NOT_IN_MENUS = "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"  # the last, since a tag may be left open
+_NOT_IN_MENUS = (
+    "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"  # the last, since a tag may be left open
+)
+_LONGEST_TITLE = 500
 _SHORT_PAGE = 1200  # in the blocks' sizes
 
 
@@ -29,9 +34,11 @@ class Choice(NamedTuple):
     without_inline_images: bool = True
 
 
-def title_of(tree: LexborHTMLParser) -> str:
-    title = tree.head and tree.head.css_first("title")
-    return title.text() if title else ""
+def head_of(tree: LexborHTMLParser) -> Head:
+    metas = {meta.attrs.get("property"): meta for meta in tree.tags("meta")}
+    kind = attribute(metas["og:type"], "content").lower() if "og:type" in metas else ""
+    title = tree.css_first("title")
+    return Head(title.text()[:_LONGEST_TITLE] if title else "", kind, "article:published_time" in metas)
 
 
 def layout_of(tree: LexborHTMLParser) -> Layout:
@@ -47,13 +54,13 @@ def outline(html: str) -> Outline:
     """What a site's template is learned from."""
     if not (layout := layout_of(tree := parse_shallow(html))).blocks:
         return Outline()
-    return templates.outline_of(layout, classifier.decide(layout, *classifier.estimate(layout, title_of(tree))))
+    return templates.outline_of(layout, classifier.decide(layout, *classifier.estimate(layout, head_of(tree))))
 
 
 def _main(tree: LexborHTMLParser, body: LexborNode, template: Template) -> LexborNode:
     if not (layout := layout_of(tree)).blocks:
         return landmarks.main_part(body)
-    return keep_content(layout, *classifier.estimate(layout, title_of(tree)), template)
+    return keep_content(layout, *classifier.estimate(layout, head_of(tree)), template)
 
 
 def keep_content(layout: Layout, chances: Sequence[float], headline: int, template: Template) -> LexborNode:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate, repeat
+from typing import NamedTuple
 
 from tasks.extract.blocks import Block, Box, Layout, running
 from tasks.extract.nodes import HEADINGS
@@ -33,7 +34,15 @@ _BITS = {tag: 1 << place for place, tag in enumerate(_ENCLOSING)}
 _ROLE_BITS = {"main": _BITS["main"], "banner": _BITS["header"], "complementary": _BITS["aside"]}
 _KINDS = (HEADINGS, ("p",), ("li", "dd", "dt"), ("td", "th"), ("pre",), ("div",))
 _STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f", '"', "\u201d", ")")
-_PARAGRAPH = 50  # the size from which a block counts as prose
+_PARAGRAPH, _LEAD = 50, 150  # the sizes from which a block counts as prose, and as the start of an article
+
+
+class Head(NamedTuple):
+    """What a page's head says about it."""
+
+    title: str = ""
+    type: str = ""  # by OpenGraph
+    is_dated: bool = False
 
 
 def name_tokens(name: str) -> set[str]:
@@ -107,9 +116,9 @@ def _flags(bits: int) -> bytes:
 
 
 class Features:
-    def __init__(self, layout: Layout, title: str, lexicon: Lexicon) -> None:
+    def __init__(self, layout: Layout, head: Head, lexicon: Lexicon) -> None:
         self._blocks, self._boxes, self._lexicon = layout.blocks, layout.boxes, lexicon
-        self._title = title.lower()
+        self._head, self._title = head, " ".join(head.title.lower().split())
         self._prose = [b.size - b.linked if b.size - b.linked >= _PARAGRAPH else 0 for b in self._blocks]
         self._sizes_before = running(block.size for block in self._blocks)
         self._linked_before = running(block.linked for block in self._blocks)
@@ -120,7 +129,10 @@ class Features:
     def _find_headline(self) -> int:
         """Its place among the blocks, or -1."""
         headings = [(n, block) for n, block in enumerate(self._blocks) if block.box.tag in HEADINGS]
-        ranks = (((b.box.tag == "h1") + (b.size > 15 and b.text.lower() in self._title), -n) for n, b in headings)
+        ranks = (
+            ((b.box.tag == "h1") + (min(15, len(self._title) / 2) < b.size and b.text.lower() in self._title), -n)
+            for n, b in headings
+        )
         rank, place = max(ranks, default=(0, 0))
         return -place if rank else -1
 
@@ -165,10 +177,14 @@ class Features:
             )
             for path in sizes
         }
+        lead = next((n for n in range(max(0, headline), count) if self._prose[n] >= _LEAD), 0)
+        lead_path = blocks[lead].box.path
         since_headline = [abs(before[n] - before[headline]) if headline >= 0 else 0 for n in range(count)]
         page = (_log(prose / 8), _share(prose, size), _share(most, prose), _log(count), int(headline >= 0))
+        declared = (*(kind in self._head.type for kind in ("article", "product", "website")), self._head.is_dated)
         return [
             *_columns([alike[block.box.path] for block in blocks]),
+            bytes([block.box.path == lead_path for block in blocks]),
             bytes([_share(value, prose) for value in before[:-1]]),
             bytes([_log((prose - value) / 4) for value in before[1:]]),
             bytes(
@@ -178,7 +194,7 @@ class Features:
                 ]
             ),
             bytes([_log(value / 4) for value in since_headline]),
-            *(bytes([value]) * count for value in page),
+            *(bytes([value]) * count for value in page + declared),
         ]
 
     def _of_ancestors(self) -> list[bytes]:

@@ -113,7 +113,7 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     main_text = to_text(root) if wanted.main_text else None
     text = _text(html, choice) if wanted.text else None
     return Reading(
-        markdown, main_text, text, anchors(root) if wanted.markdown else (), metadata, html=part, unmatched=unmatched
+        markdown, main_text, text, anchors(root) if wanted.chunk_size else (), metadata, html=part, unmatched=unmatched
     )
 
 
