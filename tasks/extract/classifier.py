@@ -13,6 +13,7 @@ from tasks.extract.nodes import HEADINGS
 from tasks.extract.trees import Ensemble, Tree
 
 MODEL_FILE = Path(__file__).with_name("classifier.json")
+_RECALL_WEIGHT = 1.2  # a lost word costs a little more than a stray one
 _WHOLES, _ENTRIES = ("table", "ul", "ol", "dl"), ("td", "th", "li", "dt", "dd")
 _MOST_IN_ENTRY = 8  # blocks
 _LONGEST_LEAD = 4  # blocks after the headline
@@ -55,7 +56,7 @@ def decide(layout: Layout, chances: Sequence[float], headline: int) -> list[bool
 def _best_threshold(blocks: Sequence[Block], chances: Sequence[float]) -> float:
     """The one with the best expected F-score. It is low on a page where nothing is certain, like a list of products."""
     ranked = sorted(zip(chances, (block.size for block in blocks), strict=True), reverse=True)
-    content = sum(chance * size for chance, size in ranked)
+    content = _RECALL_WEIGHT * sum(chance * size for chance, size in ranked)
     best, right, taken = (0.0, 0.0), 0.0, 0
     for chance, size in ranked:
         right, taken = right + chance * size, taken + size
