@@ -3,9 +3,12 @@
 import importlib
 import importlib.util
 import inspect
+import os
 import pickle
+import re
 import sys
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -24,6 +27,8 @@ _UNSUPPORTED = {
     "download_timeout": "pass --timeout",
     "http_user": "pass --auth",
 }
+_FILE_MODULE = "pgcrawl_spider_"
+_IMPORTS_SCRAPY = re.compile(rb"^(from|import) +scrapy\b", re.MULTILINE)
 _OURS = ("tasks", "models")
 _PACKAGE = str(Path(__file__).parent)
 
@@ -37,7 +42,7 @@ def users_traceback(error: BaseException) -> str:
 
 
 def _import_file(file: Path) -> ModuleType:
-    name = f"pgcrawl_spider_{file.stem}"
+    name = _FILE_MODULE + file.stem
     specification = importlib.util.spec_from_file_location(name, file)
     assert specification is not None
     module = sys.modules[name] = importlib.util.module_from_spec(specification)
@@ -47,32 +52,102 @@ def _import_file(file: Path) -> ModuleType:
     return module
 
 
-def find_spiders(source: Source) -> dict[str, type[Spider]]:
+def is_scrapy(kind: type[Any]) -> bool:
+    return "scrapy" in sys.modules and issubclass(kind, sys.modules["scrapy"].Spider)
+
+
+def working_folder(source: Source) -> Path:
+    """Where a Scrapy command would be run for this source."""
     path = Path(source.location)
+    return path if path.is_absolute() and (path / "scrapy.cfg").is_file() else Path(source.folder or ".").absolute()
+
+
+def is_in_scrapy_project(folder: Path) -> bool:
+    places = (folder, *folder.parents)
+    return "SCRAPY_SETTINGS_MODULE" in os.environ or any(os.access(place / "scrapy.cfg", os.R_OK) for place in places)
+
+
+def _project_spiders(source: Source, overrides: Mapping[str, Any]) -> dict[str, type[Any]]:
+    """Those of the Scrapy project, if the source is its folder or a name. For a file, it only sets Scrapy up."""
+    path, folder = Path(source.location), working_folder(source)
+    is_file = path.suffix == ".py"
+    if is_file and _IMPORTS_SCRAPY.search(path.read_bytes()):
+        is_needed = True
+    elif is_in_scrapy_project(folder) and (path == folder or not (path.is_absolute() and path.is_dir())):
+        is_needed = path == folder
+    else:
+        return {}
+    if not is_needed and importlib.util.find_spec("scrapy") is None:
+        return {}
+    from tasks.spider.scrapy import project
+
+    settings = project.project_settings(source, overrides)
+    return {} if is_file else project.project_spiders(settings)
+
+
+def _import_failure(source: Source, error: BaseException, in_project: dict[str, type[Any]]) -> SpiderUnavailable:
+    missing = (error.name or "") if isinstance(error, ImportError) else ""
+    is_unknown_name = isinstance(error, ModuleNotFoundError) and f"{source.location}.".startswith(f"{missing}.")
+    if is_unknown_name and in_project:
+        return SpiderUnavailable(f"the project has no spider {source.location}: it has {', '.join(sorted(in_project))}")
+    needs_scrapy = missing == "scrapy" or (is_unknown_name and is_in_scrapy_project(working_folder(source)))
+    if needs_scrapy and importlib.util.find_spec("scrapy") is None:
+        return SpiderUnavailable(f"{source.location} needs Scrapy: run pip install 'pgcrawl[scrapy]'")
+    is_hidden = missing.partition(".")[0] in _OURS
+    hint = "\npgcrawl's own packages `tasks` and `models` hide yours: rename it" if is_hidden else ""
+    return SpiderUnavailable(f"{source.location} cannot be imported:\n{users_traceback(error)}{hint}")
+
+
+def _defined_in(module: ModuleType) -> dict[str, type[Any]]:
+    found: dict[str, type[Any]] = {}
+    for value in list(vars(module).values()):
+        if not inspect.isclass(value) or value.__module__ != module.__name__:
+            continue
+        if issubclass(value, Spider):
+            found[spider_name(value)] = value
+        elif is_scrapy(value) and (name := getattr(value, "name", None)):
+            found[name] = value
+            # Under `scrapy runspider` a module has its file's name, and settings name its classes by that.
+            sys.modules.setdefault(module.__name__.removeprefix(_FILE_MODULE), module)
+    return found
+
+
+def find_spiders(source: Source, overrides: Mapping[str, Any] | None = None) -> dict[str, type[Any]]:
+    """pgcrawl's spiders or Scrapy's, by their names. `overrides` are Scrapy settings, as `-s` gives them."""
+    path, in_project = Path(source.location), {}
     sys.path += [folder for folder in source.search_path if folder not in sys.path]
     if source.location.endswith(".py") and not path.is_file():
         raise SpiderUnavailable(f"there is no file {path}")
     try:
         if source.is_pickle:
             pickled = pickle.loads(path.read_bytes())
-            return {spider_name(pickled): pickled}
+            return {pickled.name if is_scrapy(pickled) else spider_name(pickled): pickled}
+        in_project = _project_spiders(source, overrides or {})
+        if source.location in in_project:
+            return {source.location: in_project[source.location]}
+        if in_project and path == working_folder(source):
+            return in_project
         if path.is_dir():
             modules = [_import_file(file) for file in sorted(path.glob("[!_.]*.py"))]
         else:
             modules = [_import_file(path) if path.suffix == ".py" else importlib.import_module(source.location)]
     except (Exception, SystemExit) as error:
-        is_hidden = isinstance(error, ImportError) and (error.name or "").partition(".")[0] in _OURS
-        hint = "\npgcrawl's own packages `tasks` and `models` hide yours: rename it" if is_hidden else ""
-        raise SpiderUnavailable(f"{source.location} cannot be imported:\n{users_traceback(error)}{hint}") from None
-    defined = [
-        value
-        for module in modules
-        for value in vars(module).values()
-        if inspect.isclass(value) and issubclass(value, Spider) and value.__module__ == module.__name__
-    ]
+        raise _import_failure(source, error, in_project) from None
+    defined = {name: kind for module in modules for name, kind in _defined_in(module).items()}
     if not defined:
-        raise SpiderUnavailable(f"{source.location} defines no subclass of pgcrawl.Spider")
-    return {spider_name(spider): spider for spider in defined}
+        raise SpiderUnavailable(f"{source.location} defines no subclass of pgcrawl.Spider, nor of scrapy.Spider")
+    return defined
+
+
+def create_crawler(kind: type[Any], source: Source, arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Any:
+    """Scrapy's `Crawler`, with its `spider` and its final `settings`. No pipeline or extension is built."""
+    from tasks.spider.scrapy.project import ProjectCrawler
+
+    try:
+        return ProjectCrawler(kind, source, arguments, overrides)
+    except Exception as error:
+        problem = f"{kind.name} cannot be created with these arguments and settings"
+        raise SpiderUnavailable(f"{problem}:\n{users_traceback(error)}") from None
 
 
 def create(spider: type[Spider], arguments: dict[str, Any]) -> Spider:

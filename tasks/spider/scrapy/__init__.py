@@ -1,0 +1,1 @@
+"""Runs a Scrapy spider: Scrapy's own objects, around a stand-in for its engine. Workers never import this."""
