@@ -18,6 +18,7 @@ def clean_environment(**settings):
     # Without cached bytecode, each of some thousand processes would compile the project again.
     dropped = ("PG", "CELERY", "FLOWER", "PYTHONDONTWRITEBYTECODE")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    inherited["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or Scrapy downloads that list when it meets a cookie
     return inherited | {f"PGCRAWL_{name.upper()}": str(value) for name, value in settings.items()}
 
 
