@@ -20,6 +20,7 @@ _TABLE_PARTS = _CELLS | set_of("tr thead colgroup")
 _NAMING_ATTRIBUTES = ("class", "id", "role", "itemprop", "data-testid")
 _LONGEST_NAME = 200
 _NOTICE = re.compile(r"\b(?:warning|caution|danger|admonition|note)\b", re.IGNORECASE)
+_PICTURE = re.compile("figure|caption|photo|picture")
 _NAME_END = re.compile(r"[\s\d]")
 
 
@@ -168,7 +169,7 @@ def prune(layout: Layout, kept: Sequence[bool]) -> None:
         if before[box.start] == before[box.end] and before[box.parent.start] < before[box.parent.end]:
             if box.tag in _CELLS:  # or the rest of the row would slip into other columns
                 _empty(box.node)
-            elif box.tag == "figure" and is_among_kept(box) and (images := box.node.css("img")):
+            elif _PICTURE.search(box.name) and is_among_kept(box) and (images := box.node.css("img")):
                 replace(box.node, [create(box.node, "p", image) for image in images])
             else:
                 drop(box.node)

@@ -41,11 +41,16 @@ def head_of(tree: LexborHTMLParser) -> Head:
     return Head(title.text()[:_LONGEST_TITLE] if title else "", kind, "article:published_time" in metas)
 
 
+def _is_row_of_tabs(menu: LexborNode) -> bool:
+    """Without it, nothing would say that the hidden panels can be opened."""
+    return not menu.css_first("a[href]:not([href^='#'])") and bool(menu.css_first("[class*=tabs], [aria-controls]"))
+
+
 def layout_of(tree: LexborHTMLParser) -> Layout:
     """Menus are half of many a page, so those that say what they are go before anything else is done."""
     if (body := tree.body) is None:
         return Layout()
-    remove(body, _MENUS, spare=lambda menu: menu.css_first(_NOT_IN_MENUS))
+    remove(body, _MENUS, spare=lambda menu: menu.css_first(_NOT_IN_MENUS) or _is_row_of_tabs(menu))
     tidy(tree)
     return blocks.split(body)
 

@@ -4,12 +4,14 @@ It keeps more than the classifier, and one part of a page never sways the verdic
 versions of a page, and pages that are too short to be judged by their statistics.
 """
 
+import re
+
 from selectolax.lexbor import LexborNode
 
 from tasks.extract.cleanup import remove, tidy
 from tasks.extract.markdown import to_text
 from tasks.extract.markup import MOST_DEPTH, parse_shallow
-from tasks.extract.nodes import ancestors
+from tasks.extract.nodes import ancestors, attribute, neighbour
 
 _FURNITURE = (
     "nav, [role=navigation], [role=banner], [role=contentinfo], [role=search], [role=complementary], .navheader,"
@@ -17,8 +19,12 @@ _FURNITURE = (
 )
 # Inside the main content or an article, these hold its heading, notes and byline.
 _FURNITURE_OF_BODY = (
-    ":is(header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu):not(article *, section *)"
+    ":is(header, footer, aside, #header, #footer, .footer, #sidebar, .sidebar, #nav, #menu)"
+    ":not(:is(article, section, blockquote, figure) *, [role=note], .note, .tip, .warning, .callout, .admonition)"
 )
+_HEADLINES = ":is(h1, [class*=hero] h2):not(:is(nav, aside, footer, [role=navigation]) *)"
+_MOST_HEADLINES = 3
+_HOME = re.compile(r"(?:(?:https?:)?//[^/]*)?[./]*(?:[a-z]{2}/)?(?:index\.\w+)?#?")
 _LANDMARKS, _MOST = "h1, main, article", 0.9
 
 
@@ -26,17 +32,31 @@ def _prose_length(node: LexborNode) -> int:
     return len(node.text(strip=True)) - sum(len(link.text(strip=True)) for link in node.css("a"))
 
 
+def _headline(body: LexborNode) -> LexborNode | None:
+    """A heading that links to the home page is the site's name."""
+    for heading in body.css(_HEADLINES)[:_MOST_HEADLINES]:
+        link = heading.css_first("a[href]") or next((one for one in ancestors(heading, 1) if one.tag == "a"), None)
+        if link is None or not _HOME.fullmatch(attribute(link, "href")):
+            return heading
+    return None
+
+
 def _take_in_headline(body: LexborNode, main: LexborNode) -> None:
-    """Many a layout puts the headline and a line or two about it above the main part."""
-    headline = body.css_first("h1:not(:is(nav, aside, footer, [role=navigation]) *)")
-    if headline is None or main.css_first("h1") or headline.css_first("a") or main.first_child is None:
+    """Many a layout puts the headline and a line or two about it above the main part, and more sections below it."""
+    if main.css_first("h1") or main.first_child is None or (headline := _headline(body)) is None:
         return
-    around_main = {node.mem_id for node in ancestors(main, MOST_DEPTH)}
+    around_main = {node.mem_id for node in (main, *ancestors(main, MOST_DEPTH))}
     for node in ancestors(headline, MOST_DEPTH):
-        if node.mem_id in around_main or node.css_first("nav, ul a"):
+        if node.mem_id == main.mem_id:
+            return
+        if node.mem_id in around_main or node.css_first("nav, ul:not(.breadcrumb, .breadcrumbs) a"):
             break
         headline = node
     main.first_child.insert_before(headline, move=True)
+    while main.tag == "article" and (after := neighbour(main, before=False)) is not None:
+        if after.tag != "section" or after.css_first("a, form"):
+            break
+        main.insert_child(after, move=True)
 
 
 def main_part(body: LexborNode) -> LexborNode:

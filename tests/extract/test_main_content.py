@@ -61,6 +61,59 @@ def test_an_article_loses_what_surrounds_it_and_keeps_its_structure():
         assert part in text
 
 
+INSERTS = [
+    "<div role=tabpanel>Kept one</div><div role=tabpanel hidden>Kept two</div>",
+    "<nav class=tabs><a href=#a>A</a> <a href=#b>B</a></nav><p id=a>Kept one.<div id=b class=tab hidden>Kept two</div>",
+    "<details><summary>Kept one</summary>Kept two</details>",
+    "<div class=faq><button aria-controls=a>Kept one</button><div id=a hidden>Kept two</div></div>",
+    "<table><tr><th><button>Kept one</button><th>Fare<tr><td>Kept two<td>4</table>",
+    "<ul><li><a href=/1>Kept one</a></li><ul><li><a href=/2>Kept two</a></ul></ul>",
+    "<blockquote><p>Kept one</p><footer>Kept two</footer></blockquote>",
+    "<fare-card><template shadowrootmode=open><p>Kept one</p><slot></slot></template><p>Kept two</p></fare-card>",
+    "<aside class=note><p>Kept one</p><p>Kept two</p></aside>",
+]
+
+
+@pytest.mark.parametrize("insert", INSERTS)
+@pytest.mark.parametrize(
+    "shape", ["{insert}", "{text}{insert}", "{insert}{text}", "<div>{text}</div>{insert}<div>{text}</div>"]
+)
+def test_short_parts_of_an_article_stay(insert, shape):
+    body = shape.format(insert=insert, text=prose(1, 8))
+    text = markdown(f"<div>{links('Section')}</div><div class=content><h1>Ferry</h1>{body}</div>")
+    assert "Kept one" in text
+    assert "Kept two" in text
+
+
+def test_what_a_site_puts_between_paragraphs_goes_but_a_picture_stays():
+    inserts = f"""<div class=ad-slot>Advertisement</div>{prose(2, 2)}<div class=related>{links("Story", 3)}</div>
+        {prose(3, 2)}<div class=wp-caption><img src=/boat.jpg alt=Boat><p class=wp-caption-text>Photo: Ann Lee</div>"""
+    text = markdown(f"<div class=content><h1>Ferry</h1>{prose(1)}{inserts}{prose(4)}</div>")
+    assert "Advertisement" not in text
+    assert "Story" not in text
+    assert "![Boat]" in text
+
+
+@pytest.mark.parametrize("length", [1, 12])
+@pytest.mark.parametrize(
+    "hero",
+    [
+        "<header><h1>Winter timetable</h1><div class=subtitle>Valid from November</div></header>",
+        "<div><h1><a href=/winter>Winter timetable</a></h1><p>Valid from November.</p></div>",
+        "<header><h1><a href=/>Isles</a></h1></header><div><h1>Winter timetable</h1><p>Valid from November.</p></div>",
+        "<div><ul class=breadcrumb><li><a href=/>Home</a></ul><h1>Winter timetable</h1><p>Valid from November.</div>",
+    ],
+)
+def test_a_headline_is_kept_with_its_subtitle(hero, length):
+    text = markdown(f"<title>Winter timetable | Isles</title>{hero}<article>{prose(1, length)}</article>")
+    assert "Winter timetable" in text
+    assert "Valid from November" in text
+
+
+def test_a_short_page_keeps_the_sections_after_its_article():
+    assert "Fares" in markdown(f"<h1>Ferry</h1><article>{prose(1, 1)}</article><section>Fares are low.</section>")
+
+
 def test_an_article_in_another_script_is_found():
     paragraphs = [f"渡轮每小时从北码头出发。天气好的时候全程大约需要{n}分钟。冬季的班次较少。" * 3 for n in range(12)]
     text = markdown(f"<div>{links('栏目', 30)}</div><div><p>{'<p>'.join(paragraphs)}</div><div>{links('关于')}</div>")
