@@ -50,6 +50,10 @@ class CrawlOptions:
     load_media: bool = False
     address_rate_limit: str = "50/s"
     address_concurrency: int = 16
+    spider_settings: dict[str, Any] = field(default_factory=dict, repr=False)
+    # The command copies these two from the spider's Profile, since beat cannot load a spider.
+    has_lifecycle: bool = False  # a worker asks the spider for its first requests, so the crawl needs no seeds
+    one_process: bool = False
 
     @property
     def is_steered(self) -> bool:

@@ -63,6 +63,7 @@ class Lease(NamedTuple):
     errback: str | None = None
     reason: str | None = None  # why it was put back, if it was
     id: int = 0
+    repeat: str | None = None  # tells it from other requests with the same method, URL and body
     previous: Previous | None = None
 
 
@@ -123,6 +124,7 @@ class Link:
     kind: str | None = None
     redirected: bool = False
     errback: str | None = None
+    repeat: str | None = None
 
 
 @dataclass(slots=True)

@@ -21,7 +21,7 @@ class Story(NamedTuple):
 
 
 def stories(connection: Connection, url: str) -> list[Story]:
-    """One for each crawl that knows the URL, in any spelling."""
+    """One for each crawl that knows the URL, in any spelling, and for each time that a spider repeated it."""
     known = seed.url if (seed := read_seed(url)) else None
     states = {crawl.name: crawl.state for crawl in report.list_crawls(connection)}
     if known:
@@ -65,6 +65,8 @@ def _facts(row: Any, crawl_state: str | None) -> Iterator[str]:
     yield f"found on {row.parent}, at depth {row.depth}" if row.parent else "a seed"
     if row.callback:
         yield f"for the callback {row.callback}"
+    if row.repeat:
+        yield "a request of its own, whether or not the spider asked for this URL before"
     if row.change:
         yield f"{row.change} in run {row.changed_run}"
     if row.duplicate_of:

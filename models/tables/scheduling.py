@@ -103,6 +103,22 @@ controls = private_table(
     Index("controls_recrawls", "crawl", postgresql_where="recrawl_seconds IS NOT NULL OR rescheduling IS NOT NULL"),
 )
 
+# The current run of a spider that has a lifecycle or one process, or that closed its run. `worker` hosts the process
+# until `expires_at`. `phase` is starting, crawling or closed, and `fault` says which lifecycle call failed.
+spider_runs = private_table(
+    "spider_runs",
+    Column("crawl", Name, primary_key=True),
+    Column("worker", Text),
+    Column("token", Id),
+    Column("expires_at", Time),
+    NotNull("phase", Text, server_default="starting"),
+    NotNull("idle_calls", Integer, server_default="0"),
+    Column("close_reason", Text),
+    Column("fault", Text),
+    Column("state", Text),
+    NotNull("state_version", BigInteger, server_default=text("0")),
+)
+
 roots = private_table(
     "roots",
     *url_key(primary_key=True),

@@ -38,7 +38,7 @@ def admit_seeds(connection: Connection, after: int | None = None) -> int | None:
         elif detail := complaint(row.method, _headers(row.headers)):
             refused.append(key | {"reason": Reason.INVALID_REQUEST, "detail": detail})
         else:
-            columns = _columns(seed, options[row.crawl], method, row.body, row.meta)
+            columns = _columns(seed, options[row.crawl], method, row.body, row.meta, row.repeat)
             accepted.append(key | columns | {"method": method})
             seeds.append((row.crawl, seed))
     _add_sites(connection, seeds, options)
@@ -64,12 +64,17 @@ def _request_columns(crawl: str, seed: Seed, options: CrawlOptions) -> dict[str,
     body = bytes.fromhex(row.get("body") or "") or None
     is_deferred = (row.get("callback") or DEFAULT_CALLBACK) in options.deferred_callbacks
     row["reason"] = Reason.DEFERRED if is_deferred else None
-    row |= _columns(seed, options, row.get("method", "GET"), body, row.get("meta"))
+    row |= _columns(seed, options, row.get("method", "GET"), body, row.get("meta"), row.get("repeat"))
     return row | {"seed": row["url"]}
 
 
 def _columns(
-    seed: Seed, options: CrawlOptions, method: str = "GET", body: bytes | None = None, meta: str | None = None
+    seed: Seed,
+    options: CrawlOptions,
+    method: str = "GET",
+    body: bytes | None = None,
+    meta: str | None = None,
+    repeat: str | None = None,
 ) -> dict[str, Any]:
     url, kind = seed.url, Kind.BARE if seed.is_bare else None
     if url.route and not keeps_routes(options, meta):
@@ -78,7 +83,7 @@ def _columns(
         "url": url.href,
         "domain": url.domain,
         "kind": kind,
-        "digest": digest_of(url, options.ignore_params, method, body),
+        "digest": digest_of(url, options.ignore_params, method, body, repeat),
     }
 
 

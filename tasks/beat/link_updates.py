@@ -87,7 +87,7 @@ def _loops(connection: Connection, row: Any, options: CrawlOptions) -> bool:
         target = split_routed(updates.redirect_of(connection, row.crawl, domain, digest) or "")
         if target is None:
             return False
-        domain, digest = target.domain, digest_of(target, options.ignore_params)
+        domain, digest = target.domain, digest_of(target, options.ignore_params, repeat=row.repeat)
         if digest == start:
             return True
     return False

@@ -18,9 +18,8 @@ _REFUSALS = (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED)
 
 
 def stored_request(lease: Lease) -> SpiderRequest:
-    return SpiderRequest(
-        lease.url, lease.method, lease.headers, lease.body, lease.callback, lease.errback, lease.meta, lease.priority
-    )
+    sent = (lease.url, lease.method, lease.headers, lease.body)
+    return SpiderRequest(*sent, lease.callback, lease.errback, lease.meta, lease.priority, lease.repeat or "")
 
 
 def answer_of(response: Response, screenshot: bytes = b"") -> Answer:

@@ -42,7 +42,7 @@ def under_referrer_policy(links: Iterator[Link], page: Url, policy: str, options
 def _carrying(link: Link, request: Lease | SpiderRequest) -> Link:
     link.priority, link.callback, link.errback = request.priority, request.callback, request.errback
     link.method, link.headers, link.meta = request.method, request.headers, request.meta
-    link.body = request.body.hex() if request.body else None
+    link.body, link.repeat = request.body.hex() if request.body else None, request.repeat or None
     return link
 
 
@@ -57,7 +57,7 @@ class LinkMaker:
         if len(self._committed) > _REMEMBERED:
             self._committed, self._committed_assets = {}, set()
         self._committed_assets.update(link.url for link in links[:_REMEMBERED] if link.kind == Kind.ASSET)
-        plain = (link for link in links[:_REMEMBERED] if link.method == "GET" and not link.body)
+        plain = (link for link in links[:_REMEMBERED] if link.method == "GET" and not (link.body or link.repeat))
         self._committed.update((link.url, link.depth) for link in plain if link.reason is not Reason.NOFOLLOW)
 
     def children(self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool) -> Iterator[Link]:
@@ -83,7 +83,7 @@ class LinkMaker:
     def hop(self, page: Lease, request: HttpRequest, options: CrawlOptions) -> Link:
         """The page's redirect."""
         target, method, headers, body = request
-        digest = digest_of(target, options.ignore_params, method, body)
+        digest = digest_of(target, options.ignore_params, method, body, page.repeat)
         link = self._link(target, digest, page.depth, page.hops + 1, page, options, page.kind == Kind.ASSET)
         link.kind, link.redirected = None if page.kind == Kind.BARE else page.kind, True
         return _carrying(link, page._replace(method=method, headers=headers, body=body))
@@ -103,12 +103,12 @@ class LinkMaker:
         may_defer = (page.callback or DEFAULT_CALLBACK) not in deferred
         for request, hrefs in groups:
             # On a revisit, a known request may get another callback or meta.
-            is_plain = request.method == "GET" and not request.body and not options.recrawl_seconds
+            is_plain = request.method == "GET" and not (request.body or request.repeat or options.recrawl_seconds)
             committed = self._committed if is_plain else {}
             read = split_routed if keeps_routes(options, request.meta) else split
             for href in dict.fromkeys(hrefs):
                 if committed.get(href, depth + 1) > depth and len(href) <= _MAX_STORED_URL and (target := read(href)):
-                    digest = digest_of(target, options.ignore_params, request.method, request.body)
+                    digest = digest_of(target, options.ignore_params, request.method, request.body, request.repeat)
                     link = _carrying(self._link(target, digest, depth, 0, page, options), request)
                     if link.reason is None and may_defer and (request.callback or DEFAULT_CALLBACK) in deferred:
                         link.reason = Reason.DEFERRED

@@ -26,9 +26,11 @@ def _without(ignored: tuple[str, ...], target: str) -> str:
     return path + (mark + "&".join(kept) if kept else "")
 
 
-def digest_of(url: Url, ignored: tuple[str, ...], method: str = "GET", body: bytes | None = None) -> str:
+def digest_of(
+    url: Url, ignored: tuple[str, ...], method: str = "GET", body: bytes | None = None, repeat: str | None = None
+) -> str:
     """Only the identity drops the parameters. The first spelling that is found is the one that is requested."""
     href = url.href
     if ignored and ("?" in href or ";" in href):
         href = url.origin + _without(ignored, url.target) + (url.route and _without(ignored, url.route))
-    return request_digest(method, href, body)
+    return request_digest(f"{repeat}\n{method}" if repeat else method, href, body)

@@ -50,7 +50,7 @@ class Catalogue:
             if name not in self._named:
                 raise SpiderUnavailable(f"this worker does not have the spider {name}")
             key, found = name, (self._named[name], 0)
-        launch = Launch(found[0], name, options.arguments, self._settings.callback_seconds)
+        launch = Launch(found[0], name, options.arguments, self._settings.callback_seconds, options.spider_settings)
         identity = repr((crawl, run, launch, found[1], _modified(found[0])))
         with self._locks.setdefault(key, threading.Lock()):
             if (pool := self._pools.get(identity)) is None:

@@ -48,7 +48,8 @@ class Prepared(NamedTuple):
 class Answer(NamedTuple):
     """Header names are in lower case, and the body is decoded.
 
-    For a spider that `handles_http`, a repeated header has one line for each value, and Content-Encoding is left out.
+    For a spider that `handles_http`, Content-Encoding is left out. Set-Cookie has one line for each value, and
+    commas join the values of other repeated headers.
     """
 
     status: int

@@ -10,7 +10,7 @@ from models.database import WAIT_FOR_LOCKS, AnyRow, is_lock_timeout, patience_ms
 from models.queries.frontier import NEVER
 
 _LOCK_SEEDS = text("""
-    SELECT id, crawl, domain, digest::text, url, method, headers::text, body, meta::text FROM frontier
+    SELECT id, crawl, domain, digest::text, url, method, headers::text, body, meta::text, repeat FROM frontier
     WHERE state = 'pending' AND NOT admitted AND id > :after ORDER BY id LIMIT :limit FOR UPDATE SKIP LOCKED
 """)
 
@@ -40,14 +40,14 @@ _ADMIT = text("""
         DELETE FROM frontier f USING free r
         WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.old_domain, r.old_digest)
         RETURNING f.id, f.crawl, r.domain COLLATE "C", r.digest, r.url, r.method, f.headers, f.body, f.callback, f.meta,
-                  f.errback, f.priority, f.due_at, f.found_at, r.kind
+                  f.errback, f.priority, f.due_at, f.found_at, r.kind, f.repeat
     ), merged AS (
         INSERT INTO frontier AS f (id, crawl, domain, digest, url, seed, method, headers, body, callback, meta,
-                                   priority, due_at, found_at, kind, errback, admitted)
+                                   priority, due_at, found_at, kind, errback, repeat, admitted)
         SELECT DISTINCT ON (crawl, domain, digest) id, crawl, domain, digest, url, url, method, headers, body, callback,
                meta, max(priority) OVER repeats,
                CASE WHEN bool_and(due_at IS NOT NULL AND due_at > now()) OVER repeats THEN min(due_at) OVER repeats END,
-               found_at, kind, errback, true
+               found_at, kind, errback, repeat, true
         FROM taken WINDOW repeats AS (PARTITION BY crawl, domain, digest)
         ORDER BY crawl, domain, digest, id
         ON CONFLICT (crawl, domain, digest) DO UPDATE
@@ -72,7 +72,8 @@ _ADMIT = text("""
 """)
 
 _REQUEST = """
-    coalesce(method, 'GET'), headers, decode(body, 'hex'), callback, errback, meta::jsonb, coalesce(priority, 0)
+    coalesce(method, 'GET'), headers, decode(body, 'hex'), callback, errback, meta::jsonb, coalesce(priority, 0),
+    nullif(repeat, '')
 """
 # A known URL that this seed would change goes to beat, to be merged like any other. Ids follow the order of the list.
 _LOAD = text(f"""
@@ -82,13 +83,13 @@ _LOAD = text(f"""
                 FROM frontier f WHERE (f.crawl, f.domain, f.digest) = (:crawl, r.domain, r.digest)) AS needs_merge
         FROM json_to_recordset(:seeds) AS r(
             url text, domain text, digest uuid, kind text, method text, headers jsonb, body text, callback text,
-            errback text, meta text, priority int, reason text)
+            errback text, meta text, priority int, reason text, repeat text)
     ), to_merge AS (
-        INSERT INTO frontier (id, crawl, url, method, headers, body, callback, errback, meta, priority)
+        INSERT INTO frontier (id, crawl, url, method, headers, body, callback, errback, meta, priority, repeat)
         SELECT id, :crawl, url, {_REQUEST} FROM given WHERE needs_merge
     )
     INSERT INTO frontier (id, crawl, domain, digest, url, seed, kind, admitted, reason, due_at,
-                          method, headers, body, callback, errback, meta, priority)
+                          method, headers, body, callback, errback, meta, priority, repeat)
     SELECT id, :crawl, domain, digest, url, url, kind, true, reason, CASE WHEN reason = 'deferred' THEN {NEVER} END,
            {_REQUEST}
     FROM given WHERE needs_merge IS NULL

@@ -73,7 +73,7 @@ _ADD_LINKS = text(f"""
         FROM json_to_recordset(:links) AS l(
             crawl text, domain text, digest uuid, url text, depth int, seed text, parent text, reason text,
             needs_root text[], hops int, priority int, method text, headers jsonb, body text, callback text, meta text,
-            kind text, redirected boolean, errback text)
+            kind text, redirected boolean, errback text, repeat text)
         LEFT JOIN LATERAL (
             SELECT depth, reason, kind FROM frontier
             WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) OFFSET 0
@@ -88,9 +88,9 @@ _ADD_LINKS = text(f"""
         FROM given l WHERE known_depth IS NULL
     ), inserted AS (
         INSERT INTO frontier (id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
-                              body, callback, errback, meta, kind, admitted, state, reason, due_at)
+                              body, callback, errback, meta, kind, repeat, admitted, state, reason, due_at)
         SELECT id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
-               decode(body, 'hex'), callback, errback, meta::jsonb, kind, true,
+               decode(body, 'hex'), callback, errback, meta::jsonb, kind, repeat, true,
                CASE WHEN verdict IS NULL OR verdict = 'deferred' THEN 'pending' ELSE 'skipped' END, verdict,
                CASE WHEN verdict = 'deferred' THEN {NEVER} END
         FROM new ORDER BY crawl COLLATE "C", domain COLLATE "C", digest

@@ -80,7 +80,7 @@ _RELEASE_DUE_URLS = text(f"""
 # A page that was modified within the second of its fetch may change again under the same Last-Modified.
 _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.meta::text,
                     f.priority, f.depth, f.hops, f.attempts, f.crashes, f.seed, f.parent, f.kind, f.trials,
-    f.errback, f.reason, f.id, CASE WHEN f.fetch_id IS NOT NULL THEN (
+    f.errback, f.reason, f.id, f.repeat, CASE WHEN f.fetch_id IS NOT NULL THEN (
         SELECT json_build_array(
             c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
             nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',

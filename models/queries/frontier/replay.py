@@ -55,7 +55,7 @@ _CLAIM = text("""
 # A gap is a request with no page, behind which the pages of an earlier run may lie.
 _NEXT = text(f"""
     SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.errback, f.meta::text,
-           f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.fetch_id AS current_id, x.id AS fetch_id,
+           f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.repeat, f.fetch_id AS current_id, x.id AS fetch_id,
            c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
            c.id AS content_id, coalesce(octet_length(c.screenshot), 0) AS screenshot_size,
            (f.change IS NULL AND (f.state IN ('pending', 'leased') OR f.failing_since_run > 1)) IS TRUE AS is_gap

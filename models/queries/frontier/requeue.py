@@ -170,7 +170,8 @@ def start_from_seeds(connection: Connection, crawl: str, *, keep_seeds: bool) ->
 
 def seed_again(connection: Connection, crawl: str) -> None:
     """Has beat make the roots of the seeds and of their redirects anew, for another scope."""
-    url, key, request = frontier.c, ("crawl", "domain", "digest", "depth"), ("crawl", "url", "method", "body")
+    url, key = frontier.c, ("crawl", "domain", "digest", "depth")
+    request = ("crawl", "url", "method", "body", "repeat")
     fetched = (
         select(*url[key]).filter_by(crawl=crawl, depth=0, state="done").where(url.kind.is_distinct_from("sitemap"))
     )

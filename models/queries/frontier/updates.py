@@ -22,7 +22,7 @@ _TAKE = text("""
         DELETE FROM engine.sightings WHERE id = ANY (ARRAY(SELECT id FROM taken UNION ALL SELECT id FROM orphaned))
     )
     SELECT s.crawl, s.domain, s.digest::text, s.depth AS seen_depth, s.parent AS seen_on, s.followed, s.redirected_to,
-           s.is_asset, p.sha256,
+           s.is_asset, p.sha256, f.repeat,
            f.url, f.method, f.state, f.reason, f.kind, f.depth, f.hops, f.parent, f.headers, p.status, p.location,
            CASE WHEN s.depth < f.depth AND (SELECT max_depth FROM crawls WHERE name = s.crawl) IS NOT NULL
                 THEN p.links END AS links,

@@ -23,6 +23,7 @@ from models.tables.storage import fetches, items
 from models.tables.views import active_crawls, copies
 
 MOST_BACKLOG = 10_000
+_MOST_REPEATS = 20
 
 _worker = workers.alias("w")  # as IS_ALIVE and HAS_SPIDER name it
 _IS_OPEN = backlogs.c.due_at.is_not(None)
@@ -193,25 +194,28 @@ def url_rows(connection: Connection, domain: str, digests: dict[str, str], spell
     """A URL's row in every crawl, by its digest there. Seeds that were not admitted are found by their spelling.
 
     So are requests with another method or a body, but only as a last resort, since that reads all the domain's rows.
+    The first few of a spider's repeated requests are found in the same way.
     """
     keys = given_rows(list(digests.items()), crawl=Text(), digest=Id)
     by_digest = select(frontier).filter_by(domain=domain).join(keys, same_key(frontier, keys, "crawl digest"))
     by_spelling = select(frontier).join(crawls, crawls.c.name == frontier.c.crawl).where(frontier.c.url.in_(spellings))
+    is_repeat = crawls.c.spider.is_not(None) & frontier.c.repeat.is_not(None) & (frontier.c.domain == domain)
+    repeats = by_spelling.where(is_repeat).order_by(frontier.c.id).limit(_MOST_REPEATS)
 
     def rows(spelled_on: str) -> Sequence[AnyRow]:
-        url = union_all(by_digest, by_spelling.where(frontier.c.domain == spelled_on)).subquery()
+        url = union_all(by_digest, repeats, by_spelling.where(frontier.c.domain == spelled_on)).subquery()
         shown = fetches.c["id", "run", "fetched_at", "seconds", "worker", "status", "error", "location", "rendered"]
         last = select(*shown).where(same_key(fetches, url)).order_by(fetches.c.id.desc()).limit(10)
         history = last.correlate(url).subquery()
         query = select(
             *url.c["crawl", "url", "state", "reason", "detail", "depth", "parent", "attempts", "crashes", "due_at"],
-            *url.c["domain", "method", "callback", "change", "changed_run", "revisit_at"],
+            *url.c["domain", "method", "callback", "change", "changed_run", "revisit_at", "repeat"],
             select(copies.c.duplicate_of).where(same_key(copies, url)).label("duplicate_of"),
             exists().where(domains.c.name == url.c.domain, domains.c.paused).label("domain_paused"),
             _full_address(url.c.domain, url.c.crawl),
             select(turns.c.worker).where(turns.c.token == url.c.token).label("worker"),
             _as_json(history, history.table_valued(), history.c.id).label("fetches"),
         )
-        return connection.execute(query.order_by(url.c.crawl)).all()
+        return connection.execute(query.order_by(url.c.crawl, url.c.id)).all()
 
     return rows("") or rows(domain)
