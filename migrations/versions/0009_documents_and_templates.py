@@ -9,9 +9,6 @@ down_revision = "0008"
 LOCKS = """
 SET LOCAL lock_timeout = '100ms';
 DO $$ BEGIN
-    IF to_regclass(quote_ident(current_schema()) || '.documents') IS NOT NULL THEN
-        RAISE 'this release needs the name "documents" for a view: rename your own table or view of that name';
-    END IF;
     FOR attempt IN 1..300 LOOP
         BEGIN
             LOCK engine.documents;
@@ -83,13 +80,19 @@ CREATE TABLE engine.omissions (
 );
 """
 
+# A user's own table or type may have the name already. The view then keeps the longer one.
 VIEWS = """
-CREATE VIEW documents AS
+CREATE VIEW pgcrawl_documents AS
 SELECT d.crawl, d.url, coalesce(d.title, p.title) AS title, d.text, d.markdown, d.description, d.author, d.published,
        d.language, d.structured, p.content_type, d.domain, p.fetched_at,
        CASE WHEN d.stemmer IS NULL THEN 'not_indexed' ELSE d.problem END AS problem
 FROM engine.documents d
 JOIN engine.current_fetches p ON (p.crawl, p.domain, p.digest) = (d.crawl, d.domain, d.digest);
+
+DO $$ BEGIN
+    ALTER VIEW pgcrawl_documents RENAME TO documents;
+EXCEPTION WHEN duplicate_table OR duplicate_object THEN NULL;
+END $$;
 """
 
 

@@ -6,7 +6,7 @@ from sqlalchemy import inspect
 from models import schema
 from models.database import connect
 from models.options import CrawlOptions
-from models.queries.admin import crawls
+from models.queries.admin import crawls, pg_catalog
 from models.tables import metadata, processes, views  # noqa: F401
 from tasks.system.compression import compress
 from tests.support.cluster import Cluster
@@ -104,12 +104,17 @@ def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres,
 
 
 @pytest.mark.slow
-def test_a_user_s_own_table_called_documents_stops_the_migration(postgres, folder):
+def test_a_user_s_own_table_called_documents_stays_the_user_s(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
     assert old.alembic("upgrade", "0008") == 0
     old.sql("CREATE TABLE documents (id integer)")
-    assert old.pgcrawl("migrate", status=1).stderr.endswith("rename your own table or view of that name)\n")
-    assert old.value("SELECT version_num FROM pgcrawl_version") == "0008"
+    old.pgcrawl("migrate")
+    old.pgcrawl("grant", "beside_documents")
+    assert old.sql("SELECT id FROM documents") == old.sql("SELECT markdown FROM pgcrawl_documents") == []
+    may_read = "SELECT has_table_privilege('beside_documents', %s, 'SELECT')"
+    assert [old.value(may_read, name) for name in ("documents", "pgcrawl_documents")] == [False, True]
+    with connect(old.database) as connection:  # or a restore would take it for pgcrawl's, and drop it
+        assert pg_catalog.some_data(connection) == "table public.documents"
 
 
 def test_the_defaults_in_sql_are_those_of_the_command_line(database):

@@ -1,7 +1,8 @@
 import psycopg
 import pytest
 
-from models.queries.admin.pg_catalog import PUBLIC_RELATIONS
+from models.database import connect
+from models.queries.admin.pg_catalog import public_relations
 from models.queries.admin.roles import SEED_COLUMNS
 from tests.support.cluster import Cluster
 from tests.support.postgres import sql
@@ -24,6 +25,11 @@ REFUSED = [
     *("SELECT url FROM frontier FOR UPDATE", "BEGIN; LOCK domains", "DROP VIEW pages", "CREATE TABLE mine ()"),
     *("UPDATE pgcrawl_version SET version_num = '0'", "SELECT setval('frontier_id_seq', 1)"),
 ]
+
+
+def ours(database):
+    with connect(database) as connection:
+        return set(public_relations(connection))
 
 
 def as_role(url, role=ROLE):
@@ -51,7 +57,7 @@ def test_the_role_seeds_and_reads_the_results(granted, serve):
     until(lambda: len(sql(login, "SELECT * FROM pages")) == 6)
     assert sql(login, "SELECT DISTINCT state, reason FROM frontier") == [("done", None)]
     assert sql(login, "SELECT name, rate_limit FROM crawls ORDER BY 1") == [("default", "5/s"), ("new", "5/s")]
-    for relation in set(PUBLIC_RELATIONS) - {"crawls", "frontier"}:
+    for relation in ours(granted.database) - {"crawls", "frontier"}:
         sql(login, f"TABLE {relation}")
 
 
@@ -76,6 +82,6 @@ def test_a_role_with_more_rights_is_not_called_limited_and_rights_can_be_revoked
 
 def test_the_lists_are_those_of_the_schema_and_the_manual(database):
     relations = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'v')"
-    assert {row.relname for row in sql(database, relations)} == set(PUBLIC_RELATIONS)
+    assert {row.relname for row in sql(database, relations)} == ours(database)
     rows = [line.split("|") for line in (CHECKOUT / "docs" / "sql.md").read_text().splitlines() if "| yes |" in line]
     assert {column.strip(" `") for row in rows for column in row[1].split(",")} == set(SEED_COLUMNS)

@@ -4,11 +4,18 @@ from sqlalchemy import Connection, text
 
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 
-# A test holds this equal to what the migrations make. Any other table or view beside them is a user's own.
-PUBLIC_RELATIONS = (
+_FIXED_NAMES = (
     *("crawls", "domains", "frontier", VERSION_TABLE),
-    *("pages", "screenshots", "links", "items", "item_history", "duplicates", "documents"),
+    *("pages", "screenshots", "links", "items", "item_history", "duplicates"),
 )
+# A user's own table may be called `documents`, so the view is known by a private column that it reads.
+_DOCUMENTS_VIEW = text(f"""
+    SELECT DISTINCT c.relname::text FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid
+    JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
+    JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
+    JOIN pg_class source ON source.oid = a.attrelid AND source.relnamespace = to_regnamespace('{PRIVATE_SCHEMA}')
+    WHERE c.relname IN ('documents', 'pgcrawl_documents') AND a.attname = 'stemmer'
+""")
 
 SCHEMAS = f"(SELECT oid FROM pg_namespace WHERE nspname IN (current_schema(), '{PRIVATE_SCHEMA}'))"
 
@@ -58,9 +65,14 @@ def public_schema(connection: Connection) -> str:
     return str(connection.scalar(text("SELECT quote_ident(current_schema())")))
 
 
+def public_relations(connection: Connection) -> list[str]:
+    """A test holds these equal to what the migrations make. Any other table or view beside them is a user's own."""
+    return [*_FIXED_NAMES, *connection.scalars(_DOCUMENTS_VIEW)]
+
+
 def foreign_object(connection: Connection, *, is_migrated: bool) -> str | None:
     """One thing in pgcrawl's schemas that no migration made."""
-    found: str | None = connection.scalar(_FOREIGN, {"is_migrated": is_migrated, "ours": list(PUBLIC_RELATIONS)})
+    found: str | None = connection.scalar(_FOREIGN, {"is_migrated": is_migrated, "ours": public_relations(connection)})
     return found
 
 

@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
-from models.queries.admin.pg_catalog import PUBLIC_RELATIONS, SCHEMAS, run_script
+from models.queries.admin.pg_catalog import SCHEMAS, public_relations, run_script
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 
 SEED_COLUMNS = ("url", "crawl", "priority", "due_at", "method", "headers", "body", "callback", "errback", "meta")
@@ -45,7 +45,6 @@ _EXCESS = text(f"""
                                             ELSE false END)
     ORDER BY 1 LIMIT 1
 """)
-_LISTS = {"public": list(PUBLIC_RELATIONS), "secrets": list(_SECRETS), "seeds": list(SEED_COLUMNS)}
 
 # Usually everyone has these two, and only the owners of the database and the schema can give them.
 _WAY_IN = text("""
@@ -54,6 +53,10 @@ _WAY_IN = text("""
     UNION ALL SELECT format('GRANT USAGE ON SCHEMA %I', current_schema())
     WHERE NOT has_schema_privilege(CAST(:role AS name), current_schema(), 'USAGE')
 """)
+
+
+def _lists(connection: Connection) -> dict[str, list[str]]:
+    return {"public": public_relations(connection), "secrets": list(_SECRETS), "seeds": list(SEED_COLUMNS)}
 
 
 def _quoted(role: str) -> str:
@@ -73,7 +76,8 @@ def create(connection: Connection, role: str) -> None:
 
 
 def grant(connection: Connection, role: str) -> None:
-    grants = [f"GRANT SELECT {columns} ON {name}" for name, columns in connection.execute(_READABLE, _LISTS)]
+    readable = connection.execute(_READABLE, _lists(connection))
+    grants = [f"GRANT SELECT {columns} ON {name}" for name, columns in readable]
     grants += [f"GRANT INSERT ({', '.join(SEED_COLUMNS)}) ON frontier", *missing_way_in(connection, role)]
     run_script(connection, ";".join(f"{statement} TO {_quoted(role)}" for statement in grants))
 
@@ -84,9 +88,9 @@ def missing_way_in(connection: Connection, role: str) -> list[str]:
 
 def excess(connection: Connection, role: str) -> str | None:
     """One right on pgcrawl's tables that goes beyond seeding and reading."""
-    found: str | None = connection.scalar(_EXCESS, _LISTS | {"role": role})
+    found: str | None = connection.scalar(_EXCESS, _lists(connection) | {"role": role})
     return found
 
 
 def revoke(connection: Connection, role: str) -> None:
-    run_script(connection, f"REVOKE ALL ON {', '.join(PUBLIC_RELATIONS)} FROM {_quoted(role)}")
+    run_script(connection, f"REVOKE ALL ON {', '.join(public_relations(connection))} FROM {_quoted(role)}")
