@@ -20,7 +20,7 @@ from tasks.extract.readers import read_all
 from tasks.extract.reading import Reading, Source, Wanted
 from tasks.extract.sniffing import Kind, may_have_text
 from tasks.maintain.templates import Templates
-from tasks.system.bodystore import read_body
+from tasks.system.bodystore import BodyStoreError, read_body
 
 _RAW_FIELDS = ("method", "request_headers", "request_body", "body")
 
@@ -72,6 +72,8 @@ class RecordMaker:
             chunk_size=(selection.chunk_size or CHUNK_SIZE) if selection.rows == "chunks" else None,
         )
         self._reads_all = self._wants_content or self.wanted.metadata
+        self._reads_titles = "title" in fields
+        self._needs_only_titles = not (self._reads_all or self._raw or self._types or "html" in fields)
         is_main = (self.wanted.markdown or self.wanted.main_text) and not (selection.whole_page or selection.select)
         self.templates = Templates(database, chosen.crawl) if is_main else None
 
@@ -87,7 +89,7 @@ class RecordMaker:
 
     def _needs_reading(self, row: AnyRow) -> bool:
         """The crawl stores the title of a web page, but a document has to be opened for its own."""
-        lacks_title = "title" in self._fields and not row.charset and row.content_type not in decoding.PROSE_TYPES
+        lacks_title = self._reads_titles and not row.charset and row.content_type not in decoding.PROSE_TYPES
         return (self._reads_all or lacks_title) and may_have_text(row.content_type, row.charset)
 
     def _needs_body(self, row: AnyRow) -> bool:
@@ -107,9 +109,21 @@ class RecordMaker:
         for group in listing.by_size(rows, self._size):
             has_links = "links" in self._fields
             links = export.read_links(self._database, self._crawl, group) if has_links else [None] * len(group)
-            needed = [row if self._needs_body(row) else None for row in group]
-            for row, source, own in zip(group, read_sources(self._database, self._crawl, needed), links, strict=True):
+            for row, source, own in zip(group, self._sources(group), links, strict=True):
                 yield StoredPage(row, source, own, self._is_wanted(row, source))
+
+    def _sources(self, rows: Sequence[AnyRow]) -> Iterator[Source | None]:
+        """A list of URLs does not fail for want of some titles."""
+        sources = read_sources(self._database, self._crawl, [row if self._needs_body(row) else None for row in rows])
+        for _ in rows:
+            try:
+                yield next(sources, None)
+            except BodyStoreError as error:
+                if not self._needs_only_titles:
+                    raise
+                self._reads_titles = False
+                self._summary.warn(f"Documents may lack their titles: {error}")
+                yield None
 
     def _is_wanted(self, row: AnyRow, source: Source | None) -> bool:
         """A page that was removed is judged by what it was, and kept if retention has deleted that."""
@@ -129,9 +143,9 @@ class RecordMaker:
         row, source, wanted = page.row, page.source, self.wanted
         if source is None or not (page.is_wanted and self._needs_reading(row)):
             return page, None, wanted
-        if source.kind is not Kind.HTML:
-            wanted = wanted._replace(metadata=wanted.metadata or "title" in self._fields)
-        elif self.templates:
+        if not _has_stored_title(row, source):
+            wanted = wanted._replace(title="title" in self._fields)
+        if source.kind is Kind.HTML and self.templates:
             wanted = wanted._replace(template=self.templates.current(row.domain, row.url))
         return page, source, wanted
 
@@ -158,12 +172,17 @@ class RecordMaker:
             values |= {"markdown": reading.markdown, "main_text": reading.main_text, "text": reading.text}
             if reading.unmatched is not None:
                 self._summary.note_unmatched(reading.unmatched)
-            if source and source.kind is not Kind.HTML:
+            if source and not _has_stored_title(row, source):
                 values["title"] = stated.get("title")
         if self._wants_content and is_good(row) and (problem := _problem(reading)):
             values["problem"] = problem
             self._summary.note_problem(problem)
         return {name: values.get(name) for name in self._fields}
+
+
+def _has_stored_title(row: AnyRow, source: Source) -> bool:
+    """Only if both the crawl and the bytes say that it is a web page."""
+    return bool(row.charset) and source.kind is Kind.HTML
 
 
 def _download(row: AnyRow, source: Source) -> Download:

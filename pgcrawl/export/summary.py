@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from pgcrawl.export.selection import Selection
-from tasks.extract.problems import PARTLY_SCANNED, PROBLEMS
+from tasks.extract.problems import PARTIAL, PROBLEMS
 
 
 def _pages(number: int) -> str:
@@ -52,11 +52,11 @@ class Summary:
         if self._lost:
             advice = "Each has a removed row without an id: delete all chunks of its URL, and then add the new ones."
             lines.append(f"Retention has deleted the earlier body of {_pages(self._lost)}. {advice}")
-        if without := {code: pages for code, pages in self._problems.most_common() if code != PARTLY_SCANNED}:
+        if without := {code: pages for code, pages in self._problems.most_common() if code not in PARTIAL}:
             lines.append(f"{_pages(sum(without.values()))} gave no text:")
             lines += [f"  {pages:,} {code}: {PROBLEMS[code]}" for code, pages in without.items()]
-        if pages := self._problems[PARTLY_SCANNED]:
-            lines.append(f"{_pages(pages)} gave only some text ({PARTLY_SCANNED}): {PROBLEMS[PARTLY_SCANNED]}")
+        for code in filter(self._problems.get, PARTIAL):
+            lines.append(f"{_pages(self._problems[code])} gave only some text ({code}): {PROBLEMS[code]}")
         if self._problems:
             command = ["pgcrawl", "export", self._crawl, "--rows", "pages", "--fields", "url,problem"]
             command += [word for flag in flags for word in flag] + ["--whole-page"] * self._selection.whole_page

@@ -44,6 +44,7 @@ _FORMS = [
         rf"^\w{{3}} {_MONTH} {_DAY} [\d:]{{8}} (?:\S+ )?{_YEAR}",
     )
 ]
+_EPOCHS = ("1970-01-01", "1969-12-31", "1900-01-01", "1899-12-30", "1601-01-01")  # what an empty field turns into
 _IN_URL = re.compile(rf"/{_YEAR}[-/](?P<m>\d\d?|[a-z]{{3}})[-/](?P<d>\d\d?)(?![^-/._])")
 _META = (
     "article:published_time og:article:published_time og:published_time article:published citation_publication_date "
@@ -84,7 +85,7 @@ def _valid(found: re.Match[str], language: str | None) -> str | None:
         date = datetime.date(int(found["y"]), month, day).isoformat()
     except ValueError:
         return None
-    return None if date in ("1970-01-01", "1969-12-31", "1900-01-01") else date  # what an empty field turns into
+    return None if date in _EPOCHS else date
 
 
 def read_published(

@@ -15,6 +15,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from tasks.extract.conversion import Converted, Unreadable, as_literal
 from tasks.extract.problems import DAMAGED, ENCRYPTED, NOT_TEXT, TOO_COSTLY
+from tasks.extract.superscripts import with_raised_digits
 
 _LARGE_WORKBOOK = 3 * 10**6  # unpacked bytes; anydoc takes 2 kB of memory for each cell
 _PART_BYTES = 10**7
@@ -36,9 +37,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeErro
 
 def convert_office(body: bytes, *, with_markdown: bool) -> Converted:
     """Raises Unreadable."""
-    archive, format_name = None, anydoc.format_from_bytes(body)
-    with contextlib.suppress(*_ZIP_ERRORS):
-        archive = zipfile.ZipFile(io.BytesIO(body)) if body.startswith(b"PK") else None
+    archive, format_name = _archive(body), anydoc.format_from_bytes(body)
     if archive and _LOCKED_CHAPTER.search(_part(archive, "META-INF/encryption.xml")):
         raise Unreadable(ENCRYPTED)
     size = sum(part.file_size for part in archive.infolist()) if archive else len(body)
@@ -46,6 +45,8 @@ def convert_office(body: bytes, *, with_markdown: bool) -> Converted:
         if format_name in ("xlsx", "ods") and size > _LARGE_WORKBOOK:
             text, markdown = _large_workbook(body)
         else:
+            with contextlib.suppress(*_ZIP_ERRORS):
+                body = with_raised_digits(body, archive) if archive and format_name else body
             markdown = anydoc.to_markdown_bytes(body).strip() if with_markdown else ""
             document = anydoc.to_document(body)
             text = " ".join(_texts([*document.blocks, *(block for note in document.notes for block in note.blocks)]))
@@ -57,8 +58,17 @@ def convert_office(body: bytes, *, with_markdown: bool) -> Converted:
         raise Unreadable(NOT_TEXT if archive else _why_unknown(body)) from None
     except (anydoc.ConvertError, CalamineError):
         raise Unreadable(DAMAGED) from None
-    properties = _properties(archive) if archive else _ole_properties(body)
-    return Converted(text, markdown if with_markdown else None, properties)
+    return Converted(text, markdown if with_markdown else None, office_properties(body))
+
+
+def office_properties(body: bytes) -> dict[str, str]:
+    return _zip_properties(archive) if (archive := _archive(body)) else _ole_properties(body)
+
+
+def _archive(body: bytes) -> zipfile.ZipFile | None:
+    with contextlib.suppress(*_ZIP_ERRORS):
+        return zipfile.ZipFile(io.BytesIO(body)) if body.startswith(b"PK") else None
+    return None
 
 
 def _why_unknown(body: bytes) -> str:
@@ -115,7 +125,7 @@ def _part(archive: zipfile.ZipFile, name: str) -> bytes:
     return b""
 
 
-def _properties(archive: zipfile.ZipFile) -> dict[str, str]:
+def _zip_properties(archive: zipfile.ZipFile) -> dict[str, str]:
     """All the zipped formats keep them as Dublin Core. A fault in them does not cost the text."""
     stated: dict[str, list[str]] = {}
     name = next((name for name in archive.namelist() if name in _PROPERTY_PARTS or name.endswith(".opf")), "")

@@ -12,7 +12,7 @@ import pypdfium2.raw as pdfium
 
 from tasks.extract.conversion import Converted, Unreadable, printable
 from tasks.extract.pdf_layout import PageText, pdf_markdown
-from tasks.extract.problems import DAMAGED, ENCRYPTED, PARTLY_SCANNED, SCANNED
+from tasks.extract.problems import DAMAGED, ENCRYPTED, PARTLY_DAMAGED, PARTLY_SCANNED, SCANNED
 
 _PROPERTIES = {"title": "Title", "description": "Subject", "author": "Author", "published": "CreationDate"}
 _DATE = re.compile(r"(?:D:)?(\d{4})(\d\d)(\d\d).*")
@@ -29,22 +29,35 @@ class _Page(NamedTuple):
     text: str
     margin_lines: list[str]
     is_scanned: bool
+    is_damaged: bool = False
 
 
 def convert_pdf(body: bytes, *, with_markdown: bool) -> Converted:
     """Raises Unreadable."""
     try:
         with contextlib.closing(pypdfium2.PdfDocument(body)) as document:
-            pages, properties = [_read_page(page) for page in document], _properties(document)
+            pages, properties = [_page_at(document, number) for number in range(len(document))], _properties(document)
     except pypdfium2.PdfiumError as error:
         is_locked = error.err_code in (pdfium.FPDF_ERR_PASSWORD, pdfium.FPDF_ERR_SECURITY)
         raise Unreadable(ENCRYPTED if is_locked else DAMAGED) from None
-    if any(page.is_scanned for page in pages) and all(page.is_scanned or not page.text for page in pages):
-        return Converted("", "", properties, SCANNED)
+    is_damaged = any(page.is_damaged for page in pages)
+    pages = [page for page in pages if not page.is_damaged]  # pdf-inspector does not count them either
+    if all(page.is_scanned or not page.text for page in pages):
+        problem = SCANNED if any(page.is_scanned for page in pages) else DAMAGED if is_damaged else None
+        return Converted("", "", properties, problem)
     markdown = pdf_markdown(body, list(_with_running_lines(pages))).translate(_LIGATURES) if with_markdown else None
     text = "\n".join(page.text for page in pages).translate(_LIGATURES)
     has_scans = any(page.is_scanned for page in (pages[1:-1] if len(pages) >= _PAGES_WITH_COVERS else pages))
-    return Converted(text, markdown, properties, PARTLY_SCANNED if has_scans else None)
+    return Converted(
+        text, markdown, properties, PARTLY_DAMAGED if is_damaged else PARTLY_SCANNED if has_scans else None
+    )
+
+
+def pdf_properties(body: bytes) -> dict[str, str]:
+    """It reads no page. Empty if the file cannot be opened."""
+    with contextlib.suppress(pypdfium2.PdfiumError), contextlib.closing(pypdfium2.PdfDocument(body)) as document:
+        return _properties(document)
+    return {}
 
 
 def _properties(document: pypdfium2.PdfDocument) -> dict[str, str]:
@@ -56,6 +69,13 @@ def _properties(document: pypdfium2.PdfDocument) -> dict[str, str]:
     pdfium.FPDFCatalog_GetLanguage(document, language, ctypes.sizeof(language))
     found["language"] = bytes(language).decode("utf-16-le", "ignore")
     return found | {"published": _DATE.sub(r"\1-\2-\3", found.get("published", ""))}
+
+
+def _page_at(document: pypdfium2.PdfDocument, number: int) -> _Page:
+    try:
+        return _read_page(document[number])
+    except pypdfium2.PdfiumError:
+        return _Page("", [], is_scanned=False, is_damaged=True)
 
 
 def _read_page(page: pypdfium2.PdfPage) -> _Page:

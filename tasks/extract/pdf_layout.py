@@ -32,7 +32,9 @@ def pdf_markdown(body: bytes, pages: list[PageText]) -> str:
         laid_out = {page.page: page.markdown for page in pdf_inspector.extract_pages_markdown_bytes(body).pages}
     except ValueError:  # PDFium mends files that it cannot open
         laid_out = {}
-    parts = (_page_markdown(printable(laid_out.get(number, "")), page) for number, page in enumerate(pages))
+    parts = (
+        _page_markdown(printable(laid_out.get(number, "")), page) for number, page in enumerate(pages) if page.text
+    )
     return "\n\n".join(filter(None, parts))
 
 

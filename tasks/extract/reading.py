@@ -54,6 +54,7 @@ class Wanted(NamedTuple):
     template: Template = Template()
     html: bool = False
     chunk_size: int | None = None  # to split the Markdown too
+    title: bool = False  # the metadata, but a document is not converted just for that
 
 
 class Reading(NamedTuple):
@@ -62,7 +63,7 @@ class Reading(NamedTuple):
     text: str | None = None  # all that is visible, or all that is selected
     anchors: tuple[tuple[str, str], ...] = ()  # the text and the fragment of each heading that has one, in order
     metadata: dict[str, Any] | None = None  # title, description, author, published, language, structured, canonical
-    problem: str | None = None  # a key of `problems.PROBLEMS`; only `partly_scanned` comes with text
+    problem: str | None = None  # a key of `problems.PROBLEMS`; only those in `PARTIAL` come with text
     html: str | None = None  # what a page's Markdown is made from, with absolute links
     chunks: list[Chunk] | None = None
     unmatched: tuple[str, ...] | None = None  # the chosen selectors that match nothing in a web page
@@ -104,7 +105,7 @@ def _read_body(source: Source, wanted: Wanted) -> Reading:
 def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted) -> Reading:
     """For a caller that has parsed the page already, with `parse_shallow`. It changes the tree."""
     base, choice = content.base_of(tree, source.url), wanted.choice
-    metadata = describe(tree, source.url, base, source.language) if wanted.metadata else None
+    metadata = describe(tree, source.url, base, source.language) if wanted.metadata or wanted.title else None
     unmatched = tuple(css for css in (*choice.select, *choice.remove) if tree.css_first(css) is None)
     is_chosen = wanted.markdown or wanted.main_text or wanted.html
     root = content.chosen(tree, choice, wanted.template) if is_chosen else None
@@ -138,13 +139,17 @@ def _read_document(source: Source, wanted: Wanted) -> Reading:
     # Imported late, since they load large libraries that a crawl of web pages never needs.
     if source.kind is Kind.PDF:
         from tasks.extract.pdf import convert_pdf as convert
+        from tasks.extract.pdf import pdf_properties as properties_of
     else:
         from tasks.extract.office import convert_office as convert
+        from tasks.extract.office import office_properties as properties_of
+    if not (wanted.markdown or wanted.main_text or wanted.text or wanted.metadata):
+        return Reading(metadata=_metadata(properties_of(source.body), "", source))
     try:
         found = convert(source.body, with_markdown=wanted.markdown)
     except Unreadable as error:
         return Reading(problem=str(error))
-    metadata = _metadata(found.properties, found.text, source) if wanted.metadata else None
+    metadata = _metadata(found.properties, found.text, source) if wanted.metadata or wanted.title else None
     if max(len(found.text), len(found.markdown or "")) > _MOST_GROWTH * len(source.body) + _ALWAYS_ALLOWED:
         return Reading(metadata=metadata, problem=TOO_COSTLY)
     if not (text := " ".join(printable(found.text).split())):

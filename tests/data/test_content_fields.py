@@ -11,7 +11,9 @@ from models.database import Database
 from pgcrawl.export.destination import Destination
 from pgcrawl.export.rows import read_table
 from pgcrawl.export.selection import Selection
+from tasks.system.bodystore import BodyStoreError
 from tests.support.documents import SENTENCE, line, pdf
+from tests.support.postgres import sql
 from tests.support.stored import store
 
 PAGE = """<html lang=en><meta name=author content="Ann Lee"><meta property=og:type content=article>
@@ -76,3 +78,17 @@ def test_selectors_narrow_the_text_and_those_that_match_nothing_are_named(export
 def test_a_flag_that_cannot_affect_the_output_gets_a_warning(selection, warning):
     [found] = Selection.of(**selection).idle_flags()
     assert warning in found and Selection.of("chunks", whole_page=True).idle_flags() == []
+
+
+def test_a_list_of_pages_has_the_titles_of_files_and_does_not_fail_without_their_bodies(export, database):
+    def titles():
+        file, notes = export("a.jsonl")
+        return [json.loads(record)["title"] for record in file.read_text().splitlines()][1:], notes
+
+    store(database, {"http://a.test/b.pdf": "<!doctype html><title>Log in</title>"}, "application/pdf")
+    assert titles() == (["Ferries", None, "Log in"], "")
+    sql(database, "UPDATE engine.bodies SET data = NULL, location = '/nowhere'")
+    found, notes = titles()
+    assert found == [None] * 3 and notes.startswith("Documents may lack their titles: ") and "/nowhere" in notes
+    with pytest.raises(BodyStoreError):
+        export("a.jsonl", fields="text")

@@ -2,6 +2,7 @@ import datetime
 import gzip
 import io
 import random
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -200,3 +201,41 @@ def test_selectors_apply_to_the_text_of_a_page_too():
         return reading(page, "text/html", wanted=Wanted(text=True, choice=Choice(**choice))).text
 
     assert (text(), text(select=("p",)), text(remove=("i",))) == ("Home One two", "One two", "Home One")
+
+
+def test_a_damaged_page_costs_a_pdf_no_other():
+    found = reading(pdf(line("Lost"), line(SENTENCE)).replace(b"Kids[7 0 R", b"Kids[0 0 R"))
+    assert (found.markdown, found.text, found.problem) == (SENTENCE, SENTENCE, "partly_damaged")
+    assert reading(pdf(line("Lost")).replace(b"Kids[7 0 R", b"Kids[0 0 R")).problem == "damaged"
+
+
+@pytest.mark.parametrize("body", [pdf(PICTURE, info=ABOUT), docx("")], ids=["pdf", "docx"])
+def test_a_document_is_not_converted_for_its_title(body):
+    found = reading(body, wanted=Wanted(title=True))
+    assert (found.metadata["title"], found.problem) == ("Tide tables", None) and reading(body).problem
+
+
+def test_a_creation_time_of_zero_is_no_date():
+    assert reading(fixture("tides.doc")).metadata["published"] is None
+
+
+def edited(body, part, old, new):
+    with zipfile.ZipFile(io.BytesIO(body)) as archive:
+        parts = {name: archive.read(name).decode() for name in archive.namelist()}
+    return zipped(parts | {part: parts[part].replace(old, new)})
+
+
+def test_raised_digits_do_not_run_into_their_number():
+    word = '10</t></r><r><rPr><vertAlign val="superscript"/></rPr><t>-6'
+    slide = '10</a:t></a:r><a:r><a:rPr baseline="30000"/><a:t>-6'
+    look = '<style xmlns="urn:s" name="T1"><text-properties text-position="super 58%"/></style>'
+    text = edited(odt(), "content.xml", SENTENCE, '10<text:span text:style-name="T1">-6</text:span>')
+    bodies = [
+        docx(word),
+        edited(pptx(), "ppt/slides/slide1.xml", SENTENCE, slide),
+        edited(text, "content.xml", "<office:body>", f"{look}<office:body>"),
+        epub("<p>1<sup>st</sup> 10<sup>-6</sup></p>"),
+    ]
+    for found in map(reading, bodies):
+        assert found.text.endswith("10⁻⁶") and found.markdown.endswith("10⁻⁶")
+    assert "1st" in found.text
