@@ -110,7 +110,9 @@ class ChunkMaker:
             return _Past()
         if then.content_id is None:
             return _Past(is_lost=not (is_added or then.is_new))
-        return _Past(then, is_doubtful=is_added and not then.went_since) if is_good(then) else _Past()
+        # A later change hides that it came back, but not that a run went by without it.
+        was_away = self._chosen.since is not None and then.is_changed and then.missed_a_run
+        return _Past(then, is_doubtful=was_away or (is_added and not then.went_since)) if is_good(then) else _Past()
 
     def _differs(self, change: _Change) -> bool:
         row, is_present, (then, is_lost, is_doubtful) = change

@@ -107,3 +107,15 @@ def test_a_new_template_changes_the_chunks_of_pages_that_stayed_the_same(fleet, 
     replies |= bodies
     assert web.url("/0") not in crawl.run_again().changes()
     assert store.update()[0] == ["0"]
+
+
+def test_since_a_time_when_a_rule_barred_a_page_all_its_chunks_are_new(fleet, serve):
+    replies = {"/": page("/a"), "/a": article("cats", "dogs")}
+    crawl = fleet.crawl(serve(site(replies)).url()).finish()
+    fleet.sql("UPDATE crawls SET exclude = '{/a}' WHERE name = %s", crawl.name)
+    store, moment = Store(crawl.run_again()), datetime.now(UTC)
+    fleet.sql("UPDATE crawls SET exclude = '{}' WHERE name = %s", crawl.name)
+    crawl.run_again()
+    replies["/a"] = article("cats", "dogs", "mice")
+    crawl.run_again()
+    assert store.update(since=moment) == ([], ["a"] * 3)

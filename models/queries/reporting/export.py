@@ -134,7 +134,7 @@ def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Se
 
     fetch, content, omitted = fetches.c, fetches.alias(), omissions.c
     last = (
-        select(func.coalesce(fetch.reuses, fetch.id).label("id"))
+        select(func.coalesce(fetch.reuses, fetch.id).label("id"), fetch.run)
         .where(same_key(fetches, url), is_before(fetch.run, fetch.fetched_at))
         .where(fetch.error.is_(None) | (fetch.id == url.c.fetch_id))  # a failure leaves the page as it was
         .order_by(fetch.id.desc())
@@ -147,6 +147,8 @@ def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Se
     )
     is_gone = fetch.reuses.is_(None) & ((fetch.status >= 300) | fetch.location.is_not(None)) & fetch.error.is_(None)
     went_since = exists().where(same_key(fetches, url), fetch.id > last.c.id, is_gone)
+    was_in_next_run = exists().where(same_key(fetches, url), fetch.run == last.c.run + 1)
+    was_in_later_run = exists().where(same_key(fetches, url), fetch.run > last.c.run + 1)
     had_ended = func.coalesce(is_before(omitted.until_run, omitted.until), false())
     was_duplicate = exists().where(same_key(omissions, url), is_before(omitted.run, omitted.since), ~had_ended)
     query = select(
@@ -155,6 +157,7 @@ def read_earlier(database: Database, chosen: Filter, keys: Sequence[AnyRow] | Se
         (~is_before(url.c.changed_run, url.c.changed_at)).label("is_changed"),
         (literal(run == 1) if moment is None else url.c.found_at >= moment).label("is_new"),
         went_since.label("went_since"),
+        (was_in_later_run & ~was_in_next_run).label("missed_a_run"),
         (was_duplicate if chosen.distinct else false()).label("was_duplicate"),
     )
     query = query.join_from(given, url, true()).outerjoin(last, true()).outerjoin(page, true())
