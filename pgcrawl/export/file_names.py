@@ -49,7 +49,8 @@ class FileNames:
         host, *folders, last, has_query = _parts(href)
         kept = list(map(_safe, [host, *folders[1 - _MOST_SEGMENTS :]]))
         is_named = last == stem + extension or not last.startswith(stem)
-        return self._claim(href, kept, _safe(stem or "index"), extension, is_plain=is_named or not has_query)
+        stem = re.sub("^-", "_", _safe(stem or "index"))  # or `*.pdf` would give a program an option
+        return self._claim(href, kept, stem, extension, is_plain=is_named or not has_query)
 
     def _claim(self, href: str, folders: list[str], stem: str, extension: str, *, is_plain: bool) -> str:
         parent = ""

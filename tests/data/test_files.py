@@ -42,6 +42,7 @@ def saved(folder, *responses):
         ("/login.pdf", b"<html>Sign in", "text/html", None, "login.pdf.html"),
         ("/", b"<p>", "text/html", None, "index.html"),
         ("/photo.jpeg", b"\xff\xd8\xff", "image/jpeg", None, "photo.jpeg"),
+        ("/--help.pdf", PDF, None, None, "_-help.pdf"),
         ("/logo", PNG, UNKNOWN, None, "logo.png"),
         ("/notes.rst", b"a", "text/plain", None, "notes.rst"),
         ("/a.tar.gz", b"\x1f\x8b\x08", "application/x-gzip", None, "a.tar.gz"),
