@@ -12,7 +12,7 @@ from models.queries.storage import full_text, index, stored
 from models.queries.storage.full_text import GAP, MARK
 from tasks.extract.readers import read_all
 from tasks.extract.reading import Source, Wanted
-from tasks.maintain.entries import storable
+from tasks.maintain.entries import composed, storable
 from tasks.maintain.indexer import catch_up
 from tasks.maintain.passages import LONGEST_PASSAGE, searchable
 from tasks.system import clock
@@ -58,7 +58,7 @@ def search(database: Database, words: str, crawl: str | None, limit: int, patien
     with database.transaction() as connection:
         if patience:
             gauges.limit_time(connection, patience)
-        if not (queries := full_text.queries(connection, searchable(words), crawl)):
+        if not (queries := full_text.queries(connection, searchable(composed(words) or ""), crawl)):
             raise UsageError(f"{words!r} has nothing to look for: very common words, like 'the', are not indexed")
         rows = full_text.search(connection, queries, crawl, limit)
     hits = []

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 from collections.abc import Container, Iterator
 from datetime import date
 from typing import Any, NamedTuple
@@ -40,6 +41,11 @@ def storable(text: str | None) -> str | None:
     return text and text.replace("\0", "").encode(errors="replace").decode()
 
 
+def composed(text: str | None) -> str | None:
+    """A letter and its accent become one character, as people type them."""
+    return text and unicodedata.normalize("NFC", text)
+
+
 def _json(value: object) -> str | None:
     with contextlib.suppress(orjson.JSONEncodeError):
         return None if value is None else _NUL_IN_JSON.sub(r"\1", orjson.dumps(value).decode())
@@ -64,7 +70,7 @@ def _canonical(page: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> di
 def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmers: Container[str]) -> dict[str, Any]:
     if len(reading.main_text or "") + len(reading.markdown or "") > _STORED_CHARACTERS:
         reading = Reading(metadata=reading.metadata, problem=STORE_REFUSED)
-    metadata, text = reading.metadata or {}, storable(reading.main_text)
+    metadata, text = reading.metadata or {}, composed(storable(reading.main_text))
     # What has no text, or too much to compare, is a copy only of the very same bytes.
     compared = text if text and len(text) <= _COMPARED_CHARACTERS else page.sha256.hex()
     return {
@@ -72,7 +78,7 @@ def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmer
         **{name: storable(metadata.get(name)) for name in ("description", "author", "language")},
         **_canonical(page, metadata.get("canonical"), ignored),
         **similarity.fingerprint(compared, page.crawl)._asdict(),
-        "title": page.title or storable(metadata.get("title")),
+        "title": composed(page.title or storable(metadata.get("title"))),
         "text": text,
         "markdown": storable(reading.markdown),
         "published": date.fromisoformat(metadata["published"]) if metadata.get("published") else None,

@@ -16,6 +16,7 @@ from tasks.extract.readers import outline_all
 from tasks.extract.reading import Source
 from tasks.extract.template import LEAST_PAGES, SAMPLE_PAGES, Template, learn
 from tasks.system.bodystore import read_body
+from tasks.system.service import touch_heartbeat
 
 # The share of the sample that must be new. The first is for a crawl that runs, whose sample will soon change again.
 _MUCH_NEW, _SOME_NEW = 0.5, 0.1
@@ -122,6 +123,7 @@ class Templates:
             with self._database.short_transaction() as connection:
                 bodies = stored.read_bodies(connection, self._crawl, group)
             for page, body in zip(group, bodies, strict=True):
+                touch_heartbeat()  # a sample of slow pages may take minutes
                 if body:
                     yield Source(page.url, read_body(*body), page.type_header, page.charset)
 

@@ -199,3 +199,8 @@ def test_documents_are_found_and_one_that_cannot_be_read_holds_up_no_other(datab
     found = sql(database, "SELECT problem, title FROM documents ORDER BY url")
     assert [row.problem for row in found] == ["too_costly", "damaged", None, None]
     assert (found[2].title, sorted(find("quince"))) == ("Fruit", ["c", "d"])
+
+
+def test_an_accent_is_found_whether_or_not_it_is_a_character_of_its_own(add, find):
+    add({"joined": "<html lang=de><p>Alte H\xe4user", "apart": "<html lang=de><p>Neue Ha\u0308user"})
+    assert set(find("H\xe4user")) == set(find("Ha\u0308user")) == {"joined", "apart"}

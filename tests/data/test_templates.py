@@ -5,6 +5,7 @@ import pytest
 from models.database import Database
 from models.queries.admin import crawls
 from models.queries.storage import site_templates
+from models.settings import get_settings
 from tasks.extract.template import LEAST_PAGES, Template
 from tasks.maintain import templates
 from tasks.maintain.templates import Templates
@@ -103,3 +104,10 @@ def test_retention_keeps_the_previous_run_s_template_and_deletion_none(database,
     with connection.transaction() as own:
         crawls.delete_crawl(own, "default")
     assert versions(database) == []
+
+
+def test_learning_keeps_the_heartbeat_going(database, fresh, monkeypatch, tmp_path):
+    monkeypatch.setattr(get_settings(), "heartbeat_file", tmp_path / "heartbeat")
+    store(database, pages(range(LEAST_PAGES)))
+    fresh().current(*HOME)
+    assert (tmp_path / "heartbeat").exists()
