@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from models.errors import PgcrawlError, UsageError
     from pgcrawl.api import Crawl, crawl
+    from pgcrawl.api import open as open
     from pgcrawl.scraping.page import Page, ScrapeError
     from pgcrawl.scraping.script import scrape
     from tasks.spider.request import Request, SessionHeaders
     from tasks.spider.response import Failure, Response
     from tasks.spider.spider import Spider
 
+# Without `open`, which `from pgcrawl import *` would put in the place of the builtin.
 __all__ = [
     "Crawl",
     "Failure",
@@ -30,7 +32,7 @@ __all__ = [
 # Imported on first use, so that a command starts the local stack before it pays for them.
 _HOMES = {
     "models.errors": ("PgcrawlError", "UsageError"),
-    "pgcrawl.api": ("Crawl", "crawl"),
+    "pgcrawl.api": ("Crawl", "crawl", "open"),
     "pgcrawl.scraping.script": ("scrape",),
     "pgcrawl.scraping.page": ("Page", "ScrapeError"),
     "tasks.spider.request": ("Request", "SessionHeaders"),
@@ -55,4 +57,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "open"})

@@ -64,7 +64,42 @@ def crawl(
         session = cleanup.enter_context(open_session(Request.CRAWLERS))
         job.inherit_options(session.database)
         start = job.start(session.database, attended=True, advance=lambda _: None)
-        return Crawl(job, start.run, _Attendant(session, job, cleanup.pop_all()))
+        return Crawl(job.name, start.run, job.options.spider is not None, _Attendant(session, job, cleanup.pop_all()))
+
+
+def open(name: str) -> "Crawl":
+    """The handle of a crawl that exists. It neither starts nor resumes it, and closing it does not stop it."""
+    with contextlib.ExitStack() as cleanup:
+        session = cleanup.enter_context(open_session())
+        with session.database.transaction() as connection:
+            found = status.find_crawl(connection, name)
+        session.database.close()
+        return Crawl(name, found.run, found.spider is not None, _Reader(name, cleanup.pop_all()))
+
+
+class _Halted(PgcrawlError):
+    """A run is not over, and nothing takes it further."""
+
+
+class _Reader:
+    """Looks on, while another process may run the crawl."""
+
+    def __init__(self, name: str, cleanup: contextlib.ExitStack) -> None:
+        self._name, self.leave = name, cleanup.close
+
+    def begin(self, _: "Crawl") -> None:
+        pass
+
+    def is_over_within(self, handle: "Crawl", seconds: float) -> bool:
+        with handle._database() as database, database.transaction() as connection:
+            if status.is_over(found := status.find_crawl(connection, self._name)):
+                return True
+            if found.state in ("interrupted", "paused"):
+                raise _Halted(f"the run of {self._name} is not over: it is {found.state}")
+            if not (found.attended or report.list_workers(connection)):
+                raise _Halted(f"the run of {self._name} is not over, and no worker is running")
+        time.sleep(seconds)
+        return False
 
 
 class _Attendant:
@@ -106,6 +141,11 @@ class _Attendant:
             self._outage.without_database(describe(error))
         return False
 
+    def is_over_within(self, _: "Crawl", seconds: float) -> bool:
+        if (is_over := self.over.wait(seconds)) and self.error:
+            raise self.error
+        return is_over
+
     def leave(self) -> None:
         self._leaving.set()
         self.over.wait()
@@ -113,11 +153,11 @@ class _Attendant:
 
 
 class Crawl:
-    """A crawl that this process started. It runs until its run is over, the handle is closed, or the process ends."""
+    """A crawl that this process started runs until its run is over, the handle is closed, or the process ends."""
 
-    def __init__(self, job: Job, run: int, attendant: _Attendant) -> None:
-        self.name, self.run = job.name, run
-        self._has_spider, self._attendant = job.options.spider is not None, attendant
+    def __init__(self, name: str, run: int, has_spider: bool, attendant: _Attendant | _Reader) -> None:
+        self.name, self.run = name, run
+        self._has_spider, self._attendant = has_spider, attendant
         self._leave = weakref.finalize(self, attendant.leave)
         attendant.begin(self)
 
@@ -147,12 +187,16 @@ class Crawl:
     def wait(self, timeout: float | None = None) -> Self:
         """Raises TimeoutError if the run is not over in time. The crawl then goes on."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not self._attendant.over.wait(min(_POLL_SECONDS, max(0, deadline - time.monotonic()))):
+        while not self._attendant.is_over_within(self, min(_POLL_SECONDS, max(0, deadline - time.monotonic()))):
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{self.name} is still running")
-        if self._attendant.error:
-            raise self._attendant.error
         return self
+
+    def _wait_to_read(self) -> None:
+        try:
+            self.wait()
+        except _Halted as halted:
+            logger.warning("%s. These are its results so far.", halted)
 
     def stats(self) -> dict[str, Any]:
         """The crawl as `pgcrawl status --json` gives it."""
@@ -180,7 +224,7 @@ class Crawl:
 
     def _records(self, selection: Selection, wait: bool) -> Iterator[dict[str, Any]]:
         if wait:
-            self.wait()
+            self._wait_to_read()
         with self._database() as database:
             yield from (table := read_table(database, self.name, selection)).records
         _warn(selection, table)
@@ -189,7 +233,8 @@ class Crawl:
         """Waits, writes what `pgcrawl export` would with these flags, and returns the number of records."""
         destination = Destination(os.fspath(output), format)
         chosen = destination.fit(Selection.of(**selection), has_spider=self._has_spider)
-        with self.wait()._database() as database:
+        self._wait_to_read()
+        with self._database() as database:
             written = destination.write(table := read_table(database, self.name, chosen))
         _warn(chosen, table)
         return written

@@ -12,8 +12,9 @@ from models.options import CrawlOptions
 from models.queries.frontier import commit, replay
 from models.queries.storage import listing, stored
 from models.reasons import Reason
-from models.records import Kind, Lease, Link, StoredBody
+from models.records import Items, Kind, Lease, Link, StoredBody
 from models.settings import get_settings
+from pgcrawl.differences import Differences, parsed_items
 from pgcrawl.spiders import ChosenSpider
 from tasks.fetch.exchange import HttpRequest
 from tasks.page.callbacks import call_for, printable, reason_of, stored_request
@@ -47,8 +48,9 @@ def _is_for_spider(page: AnyRow) -> bool:
 
 class Replay:
     def __init__(
-        self, database: Database, crawl: str, options: CrawlOptions, spider: ChosenSpider, queue: bool
+        self, database: Database, crawl: str, options: CrawlOptions, spider: ChosenSpider, queue: bool, is_dry_run: bool
     ) -> None:
+        self.differences, self._is_dry_run = Differences(), is_dry_run
         self.tally, self._has_gaps = Tally(), False
         self._database, self._crawl, self._spider, self._queue = database, crawl, spider, queue
         self._options = dataclasses.replace(options, allowed_domains=spider.options()["allowed_domains"])
@@ -83,11 +85,14 @@ class Replay:
     def _begin(self) -> None:
         requests, nowhere = self._spider.stored_start_requests(), Lease("", "")
         with self._database.transaction() as connection:
-            replay.begin(connection, self._crawl, self._spider.name, self._spider.arguments)
+            replay.begin(connection)
+            if not self._is_dry_run:
+                replay.set_spider(connection, self._crawl, self._spider.name, self._spider.arguments)
             while some := list(itertools.islice(requests, _SEEDS_AT_ONCE)):
                 seeds = list(self._links.requests(nowhere, [(one, [one.url]) for one in some], self._options))
-                replay.claim(connection, self._crawl, seeds, only_known=True)
-        self._spider.hand_over(self._crawl)
+                replay.claim(connection, self._crawl, seeds, is_dry_run=self._is_dry_run, only_known=True)
+        if not self._is_dry_run:
+            self._spider.hand_over(self._crawl)
 
     def _has_reached_all(self) -> bool:
         """If not, a page may be missing only because the way to it is, and it keeps the callback that it had."""
@@ -96,7 +101,7 @@ class Replay:
     def _drop(self, rows: Sequence[AnyRow]) -> None:
         with self._database.short_transaction() as connection:
             for page in filter(_is_for_spider, rows):
-                replay.replace_items(connection, self._crawl, page, b"[]")
+                self._replace_items(connection, page, b"[]")
                 self.tally.dropped += 1
 
     def _next(self, after: int) -> Sequence[AnyRow]:
@@ -129,7 +134,8 @@ class Replay:
         lease = _lease(page)
         links: Iterable[Link] = ()
         if isinstance(outcome, SpiderError):
-            replay.mark_failed(connection, self._crawl, page, reason_of(outcome).value, printable(outcome))
+            if not self._is_dry_run:
+                replay.mark_failed(connection, self._crawl, page, reason_of(outcome).value, printable(outcome))
             self.tally.failures += 1
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
@@ -141,9 +147,16 @@ class Replay:
             links = [link := self._links.hop(lease, hop, self._options)]
             link.redirected = False  # it is not followed again
         for piece in link_pieces(link for link in links if link.reason in (None, Reason.DEFERRED)):
-            replay.claim(connection, self._crawl, piece)
+            replay.claim(connection, self._crawl, piece, is_dry_run=self._is_dry_run)
             if self._queue:
                 commit.add_links(connection, piece, set(), {self._crawl})
         if isinstance(outcome, Output):
             self.tally.pages += 1
-            self.tally.items += replay.replace_items(connection, self._crawl, page, outcome.items)
+            self.tally.items += self._replace_items(connection, page, outcome.items)
+
+    def _replace_items(self, connection: Connection, page: AnyRow, items: Items) -> int:
+        if not self._is_dry_run:
+            return replay.replace_items(connection, self._crawl, page, items)
+        new = list(parsed_items(items))
+        self.differences.compare(page.url, replay.current_items(connection, self._crawl, page), new)
+        return len(new)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from models.errors import UsageError
 from pgcrawl.cli import flags
 from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import phase
@@ -50,12 +51,15 @@ def reextract(
     spider: Annotated[str, Option(metavar="FILE", help="The changed spider.")],
     argument: flags.Arguments = None,
     queue: Annotated[bool, Option("--queue", help="Add the new URLs to the crawl.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show how the items would differ, and store nothing.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a callback fails, or there is no item.")] = False,
     output: flags.Output = None,
     format_name: flags.Format = None,
     fields: flags.Fields = None,
 ) -> int:
     """Run a spider over the stored pages, replace their items, and list the URLs that are new."""
+    if dry_run and (queue or output is not None):
+        raise UsageError(f"--dry-run changes and writes nothing: drop {'--queue' if queue else '-o'}")
     wanted = Output.optional(output, format_name, Selection.of(None, fields))
     wanted, arguments = wanted and wanted.fit(has_spider=True), flags.spider_arguments(argument)
     with open_session() as session, session.database.one_session():
@@ -72,25 +76,30 @@ def reextract(
             )
         assert options is not None
         chosen = ChosenSpider.load(spider, options.arguments | arguments)
-        if options.spider not in (None, chosen.name):
+        if options.spider not in (None, chosen.name) and not dry_run:
             say(f"{chosen.name} takes the place of the spider {options.spider}; a reextract with that one undoes it.")
-        job = Replay(session.database, name, options, chosen, queue)
+        job = Replay(session.database, name, options, chosen, queue, dry_run)
         with phase("Extracting") as advance:
             job.run(lambda done: advance(min(1, done / max(1, urls["done"] + urls["failed"]))))
-        tally, new = job.tally, 0
+        tally, new, fate = job.tally, 0, "would be" if dry_run else "are"
         with session.database.transaction() as connection:
             for url in replay.new_urls(connection):
-                (say if output == "-" else show)(url)
+                (say if output == "-" or dry_run else show)(url)
                 new += 1
         say(f"Extracted {count(tally.items, 'item')} from {count(tally.pages, 'stored page')}")
+        if dry_run:
+            for line in job.differences.lines():
+                show(line)
         if tally.dropped:
-            say(f"It no longer asks for {count(tally.dropped, 'stored page')}, whose items are dropped.")
+            say(f"It no longer asks for {count(tally.dropped, 'stored page')}, whose items {fate} dropped.")
         if tally.failures:
             say(f"It failed on {count(tally.failures, 'page')}, whose items stay as they were.")
             say(f"The first was {tally.first_failure}")
         if new:
             advice = f"Fetch them with: pgcrawl crawl --name {shlex.quote(name)}" if queue else "--queue adds them."
             say(f"The spider asks for {count(new, 'new URL')}. {advice}")
+        if dry_run:
+            say("Nothing was stored. Run it without --dry-run to replace the items.")
         if wanted:
             wanted.write(session.database, name)
     return 1 if not tally.pages else 3 if strict and (tally.failures or not tally.items) else 0

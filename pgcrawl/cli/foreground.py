@@ -5,7 +5,7 @@ import shlex
 import time
 from typing import Any
 
-from models.database import DATABASE_ERRORS, describe
+from models.database import DATABASE_ERRORS, AnyRow, describe
 from models.errors import PgcrawlError
 from models.queries.admin import crawls
 from models.queries.reporting import report
@@ -58,10 +58,14 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
         raise
     urls = status.url_counts(crawl)
     _summarise(crawl, urls, time.monotonic() - began)
-    has_items = not has_spider or _summarise_spider(session, crawl)
+    faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
+    items = _summarise_spider(session, crawl, faults) if has_spider else None
+    is_broken = bool(faults and items and items.total == items.older)
     if job.options.recrawl_seconds and session.stack:
         say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
-    if not urls["done"]:
+    if is_broken:
+        say(f"pgcrawl: the spider failed on {count(faults, 'URL')}, and this run gave no item")
+    elif not urls["done"]:
         _explain_nothing(crawl)
     if output is None:
         say(f"Save the results with: pgcrawl export {shlex.quote(name)} -o {'items' if has_spider else 'pages'}.jsonl")
@@ -71,7 +75,9 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
         except KeyboardInterrupt:
             say(f"Interrupted. The crawl is complete: save it with `pgcrawl export {shlex.quote(name)}`.")
             raise
-    return 1 if not urls["done"] else 3 if strict and (urls["failed"] or not has_items) else 0
+    if urls["done"] and strict and (urls["failed"] or (items and not items.total)):
+        return 3
+    return 1 if is_broken or not urls["done"] else 0
 
 
 def _let_go(session: Session, name: str) -> None:
@@ -121,17 +127,17 @@ def _summarise(crawl: Any, urls: dict[str, int], seconds: float) -> None:
             say(f"  {state}: {by_reason(status.reason_counts(crawl, state)) or urls[state]}")
 
 
-def _summarise_spider(session: Session, crawl: Any) -> bool:
-    """Returns whether it yielded anything."""
+def _summarise_spider(session: Session, crawl: Any, faults: int) -> AnyRow:
+    """Returns the counts of its items."""
     with session.database.transaction() as connection:
         items = report.item_count(connection, crawl.name)
-        has_failed = not set(status.reason_counts(crawl, "failed")).isdisjoint(SPIDER_FAULTS)
-        failure = report.first_spider_failure(connection, crawl.name) if has_failed else None
+        failure = report.commonest_spider_failure(connection, crawl.name) if faults else None
     kept = f", {items.older:,} of them kept from earlier runs (--fresh leaves those out)" if items.older else ""
     say(f"  {count(items.total, 'item')}{kept}")
     if failure:
-        say(f"The first fault of the spider, on {failure.url}:\n{failure.detail}")
-    return bool(items.total)
+        share = f"{failure.urls:,} of {faults:,}"
+        say(f"The spider's commonest fault ({share}), first on {failure.url}:\n{failure.detail}")
+    return items
 
 
 def _explain_nothing(crawl: Any) -> None:

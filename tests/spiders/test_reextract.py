@@ -73,3 +73,31 @@ def test_a_crawl_that_had_no_spider_goes_on_following_every_link(fleet, serve):
     fleet.sql("UPDATE crawls SET spider = 'Heading' WHERE name = %s", crawl.name)
     replies["/"] = page("/new", title="/")
     assert (crawl.run_again().changes(), crawl.titles()) == ({web.url("/new"): "added"}, ["/", "/a", "/new"])
+
+
+def test_a_dry_run_shows_the_differences_and_writes_no_row(fleet, serve):
+    web = serve(site({"/": page("/a", "/b", "/c", title="home")}, lambda request: page(title=request.path[1:])))
+    crawl = fleet.crawl(web.url(), spider="Titles").finish()
+    (fleet.folder / "dry.py").write_text("""
+import pgcrawl
+class Other(pgcrawl.Spider):
+    def parse(self, response):
+        yield from [{"new": 1}, {"title": "home"}, response.follow("/unknown")]
+        yield from response.follow_all(["/a", "/b"], self.child, meta={"n": 7})
+    def child(self, response):
+        assert not (self.fails and response.url.endswith("b"))
+        yield {"title": response.css("title::text").get().upper(), **response.meta}
+""")
+
+    def versions():
+        tables = [("frontier", "crawl"), ("engine.items", "crawl"), ("crawls", "name")]
+        return [fleet.sql(f"SELECT xmin::text FROM {t} WHERE {key} = %s ORDER BY 1", crawl.name) for t, key in tables]
+
+    before, command = versions(), ("reextract", crawl.name, "--spider", "dry.py", "--dry-run", "-a")
+    done = fleet.pgcrawl(*command, "fails=")
+    assert done.stdout.splitlines()[0] == "Items: 1 the same, 2 changed, 1 added, 1 removed"
+    for example, path in [('"a" -> "A"', "/a"), ("(no such field) -> 7", "/b"), ('{"title":"c"}', "/c")]:
+        assert f"  {example}  on {web.url(path)}\n" in done.stdout
+    assert web.url("/unknown") in done.stderr
+    assert "failed on 1 page" in fleet.pgcrawl(*command, "fails=yes", traceback=True).stderr
+    assert versions() == before

@@ -122,3 +122,10 @@ class Rows(Spider):
     def parse(self, response):
         for n in range(int(response.text)):
             yield {"n": n}
+
+
+class Faulty(Spider):
+    def parse(self, response):
+        if (title := response.css("title::text").get()) == "rare":
+            yield {"share": 1 / 0}
+        yield {}[title]

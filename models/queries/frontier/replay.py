@@ -15,7 +15,7 @@ _IS_CURRENT = f"(f.change IS DISTINCT FROM 'removed' OR f.state = 'done' OR {_SP
 _BEGIN = text("""
     CREATE TEMPORARY TABLE replay (
         place bigint GENERATED ALWAYS AS IDENTITY UNIQUE, domain text COLLATE "C", digest uuid, new_url text,
-        PRIMARY KEY (domain, digest))
+        unsaved jsonb, PRIMARY KEY (domain, digest))
 """)
 _ADD_STORED = text(f"""
     INSERT INTO replay (domain, digest)
@@ -26,6 +26,7 @@ _ADD_STORED = text(f"""
 """)
 
 # The first request for a URL decides its callback and meta, as it does in a run.
+# A dry run keeps them in `unsaved`, and leaves the frontier as it is.
 _CLAIM = text("""
     WITH asked AS MATERIALIZED (
         SELECT DISTINCT ON (domain, digest) l.*, (
@@ -36,13 +37,14 @@ _CLAIM = text("""
             AS l(domain, digest, url, callback, errback, meta, place)
         ORDER BY domain, digest, place
     ), claimed AS (
-        INSERT INTO replay (domain, digest, new_url)
-        SELECT domain, digest, CASE WHEN is_known IS NOT TRUE THEN url END FROM asked
-        WHERE is_known OR NOT :only_known ORDER BY place
+        INSERT INTO replay (domain, digest, new_url, unsaved)
+        SELECT domain, digest, CASE WHEN is_known IS NOT TRUE THEN url END,
+               CASE WHEN :is_dry_run THEN jsonb_build_array(callback, errback, meta::jsonb) END
+        FROM asked WHERE is_known OR NOT :only_known ORDER BY place
         ON CONFLICT DO NOTHING RETURNING domain, digest
     ), changed AS MATERIALIZED (
         SELECT a.* FROM asked a JOIN claimed USING (digest) CROSS JOIN LATERAL (
-            SELECT FROM frontier WHERE (crawl, domain, digest) = (:crawl, a.domain, a.digest)
+            SELECT FROM frontier WHERE (crawl, domain, digest) = (:crawl, a.domain, a.digest) AND NOT :is_dry_run
               AND (callback, errback, meta) IS DISTINCT FROM (a.callback, a.errback, a.meta::jsonb)
             FOR UPDATE SKIP LOCKED
         ) f
@@ -54,7 +56,10 @@ _CLAIM = text("""
 # When a callback failed, the page that it failed on is the newest fetch, and may not be the current one.
 # A gap is a request with no page, behind which the pages of an earlier run may lie.
 _NEXT = text(f"""
-    SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.callback, f.errback, f.meta::text,
+    SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.extracted_id,
+           CASE WHEN r.unsaved IS NULL THEN f.callback ELSE r.unsaved ->> 0 END AS callback,
+           CASE WHEN r.unsaved IS NULL THEN f.errback ELSE r.unsaved ->> 1 END AS errback,
+           CASE WHEN r.unsaved IS NULL THEN f.meta::text ELSE r.unsaved ->> 2 END AS meta,
            f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.repeat, f.fetch_id AS current_id, x.id AS fetch_id,
            c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
            c.id AS content_id, coalesce(octet_length(c.screenshot), 0) AS screenshot_size,
@@ -103,6 +108,9 @@ _MARK_EXTRACTED = text(f"""
 """)
 _OF_FETCH = "(:crawl, :domain, CAST(:digest AS uuid), :fetch_id)"
 _DELETE_ITEMS = text(f"DELETE FROM engine.items WHERE (crawl, domain, digest, fetch_id) = {_OF_FETCH}")
+_STORED_ITEMS = text(
+    f"SELECT data FROM engine.items WHERE (crawl, domain, digest, fetch_id) = {_OF_FETCH} ORDER BY position"
+)
 _NEW_URLS = text("SELECT new_url FROM replay WHERE new_url IS NOT NULL ORDER BY place")
 _SET_SPIDER = text("""
     UPDATE crawls
@@ -111,9 +119,12 @@ _SET_SPIDER = text("""
 """)
 
 
-def begin(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:
+def begin(connection: Connection) -> None:
     """The table lasts as long as the connection. It needs `Database.one_session`."""
     connection.execute(_BEGIN)
+
+
+def set_spider(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:
     connection.execute(_SET_SPIDER, {"crawl": crawl, "spider": spider, "arguments": to_json(arguments)})
 
 
@@ -121,9 +132,10 @@ def add_stored(connection: Connection, crawl: str, *, only_seeds: bool) -> None:
     connection.execute(_ADD_STORED, {"crawl": crawl, "only_seeds": only_seeds})
 
 
-def claim(connection: Connection, crawl: str, links: list[Link], *, only_known: bool = False) -> None:
+def claim(connection: Connection, crawl: str, links: list[Link], *, is_dry_run: bool, only_known: bool = False) -> None:
     if links:
-        connection.execute(_CLAIM, {"crawl": crawl, "links": to_json(links), "only_known": only_known})
+        switches = {"only_known": only_known, "is_dry_run": is_dry_run}
+        connection.execute(_CLAIM, {"crawl": crawl, "links": to_json(links)} | switches)
 
 
 def next_pages(connection: Connection, crawl: str, after: int) -> Sequence[AnyRow]:
@@ -133,6 +145,10 @@ def next_pages(connection: Connection, crawl: str, after: int) -> Sequence[AnyRo
 
 def _key(crawl: str, page: AnyRow) -> dict[str, Any]:
     return {"crawl": crawl} | {name: getattr(page, name) for name in ("domain", "digest", "current_id", "fetch_id")}
+
+
+def current_items(connection: Connection, crawl: str, page: AnyRow) -> list[dict[str, Any]]:
+    return list(connection.scalars(_STORED_ITEMS, _key(crawl, page) | {"fetch_id": page.extracted_id}))
 
 
 def mark_failed(connection: Connection, crawl: str, page: AnyRow, reason: str, detail: str) -> None:

@@ -184,10 +184,16 @@ def item_count(connection: Connection, crawl: str) -> AnyRow:
     return connection.execute(query.where(frontier.c.crawl == crawl)).one()
 
 
-def first_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
+def commonest_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
+    """The first of the most `urls` that failed on one line of code. Their messages often differ."""
     url = frontier.c
-    failed = select(url.url, url.detail).filter_by(crawl=crawl, state="failed")
-    return connection.execute(failed.where(url.reason.in_(SPIDER_FAULTS)).order_by(url.id).limit(1)).first()
+    place = func.split_part(func.split_part(url.detail, '\n  File "', -1), "\n", 1)
+    alike = select(func.count().label("urls"), func.min(url.id).label("first")).where(
+        url.crawl == crawl, url.state == "failed", url.reason.in_(SPIDER_FAULTS)
+    )
+    most = alike.group_by(url.reason, place).order_by(text("urls DESC, first")).limit(1).subquery()
+    example = select(url.url, url.detail, most.c.urls).join(most, url.id == most.c.first)
+    return connection.execute(example.where(url.crawl == crawl, url.state == "failed")).first()
 
 
 def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:
