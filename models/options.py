@@ -54,6 +54,7 @@ class CrawlOptions:
     # The command copies these two from the spider's Profile, since beat cannot load a spider.
     has_lifecycle: bool = False  # a worker asks the spider for its first requests, so the crawl needs no seeds
     one_process: bool = False
+    robots_agent: str | None = None  # a User-Agent header, whose group in robots.txt applies instead of pgcrawl's
 
     @property
     def is_steered(self) -> bool:

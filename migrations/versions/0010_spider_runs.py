@@ -27,7 +27,8 @@ ALTER TABLE crawls
     ADD spider_settings jsonb NOT NULL DEFAULT '{}'
         CONSTRAINT spider_settings_are_a_json_object CHECK (jsonb_typeof(spider_settings) = 'object'),
     ADD has_lifecycle boolean NOT NULL DEFAULT false,
-    ADD one_process boolean NOT NULL DEFAULT false;
+    ADD one_process boolean NOT NULL DEFAULT false,
+    ADD robots_agent text;
 ALTER TABLE frontier ADD repeat text;
 
 CREATE TABLE engine.spider_runs (

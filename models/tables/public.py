@@ -58,6 +58,7 @@ crawls = Table(
     NotNull("spider_settings", Json, server_default="{}"),
     NotNull("has_lifecycle", Boolean, server_default="false"),
     NotNull("one_process", Boolean, server_default="false"),
+    Column("robots_agent", Text),
     *limit_checks(),
     CheckConstraint("length(name) BETWEEN 1 AND 100", "crawl_name_has_1_to_100_characters"),
     CheckConstraint("state IN ('running', 'paused', 'cancelled', 'finished')", "crawl_state_is_known"),

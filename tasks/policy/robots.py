@@ -111,7 +111,16 @@ class _Group:
     crawl_delay: float = 0.0
 
 
-def _read(content: str) -> tuple[_Group, list[str]]:
+def _name_for(listed: str, own_agent: str | None) -> str | None:
+    """The name on a User-agent line, if it is `*` or ours. In a whole header, as in Scrapy, it may begin any word."""
+    token = found[0] if (found := _AGENT.match(listed)) else ""
+    if token == "*" or own_agent is None:
+        return token if token in ("*", PRODUCT_TOKEN) else None
+    name = listed.partition("/")[0].strip(" *")
+    return name if name and re.search(rf"(?<![\w-]){re.escape(name)}", own_agent.lower()) else None
+
+
+def _read(content: str, own_agent: str | None) -> tuple[_Group, list[str]]:
     """Our group, and the sitemaps. Only a rule ends a group's list of agents (2.2.4)."""
     groups: dict[str, _Group] = {}
     sitemaps: list[str] = []
@@ -123,7 +132,7 @@ def _read(content: str) -> tuple[_Group, list[str]]:
         if agent:
             agents, just_named = {} if has_rule else agents, {} if has_rule or has_delay else just_named
             has_rule = has_delay = False
-            if (token := _AGENT.match(value.lower())) and (name := token[0]) in ("*", PRODUCT_TOKEN):
+            if name := _name_for(value.lower(), own_agent):
                 agents[name] = just_named[name] = groups.setdefault(name, _Group())
         elif allow or disallow:
             has_rule = True
@@ -136,14 +145,14 @@ def _read(content: str) -> tuple[_Group, list[str]]:
                     group.crawl_delay = float(value)
         elif value:
             sitemaps.append(value)
-    return groups.get(PRODUCT_TOKEN) or groups.get("*") or _Group(), sitemaps
+    return groups[max(groups, key=len)] if groups else _Group(), sitemaps
 
 
 class Rules:
     """Most rules are plain prefixes, which are kept as strings and tried all at once."""
 
-    def __init__(self, content: str) -> None:
-        group, self.sitemaps = _read(content)  # sitemaps are as written, so perhaps relative
+    def __init__(self, content: str, agent: str | None = None) -> None:
+        group, self.sitemaps = _read(content, agent)  # sitemaps are as written, so perhaps relative
         self.crawl_delay = group.crawl_delay
         prefixes: dict[bool, list[str]] = {True: [], False: []}
         self._patterns = []
@@ -172,8 +181,8 @@ class Rules:
 # A slow domain has a turn for each page, and parsing a large file costs as much as many pages.
 @cached(
     LRUCache(_CACHED_BYTES, lambda rules: rules.size),
-    key=lambda content: hashlib.sha256(content.encode()).digest(),
+    key=lambda content, agent=None: (hashlib.sha256(content.encode()).digest(), agent),
     lock=threading.Lock(),
 )
-def parse_rules(content: str) -> Rules:
-    return Rules(content)
+def parse_rules(content: str, agent: str | None = None) -> Rules:
+    return Rules(content, agent)

@@ -48,7 +48,8 @@ class RobotsCache:
         return [self._unsaved.pop(0) for _ in range(len(self._unsaved))]
 
     def _remember(self, file: RobotsFile) -> None:
-        self._known[file.origin] = (parse_rules(file.content), clock.now() + _KEEP_SECONDS)
+        own = parse_rules(file.content, self._limiter.options.robots_agent)
+        self._known[file.origin] = (own, clock.now() + _KEEP_SECONDS)
         # An origin that asks for more than the most is not crawled at all.
         asked = (rules.crawl_delay for rules, _ in self._known.values() if isinstance(rules, Rules))
         longest = max((delay for delay in asked if delay <= get_settings().max_crawl_delay), default=0.0)

@@ -128,3 +128,18 @@ def test_the_large_files_of_many_sites_are_each_parsed_once():
     files = ["User-agent: *\n" + "".join(f"Disallow: /{site}/{n}\n" for n in range(300)) for site in range(200)]
     parsed = [parse_rules(content) for content in files]
     assert all(parse_rules(content) is rules for content, rules in zip(files, parsed, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("agent", "refused"),
+    [
+        ("Mozilla/5.0 (compatible; Shop2Bot/1.0)", "/shop"),
+        ("shop2bot-images", "/images"),
+        ("workshop2bot", "/all"),
+        (None, "/own"),
+    ],
+)
+def test_a_crawl_with_an_agent_of_its_own_obeys_the_longest_name_in_it(agent, refused):
+    groups = {"*": "/all", "pgcrawl": "/own", "shop2bot/1.0": "/shop", "shop2bot-images": "/images"}
+    rules = parse_rules("".join(f"User-agent: {name}\nDisallow: {path}\n" for name, path in groups.items()), agent)
+    assert [path for path in groups.values() if not rules.allows(normalise(f"http://a.test{path}"))] == [refused]
