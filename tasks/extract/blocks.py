@@ -19,7 +19,7 @@ _CELLS = set_of("td th")
 _TABLE_PARTS = _CELLS | set_of("tr thead colgroup")
 _NAMING_ATTRIBUTES = ("class", "id", "role", "itemprop", "data-testid")
 _LONGEST_NAME = 200
-_NOTICE = re.compile(r"\b(?:warning|caution|danger|admonition|note)\b", re.IGNORECASE)
+_NOTICE = re.compile(r"\b(?:warning|caution|danger|important|admonition|callout|note)\b", re.IGNORECASE)
 _PICTURE = re.compile("figure|caption|photo|picture")
 _NAME_END = re.compile(r"[\s\d]")
 

@@ -30,6 +30,7 @@ _ORIGIN = re.compile(r"https?://[a-z0-9.-]+(?::[0-9]+)?(?=/)")
 _PLAIN_URL = re.compile(rf"{_ORIGIN.pattern}[\w/?=&%#+,:~-]*+(?:\.\w[\w/?=&%#+,:~-]*+)*+", re.ASCII)
 _ROOTED = re.compile("/(?!/)")
 _LOOKS_LIKE_MARKUP_IN_TEX = re.compile(r"<(?=[A-Za-z/!?])|\](?=\()")
+_TO_TOP = re.compile(r"(?:(?:back |go |return )?to (?:the )?)?top(?: of (?:the )?page)?", re.IGNORECASE)
 _MOST_INDENTS = 8  # Markdown readers give up on deeper lists
 _MOST_BLOCKS_OF_LINK = 3
 _IN_CELL = " <br> "
@@ -203,7 +204,7 @@ class _MarkdownWriter(TextWriter):
 
     def link(self, node: LexborNode) -> None:
         reference = attribute(node, "href").strip()
-        if "#" in reference and is_permalink(node):
+        if "#" in reference and (is_permalink(node) or _is_arrow_to_top(node)):
             return
         is_dead = reference in ("", "#") or reference[:11].lower().startswith(("javascript:", "data:", "vbscript:"))
         if is_dead or (self._in_heading and reference[0] == "#"):
@@ -433,6 +434,12 @@ class _MarkdownWriter(TextWriter):
         **dict.fromkeys(_LISTS, list_),
         **dict.fromkeys(_MARKS, emphasis),
     }
+
+
+def _is_arrow_to_top(link: LexborNode) -> bool:
+    if (image := link.first_child) is None or image.tag != "img" or image.next is not None:
+        return False
+    return _TO_TOP.fullmatch(attribute(image, "alt")) is not None
 
 
 def _number(node: LexborNode, name: str, default: int) -> int:

@@ -11,16 +11,20 @@ from statistics import fmean
 from typing import NamedTuple
 
 from tasks.extract.blocks import Block, Layout, running
+from tasks.extract.changes import timeless
 from tasks.extract.nodes import HEADINGS
 
 LEAST_PAGES, SAMPLE_PAGES = 5, 200
-_MOST_BLOCKS = 3000  # of a page in the sample
+_MOST_BLOCKS, _MOST_BOXES = 3000, 8000  # of a page in the sample
 _LEAST_REPEATS = 4
+_FOOTER_BLOCKS = 3
+_LEAST_PROSE = 60  # in size
 _LEAST_MENU_LINKS, _LONGEST_LABEL = 3, 100
 _FACTS = ("td", "th", "dt", "dd", "li")
 _FREQUENT = 0.6  # of the sample's pages
 _NEARLY_ALL = 0.9
 _MOSTLY_CONTENT = 0.8
+_MOST_TEXT = 0.75
 
 
 class Template(NamedTuple):
@@ -37,7 +41,7 @@ class _Block(NamedTuple):
     is_kept: bool  # by the page's own evidence
     is_link: bool
     is_heading: bool
-    is_notice: bool
+    is_notice: bool  # or code
     is_fact: bool  # a short entry in a table or a list
 
 
@@ -54,25 +58,29 @@ class Outline(NamedTuple):
     boxes: Sequence[_Box] = ()
 
 
-def _key(block: Block) -> int:
-    return block.box.path << 31 | zlib.crc32(block.text.encode(errors="replace")) >> 1
+def _keys(blocks: Sequence[Block]) -> list[int]:
+    """A footer is the same one, whenever it says that the page was made."""
+    texts = [block.text for block in blocks]
+    texts[-_FOOTER_BLOCKS:] = map(timeless, texts[-_FOOTER_BLOCKS:])
+    hashes = (zlib.crc32(text.encode(errors="replace")) for text in texts)
+    return [block.box.path << 31 | own >> 1 for block, own in zip(blocks, hashes, strict=True)]
 
 
 def outline_of(layout: Layout, kept: Sequence[bool]) -> Outline:
-    if len(kept) > _MOST_BLOCKS:
+    if len(kept) > _MOST_BLOCKS or len(layout.boxes) > _MOST_BOXES:
         return Outline()
     blocks = [
         _Block(
-            _key(block),
+            key,
             block.box.path,
             block.size,
             is_kept,
             block.is_link,
             is_heading=block.box.tag in HEADINGS,
-            is_notice=block.is_notice,
+            is_notice=block.is_notice or block.box.tag == "pre",
             is_fact=block.box.tag in _FACTS and not block.is_link and block.size <= _LONGEST_LABEL,
         )
-        for block, is_kept in zip(layout.blocks, kept, strict=True)
+        for block, key, is_kept in zip(layout.blocks, _keys(layout.blocks), kept, strict=True)
     ]
     return Outline(blocks, [_Box(box.path, box.start, box.end) for box in layout.boxes])
 
@@ -112,6 +120,15 @@ def _own_stretch(page: Outline, counts: Counter[int]) -> tuple[range, _Box] | No
     return range(inside[0], inside[-1] + 1), box
 
 
+def _article(page: Outline, counts: Counter[int], box: _Box) -> _Box:
+    """The part of the box with the first heading and most of the page's own text. A sidebar may have the rest."""
+    sizes = [block.size * (block.is_kept and counts[block.key] < _LEAST_REPEATS) for block in page.blocks]
+    heading = next((n for n in range(box.start, box.end) if sizes[n] and page.blocks[n].is_heading), -1)
+    own = running(sizes)
+    around = (one for one in reversed(page.boxes) if one.start <= heading < one.end)
+    return next((one for one in around if own[one.end] - own[one.start] > _MOST_TEXT * own[-1]), box)
+
+
 def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]:
     """Each page on which a block recurs has a vote."""
     votes, frequent = Counter[int](), _FREQUENT * len(pages)
@@ -122,12 +139,18 @@ def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]
         if (found := _own_stretch(page, counts)) is None:
             continue
         stretch, box = found
-        is_template = True
+        article, is_template = _article(page, counts, box), True
         for n, block in reversed(list(enumerate(page.blocks))):
             count, is_inside, heads_content = counts[block.key], box.start <= n < box.end, not is_template
+            is_prose = block.size >= _LEAST_PROSE and not (block.is_fact or block.is_notice)
+            is_beside_article = (
+                not (article.start <= n < article.end or (n in stretch and count < frequent))
+                and (is_prose or (block.is_heading and not heads_content))
+                and count >= _NEARLY_ALL * seen[block.path]  # of the pages with this layout
+            )
             if count < _LEAST_REPEATS or (is_inside and (block.is_notice or (block.is_heading and heads_content))):
                 is_template = False
-            elif block.path in menus or (block.is_link and count >= frequent):
+            elif block.path in menus or (block.is_link and count >= frequent) or is_beside_article:
                 is_template = True
             elif n in stretch or (block.is_kept and (block.is_fact or block.is_notice)):
                 is_template = False
@@ -164,11 +187,13 @@ def _find(repeated: frozenset[int], blocks: Sequence[tuple[int, int, float]], bo
     found = [key in repeated for key, _, _ in blocks]
     marks, sizes = running(found), running(size for _, size, _ in blocks)
     content = running(size * chance * (key not in repeated) for key, size, chance in blocks)
-    for path, start, end in boxes:
+    regions = [box for box in boxes if box.path in repeated]
+    known = {path for path, start, end in regions if marks[start] < marks[end]}
+    for path, start, end in regions:
         # A page of another kind may put its content where the others have a menu. One in a rare language has the
         # menu, but none of its blocks.
-        if path in repeated and 2 * (own := content[end] - content[start]) <= content[-1]:  # noqa: SIM102
-            if marks[start] < marks[end] or 2 * own < sizes[end] - sizes[start]:
+        if 2 * (own := content[end] - content[start]) <= content[-1]:  # noqa: SIM102
+            if marks[start] < marks[end] or (path not in known and 2 * own < sizes[end] - sizes[start]):
                 found[start:end] = [True] * (end - start)
     return found
 
@@ -192,6 +217,17 @@ def find(template: Template, layout: Layout, chances: Sequence[float]) -> list[b
     """For each block, whether it is the template's. None is, on a page that would be left with nothing."""
     if not template.repeated:
         return [False] * len(chances)
-    blocks = [(_key(block), block.size, chance) for block, chance in zip(layout.blocks, chances, strict=True)]
+    blocks = list(zip(_keys(layout.blocks), (block.size for block in layout.blocks), chances, strict=True))
     found = _find(template.repeated, blocks, (_Box(box.path, box.start, box.end) for box in layout.boxes))
+    _add_empty_sections(layout.blocks, found)
     return [False] * len(chances) if all(found) else found
+
+
+def _add_empty_sections(blocks: Sequence[Block], found: list[bool]) -> None:
+    """A minor heading goes with the template if that is all it heads."""
+    following = "h1"  # the tag of the next block that stays
+    for n in reversed(range(len(blocks) - 1)):
+        if not found[n + 1]:
+            following = blocks[n + 1].box.tag
+        elif (tag := blocks[n].box.tag) in HEADINGS and following in HEADINGS and tag >= max(following, "h3"):
+            found[n] = True

@@ -159,6 +159,8 @@ def test_a_menu_goes_with_the_titles_in_it_and_in_a_language_that_only_one_page_
         ("<aside class=warning>Never board a boat that is moving.</aside>", 1, 1),
         ("<table><tr><th>Boat<td>Gull {n}<tr><th>Never board<td>while it moves</table>", 2, 1),
         ("<h2>Never board</h2>", 1, 1),
+        ("<div class=callout><p>Never board a boat that is moving.</p></div>", 2, 1),
+        ("<pre>echo 'Never board'</pre>", 2, 1),
     ],
 )
 def test_text_that_rightly_repeats_stays(repeated, place, every):
@@ -170,6 +172,41 @@ def test_text_that_rightly_repeats_stays(repeated, place, every):
     texts = site([page(n) for n in range(12)])
     assert ["Never board" in text for text in texts] == [n % every == 0 for n in range(12)]
     assert not any("Section" in text for text in texts)
+
+
+def article(n):
+    return f"<h1>Trip {n}</h1>{prose(n)}"
+
+
+def test_a_sidebar_goes_although_a_line_in_it_is_each_page_s_own():
+    sidebar = "<div><h3>About us</h3><p>" + ABOUT + "</p><p>{}</p></div>"
+    texts = site([f"<div>{article(n)}</div>{sidebar.format(sentences((n, 'tip'), 2))}" for n in range(8)])
+    assert not any("Our company" in text or "About us" in text for text in texts)
+
+
+def test_a_footer_goes_although_it_says_when_the_page_was_made():
+    texts = site([f"<div>{article(n)}</div><p>{ABOUT} Generated in 0.{n} s.</p>" for n in range(8)])
+    assert not any("Our company" in text for text in texts)
+
+
+def test_the_rarer_of_two_layouts_loses_its_template_too():
+    pages = [f"<div>{links('Section')}</div><div>{article(n)}</div>" for n in range(20)]
+    pages += [f"<div class=about><p>{ABOUT}</div><div class=doc>{article(n)}</div>" for n in range(20, 26)]
+    assert not any("Our company" in text or "Section" in text for text in site(pages))
+
+
+def test_a_repeated_list_takes_its_heading_along_and_leaves_a_list_like_it():
+    def page(n):
+        lists = f"<h3>Bugs</h3>{links('Tracker', 3)}" + ("" if n else f"<h3>See also</h3>{links('Guide', 3)}")
+        return f"<div id=text>{article(n)}{lists}<h2>Fares</h2>{prose((n, 'fares'))}</div>"
+
+    texts = site([page(n) for n in range(10)])
+    assert not any("Bugs" in text or "Tracker" in text for text in texts)
+    assert "### See also\n\n- [Guide 0]" in texts[0]
+
+
+def test_an_arrow_to_the_top_is_left_out():
+    assert markdown("<p>One</p><a href=#head><img alt=top src=/up.gif></a><p>Two</p>") == "One\n\nTwo"
 
 
 def test_an_article_under_many_urls_is_no_template():
@@ -185,6 +222,10 @@ def test_a_site_keeps_the_lists_of_links_that_are_its_content():
     pages = [page(0, f"<div class=related>{links('Timetable')}</div>"), *map(page, range(1, 9))]
     assert "Timetable" not in markdown(pages[0])
     assert "Timetable 7" in site(pages)[0]
+
+
+def test_a_page_of_countless_wrappers_stays_out_of_the_sample():
+    assert not outline(f"{'<div>' * 100}Text{'</div>' * 100}" * 90).boxes
 
 
 def test_unrelated_pages_on_one_host_have_no_template():
