@@ -68,7 +68,7 @@ def remove(root: LexborNode, selector: str, *, spare: Callable[[LexborNode], obj
 
 
 def tidy(tree: LexborHTMLParser, *, whole: bool = False, keep: Iterable[LexborNode] = ()) -> None:
-    """With `whole`, open dialogs and all buttons stay. The elements in `keep` stay, even if they are hidden."""
+    """With `whole`, open dialogs, all buttons and the words in drawings stay. Those in `keep` stay even if hidden."""
     assemble(tree)
     if (body := tree.body) is not None:
         _Page(tree, body, keep).tidy(whole)
@@ -123,7 +123,7 @@ class _Page:
 
     def tidy(self, whole: bool) -> None:
         self._read_formulas()
-        self._drop_sources()
+        self._drop_sources(whole)
         self._sort()
         for node in self.found["formula"]:
             formulas.from_class(node)
@@ -161,17 +161,19 @@ class _Page:
         for math in self.tree.tags("math"):
             formulas.from_mathml(math)
 
-    def _drop_sources(self) -> None:
+    def _drop_sources(self, whole: bool) -> None:
         for node in self.body.css("style, title, svg"):
             if node.tag == "svg":
-                self._drop_icon(node)
+                self._drop_icon(node, whole)
             elif node.tag == "style" or node.mem_id not in self.kept:
                 drop(node)
 
-    def _drop_icon(self, icon: LexborNode) -> None:
+    def _drop_icon(self, icon: LexborNode, whole: bool) -> None:
         label = attribute(icon, "aria-label") or (icon.text(strip=True) if icon.first_child else "")
         if label and filled_by(icon, CELLS):
             icon.replace_with(label)
+        elif whole and label and (texts := icon.css("text:not(defs *, symbol *), foreignObject")):
+            icon.replace_with(f" {' '.join(text.text(separator=' ') for text in texts)} ")
         else:
             self._drop(icon)
 

@@ -12,7 +12,6 @@ from tasks.extract.chunks import Chunk, split
 from tasks.extract.content import Choice
 from tasks.extract.conversion import Unreadable, printable
 from tasks.extract.dates import parse_date
-from tasks.extract.document import visible_text
 from tasks.extract.language import detect_language, language_tag
 from tasks.extract.markdown import anchors, to_markdown, to_text
 from tasks.extract.markup import parse_shallow
@@ -112,16 +111,13 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     part = _with_absolute_links(root, base) if wanted.html else None
     markdown = ("" if root is None else to_markdown(root, base)) if wanted.markdown else None
     main_text = to_text(root) if wanted.main_text else None
-    text = _text(html, choice) if wanted.text else None
+    text = None
+    if wanted.text:
+        fresh = parse_shallow(html) if is_chosen else tree
+        text = to_text(content.chosen(fresh, choice._replace(main_only=False), Template()))
     return Reading(
         markdown, main_text, text, anchors(root) if wanted.chunk_size else (), metadata, html=part, unmatched=unmatched
     )
-
-
-def _text(html: str, choice: Choice) -> str:
-    if not (choice.select or choice.remove):
-        return visible_text(html)
-    return to_text(content.chosen(parse_shallow(html), choice._replace(main_only=False), Template()))
 
 
 def _with_absolute_links(root: LexborNode | None, base: str) -> str:

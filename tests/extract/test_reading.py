@@ -110,6 +110,13 @@ def test_a_file_without_text_says_why(problem, number):
     assert (found.problem, (found.markdown or "").strip(), (found.text or "").strip()) == (problem, "", "")
 
 
+def test_the_text_is_all_that_a_reader_sees():
+    page = b"""<nav>Home</nav><p>10<sup>6</sup> <b>Fer</b>ries<x-y><template shadowrootmode=open> sail</template></x-y>
+        <svg><title>Chart</title><text>May</text><text>June</text></svg><p hidden>Error</p><button>Copy</button>"""
+    for wanted in (ALL, Wanted(text=True)):
+        assert reading(page, "text/html", wanted=wanted).text == "Home 10^6 Ferries sail May June Copy"
+
+
 def test_a_file_of_word_97_gives_its_text_and_properties():
     found = reading(fixture("tides.doc"), "application/msword")
     assert (found.markdown, found.metadata["title"], found.metadata["author"]) == (SENTENCE, "Marées", "Ann Lee")
