@@ -28,6 +28,7 @@ from pgcrawl.session import Session, open_session
 from pgcrawl.spiders import ChosenSpider
 from pgcrawl.stack.protocol import Request
 from tasks.spider.host import HOSTED
+from tasks.spider.loading import is_scrapy
 from tasks.spider.spider import Spider
 
 logger = logging.getLogger(__name__)
@@ -36,23 +37,27 @@ _POLL_SECONDS = 0.25
 
 
 def crawl(
-    source: type[Spider] | str | Iterable[str],
+    source: type[Any] | str | Iterable[str],
     *,
     seeds: Iterable[str] = (),
     name: str | None = None,
     arguments: Mapping[str, Any] | None = None,
+    settings: Mapping[str, Any] | None = None,
     cookies: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> "Crawl":
     """Starts or resumes a crawl of a spider, a URL or some URLs, and returns at once.
 
     `options` are the flags of `pgcrawl crawl`, with underscores. `seeds` take the place of a spider's own.
+    `settings` are for a Scrapy spider, and win over those of its project.
     """
     if HOSTED in os.environ:
         raise UsageError("a spider's file is imported to run it: put pgcrawl.crawl under `if __name__ == '__main__':`")
-    if isinstance(source, type) and issubclass(source, Spider):
-        spider, urls = ChosenSpider(source, arguments or {}), seeds
-    elif isinstance(source, Iterable) and not (arguments or seeds):
+    if isinstance(source, type) and (issubclass(source, Spider) or is_scrapy(source)):
+        spider, urls = ChosenSpider.of(source, arguments or {}, settings or {}), seeds
+        for note in spider.notes:
+            logger.warning("%s", note)
+    elif isinstance(source, Iterable) and not (arguments or seeds or settings):
         spider, urls = None, source
     else:
         raise UsageError("pgcrawl.crawl takes URLs, or a subclass of Spider with its seeds and arguments")

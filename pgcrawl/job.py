@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from models.errors import PgcrawlError, UsageError
@@ -43,7 +43,11 @@ class Job:
     ) -> None:
         check_name(name)
         self.seeds, self._spider, self._cookies = seeds, spider, cookies
-        self._given = spider.options() | given if spider else given
+        self._starts_itself = spider is not None and spider.has_lifecycle
+        if self._starts_itself and (seeds.count or cookies):
+            taken = "URLs or seeds" if seeds.count else "--cookies"
+            raise UsageError(f"a Scrapy spider makes its own requests, so it takes no {taken}: pass it arguments")
+        self._given = spider.options(given) if spider else given
         self._domain_limits = spider.domain_limits() if spider else []
         self.options = CrawlOptions(**self._given)
         check_combination(self.options)
@@ -51,7 +55,7 @@ class Job:
         if spider and not seeds.count:
             for request in spider.stored_start_requests():
                 seeds.add_request(request)
-        if not seeds.count and name is None:
+        if not (seeds.count or self._starts_itself) and name is None:
             advice = f"{spider.name} has no start_urls, so give" if spider else "give"
             raise UsageError(f"nothing to crawl: {advice} a URL, --seeds FILE, or the --name of a crawl to resume")
 
@@ -60,14 +64,19 @@ class Job:
         of_seeds = self.seeds.crawl_name(self.options.scope, routes=keeps_routes(self.options))
         if (spider := self._spider) is None:
             return of_seeds
-        identity = json.dumps([spider.name, spider.arguments, spider.start_urls, of_seeds], sort_keys=True)
+        identity = json.dumps([spider.name, spider.arguments, spider.identity, of_seeds], sort_keys=True)
         return re.sub(r"\W+", "-", spider.name.lower())[:60] + "-" + request_digest("spider", identity)[:8]
+
+    def remarks(self, reasons: Collection[str]) -> list[str]:
+        if self._spider:
+            return self._spider.remarks(reasons)
+        return ["robots.txt was not obeyed."] if self.options.has_lifecycle and self.options.ignore_robots else []
 
     def inherit_options(self, database: "Database") -> None:
         """Without seeds, a crawl keeps the options that it has, apart from those that are given."""
         from models.queries.admin import crawls
 
-        if self.seeds.count:
+        if self.seeds.count or self._starts_itself:
             return
         with database.transaction() as connection:
             stored = crawls.stored_options(connection, self.name)

@@ -1,13 +1,18 @@
 """A spider on the side of the command: its limits, its first requests, and how workers get its code."""
 
+import abc
 import os
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
 
 import orjson
 
 from models.errors import UsageError
 from models.settings import get_settings
+from pgcrawl.export.destination import Destination
+from pgcrawl.export.selection import Selection
 from pgcrawl.option_checks import RANGES, check_count, rate_for
 from tasks.policy.urls import normalise
 from tasks.spider import calling, loading, registry
@@ -22,32 +27,53 @@ _LISTS = ("start_urls", "allowed_domains", "deferred_callbacks", "handle_httpsta
 _PER_DOMAIN = ("download_delay", "concurrent_requests")
 
 
-class ChosenSpider:
-    def __init__(self, kind: type[Spider], arguments: Mapping[str, Any], source: Source | None = None) -> None:
-        self.name, self.source = spider_name(kind), source
-        try:
-            # Workers get the arguments through JSON, so the spider here must see them the same way.
-            self.arguments: dict[str, Any] = orjson.loads(to_stored_json(dict(arguments)))
-            self._spider = spider = loading.create(kind, self.arguments)
-        except (SpiderUnavailable, TypeError) as error:
-            raise UsageError(str(error)) from None
-        for attribute in _LISTS:
-            if not isinstance(getattr(spider, attribute), list | tuple | set | frozenset | range):
-                raise UsageError(f"{self.name}.{attribute} must be a list")
-        self.start_urls = sorted(map(str, spider.start_urls))
-        try:
-            calling.profile_of(spider)
-        except Exception as error:
-            raise UsageError(f"{self.name}.login failed:\n{loading.users_traceback(error)}") from None
+def through_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Workers get arguments and settings as JSON, so the spider here must see them the same way."""
+    try:
+        return dict(orjson.loads(to_stored_json(dict(values))))
+    except TypeError as error:
+        raise UsageError(str(error)) from None
 
-    @classmethod
-    def load(cls, location: str, arguments: Mapping[str, Any]) -> Self:
-        """From a file or a module, with `:NAME` after it if it has several."""
+
+def _source_of(place: str) -> Source:
+    """In a Scrapy project, a spider's name wins over a folder's, which is often the same."""
+    if loading.is_in_scrapy_project(Path.cwd()) and not (place.endswith(".py") or "/" in place):
+        return Source(place, search_path=(str(Path.cwd()),))
+    return source_at(place)
+
+
+class ChosenSpider(abc.ABC):
+    """Of pgcrawl's kind or of Scrapy's."""
+
+    name: str
+    source: Source | None  # None for a class that a script gave
+    arguments: dict[str, Any]
+    settings: Mapping[str, Any] = MappingProxyType({})  # as `-s` gave them
+    identity: list[str]  # with its name and arguments, this gives the crawl's name
+    notes: Sequence[str] = ()  # what a person should hear before the first request
+    has_lifecycle = False
+    _spider: Any
+
+    @staticmethod
+    def of(
+        kind: type[Any], arguments: Mapping[str, Any], settings: Mapping[str, Any], source: Source | None = None
+    ) -> "ChosenSpider":
+        if loading.is_scrapy(kind):
+            from pgcrawl.scrapy.chosen import ChosenScrapySpider
+
+            return ChosenScrapySpider(kind, arguments, settings, source)
+        if settings:
+            raise UsageError(f"settings are for Scrapy's spiders, and {spider_name(kind)} is pgcrawl's: pass flags")
+        return _OwnSpider(kind, arguments, source)
+
+    @staticmethod
+    def load(location: str, arguments: Mapping[str, Any], settings: Mapping[str, Any] | None = None) -> "ChosenSpider":
+        """By its name in a Scrapy project, or from a file or a module, with `:NAME` after it if that has several."""
         place, _, name = location.rpartition(":") if ":" in location else (location, "", "")
-        source = source_at(place)
+        source = _source_of(place)
         os.environ[HOSTED] = "1"  # a script that starts its own crawl must not do so now
         try:
-            spiders = loading.find_spiders(source)
+            spiders = loading.find_spiders(source, settings)
         except SpiderUnavailable as error:
             raise UsageError(str(error)) from None
         finally:
@@ -58,7 +84,61 @@ class ChosenSpider:
         ]
         if len(chosen) != 1:
             raise UsageError(f"choose one of {', '.join(f'{place}:{own}' for own in spiders)}")
-        return cls(chosen[0], arguments, source)
+        return ChosenSpider.of(chosen[0], arguments, settings or {}, source)
+
+    @abc.abstractmethod
+    def options(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The crawl's. Those `given` by flags win."""
+
+    @abc.abstractmethod
+    def domain_limits(self) -> list[dict[str, Any]]: ...
+
+    def stored_start_requests(self) -> Iterator[SpiderRequest]:
+        """None if it `has_lifecycle`, since a worker then asks for them."""
+        return iter(())
+
+    def output(self, file: str, format_name: str | None, selection: Selection) -> tuple[Destination, Selection]:
+        """What `-o` writes."""
+        return Destination(file, format_name), selection
+
+    def remarks(self, reasons: Collection[str]) -> list[str]:
+        """For the summary of a run in which URLs failed or were skipped for these reasons."""
+        return []
+
+    def environment(self) -> dict[str, str | None]:
+        """The variables that its process is to have as the command has them."""
+        return {}
+
+    def hand_over(self, crawl: str) -> None:
+        """To the local stack's workers. Those of a cluster have the spiders that their operator names."""
+        if get_settings().is_local:
+            registry.register(crawl, self.source or self._pickled(), self.environment())
+
+    def _pickled(self) -> bytes:
+        import cloudpickle
+
+        try:
+            return bytes(cloudpickle.dumps(type(self._spider)))
+        except Exception as error:
+            advice = "create such objects in its methods, or move it to a module of its own"
+            raise UsageError(f"{self.name} uses an object that cannot go to a worker ({error}): {advice}") from None
+
+
+class _OwnSpider(ChosenSpider):
+    def __init__(self, kind: type[Spider], arguments: Mapping[str, Any], source: Source | None) -> None:
+        self.name, self.source, self.arguments = spider_name(kind), source, through_json(arguments)
+        try:
+            self._spider = spider = loading.create(kind, self.arguments)
+        except SpiderUnavailable as error:
+            raise UsageError(str(error)) from None
+        for attribute in _LISTS:
+            if not isinstance(getattr(spider, attribute), list | tuple | set | frozenset | range):
+                raise UsageError(f"{self.name}.{attribute} must be a list")
+        self.identity = sorted(map(str, spider.start_urls))
+        try:
+            calling.profile_of(spider)
+        except Exception as error:
+            raise UsageError(f"{self.name}.login failed:\n{loading.users_traceback(error)}") from None
 
     def _domain(self, attribute: str, host: object) -> str:
         url = normalise(f"http://{host}/") if isinstance(host, str) and not set(host) & set("/*") else None
@@ -66,7 +146,7 @@ class ChosenSpider:
             raise UsageError(f"{self.name}.{attribute} takes host names like example.com, and not {host!r}")
         return url.domain
 
-    def options(self) -> dict[str, Any]:
+    def options(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """A spider names each URL that it wants, so by default no scope holds it back."""
         spider, name = self._spider, self.name
         for callback in spider.deferred_callbacks:
@@ -89,7 +169,7 @@ class ChosenSpider:
             found["concurrency"] = check_count(label, each, 0, most) or min(total or most, most)
         if spider.download_delay is not None:
             found["rate_limit"] = rate_for(f"{name}.download_delay", spider.download_delay)
-        return found
+        return found | dict(given or {})
 
     def domain_limits(self) -> list[dict[str, Any]]:
         label, given = f"{self.name}.per_domain", self._spider.per_domain
@@ -115,17 +195,3 @@ class ChosenSpider:
                     raise TypeError(f"start_requests yields Requests, and not {type(request).__name__}")
         except Exception as error:
             raise UsageError(f"{self.name}.start_requests failed:\n{loading.users_traceback(error)}") from None
-
-    def hand_over(self, crawl: str) -> None:
-        """To the local stack's workers. Those of a cluster have the spiders that their operator names."""
-        if get_settings().is_local:
-            registry.register(crawl, self.source or self._pickled())
-
-    def _pickled(self) -> bytes:
-        import cloudpickle
-
-        try:
-            return bytes(cloudpickle.dumps(type(self._spider)))
-        except Exception as error:
-            advice = "create such objects in its methods, or move it to a module of its own"
-            raise UsageError(f"{self.name} uses an object that cannot go to a worker ({error}): {advice}") from None

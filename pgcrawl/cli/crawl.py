@@ -1,6 +1,7 @@
 """`crawl` and `demo`."""
 
 import contextlib
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
@@ -27,14 +28,23 @@ def _number(meaning: str) -> object:
     return Option(metavar="N", help=meaning)
 
 
+def _is_in_scrapy_project() -> bool:
+    from tasks.spider.loading import is_in_scrapy_project
+
+    return is_in_scrapy_project(Path.cwd())
+
+
 def crawl(
     context: Context,
     urls: Annotated[list[str] | None, Argument(metavar="[URL]...", help="Where to start.")] = None,
     seeds: Annotated[list[str] | None, Option(metavar="FILE", help="Text, CSV, JSON Lines or xlsx; or -.")] = None,
     url_column: Annotated[str | None, Option(metavar="NAME|N", help="Where the seeds are. Default: found.")] = None,
     seeds_encoding: Annotated[str | None, Option(metavar="NAME", help="Like cp1252. Default: found.")] = None,
-    spider: Annotated[str | None, Option(metavar="FILE", help="A Python file or module with a Spider.")] = None,
+    spider: Annotated[
+        str | None, Option(metavar="NAME|FILE", help="A Scrapy project's spider, a file or a module.")
+    ] = None,
     argument: flags.Arguments = None,
+    setting: flags.Settings = None,
     name: Annotated[str | None, Option(help="Default: derived from the seeds, the scope and the spider.")] = None,
     detach: Annotated[bool, Option("--detach", help="Return at once, and leave the crawl running.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a URL fails, or no item is found.")] = False,
@@ -74,7 +84,12 @@ def crawl(
     auth: Annotated[str | None, Option(metavar="USER[:PASSWORD]", help="Basic auth for the seeds' sites.")] = None,
     cookies: Annotated[str | None, Option(metavar="FILE", help="A cookies.txt from a browser.")] = None,
     proxy: flags.Proxy = None,
-    output: flags.Output = None,
+    outputs: Annotated[
+        list[str] | None, Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for standard output.")
+    ] = None,
+    overwritten: Annotated[
+        list[str] | None, Option("--overwrite-output", "-O", metavar="FILE", help="The same.")
+    ] = None,
     format_name: flags.Format = None,
     rows: flags.Rows = None,
     fields: flags.Fields = None,
@@ -89,17 +104,23 @@ def crawl(
 ) -> int:
     """Crawl from the seeds. Run it again to resume, or to start the next run."""
     given = given_options({flag: context.params[flag] for flag in FLAGS} | {"auth": flags.with_password(auth)})
+    output, *others = [*(outputs or ()), *(overwritten or ())] or [None]
+    if others:
+        raise UsageError("give -o once, and write further files with `pgcrawl export`")
     if detach and (output is not None or strict):
         raise UsageError("--detach returns before there are results: drop -o and --strict, and use `pgcrawl export`")
-    wanted = Output.optional(output, format_name, Selection.from_flags(context.params))
     flags.check_encoding(seeds_encoding)
     jar, chosen = [] if cookies is None else read_cookies(cookies), None
     if spider is not None:
         from pgcrawl.spiders import ChosenSpider
 
-        chosen = ChosenSpider.load(spider, flags.spider_arguments(argument))
-    elif argument:
-        raise UsageError("-a gives an argument to a spider: add --spider FILE")
+        chosen = ChosenSpider.load(spider, flags.spider_arguments(argument), flags.spider_settings(setting))
+    elif argument or setting:
+        what = "-a gives an argument" if argument else "-s gives a setting"
+        raise UsageError(f"{what} to a spider: add --spider FILE")
+    elif urls and urls[0].isidentifier() and urls[0] != "localhost" and _is_in_scrapy_project():
+        raise UsageError(f"{urls[0]} is not a URL: for the project's spider, write --spider {urls[0]}")
+    wanted = Output.optional(output, format_name, Selection.from_flags(context.params), chosen)
     with contextlib.closing(Seeds()) as start_urls:
         for url in urls or ():
             start_urls.add(parse_seed(url))
@@ -108,8 +129,12 @@ def crawl(
                 for seed in SeedReader(say, url_column, seeds_encoding, advance, start_urls.add_invalid).read(file):
                     start_urls.add(seed)
         job = Job(start_urls, name, given, chosen, jar)
-        if wanted and start_urls.count:
+        if wanted and (start_urls.count or chosen):
             wanted.fit(has_spider=chosen is not None)  # refuses before the stack starts
+        for note in chosen.notes if chosen else ():
+            say(f"pgcrawl: note: {note}")
+        if chosen and chosen.has_lifecycle and outputs and Path(outputs[0]).is_file():
+            say(f"pgcrawl: note: {output} will be replaced when the crawl ends, as with Scrapy's -O")
         with open_session(Request.CRAWLERS) as session:
             from pgcrawl.cli import foreground
 

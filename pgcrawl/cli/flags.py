@@ -10,6 +10,7 @@ from models.errors import UsageError
 
 CrawlName = Annotated[str, Argument(metavar="NAME", help="The crawl, as `pgcrawl status` lists it.")]
 Arguments = Annotated[list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="For the spider.")]
+Settings = Annotated[list[str] | None, Option("--set", "-s", metavar="NAME=VALUE", help="A Scrapy setting.")]
 Output = Annotated[
     str | None,
     Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for standard output."),
@@ -68,4 +69,11 @@ def spider_arguments(given: list[str] | None) -> dict[str, str]:
     pairs = [argument.partition("=") for argument in given or ()]
     if not all(name.isidentifier() and equals for name, equals, _ in pairs):
         raise UsageError("-a takes NAME=VALUE, like -a category=books")
+    return {name: value for name, _, value in pairs}
+
+
+def spider_settings(given: list[str] | None) -> dict[str, str]:
+    pairs = [setting.partition("=") for setting in given or ()]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise UsageError("-s takes NAME=VALUE, like -s DOWNLOAD_DELAY=1")
     return {name: value for name, _, value in pairs}

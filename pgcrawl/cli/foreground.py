@@ -61,6 +61,8 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
     is_broken = bool(faults and items and items.total == items.older)
+    for remark in job.remarks({*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")}):
+        say(remark)
     if job.options.recrawl_seconds and session.stack:
         say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
     if is_broken:

@@ -10,6 +10,7 @@ from pgcrawl.export.selection import Selection
 
 if TYPE_CHECKING:
     from models.database import Database
+    from pgcrawl.spiders import ChosenSpider
 
 
 class Output(NamedTuple):
@@ -17,11 +18,21 @@ class Output(NamedTuple):
     selection: Selection
 
     @classmethod
-    def optional(cls, output: str | None, format_name: str | None, selection: Selection) -> Self | None:
+    def optional(
+        cls, output: str | None, format_name: str | None, selection: Selection, spider: "ChosenSpider | None" = None
+    ) -> Self | None:
         if output is None and (format_name or selection != Selection()):
             given = [name for name, value in selection._asdict().items() if value][::-1] or ["format"]
             raise UsageError(f"--{given[0].replace('_', '-')} describes the output: add -o FILE")
-        return None if output is None else cls(Destination(output, format_name), selection)
+        if output is None:
+            return None
+        return cls(
+            *(
+                spider.output(output, format_name, selection)
+                if spider
+                else (Destination(output, format_name), selection)
+            )
+        )
 
     def fit(self, *, has_spider: bool) -> Self:
         return self._replace(selection=self.destination.fit(self.selection, has_spider=has_spider))

@@ -3,42 +3,50 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from models.errors import PgcrawlError, UsageError
 from pgcrawl.atomic import replacing
 from pgcrawl.export import folder, warc
-from pgcrawl.export.formats import WRITERS
+from pgcrawl.export.formats import WRITERS, Writer
 from pgcrawl.export.selection import ITEM_ROWS, Selection
 from pgcrawl.export.table import Record, Table
 
 MARKDOWN, FILES = "markdown", "files"
 FORMATS = (*WRITERS, *folder.LAYOUTS)
-_ENDINGS = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", "/": MARKDOWN}
+_ENDINGS = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".jl": "jsonl", "/": MARKDOWN}
 _EXTRAS = {"parquet": ("pyarrow", "parquet"), "warc": ("warcio", "warc"), "warc.gz": ("warcio", "warc")}
 
 
-def _format_of(output: str, given: str | None) -> str:
-    by_name = next((name for ending, name in _ENDINGS.items() if output.lower().endswith(ending)), None)
+def _format_of(output: str, given: str | None, more: Collection[str]) -> str:
+    known = _ENDINGS | {f".{name}": name for name in more}
+    by_name = next((name for ending, name in known.items() if output.lower().endswith(ending)), None)
     chosen = (
         by_name if (given, by_name) == ("warc", "warc.gz") else given or by_name or ("jsonl" if output == "-" else "")
     )
-    if chosen not in FORMATS:
+    if chosen not in (*FORMATS, *more):
         problem = f"there is no format {given!r}" if given else f"cannot tell the format of {output}"
-        endings = ", ".join(f".{name}" for name in WRITERS)
+        endings = ", ".join(f".{name}" for name in dict.fromkeys((*WRITERS, *more)))
         advice = f"end the name in {endings}, or / for Markdown files; or give --format, as in --format files"
         raise UsageError(f"{problem}: {advice}")
-    if chosen in _EXTRAS and importlib.util.find_spec(_EXTRAS[chosen][0]) is None:
+    if chosen in _EXTRAS and chosen not in more and importlib.util.find_spec(_EXTRAS[chosen][0]) is None:
         raise UsageError(f"{chosen} needs {_EXTRAS[chosen][0]}: run `pip install 'pgcrawl[{_EXTRAS[chosen][1]}]'`")
     return chosen
 
 
 class Destination:
-    def __init__(self, output: str, format_name: str | None = None) -> None:
+    def __init__(
+        self, output: str, format_name: str | None = None, writers: Mapping[str, Writer] | None = None
+    ) -> None:
+        """`writers` add formats, or take the place of ours."""
+        self._writers = WRITERS | dict(writers or {})
+        place, _, suffix = output.rpartition(":")
+        if place and suffix in self._writers and format_name is None:
+            output, format_name = place, suffix
         self.name = "standard output" if output == "-" else output
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
-        self._format = _format_of(output, format_name)
+        self._format = _format_of(output, format_name, writers or ())
         self._count, self._index_name = 0, folder.INDEX
         self._layout, self._is_warc = folder.LAYOUTS.get(self._format), self._format.startswith("warc")
         if self._path is not None:
@@ -70,12 +78,12 @@ class Destination:
             if self._path is None:
                 # Not sys.stdout, which would try again at exit to write what has failed here.
                 with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
-                    WRITERS[self._format](stream, table)
+                    self._writers[self._format](stream, table)
             elif self._layout:
                 folder.replace_folder(self._path.resolve(), table, self._layout, self._index_name)
             else:
                 with self._path.open("wb") if _is_stream(self._path) else replacing(self._path.resolve()) as file:
-                    WRITERS[self._format](file, table)
+                    self._writers[self._format](file, table)
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -12,6 +12,8 @@ from pgcrawl.export.parquet import write_parquet
 from pgcrawl.export.table import Table, with_columns
 from pgcrawl.export.warc import write_warc, write_warc_gz
 
+Writer = Callable[[BinaryIO, Table], None]
+
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
@@ -50,7 +52,7 @@ def write_csv(file: BinaryIO, table: Table) -> None:
         text.detach()
 
 
-WRITERS: dict[str, Callable[[BinaryIO, Table], None]] = {
+WRITERS: dict[str, Writer] = {
     "jsonl": write_jsonl,
     "json": write_json,
     "csv": write_csv,

@@ -16,6 +16,9 @@ _loaded: list[Spider] = []
 @contextlib.contextmanager
 def _loading(source: Source) -> Iterator[dict[str, type[Spider]]]:
     os.environ[HOSTED] = "1"
+    for name, value in source.environment:
+        os.environ.pop(name, None)
+        os.environ.update({} if value is None else {name: value})
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s: %(levelname)s/%(name)s] %(message)s")
     if source.folder and os.access(source.folder, os.X_OK):
         os.chdir(source.folder)

@@ -16,6 +16,7 @@ class Source(NamedTuple):
     is_pickle: bool = False
     search_path: tuple[str, ...] = ()
     folder: str | None = None  # to work in
+    environment: tuple[tuple[str, str | None], ...] = ()  # variables to set, or with None to unset
 
 
 class SpiderRequest(NamedTuple):

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from models.settings import get_settings
@@ -32,13 +33,15 @@ def _write(file: Path, content: bytes) -> None:
     unfinished.replace(file)
 
 
-def register(crawl: str, code: Source | bytes) -> None:
+def register(crawl: str, code: Source | bytes, environment: Mapping[str, str | None]) -> None:
     """`code` is where the spider is, or its pickle."""
     key = crawl_key(crawl)
     if isinstance(code, bytes):
         _write(_file(key, ".pickle"), code)
         code = Source(str(_file(key, ".pickle")), True, tuple(str(Path(folder).absolute()) for folder in sys.path))
-    _write(_file(key), json.dumps(code._replace(folder=str(Path.cwd()))).encode())
+    _write(
+        _file(key), json.dumps(code._replace(folder=str(Path.cwd()), environment=tuple(environment.items()))).encode()
+    )
 
 
 def forget(crawl: str) -> None:
@@ -53,7 +56,8 @@ def keys() -> list[str]:
 def read(key: str) -> tuple[Source, int] | None:
     """The source, and when it was registered."""
     try:
-        location, is_pickle, search_path, folder = json.loads(_file(key).read_bytes())
-        return Source(location, is_pickle, tuple(search_path), folder), _file(key).stat().st_mtime_ns
+        location, is_pickle, search_path, folder, *rest = json.loads(_file(key).read_bytes())
+        environment = tuple(map(tuple, rest[0])) if rest else ()  # a file from version 0.2 has none
+        return Source(location, is_pickle, tuple(search_path), folder, environment), _file(key).stat().st_mtime_ns
     except (OSError, ValueError):
         return None

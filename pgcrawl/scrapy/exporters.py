@@ -1,0 +1,37 @@
+"""Writes stored items with Scrapy's own exporters, so that `-o` gives the file that Scrapy gives."""
+
+import functools
+from typing import Any, BinaryIO
+
+from scrapy.exporters import CsvItemExporter
+from scrapy.utils.conf import feed_complete_default_values_from_settings
+from scrapy.utils.misc import build_from_crawler, load_object
+
+from pgcrawl.export.formats import Writer
+from pgcrawl.export.table import Table, with_columns
+
+
+def _export(crawler: Any, exporter_path: Any, use_fields: bool, file: BinaryIO, table: Table) -> None:
+    feed = feed_complete_default_values_from_settings({}, crawler.settings)
+    kind, fields = load_object(exporter_path), feed["fields"] if use_fields else None
+
+    def write(records: Any, columns: Any) -> None:
+        exporter = build_from_crawler(
+            kind, crawler, file, fields_to_export=columns, encoding=feed["encoding"], indent=feed["indent"]
+        )
+        exporter.start_exporting()
+        for record in records:
+            exporter.export_item(record)
+        exporter.finish_exporting()
+
+    if fields or not issubclass(kind, CsvItemExporter):
+        write(table.records, fields)
+    else:  # it would take its columns from the first item, whose class is no longer known
+        with with_columns(table) as (columns, records):
+            write(records, list(columns))
+
+
+def item_writers(crawler: Any, *, use_fields: bool) -> dict[str, Writer]:
+    """By the formats' names. `use_fields`: FEED_EXPORT_FIELDS chooses what is written."""
+    exporters = crawler.settings.getwithbase("FEED_EXPORTERS").items()
+    return {name: functools.partial(_export, crawler, path, use_fields) for name, path in exporters if path}

@@ -1,0 +1,122 @@
+"""What a Scrapy project asks for that pgcrawl does not do. It is refused if the items would differ, or else noted."""
+
+import ast
+import contextlib
+import inspect
+import textwrap
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from scrapy.settings import default_settings
+
+from pgcrawl.scrapy.settings_as_options import LONGEST_TIMEOUT, MOST_BYTES, domain_of_slot, is_set, read
+
+
+class Finding(NamedTuple):
+    text: str
+    changes_items: bool = False
+
+
+# Of a setting that the project has changed: why it has no effect, and what to do.
+_REFUSED_SETTINGS = {
+    "SCHEDULER": "the queue is in Postgres, where all workers share it",
+    "DOWNLOADER": "pgcrawl's workers make the requests",
+    "DOWNLOAD_BIND_ADDRESS": "workers connect from their machine's default address, or through --proxy",
+}
+_ORDER = "requests go by priority, and then in the order in which they were found"
+_TLS = "pgcrawl's client chooses its own TLS versions and ciphers. For a private authority, set PGCRAWL_CA_BUNDLE"
+_NOTED_SETTINGS = {
+    "JOBDIR": "the queue and spider.state are in Postgres, and the same command resumes the crawl",
+    **dict.fromkeys(("SCHEDULER_PRIORITY_QUEUE", "SCHEDULER_MEMORY_QUEUE", "SCHEDULER_DISK_QUEUE"), _ORDER),
+    **dict.fromkeys(("DOWNLOAD_TLS_MIN_VERSION", "DOWNLOAD_TLS_MAX_VERSION", "DOWNLOADER_CLIENTCONTEXTFACTORY"), _TLS),
+    **dict.fromkeys(("DOWNLOADER_CLIENT_TLS_CIPHERS", "DOWNLOADER_CLIENT_TLS_METHOD"), _TLS),
+    **dict.fromkeys(("DNS_RESOLVER", "TWISTED_DNS_RESOLVER"), "workers ask their machine's name servers"),
+    "DOWNLOAD_DELAY_JITTER": "requests are spaced evenly",
+    "DOWNLOAD_FAIL_ON_DATALOSS": "a response that is cut short is tried again, and then fails",
+    "COMPRESSION_ENABLED": "responses are always decompressed",
+    "ROBOTSTXT_PARSER": "pgcrawl reads robots.txt as RFC 9309 says",
+}
+# Of a key of `meta` or a signal that the spider's code names.
+_NO_PAGE = "a callback gets the rendered page, and not the browser. Use --wait-for CSS or --scroll N"
+_WHOLE = "a response reaches the spider only when it is complete. Limit its size with DOWNLOAD_MAXSIZE"
+_REFUSED_NAMES = {
+    **dict.fromkeys(("playwright_page_methods", "playwright_include_page", "playwright_page_init_callback"), _NO_PAGE),
+    "playwright_page_event_handlers": _NO_PAGE,
+    **dict.fromkeys(("bytes_received", "headers_received", "StopDownload"), _WHOLE),
+    "bindaddress": _REFUSED_SETTINGS["DOWNLOAD_BIND_ADDRESS"],
+}
+_NOTED_NAMES = {
+    "dont_obey_robotstxt": "robots.txt holds for all requests or none. To turn it off, pass -s ROBOTSTXT_OBEY=False",
+    "download_slot": "limits belong to a host. Give one its own in DOWNLOAD_SLOTS",
+    "playwright_context_kwargs": "pgcrawl sets up the browser",
+    "playwright_page_goto_kwargs": "a page is taken once it is quiet, or once --wait-for CSS matches",
+}
+_KNOWN_HANDLERS = ("scrapy.core.downloader.handlers.", "scrapy_playwright.")
+
+
+def _path(component: object) -> object:
+    return f"{component.__module__}.{component.__name__}" if isinstance(component, type) else component
+
+
+def _is_changed(settings: Any, name: str) -> bool:
+    default = getattr(default_settings, name, None)
+    value = read(settings.getbool, name) if isinstance(default, bool) else _path(settings[name])
+    return is_set(settings, name) and str(value) != str(default) and (bool(value) or default is True)
+
+
+def _in_settings(settings: Any) -> Iterator[Finding]:
+    for name, why in _REFUSED_SETTINGS.items():
+        if _is_changed(settings, name):
+            undo = f"-s {name}={getattr(default_settings, name) or ''}"
+            yield Finding(f"{name} is not supported: {why}. To run without it, pass {undo}", True)
+    for scheme, handler in read(settings.getdict, "DOWNLOAD_HANDLERS").items():
+        if handler and not (scheme in ("http", "https") and str(_path(handler)).startswith(_KNOWN_HANDLERS)):
+            why = "pgcrawl's workers make the requests. To run without it, pass -s 'DOWNLOAD_HANDLERS={}'"
+            yield Finding(f"The download handler {_path(handler)} is not supported: {why}", True)
+    for name, why in _NOTED_SETTINGS.items():
+        if _is_changed(settings, name):
+            yield Finding(f"{name} has no effect: {why}")
+    if settings.getbool("AUTOTHROTTLE_ENABLED"):
+        yield Finding(
+            "AutoThrottle is replaced: its target concurrency is each host's limit, DOWNLOAD_DELAY is the least gap, "
+            "and pgcrawl slows down when a host does"
+        )
+    for name, most in (("DOWNLOAD_MAXSIZE", MOST_BYTES), ("DOWNLOAD_TIMEOUT", LONGEST_TIMEOUT)):
+        if is_set(settings, name) and not 0 < settings.getfloat(name) <= most:
+            yield Finding(f"{name} is lowered to {most:,}, which is pgcrawl's most")
+    for slot in settings.getdict("DOWNLOAD_SLOTS"):
+        if not domain_of_slot(slot):
+            yield Finding(
+                f"DOWNLOAD_SLOTS[{slot!r}] has no effect: limits belong to a host, so use its name as the key"
+            )
+
+
+def _names_in(kind: type[Any]) -> set[object]:
+    """The strings and names in the code of a spider and its bases, apart from Scrapy's own."""
+    names: set[object] = set()
+    for base in kind.__mro__:
+        if base.__module__.partition(".")[0] != "scrapy":
+            with contextlib.suppress(OSError, TypeError, SyntaxError):  # a class in a notebook has no source
+                for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
+                    names.add(node.value if isinstance(node, ast.Constant) else None)
+                    names.update(getattr(node, part, None) for part in ("id", "attr", "arg"))
+    return names
+
+
+def _in_spider(spider: Any, settings: Any) -> Iterator[Finding]:
+    names = _names_in(type(spider))
+    for name, why in _REFUSED_NAMES.items():
+        if name in names:
+            yield Finding(f"{name} is not supported: {why}", True)
+    for name, why in _NOTED_NAMES.items():
+        if name in names:
+            yield Finding(f"{name} has no effect: {why}")
+    urls = getattr(spider, "start_urls", ())
+    schemes = {str(url).partition(":")[0].lower() for url in urls} if isinstance(urls, list | tuple) else set()
+    for scheme in sorted(schemes & set(settings.getwithbase("DOWNLOAD_HANDLERS")) - {"http", "https"}):
+        advice = "pgcrawl fetches only http and https. Serve local files with `python -m http.server`"
+        yield Finding(f"start_urls with {scheme}: are not supported: {advice}", True)
+
+
+def findings(settings: Any, spider: Any) -> list[Finding]:
+    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider, settings)]))

@@ -1,0 +1,9 @@
+BOT_NAME = "library"
+SPIDER_MODULES = ["library.spiders"]
+ROBOTSTXT_OBEY = True
+USER_AGENT = "librarybot/1.0"
+DEFAULT_REQUEST_HEADERS = {"Accept-Language": "de"}
+ITEM_PIPELINES = {"library.pipelines.Tax": 100, "library.pipelines.Duplicates": 200, "library.pipelines.Ledger": 900}
+TAX = 0.5
+TELNETCONSOLE_ENABLED = False
+REMOTE_CONTROL_ENABLED = False

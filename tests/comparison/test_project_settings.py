@@ -1,0 +1,118 @@
+"""What the command makes of a Scrapy project before the first request."""
+
+import dataclasses
+import io
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import scrapy
+from scrapy.settings import Settings
+
+from models.errors import UsageError
+from models.options import CrawlOptions
+from pgcrawl.export.table import Table
+from pgcrawl.scrapy.exporters import item_writers
+from pgcrawl.scrapy.settings_as_options import options_of, settings_for_flags, slot_limits
+from pgcrawl.scrapy.unsupported import findings
+
+PLAIN = scrapy.Spider("plain")
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, {"rate_limit": "0", "concurrency": 8, "total_concurrency": 16, "retries": 2, "timeout": 180}),
+        ({}, {"ignore_robots": False, "max_bytes": 500_000_000, "address_rate_limit": "0"}),
+        ({"ROBOTSTXT_OBEY": "False"}, {"ignore_robots": True}),
+        ({"DOWNLOAD_DELAY": "0.25", "CONCURRENT_REQUESTS": 3}, {"rate_limit": "4/s", "concurrency": 3}),
+        ({"CONCURRENT_REQUESTS": 0}, {"total_concurrency": None, "concurrency": 8}),
+        (
+            {"CONCURRENT_REQUESTS_PER_IP": 2, "DOWNLOAD_DELAY": 1},
+            {"address_concurrency": 2, "address_rate_limit": "1/s"},
+        ),
+        ({"AUTOTHROTTLE_ENABLED": True, "AUTOTHROTTLE_TARGET_CONCURRENCY": 1.5}, {"concurrency": 2}),
+        ({"RETRY_ENABLED": False}, {"retries": 0}),
+        ({"DOWNLOADER_MIDDLEWARES": {"scrapy.downloadermiddlewares.retry.RetryMiddleware": None}}, {"retries": 0}),
+        ({"USER_AGENT": "a/1"}, {"user_agent": "a/1", "robots_agent": "a/1"}),
+        ({"DEFAULT_REQUEST_HEADERS": {"user-agent": "b"}}, {"user_agent": "b", "robots_agent": "b"}),
+        ({"USER_AGENT": "a/1", "ROBOTSTXT_USER_AGENT": "c"}, {"user_agent": "a/1", "robots_agent": "c"}),
+    ],
+)
+def test_settings_become_options(settings, expected):
+    options = dataclasses.asdict(CrawlOptions(**options_of(Settings(settings), PLAIN)))
+    assert {name: options[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize("name", ["DOWNLOAD_DELAY", "CONCURRENT_REQUESTS", "RETRY_ENABLED", "DOWNLOAD_TIMEOUT"])
+def test_a_wrong_setting_is_named(name):
+    with pytest.raises(UsageError, match=f"the setting {name} is wrong"):
+        options_of(Settings({name: "soon"}), PLAIN)
+
+
+def test_a_slot_limits_its_host_and_any_other_is_noted():
+    settings = Settings({"DOWNLOAD_SLOTS": {"A.test": {"delay": 2}, "images": {"concurrency": 1}}})
+    assert slot_limits(settings) == [{"domain": "a.test", "rate_limit": "0.5/s", "concurrency": None}]
+    assert [finding.text.split()[0] for finding in findings(settings, PLAIN)] == ["DOWNLOAD_SLOTS['images']"]
+
+
+def test_flags_replace_the_settings_that_would_win_over_them():
+    settings = Settings({"DEFAULT_REQUEST_HEADERS": {"User-Agent": "a", "Accept": "b", "X-Own": "c"}})
+    replaced = settings_for_flags(settings, {"user_agent": "mine", "headers": ("accept: d",), "timeout": 5})
+    assert replaced == {"USER_AGENT": "mine", "DOWNLOAD_TIMEOUT": 5, "DEFAULT_REQUEST_HEADERS": {"X-Own": "c"}}
+
+
+@pytest.mark.parametrize(
+    ("settings", "changes_items"),
+    [
+        ({"SCHEDULER": "scrapy_redis.scheduler.Scheduler"}, [True]),
+        ({"SCHEDULER": "scrapy.core.scheduler.Scheduler", "JOBDIR": "", "COMPRESSION_ENABLED": "1"}, []),
+        ({"DOWNLOAD_HANDLERS": dict.fromkeys(("http", "https"), "other.Handler")}, [True]),
+        ({"DOWNLOAD_HANDLERS": {"https": "scrapy_playwright.handler.ScrapyPlaywrightDownloadHandler", "s3": None}}, []),
+        ({"JOBDIR": "state", "DOWNLOAD_TLS_MIN_VERSION": "TLSv1.0", "DOWNLOAD_MAXSIZE": 0}, [False] * 3),
+    ],
+)
+def test_a_setting_without_effect_is_refused_or_noted_once(settings, changes_items):
+    assert [finding.changes_items for finding in findings(Settings(settings), PLAIN)] == changes_items
+
+
+def test_what_a_spider_or_its_base_asks_for_is_found_in_its_code():
+    class Clicking(scrapy.Spider):
+        def parse(self, response):
+            yield response.follow("/", meta={"playwright_page_methods": []})
+
+    class Local(Clicking):
+        start_urls = ("file:///tmp/page.html",)
+
+    refused = [text.split()[0] for text, changes_items in findings(Settings(), Local("local")) if changes_items]
+    assert refused == ["playwright_page_methods", "start_urls"]
+
+
+@pytest.mark.parametrize(
+    ("format_name", "fields", "written"),
+    [
+        ("csv", None, 'a,b\r\n+1,\r\n,"x,y"\r\n'),
+        ("csv", {"b": "Bee"}, 'Bee\r\n""\r\n"x,y"\r\n'),
+        ("jl", "b", '{}\n{"b": ["x", "y"]}\n'),
+    ],
+)
+def test_scrapys_exporters_write_the_items(format_name, fields, written):
+    crawler, file = SimpleNamespace(settings=Settings({"FEED_EXPORT_FIELDS": fields})), io.BytesIO()
+    item_writers(crawler, use_fields=True)[format_name](file, Table([{"a": "+1"}, {"b": ["x", "y"]}]))
+    assert file.getvalue().decode() == written
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--spider", "library"], "the project has no spider library: it has csv, endless,"),
+        (["--spider", "csv", "-ahome=x", "-sSCHEDULER=a.B"], "pass -s SCHEDULER=scrapy.core.scheduler.Scheduler"),
+        (["tutorial"], "write --spider tutorial"),
+    ],
+)
+def test_the_command_says_what_to_type_instead(idle_laptop, arguments, message):
+    project = shutil.copytree(Path(__file__).with_name("project"), idle_laptop.folder / "project")
+    idle_laptop.folder = project / "library"
+    assert message in idle_laptop.pgcrawl("crawl", *arguments, status=2).stderr
