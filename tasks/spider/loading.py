@@ -85,11 +85,15 @@ def _project_spiders(source: Source, overrides: Mapping[str, Any]) -> dict[str, 
     return {} if is_file else project.project_spiders(settings)
 
 
+def _not_in_project(source: Source, in_project: dict[str, type[Any]]) -> SpiderUnavailable:
+    return SpiderUnavailable(f"the project has no spider {source.location}: it has {', '.join(sorted(in_project))}")
+
+
 def _import_failure(source: Source, error: BaseException, in_project: dict[str, type[Any]]) -> SpiderUnavailable:
     missing = (error.name or "") if isinstance(error, ImportError) else ""
     is_unknown_name = isinstance(error, ModuleNotFoundError) and f"{source.location}.".startswith(f"{missing}.")
     if is_unknown_name and in_project:
-        return SpiderUnavailable(f"the project has no spider {source.location}: it has {', '.join(sorted(in_project))}")
+        return _not_in_project(source, in_project)
     needs_scrapy = missing == "scrapy" or (is_unknown_name and is_in_scrapy_project(working_folder(source)))
     if needs_scrapy and importlib.util.find_spec("scrapy") is None:
         return SpiderUnavailable(f"{source.location} needs Scrapy: run pip install 'pgcrawl[scrapy]'")
@@ -134,6 +138,8 @@ def find_spiders(source: Source, overrides: Mapping[str, Any] | None = None) -> 
     except (Exception, SystemExit) as error:
         raise _import_failure(source, error, in_project) from None
     defined = {name: kind for module in modules for name, kind in _defined_in(module).items()}
+    if in_project and not defined:
+        raise _not_in_project(source, in_project)
     if not defined:
         raise SpiderUnavailable(f"{source.location} defines no subclass of pgcrawl.Spider, nor of scrapy.Spider")
     return defined
