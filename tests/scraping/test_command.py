@@ -22,6 +22,25 @@ try:
 except pgcrawl.ScrapeError as error:
     print(error.reason)
 """
+CRASH = """
+import os, sys, pgcrawl
+from pgcrawl.scraping import scraper
+class Crash:
+    def __reduce__(self):
+        return os.abort, ()
+sound, scraper.read_page = scraper.read_page, Crash()
+try:
+    pgcrawl.scrape(sys.argv[1])
+except pgcrawl.ScrapeError as error:
+    print(error.reason)
+scraper.read_page = sound
+print(pgcrawl.scrape(sys.argv[1]).markdown)
+"""
+
+
+def test_a_parser_that_dies_fails_only_its_own_scrape(cluster, serve):
+    script = cluster.spawn(sys.executable, "-c", CRASH, serve(site({"/": Reply("<p>Text")})).url())
+    assert (script.wait(), script.log.read_text()) == (0, "crashed\nText\n")
 
 
 def test_a_script_scrapes_on_the_local_stack_and_leaves_nothing_running(laptop, serve, chromium):

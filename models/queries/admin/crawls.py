@@ -135,11 +135,9 @@ def delete_crawl(connection: Connection, name: str) -> None:
     """
     connection.execute(delete(turns).filter_by(crawl=name))
     requeue.delete_urls(connection, name)
-    for own in (fetches, bodies, items, unindexed, documents, roots, link_updates, cookies, logins, backlogs, wakeups):
+    stored = (fetches, bodies, items, unindexed, documents, templates, omissions)
+    for own in (*stored, roots, link_updates, cookies, logins, backlogs, wakeups, controls):
         connection.execute(delete(own).filter_by(crawl=name))
-    for own in (templates, omissions):
-        connection.execute(delete(own).filter_by(crawl=name))
-    connection.execute(delete(controls).filter_by(crawl=name))
     connection.execute(delete(crawls).filter_by(name=name))
 
 
