@@ -26,7 +26,7 @@ from training.pages import Page
 _FOLDS = 4
 _LEAST_SITES = 8  # that use a token, so that none stands for one site
 _LEAST_WEIGHT = 0.03
-_TREES, _DEPTH = 200, 6
+_TREES, _DEPTH = 160, 6
 
 Tokens = Callable[[Layout], list[Counter[str]]]
 
@@ -75,7 +75,7 @@ def _names(layout: Layout) -> list[Counter[str]]:
 
 
 def _words(layout: Layout) -> list[Counter[str]]:
-    return [Counter(word_tokens(block)) for block in layout.blocks]
+    return [Counter(word_tokens(block.text)) for block in layout.blocks]
 
 
 def _token_weights(examples: Sequence[Example], tokens_of: Tokens, looseness: float) -> list[dict[str, float]]:
@@ -128,7 +128,7 @@ def fit(examples: Sequence[Example]) -> bytes:
     model = CatBoostClassifier(
         iterations=_TREES,
         depth=_DEPTH,
-        learning_rate=0.12,
+        learning_rate=0.14,
         loss_function="CrossEntropy",
         border_count=16,
         l2_leaf_reg=20,

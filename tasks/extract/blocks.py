@@ -4,12 +4,11 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import accumulate
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import create, drop, replace, set_of
+from tasks.extract.nodes import attribute, create, drop, replace, set_of
 
 _INLINE = set_of(
     "a abbr acronym b bdi bdo big br cite code data del dfn em font i img ins kbd mark nobr picture q rb rp rt ruby s "
@@ -74,86 +73,90 @@ def _size(text: str) -> int:
     return len(text) if text.isascii() else (len(text) + len(text.encode(errors="replace"))) // 2
 
 
+def _joined(texts: list[str]) -> str:
+    """Most texts have no space to collapse, and splitting one into words is dear."""
+    text = " ".join(texts).strip()
+    return text if text.isprintable() and "  " not in text else " ".join(text.split())
+
+
 class _Splitter:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.boxes: list[Box] = []
-        self._begin()
-
-    def _begin(self) -> None:
         self._texts: list[str] = []
         self._linked: list[str] = []
         self._leaves: list[LexborNode] = []
         self._first_inline: LexborNode | None = None
 
     def _finish(self, box: Box) -> None:
-        if text := " ".join(" ".join(self._texts).split()):
+        if text := _joined(self._texts):
             size, inline = _size(text), self._first_inline
-            linked = min(size, _size(" ".join(" ".join(self._linked).split()))) if self._linked else 0
+            linked = min(size, _size(_joined(self._linked))) if self._linked else 0
             name = f"{inline.tag} {inline.attrs.get('class') or ''}"[:_LONGEST_NAME] if inline else ""
             self.blocks.append(Block(box, text, size, linked, name, self._leaves))
-        self._begin()
+        self._texts, self._linked, self._leaves, self._first_inline = [], [], [], None
 
-    def add_box(self, node: LexborNode, tag: str, parent: Box | None, in_link: bool) -> None:
-        if parent and self._leaves:
-            self._finish(parent)
-        self._first_inline = None
-        box = Box(node, tag, parent, len(self.blocks))
-        self.boxes.append(box)
-        if tag == "pre":
-            self._texts.append(node.text())
-            self._leaves.append(node)
-        else:
-            self._add_children(node, box, in_link)
-        if self._leaves:
-            self._finish(box)
-        box.end = len(self.blocks)
-
-    def _add_children(self, node: LexborNode, box: Box, in_link: bool) -> None:
+    def add(self, node: LexborNode, box: Box, in_link: bool) -> None:
+        """The element's children. It runs for every node, and so saves calls where it can."""
         for child in node.iter(include_text=True, skip_empty=True):
-            tag = child.tag or ""
-            if tag == "-text":
-                self._texts.append(text := child.text_content or "")
+            if (text := child.text_content) is not None:
+                self._texts.append(text)
                 self._leaves.append(child)
                 if in_link:
                     self._linked.append(text)
-            elif tag == "-comment":
-                continue
-            elif tag not in _INLINE:
-                self.add_box(child, tag, box, in_link)
-            elif tag == "img":
+            elif (tag := child.tag) == "img":
                 self._leaves.append(child)
-            else:
+            elif tag in _INLINE:
                 if not self._texts:
                     self._first_inline = child
-                self._add_children(child, box, in_link or (tag == "a" and "href" in child.attrs))
+                self.add(child, box, in_link or (tag == "a" and "href" in child.attrs))
+            elif tag and tag != "-comment":
+                if self._leaves:
+                    self._finish(box)
+                self._first_inline = None
+                self.boxes.append(inner := Box(child, tag, box, len(self.blocks)))
+                if tag == "pre":
+                    self._texts, self._leaves = [child.text()], [child]
+                    self._finish(inner)
+                else:
+                    self.add(child, inner, in_link)
+                inner.end = len(self.blocks)
+        if self._leaves and node is box.node:
+            self._finish(box)
 
 
 def split(body: LexborNode) -> Layout:
     """The tree's depth must be bounded, as `markup.parse_shallow` does."""
-    splitter = _Splitter()
-    splitter.add_box(body, "body", None, in_link=False)
-    layout = Layout(splitter.blocks)
+    splitter, root = (
+        _Splitter(),
+        Box(body, "body", None, 0, name=" ".join(["body", attribute(body, "class")])[:_LONGEST_NAME]),
+    )
+    splitter.add(body, root, in_link=False)
+    root.end = len(splitter.blocks)
+    layout, paths = Layout(splitter.blocks, [root]), dict[tuple[int, str, str | None], int]()
     for box in splitter.boxes:
-        parent = box.parent
-        if box.start < box.end:
-            layout.boxes.append(box)
-            box.name = step = box.tag
-            if attributes := box.node.attributes:
-                box.name = " ".join([step, *filter(None, map(attributes.get, _NAMING_ATTRIBUTES))])[:_LONGEST_NAME]
-                box.role = attributes.get("role") or ""
-                # Other ids, further classes and numbers often differ from page to page.
-                if label := attributes.get("class") or (step == "div" and attributes.get("id")):
-                    step += " " + _first_name(label[:_LONGEST_NAME])
-            box.path = zlib.crc32(step.encode(errors="replace"), parent.path) if parent else 0
-        elif parent and parent.start < parent.end:
-            layout.textless.append(box)
+        parent, tag, label = box.parent or root, box.tag, None
+        if box.start == box.end:
+            if parent.start < parent.end:
+                layout.textless.append(box)
+            continue
+        layout.boxes.append(box)
+        if attributes := box.node.attributes:
+            box.name = " ".join([tag, *filter(None, map(attributes.get, _NAMING_ATTRIBUTES))])[:_LONGEST_NAME]
+            box.role = attributes.get("role") or ""
+            label = attributes.get("class") or (attributes.get("id") if tag == "div" else None)
+        else:
+            box.name = tag
+        if (path := paths.get(step := (parent.path, tag, label))) is None:
+            path = paths[step] = _path(*step)
+        box.path = path
     return layout
 
 
-@lru_cache(1024)
-def _first_name(names: str) -> str:
-    return _NAME_END.split(names.lstrip(), 1)[0]
+def _path(parents: int, tag: str, label: str | None) -> int:
+    """Further classes and numbers often differ from page to page, as do the ids of other elements than `div`."""
+    step = f"{tag} {_NAME_END.split(label.lstrip(), maxsplit=1)[0]}" if label else tag
+    return zlib.crc32(step.encode(errors="replace"), parents)
 
 
 def prune(layout: Layout, kept: Sequence[bool]) -> None:

@@ -17,10 +17,12 @@ from tasks.extract.markup import parse_shallow
 from tasks.extract.nodes import attribute
 from tasks.extract.template import Outline, Template
 
-_MENUS = "nav, [role=navigation], [role=contentinfo], footer:not(:is(main, article, section, blockquote, figure) *)"
-_NOT_IN_MENUS = (
-    "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"  # the last, since a tag may be left open
+_MENUS = (
+    ":is(nav, [role=navigation], [role=contentinfo], [role=menubar], ul.sub-menu, ul.dropdown-menu),"
+    ":is(footer, header ul):not(:is(main, article, section, blockquote, figure) *)"
 )
+# Paragraphs show that a tag was left open, and has swallowed the page.
+_NOT_IN_MENUS = "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"
 _LONGEST_TITLE = 500
 _SHORT_PAGE = 1200  # in the blocks' sizes
 

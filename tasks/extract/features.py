@@ -3,33 +3,24 @@
 The model knows features by their place, so a change here needs `python -m training`.
 """
 
-import math
 import re
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, lru_cache, partial
 from itertools import accumulate, repeat
+from operator import mul, sub
 from typing import NamedTuple
 
-from tasks.extract.blocks import Block, Box, Layout, running
+from tasks.extract.blocks import Box, Layout, running
 from tasks.extract.nodes import HEADINGS
 
 _NAME_PART = re.compile(r"[A-Z]?[a-z]{2,}")
-_LOGS = bytes(round(24 * math.log1p(n)) for n in range(30_000))
+# Both turn a number into a byte, and are called so often that they must not be Python functions.
+_log: Callable[[float], int] = partial(bisect_right, [1.3**step for step in range(44)])
+_odds: Callable[[float], int] = partial(bisect_right, [step / 5 + 0.1 for step in range(-30, 30)])
 _LEVELS, _LEVEL_WIDTH = 4, 9
-_ENCLOSING = (
-    "main",
-    "article",
-    "header",
-    "footer",
-    "aside",
-    "form",
-    "li",
-    "table",
-    "figure",
-    "blockquote",
-    "dl",
-)
+_ENCLOSING = ("main", "article", "header", "footer", "aside", "form", "li", "table", "figure", "blockquote", "dl")
 _BITS = {tag: 1 << place for place, tag in enumerate(_ENCLOSING)}
 _ROLE_BITS = {"main": _BITS["main"], "banner": _BITS["header"], "complementary": _BITS["aside"]}
 _KINDS = (HEADINGS, ("p",), ("li", "dd", "dt"), ("td", "th"), ("pre",), ("div",))
@@ -61,21 +52,13 @@ class Lexicon:
         return sum(map(self._score, names.split()))
 
 
-def word_tokens(block: Block) -> set[str]:
-    words = block.text[:80].lower().split()
-    return {*words, "^" + words[0]} if words else set()
-
-
-def _log(number: float) -> int:
-    return _LOGS[int(number)] if number < len(_LOGS) else 255
+def word_tokens(text: str) -> list[str]:
+    """The first words, of which the very first is marked."""
+    return ("^" + text[:60].lower()).split()
 
 
 def _share(part: float, whole: float) -> int:
     return int(255 * part / whole) if whole > 0 else 0
-
-
-def _odds(log_odds: float) -> int:
-    return 0 if log_odds < -6 else 255 if log_odds > 6 else int(128 + 21 * log_odds)
 
 
 def _columns(rows: Sequence[bytes]) -> list[bytes]:
@@ -86,13 +69,6 @@ def _columns(rows: Sequence[bytes]) -> list[bytes]:
 def _neighbours(column: bytes, distances: Iterable[int]) -> list[bytes]:
     size = len(column)
     return [(bytes(n) + column)[:size] if n > 0 else (column + bytes(-n))[-size:] for n in distances]
-
-
-def _by_path(blocks: Sequence[Block], values: Iterable[float]) -> dict[int, float]:
-    totals = defaultdict[int, float](float)
-    for block, value in zip(blocks, values, strict=True):
-        totals[block.box.path] += value
-    return totals
 
 
 def _is_level(box: Box) -> bool:
@@ -106,10 +82,6 @@ def _is_level(box: Box) -> bool:
 _Ancestry = tuple[bytes, int, int, float, float, float, float]
 
 
-def _row(levels: bytes, enclosing: int, depth: int, *names: float) -> bytes:
-    return levels + _flags(enclosing) + bytes((_log(depth), *map(_odds, names)))
-
-
 @cache
 def _flags(bits: int) -> bytes:
     return bytes(bool(bits & bit) for bit in _BITS.values())
@@ -119,12 +91,12 @@ class Features:
     def __init__(self, layout: Layout, head: Head, lexicon: Lexicon) -> None:
         self._blocks, self._boxes, self._lexicon = layout.blocks, layout.boxes, lexicon
         self._head, self._title = head, " ".join(head.title.lower().split())
-        self._prose = [b.size - b.linked if b.size - b.linked >= _PARAGRAPH else 0 for b in self._blocks]
-        self._sizes_before = running(block.size for block in self._blocks)
-        self._linked_before = running(block.linked for block in self._blocks)
+        self._sizes, self._linked = [block.size for block in self._blocks], [block.linked for block in self._blocks]
+        self._prose = [size if size >= _PARAGRAPH else 0 for size in map(sub, self._sizes, self._linked)]
+        self._sizes_before, self._linked_before = running(self._sizes), running(self._linked)
         self._prose_before = running(self._prose)
         self.headline = self._find_headline()
-        self.columns = self._of_text() + self._of_place() + self._of_ancestors()
+        self.columns = self._of_text() + self._of_path() + self._of_place() + self._of_ancestors()
 
     def _find_headline(self) -> int:
         """Its place among the blocks, or -1."""
@@ -137,63 +109,58 @@ class Features:
         return -place if rank else -1
 
     def _of_text(self) -> list[bytes]:
-        blocks, weights = self._blocks, self._lexicon.words
-        repeats, texts = Counter(block.text for block in blocks), [block.text for block in blocks]
+        blocks, weight, zeros = self._blocks, self._lexicon.words.get, repeat(0.0)
+        texts, tags = [block.text for block in blocks], [block.box.tag for block in blocks]
         first = dict(zip(reversed(texts), reversed(range(len(texts))), strict=True))
-        size = bytes([_log(block.size) for block in blocks])
+        names = {name: _odds(self._lexicon.score(name)) for name in {block.name for block in blocks}}
+        size = bytes(map(_log, self._sizes))
         linked = bytes([255 * block.linked // block.size for block in blocks])
-        wording = bytes([_odds(sum(map(weights.get, word_tokens(block), repeat(0.0)))) for block in blocks])
+        wording = bytes([_odds(sum(map(weight, word_tokens(text), zeros))) for text in texts])
         is_sentence = bytes([text.endswith(_STOPS) for text in texts])
-        tags = [block.box.tag for block in blocks]
         kinds = [bytes(map(kind.__contains__, tags)) for kind in _KINDS]
-        headings = list(accumulate((n * is_heading for n, is_heading in enumerate(kinds[0])), max))
+        headings = list(accumulate(map(mul, range(len(blocks)), kinds[0]), max))  # the last one before each block
         return [
             *(size, linked, wording, is_sentence, *kinds),
-            bytes([_log(repeats[text]) for text in texts]),
+            bytes(map(_log, map(Counter(texts).__getitem__, texts))),
             bytes([first[text] < n for n, text in enumerate(texts)]),
-            bytes([_odds(self._lexicon.score(block.name)) if block.name else 128 for block in blocks]),
-            bytes([_log(n - heading) for n, heading in enumerate(headings)]),
+            bytes([names[block.name] for block in blocks]),
+            bytes(map(_log, map(sub, range(len(blocks)), headings))),
             bytes(map(wording.__getitem__, headings)),
             bytes(map(linked.__getitem__, headings)),
             *(shifted for column in (size, linked, wording) for shifted in _neighbours(column, (1, -1, 2, -2))),
             *(shifted for column in (is_sentence, kinds[0]) for shifted in _neighbours(column, (1, -1))),
         ]
 
-    def _of_place(self) -> list[bytes]:
-        blocks, before, headline = self._blocks, self._prose_before, self.headline
-        count, prose, size = len(blocks), before[-1], self._sizes_before[-1]
-        sizes, linked = _by_path(blocks, (b.size for b in blocks)), _by_path(blocks, (b.linked for b in blocks))
-        own_prose, members = _by_path(blocks, self._prose), _by_path(blocks, [1] * count)
-        most = max(own_prose.values())
-        alike = {
+    def _of_path(self) -> list[bytes]:
+        """Of all the blocks that have the same path."""
+        paths, totals = [block.box.path for block in self._blocks], dict[int, tuple[int, int, int, int]]()
+        for path, size, linked, prose in zip(paths, self._sizes, self._linked, self._prose, strict=True):
+            old = totals.get(path, (0, 0, 0, 0))
+            totals[path] = old[0] + prose, old[1] + size, old[2] + linked, old[3] + 1
+        most, whole = max(totals.values())[0], self._prose_before[-1]
+        lead = next((n for n in range(max(0, self.headline), len(paths)) if self._prose[n] >= _LEAD), 0)
+        rows = {
             path: bytes(
-                (
-                    _share(own_prose[path], prose),
-                    _share(own_prose[path], most),
-                    _share(linked[path], sizes[path]),
-                    _log(members[path]),
-                    _log(sizes[path] / members[path]),
-                )
+                (_share(prose, whole), _share(prose, most), _share(linked, size), _log(count), _log(size / count))
             )
-            for path in sizes
+            for path, (prose, size, linked, count) in totals.items()
         }
-        lead = next((n for n in range(max(0, headline), count) if self._prose[n] >= _LEAD), 0)
-        lead_path = blocks[lead].box.path
-        since_headline = [abs(before[n] - before[headline]) if headline >= 0 else 0 for n in range(count)]
-        page = (_log(prose / 8), _share(prose, size), _share(most, prose), _log(count), int(headline >= 0))
+        return [
+            *_columns([rows[path] for path in paths]),
+            bytes(map(paths[lead].__eq__, paths)),
+            bytes([_share(most, whole)]) * len(paths),
+        ]
+
+    def _of_place(self) -> list[bytes]:
+        *before, prose = self._prose_before
+        count, headline = len(before), self.headline
+        page = (_log(prose), _share(prose, self._sizes_before[-1]), _log(count), headline >= 0)
         declared = (*(kind in self._head.type for kind in ("article", "product", "website")), self._head.is_dated)
         return [
-            *_columns([alike[block.box.path] for block in blocks]),
-            bytes([block.box.path == lead_path for block in blocks]),
-            bytes([_share(value, prose) for value in before[:-1]]),
-            bytes([_log((prose - value) / 4) for value in before[1:]]),
-            bytes(
-                [
-                    128 + _log(n - headline) // 2 if n >= headline else 127 - _log(headline - n) // 2
-                    for n in range(count)
-                ]
-            ),
-            bytes([_log(value / 4) for value in since_headline]),
+            bytes([int(255 * value / (prose + 1)) for value in before]),
+            bytes([_log(prose - value) for value in before]),
+            bytes([128 + _log(n - headline) - _log(headline - n) for n in range(count)]),
+            bytes([_log(abs(value - before[max(0, headline)])) for value in before]),
             *(bytes([value]) * count for value in page + declared),
         ]
 
@@ -208,7 +175,8 @@ class Features:
         found: dict[Box | None, _Ancestry] = {None: (bytes(_LEVELS * _LEVEL_WIDTH), 0, 0, 0, 0, 0, 0)}
         for box in self._boxes:
             levels, enclosing, depth, names, worst, best, nearest = found[box.parent]
-            enclosing |= _BITS.get(box.tag, 0) | _ROLE_BITS.get(box.role, 0)
+            if box.role or box.tag in _BITS:
+                enclosing |= _BITS.get(box.tag, 0) | _ROLE_BITS.get(box.role, 0)
             if (score := scores.get(box.name)) is None:
                 score = scores[box.name] = self._lexicon.score(box.name)
             names, nearest = names + score, nearest + score
@@ -217,9 +185,13 @@ class Features:
                 level = self._level(box, nearest, _share(direct[box], most_direct))
                 levels, depth, nearest = level + levels[:-_LEVEL_WIDTH], depth + 1, 0.0
             found[box] = levels, enclosing, depth, names, worst, best, nearest
-        own = [found[block.box] for block in self._blocks]
-        rows = {one: _row(*one) for one in set(own)}
-        return _columns([rows[one] for one in own])
+        groups, bits, depths, *named = zip(*[found[block.box] for block in self._blocks], strict=True)
+        return [
+            *_columns(groups),
+            *_columns(list(map(_flags, bits))),
+            bytes(map(_log, depths)),
+            *(bytes(map(_odds, column)) for column in named),
+        ]
 
     def _level(self, box: Box, names: float, direct: int) -> bytes:
         start, end = box.start, box.end
@@ -229,9 +201,9 @@ class Features:
             (
                 _log(end - start),
                 _log(size / (end - start)),
-                _share(self._linked_before[end] - self._linked_before[start], size),
-                _share(prose, size),
-                _share(prose, self._prose_before[-1]),
+                int(255 * (self._linked_before[end] - self._linked_before[start]) / size),
+                int(255 * prose / size),
+                int(255 * prose / (self._prose_before[-1] + 1)),
                 direct,
                 _odds(names),
                 start <= self.headline < end,

@@ -17,7 +17,7 @@ from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Reading, Source, Wanted, html_of, read, with_chunks
 from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.extract.template import Outline
-from tasks.system import clock, cores
+from tasks.system import clock, cores, tuning
 from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool, ProcessTimeout
 
 logger = logging.getLogger(__name__)
@@ -44,6 +44,7 @@ def _set_up(most_bytes: int) -> None:
         most_bytes = min(most_bytes, allowed)
     resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    tuning.tune_collector()
     os.environ["RAYON_NUM_THREADS"] = "1"  # or each converter of PDFs starts a thread, with its stack, for each core
 
 
