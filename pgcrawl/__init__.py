@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pgcrawl.api import open as open
     from pgcrawl.scraping.page import Page, ScrapeError
     from pgcrawl.scraping.script import scrape
+    from tasks.spider.hooks import item_hook, request_hook
     from tasks.spider.request import Request, SessionHeaders
     from tasks.spider.response import Failure, Response
     from tasks.spider.spider import Spider
@@ -26,6 +27,8 @@ __all__ = [
     "Spider",
     "UsageError",
     "crawl",
+    "item_hook",
+    "request_hook",
     "scrape",
 ]
 
@@ -35,6 +38,7 @@ _HOMES = {
     "pgcrawl.api": ("Crawl", "crawl", "open"),
     "pgcrawl.scraping.script": ("scrape",),
     "pgcrawl.scraping.page": ("Page", "ScrapeError"),
+    "tasks.spider.hooks": ("item_hook", "request_hook"),
     "tasks.spider.request": ("Request", "SessionHeaders"),
     "tasks.spider.response": ("Failure", "Response"),
     "tasks.spider.spider": ("Spider",),
@@ -42,8 +46,8 @@ _HOMES = {
 _INSTEAD = {
     "FormRequest": "Request(url, data=...)",
     "JsonRequest": "Request(url, json=...)",
-    "CrawlSpider": "Spider, with response.follow_all",
-    "SitemapSpider": "Spider, with --sitemaps",
+    "CrawlSpider": "Scrapy's own CrawlSpider, or Spider with response.follow_all",
+    "SitemapSpider": "Scrapy's own SitemapSpider, or Spider with --sitemaps",
     "Item": "a dict, a dataclass or a pydantic model",
 }
 

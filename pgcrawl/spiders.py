@@ -20,7 +20,6 @@ from tasks.spider.catalogue import source_at
 from tasks.spider.host import HOSTED
 from tasks.spider.items import to_stored_json
 from tasks.spider.messages import Source, SpiderRequest, SpiderUnavailable
-from tasks.spider.request import Request
 from tasks.spider.spider import Spider, spider_name
 
 _LISTS = ("start_urls", "allowed_domains", "deferred_callbacks", "handle_httpstatus_list")
@@ -188,10 +187,6 @@ class _OwnSpider(ChosenSpider):
 
     def stored_start_requests(self) -> Iterator[SpiderRequest]:
         try:
-            for request in calling.values_of(self._spider.start_requests()):
-                if isinstance(request, Request):
-                    yield calling.stored_request(self._spider, request)
-                elif request is not None:
-                    raise TypeError(f"start_requests yields Requests, and not {type(request).__name__}")
+            yield from calling.start_requests(self._spider)
         except Exception as error:
             raise UsageError(f"{self.name}.start_requests failed:\n{loading.users_traceback(error)}") from None

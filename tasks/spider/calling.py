@@ -4,8 +4,9 @@ import asyncio
 import functools
 import inspect
 import operator
+from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -13,13 +14,27 @@ from models.records import headers_size
 from tasks.policy import urls
 from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
+from tasks.spider.hooks import hook_names, item_hook, request_hook
 from tasks.spider.items import ItemList, is_item, item_json, to_stored_json
-from tasks.spider.messages import DEFAULT_CALLBACK, Call, Output, Profile, Purpose, RequestGroup, SpiderRequest
+from tasks.spider.messages import (
+    DEFAULT_CALLBACK,
+    Call,
+    Output,
+    Prepared,
+    Profile,
+    Purpose,
+    RequestGroup,
+    SpiderRequest,
+)
 from tasks.spider.request import Callback, LinkRequest, Request, SessionHeaders
 from tasks.spider.spider import Spider
 from tasks.system.spooled import Spooled
 
+if TYPE_CHECKING:
+    from tasks.spider.response import Response
+
 MAX_OUTPUT_BYTES = 100 * 10**6
+CB_KWARGS_KEY = "pgcrawl.cb_kwargs"  # in a request's meta
 _BYTES_PER_REQUEST = 500
 _SPOOLED_REQUEST_BYTES = 2 * 10**6
 _options_of = operator.attrgetter(
@@ -62,20 +77,50 @@ def _name_of(spider: Spider, callback: Callback | None) -> str | None:
         return None
     name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
     if not isinstance(callback, str) and getattr(spider, name, None) != callback:
-        raise TypeError(f"a callback must be a method of the spider, and {callback!r} is not: pass values in meta")
+        raise TypeError(f"a callback must be a method of the spider, and {callback!r} is not: pass values in cb_kwargs")
     method_named(spider, name)
     return name
 
 
-def stored_request(spider: Spider, request: Request) -> SpiderRequest:
+class _Repeats:
+    """Tells apart the requests of one call that have `dont_filter`. The same call gives the same tokens again."""
+
+    def __init__(self, parent: SpiderRequest | None) -> None:
+        self._parent, self._seen = parent, Counter[str]()
+
+    def token(self, request: Request) -> str:
+        self._seen[own := urls.request_digest(request.method, request.url, request.body)] += 1
+        parent = self._parent or SpiderRequest("")
+        return urls.request_digest(f"{self._seen[own]} {parent.repeat} {parent.method}", parent.url, parent.body)
+
+
+def _type_name(value: object) -> str:
+    """Scrapy's requests are called Request too."""
+    is_scrapys = type(value).__module__.startswith("scrapy.")
+    return f"Scrapy's {type(value).__name__}, which needs a scrapy.Spider" if is_scrapys else type(value).__name__
+
+
+def start_requests(spider: Spider) -> Iterator[SpiderRequest]:
+    repeats = _Repeats(None)
+    for request in values_of(spider.start_requests()):
+        if isinstance(request, Request):
+            yield stored_request(spider, request, repeats)
+        elif request is not None:
+            raise TypeError(f"start_requests yields Requests, and not {_type_name(request)}")
+
+
+def stored_request(spider: Spider, request: Request, repeats: _Repeats | None = None) -> SpiderRequest:
     callback, errback = _name_of(spider, request.callback), _name_of(spider, request.errback)
     render_options = own_render_options(request.render, request.wait_for, request.scroll, request.screenshot)
     values = request.meta if render_options is None else {**request.meta, META_KEY: render_options}
+    values = {**values, CB_KWARGS_KEY: request.cb_kwargs} if request.cb_kwargs else values
     meta = to_stored_json(values).decode() if values else None
     headers = request.headers or None
     if problem := complaint(request.method, headers):
         raise ValueError(problem)
-    return SpiderRequest(request.url, request.method, headers, request.body, callback, errback, meta, request.priority)
+    repeat = (repeats or _Repeats(None)).token(request) if request.dont_filter else ""
+    sent = (request.url, request.method, headers, request.body)
+    return SpiderRequest(*sent, callback, errback, meta, request.priority, repeat)
 
 
 def _request_of(stored: SpiderRequest) -> Request:
@@ -83,6 +128,9 @@ def _request_of(stored: SpiderRequest) -> Request:
     # A row that was inserted by SQL may hold what a spider could not ask for.
     request.headers, request.priority = stored.headers or {}, stored.priority
     request.meta = orjson.loads(stored.meta or "{}")
+    request.dont_filter = bool(stored.repeat)
+    if isinstance(request.meta, dict):
+        request.cb_kwargs = request.meta.pop(CB_KWARGS_KEY, {})
     # Taken out, so that `meta=response.meta` does not have the next page rendered too.
     if isinstance(request.meta, dict) and (render_options := request.meta.pop(META_KEY, None)) is not None:
         vars(request).update(
@@ -91,19 +139,45 @@ def _request_of(stored: SpiderRequest) -> Request:
     return request
 
 
-def _collect(spider: Spider, returned: Any) -> Output:
+def _prepared(spider: Spider, request: Request) -> Prepared:
+    origin = urls.split(request.url)
+    for name in hook_names(spider, request_hook):
+        returned = _awaited(getattr(spider, name)(request))
+        if not isinstance(returned, Request | None):
+            raise TypeError(f"{name} returns a Request or None, and not {_type_name(returned)}")
+        request = returned or request
+    request = request.replace(meta=None)  # which checks what was changed in place
+    if not (origin and (target := urls.split(request.url)) and target.origin == origin.origin):
+        raise ValueError(f"a request hook cannot send a request to another site, like {request.url}")
+    return Prepared(request.method, request.url, request.headers, request.body)
+
+
+def _after_item_hooks(spider: Spider, item: Any, response: "Response | None") -> Any:
+    for name in hook_names(spider, item_hook):
+        if (item := _awaited(getattr(spider, name)(item, response))) is None:
+            return None
+        if not is_item(item):
+            raise TypeError(f"{name} returns an item or None, and not {_type_name(item)}")
+    return item
+
+
+def _collect(
+    spider: Spider, returned: Any, parent: SpiderRequest | None = None, response: "Response | None" = None
+) -> Output:
     items, groups, session_headers, request_bytes = ItemList(), list[RequestGroup](), None, 0
-    last = None
+    last, repeats, has_item_hooks = None, None, bool(hook_names(spider, item_hook))
     for value in values_of(returned):
         if isinstance(value, Request):
             options: object
-            if type(value) is LinkRequest and len(value.__dict__) == 2:
+            if type(value) is LinkRequest and len(value.__dict__) == 2 and not value.template.dont_filter:
                 options = value.template
             else:
                 # Headers and meta can change in place, so a request with them is never taken for the last one's like.
-                options = None if value.headers or value.meta else _options_of(value)
+                is_own = value.headers or value.meta or value.cb_kwargs or value.dont_filter
+                options = None if is_own else _options_of(value)
+                repeats = repeats or (_Repeats(parent) if value.dont_filter else None)
             if options is None or options != last:
-                groups.append((stored := stored_request(spider, value), []))
+                groups.append((stored := stored_request(spider, value, repeats), []))
                 last, each = options, _BYTES_PER_REQUEST + len(stored.body or b"") + len(stored.meta or "")
                 each += headers_size(stored.headers)
             groups[-1][1].append(value.url)
@@ -112,10 +186,11 @@ def _collect(spider: Spider, returned: Any) -> Output:
             if problem := complaint("GET", session_headers := dict(value)):
                 raise ValueError(problem)
         elif is_item(value):
-            items.append(item_json(value))
+            if (item := _after_item_hooks(spider, value, response) if has_item_hooks else value) is not None:
+                items.append(item_json(item))
         elif value is not None:
             raise TypeError(
-                f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {type(value).__name__}"
+                f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {_type_name(value)}"
             )
         if items.size + request_bytes > MAX_OUTPUT_BYTES:
             raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")
@@ -130,17 +205,21 @@ def perform(spider: Spider, call: Call) -> Output:
     if call.request is None:
         return _collect(spider, spider.login())
     request = _request_of(call.request)
+    if call.purpose is Purpose.PREPARE:
+        return Output(prepared=_prepared(spider, request))
     response = Response(request, *call.answer) if call.answer else None
     if call.purpose is Purpose.ERRBACK:
         failure = Failure(request, call.reason or "", call.detail, response)
-        return _collect(spider, method_named(spider, call.request.errback or "")(failure))
+        return _collect(spider, method_named(spider, call.request.errback or "")(failure), call.request, response)
     assert response is not None
     if call.purpose is Purpose.CHECK_LOGIN:
         return Output(is_logged_out=bool(_awaited(spider.is_logged_out(response))))
-    return _collect(spider, method_named(spider, call.request.callback or DEFAULT_CALLBACK)(response))
+    callback = method_named(spider, call.request.callback or DEFAULT_CALLBACK)
+    return _collect(spider, callback(response, **request.cb_kwargs), call.request, response)
 
 
 def profile_of(spider: Spider) -> Profile:
     first = next(iter(perform(spider, Call(Purpose.LOGIN)).requests), None)
     url = urls.split(first.url) if first else None
-    return Profile(url.domain if url else None, tuple(spider.handle_httpstatus_list))
+    prepares = bool(hook_names(spider, request_hook))
+    return Profile(url.domain if url else None, tuple(spider.handle_httpstatus_list), prepares=prepares)

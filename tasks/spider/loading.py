@@ -160,7 +160,8 @@ def create(spider: type[Spider], arguments: dict[str, Any]) -> Spider:
     name = spider_name(spider)
     for attribute, advice in _UNSUPPORTED.items():
         if hasattr(spider, attribute) and (attribute != "start" or inspect.isasyncgenfunction(spider.start)):  # type: ignore[attr-defined]
-            raise SpiderUnavailable(f"{name} has {attribute}, which pgcrawl does not support: {advice}")
+            problem = f"{name} has {attribute}, which a pgcrawl.Spider does not support"
+            raise SpiderUnavailable(f"{problem}: {advice}, or extend scrapy.Spider instead")
     try:
         return spider(**arguments)
     except Exception as error:

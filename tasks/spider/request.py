@@ -16,13 +16,15 @@ Callback = Callable[..., Any] | str
 Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
 
 _INSTEAD = {
-    "dont_filter": "a request is made once in a run; to repeat one, vary its URL or body",
-    "cb_kwargs": "pass the values in meta",
     "cookies": "use the spider's login(), --cookies, or a Cookie header",
     "formdata": "pass data",
     "params": "put the query in the URL",
 }
 _SCRAPY_META = re.compile(r"dont_\w+|download_\w+|handle_httpstatus_\w+|playwright\w*|proxy|cookiejar|max_retry_times")
+_KEPT_BY_REPLACE = (
+    *("url", "callback", "method", "body", "headers", "meta", "cb_kwargs", "priority", "errback", "dont_filter"),
+    *("render", "wait_for", "scroll", "screenshot"),
+)
 _PRIORITIES = range(-(2**31), 2**31)
 _SHORT_URL = 300
 _read_short_url = functools.lru_cache(maxsize=4096)(read_seed)  # most of a page's links were on the page before
@@ -42,6 +44,8 @@ class Request:
         body: bytes | str | None = None,
         headers: Mapping[str, str] | None = None,
         meta: Mapping[str, Any] | None = None,
+        cb_kwargs: Mapping[str, Any] | None = None,
+        dont_filter: bool = False,
         priority: int = 0,
         errback: Callback | None = None,
         render: bool | None = None,
@@ -67,6 +71,7 @@ class Request:
             self.url = f"{seed.url.origin}{seed.url.path}?{(self.body or b'').decode()}{seed.url.route}"
             self.body = content_type = None
         self.headers, self.meta = dict(headers or {}), dict(meta or {})
+        self.cb_kwargs, self.dont_filter = dict(cb_kwargs or {}), dont_filter
         for name, value in (("Content-Type", content_type), ("Authorization", seed.authorization)):
             if value and name.lower() not in map(str.lower, self.headers):
                 self.headers[name] = value
@@ -74,8 +79,16 @@ class Request:
             raise ValueError(problem)
         for key in self.meta:
             if _SCRAPY_META.fullmatch(str(key)):
-                advice = "pass render=True" if key.startswith("playwright") else "remove or rename it"
+                advice = "pass render=True" if key.startswith("playwright") else "remove it, or extend scrapy.Spider"
                 raise ValueError(f"the meta key {key!r} steers Scrapy, and would do nothing here: {advice}")
+
+    def replace(self, **changes: Any) -> "Request":
+        """A copy with these arguments changed. `json` and `data` bring their own type, and turn a GET into a POST."""
+        kept = {name: getattr(self, name) for name in _KEPT_BY_REPLACE}
+        if changes.get("json") is not None or changes.get("data") is not None:
+            headers = {name: value for name, value in self.headers.items() if name.lower() != "content-type"}
+            kept |= {"body": None, "headers": headers, "method": None if self.method == "GET" else self.method}
+        return Request(**kept | changes)
 
     def __repr__(self) -> str:
         return f"<{self.method} {self.url}>"
@@ -91,7 +104,7 @@ class LinkRequest(Request):
         if name == "template":  # a copy starts out empty
             raise AttributeError(name)
         value = getattr(self.template, name)
-        return vars(self).setdefault(name, value.copy()) if name in ("headers", "meta") else value
+        return vars(self).setdefault(name, value.copy()) if name in ("headers", "meta", "cb_kwargs") else value
 
 
 def requests_for(hrefs: list[str], callback: Callback | None, options: dict[str, Any]) -> Iterator[Request]:

@@ -37,6 +37,7 @@ class Response:
     ) -> None:
         self.screenshot = screenshot
         self.request, self.url, self.meta = request, request.url, request.meta
+        self.cb_kwargs = request.cb_kwargs
         self.status, self.headers, self.body = status, Headers(headers), body
 
     def __repr__(self) -> str:
@@ -78,6 +79,13 @@ class Response:
 
     def xpath(self, query: str, **variables: Any) -> SelectorList[Selector]:
         return self.selector.xpath(query, **variables)
+
+    def jmespath(self, query: str, **options: Any) -> SelectorList[Selector]:
+        return self._json_selector.jmespath(query, **options)
+
+    @functools.cached_property
+    def _json_selector(self) -> Selector:
+        return Selector(root=self.json(), type="json")
 
     @functools.cached_property
     def _base(self) -> urls.Url:

@@ -57,7 +57,7 @@ def test_a_handle_gives_items_pages_and_stats_and_leaves_no_process(laptop, serv
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [
-        ("custom_settings = {}", "custom_settings, which pgcrawl does not support"),
+        ("custom_settings = {}", "custom_settings, which a pgcrawl.Spider does not support"),
         ("start_urls = 'http://127.0.0.1:1/'", "start_urls must be a list"),
         ("start_urls = ['/relative']", "not an absolute"),
         ("allowed_domains = ['https://example.com/']", "takes host names"),

@@ -59,8 +59,7 @@ def test_links_are_followed_from_the_base_in_every_form():
 @pytest.mark.parametrize(
     "options",
     [
-        {"dont_filter": True},
-        {"cb_kwargs": {}},
+        {"cookies": {"a": "1"}},
         {"meta": {"proxy": "http://127.0.0.1:1"}},
         {"json": {}, "data": {}},
         {"headers": {"Host": "b.test"}},
