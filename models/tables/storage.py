@@ -54,6 +54,19 @@ items = private_table(
     NotNull("data", JSON),
 )
 
+# The newest lines that a spider printed or logged. They may hold secrets, so no public view shows them.
+logs = private_table(
+    "logs",
+    NotNull("crawl", Name),
+    NotNull("id", BigInteger, Identity(always=True)),
+    NotNull("run", Integer),
+    NotNull("logged_at", Time),
+    NotNull("level", Text),
+    Column("url", Text),
+    NotNull("message", Text),
+    PrimaryKeyConstraint("crawl", "id"),
+)
+
 # A page whose document is out of date.
 unindexed = private_table(
     "unindexed",

@@ -48,6 +48,7 @@ def crawl(
     name: Annotated[str | None, Option(help="Default: derived from the seeds, the scope and the spider.")] = None,
     detach: Annotated[bool, Option("--detach", help="Return at once, and leave the crawl running.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a URL fails, or no item is found.")] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Show what the spider prints or logs.")] = False,
     scope: Annotated[str | None, Option(help="prefix, host, subdomains or any. Default: host.")] = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow only links that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow no link that matches.")] = None,
@@ -109,6 +110,8 @@ def crawl(
         raise UsageError("give -o once, and write further files with `pgcrawl export`")
     if detach and (output is not None or strict):
         raise UsageError("--detach returns before there are results: drop -o and --strict, and use `pgcrawl export`")
+    if detach and verbose:
+        raise UsageError("--detach returns before there is a log: drop --verbose, and use `pgcrawl logs --follow`")
     flags.check_encoding(seeds_encoding)
     jar, chosen = [] if cookies is None else read_cookies(cookies), None
     if spider is not None:
@@ -139,7 +142,11 @@ def crawl(
             from pgcrawl.cli import foreground
 
             job.inherit_options(session.database)
-            return foreground.detach(session, job) if detach else foreground.run(session, job, wanted, strict=strict)
+            return (
+                foreground.detach(session, job)
+                if detach
+                else foreground.run(session, job, wanted, strict=strict, verbose=verbose)
+            )
 
 
 def demo(output: flags.Output = None, format_name: flags.Format = None, fields: flags.Fields = None) -> int:

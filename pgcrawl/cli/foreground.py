@@ -1,6 +1,7 @@
 """Runs a crawl from its start to its summary."""
 
 import contextlib
+import itertools
 import shlex
 import time
 from typing import Any
@@ -11,6 +12,7 @@ from models.queries.admin import crawls
 from models.queries.reporting import report
 from models.reasons import EXPLANATIONS, SPIDER_FAULTS, Reason
 from pgcrawl import status
+from pgcrawl.cli.logs import LogReader
 from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
 from pgcrawl.cli.terminal import by_reason, count, say
@@ -39,16 +41,18 @@ def detach(session: Session, job: Job) -> int:
     return 0
 
 
-def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> int:
+def run(session: Session, job: Job, output: Output | None, *, strict: bool, verbose: bool = False) -> int:
     """Returns the exit status."""
     name, began, has_spider = job.name, time.monotonic(), job.options.spider is not None
     output = output and output.fit(has_spider=has_spider)
     if output:
         output.warn()
+    log = LogReader(session.database, name, from_now=True) if verbose else None
     try:
         _start(session, job, attended=True)
         with Progress() as progress:
-            crawl = _watch(session, name, progress, OutageWatch(job.options))
+            crawl = _watch(session, name, progress, OutageWatch(job.options), log)
+        _show_log(log)
     except KeyboardInterrupt:
         _let_go(session, name)
         say("Interrupted. Nothing is lost: run the same command to resume.")
@@ -82,13 +86,20 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool) -> i
     return 1 if is_broken or not urls["done"] else 0
 
 
+def _show_log(log: LogReader | None) -> None:
+    if log:
+        lines = log.new_lines()
+        while some := list(itertools.islice(lines, 100)):  # the bar is drawn again for each write
+            say("\n".join(some))
+
+
 def _let_go(session: Session, name: str) -> None:
     session.database.close()  # an interrupt may have cut a statement in two
     with contextlib.suppress(*DATABASE_ERRORS), session.database.transaction() as connection:
         crawls.attend(connection, name, 0)
 
 
-def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch) -> Any:
+def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch, log: LogReader | None) -> Any:
     finished, changed_at = -1, time.monotonic()
     while True:
         if session.stack:
@@ -115,6 +126,7 @@ def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch)
                 elif time.monotonic() - changed_at > _DIAGNOSE_SECONDS:
                     held_by = status.describe_progress(connection, crawl, workers, {})["bottleneck"]
                     note = held_by and f"waiting: {held_by['explanation']}"
+            _show_log(log)
             progress.update(urls, note)
         except DATABASE_ERRORS as error:
             outage.without_database(describe(error))

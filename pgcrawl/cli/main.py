@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import browser, canary, control, crawl, data, inspect, keep, operate, scrape
+from pgcrawl.cli import browser, canary, control, crawl, data, inspect, keep, logs, operate, scrape
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
@@ -17,7 +17,7 @@ INTERRUPTED = 130
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
     *(crawl.crawl, crawl.demo, scrape.scrape, scrape.serve),
-    *(inspect.status, inspect.why, inspect.sql, canary.canary),
+    *(inspect.status, inspect.why, logs.logs, inspect.sql, canary.canary),
     *(data.export, data.reextract, data.search),
     *(control.pause, control.resume, control.cancel, control.retry, control.delete),
     *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain, browser.browser),

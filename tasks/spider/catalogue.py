@@ -9,6 +9,7 @@ from models.errors import UsageError
 from models.options import CrawlOptions
 from models.settings import Settings
 from tasks.spider import registry
+from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import Launch, Source, SpiderUnavailable
 from tasks.spider.runner import SpiderPool, spider_names
 
@@ -57,7 +58,8 @@ class Catalogue:
                 if self._broken.get(key, 0) > time.monotonic():
                     raise SpiderUnavailable(f"the spider {name} failed to load")
                 try:
-                    pool = self._pools[identity] = SpiderPool(launch, self._settings.spider_processes)
+                    pool = SpiderPool(launch, self._settings.spider_processes, LogWriter(crawl, run))
+                    self._pools[identity] = pool
                 except SpiderUnavailable as error:
                     logger.error("The spider %s of %s cannot be loaded: %s", name, crawl, error)
                     self._broken[key] = time.monotonic() + _RETRY_SECONDS

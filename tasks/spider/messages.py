@@ -140,6 +140,8 @@ class Profile(NamedTuple):
 class SpiderError(Exception):
     """A spider's code failed. The message has the traceback."""
 
+    log = ""  # as in `Output`
+
 
 class CallbackTimeout(SpiderError):
     pass

@@ -6,6 +6,7 @@ Spiders' callbacks, the reading of content, and pages that are suspected of cras
 import contextlib
 import faulthandler
 import fcntl
+import importlib
 import math
 import os
 import pickle
@@ -34,6 +35,9 @@ _QUICK_CALL = 0.01  # such calls go to a process in batches
 _MOST_IN_BATCH, _BATCH_SECONDS = 16, 0.25
 _REST_SKIPPED = b"skipped"
 _DUMP_AND_EXIT = signal.SIGUSR2
+_NOTE = "\x1e"  # begins a line of the dump that the function left there
+_LONGEST_DUMP = 300_000
+_own_dump: list[int] = []
 
 
 class ProcessFailed(Exception):
@@ -44,6 +48,20 @@ class ProcessFailed(Exception):
         self.frames = frames or []  # where it was, outermost first
         self.message = message  # of the exception, if the function raised one
         self.in_setup = False
+        self.notes = ""  # from `leave_note`
+
+
+def leave_note(line: str) -> None:
+    """For the parent to find, should this process hang, die or raise before `clear_notes`."""
+    for dump in _own_dump:
+        with contextlib.suppress(OSError):
+            os.write(dump, (_NOTE + line).encode())
+
+
+def clear_notes() -> None:
+    for dump in _own_dump:
+        os.ftruncate(dump, 0)
+        os.lseek(dump, 0, os.SEEK_SET)
 
 
 class ProcessTimeout(ProcessFailed):
@@ -140,14 +158,20 @@ class _Process:
             self.child.wait(1)
         self.child.kill()
         status = self.child.wait()
-        self._dump.seek(0)
-        dump = self._dump.read(10**5).decode(errors="replace")
+        dump = "\n".join(line for line in self._dumped() if not line.startswith(_NOTE))
         # The main thread comes last, with its innermost frame first.
         lines = reversed(dump.rpartition("(most recent call first):")[2].splitlines())
         frames = [
             line for line in lines if line.startswith("  File") and "<frozen" not in line and __file__ not in line
         ]
         return ProcessFailed(f"died of signal {-status}" if status < 0 else f"exited with {status}", frames)
+
+    def _dumped(self) -> list[str]:
+        """Whole lines only."""
+        return os.pread(self._dump.fileno(), _LONGEST_DUMP, 0).decode(errors="replace").split("\n")[:-1]
+
+    def notes(self) -> str:
+        return "".join(f"{line[1:]}\n" for line in self._dumped() if line.startswith(_NOTE))
 
     def close(self) -> None:
         self.child.kill()
@@ -281,6 +305,8 @@ class ProcessPool:
                 if process.calls < _MOST_CALLS and not self._is_bloated(process):
                     batch = self._take(process)
         except Exception as error:
+            if isinstance(error, ProcessFailed):
+                error.notes = process.notes()
             if isinstance(error, ProcessFailed) and not process.calls:
                 error.in_setup = True
                 with self._changed:  # or the calls would wait for good for a setup that works
@@ -340,6 +366,7 @@ def _end_with_parent(lifeline: int) -> None:
 def _serve(channel: Connection, lifeline: int, dump: int) -> None:
     _end_with_parent(lifeline)
     tuning.tune_allocator()
+    importlib.import_module("tasks.system.subprocesses")._own_dump.append(dump)  # this copy is `__main__`
     faulthandler.enable(dump, all_threads=False)
     faulthandler.register(_DUMP_AND_EXIT, dump, chain=True)
     while True:

@@ -62,6 +62,8 @@ class Turn:
                 self._work(steps)
                 with self._threads_changed:
                     self._threads_changed.wait_for(lambda: self._threads == 0 or self._has_let_go)
+                if steps.spider:
+                    steps.spider.log.flush()  # while the turn keeps the run from ending
         except SpiderUnavailable:
             self._least_rest = _REST_WITHOUT_SPIDER
         finally:

@@ -1,6 +1,10 @@
 import json
 import sys
 
+from models.database import connect
+from models.queries.admin import crawls
+from models.queries.storage import spider_logs
+from tasks.spider.capture import log_line
 from tests.spiders.conftest import SPIDERS
 from tests.support.sites import page, redirect, site
 
@@ -37,3 +41,35 @@ def test_the_summary_has_the_commonest_traceback_and_a_run_of_failures_is_one(fl
     assert f"commonest fault (2 of 3), first on {web.url('/a')}" in done.stderr
     assert "KeyError: 'a'" in done.stderr
     assert "ZeroDivisionError" not in done.stderr
+
+
+def test_what_a_spider_prints_is_shown_live_and_later_even_if_it_then_fails(fleet, serve):
+    web = serve(site({"/": page("/raise", "/crash", "/flood", title="home")}, lambda r: page(title=r.path[1:])))
+    command = ("crawl", web.url(), "--spider", f"{SPIDERS}:Talkative", "--name", "talk", "--verbose")
+    live = fleet.pgcrawl(*command, traceback=True).stderr
+    later = fleet.pgcrawl("logs", "talk", "--follow", traceback=True).stdout
+    for expected in (
+        "PRINT   -  created\n",
+        f"DEBUG   {web.url()}  [Talkative] two\n    lines \\x1b[2J\\x00\n",
+        f"PRINT   {web.url()}  no end of line\n",
+        f"PRINT   {web.url('/raise')}  title: raise\n",
+        f"ERROR   {web.url('/raise')}  Traceback",
+        f"PRINT   {web.url('/crash')}  title: crash\n",
+        "more lines are left out\n",
+    ):
+        assert expected in live
+        assert expected in later
+    assert len(later.splitlines()) < 2000
+
+
+def test_a_log_keeps_its_newest_lines_and_goes_with_its_crawl(database, monkeypatch):
+    monkeypatch.setattr(spider_logs, "KEPT_LINES", 2)
+    with connect(database) as connection:
+        connection.exec_driver_sql("INSERT INTO crawls (name) VALUES ('own'), ('other')")
+        for crawl in ("other", "own"):
+            spider_logs.add(connection, crawl, 1, [log_line("INFO", None, text) for text in ("a", "b", "\ud800")])
+        spider_logs.trim(connection, "own")
+        assert [row.message for row in spider_logs.read(connection, "own", 0)] == ["b", "\\ud800"]
+        crawls.delete_crawl(connection, "own")
+        spider_logs.add(connection, "own", 1, [log_line("INFO", None, "late")])
+        assert [len(spider_logs.read(connection, crawl, 0)) for crawl in ("own", "other")] == [0, 3]

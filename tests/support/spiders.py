@@ -129,3 +129,21 @@ class Faulty(Spider):
         if (title := response.css("title::text").get()) == "rare":
             yield {"share": 1 / 0}
         yield {}[title]
+
+
+class Talkative(Spider):
+    def __init__(self):
+        print("created")
+
+    def parse(self, response):
+        print("title:", title := response.css("title::text").get())
+        if title == "home":
+            self.log("two\nlines \x1b[2J\0")
+            print("no end of line", end="")
+        for number in range(10_000 if title == "flood" else 0):
+            print(number)
+        assert title != "raise", "no price"
+        if title == "crash":
+            ctypes.string_at(0)
+        yield {"title": title}
+        yield from response.follow_all(css="a")

@@ -11,6 +11,7 @@ from models.options import CrawlOptions
 from models.queries import total
 from models.queries.frontier import requeue
 from models.queries.scheduling import crawl_settings
+from models.queries.storage import spider_logs
 from models.tables import Time
 from models.tables.public import crawls, domains
 from models.tables.scheduling import backlogs, controls, link_updates, roots, tallies, turns, wakeups
@@ -139,6 +140,7 @@ def delete_crawl(connection: Connection, name: str) -> None:
     for own in (*stored, roots, link_updates, cookies, logins, backlogs, wakeups, controls):
         connection.execute(delete(own).filter_by(crawl=name))
     connection.execute(delete(crawls).filter_by(name=name))
+    spider_logs.forget(connection, name)
 
 
 def change_domain(connection: Connection, domain: str, changes: dict[str, Any]) -> None:
