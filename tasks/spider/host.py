@@ -1,29 +1,30 @@
 """What runs in a spider's process."""
 
 import contextlib
+import functools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from tasks.spider import calling, loading
 from tasks.spider.messages import Call, Launch, Output, Profile, Source, SpiderError, SpiderUnavailable
-from tasks.spider.spider import Spider
 
 HOSTED = "PGCRAWL_IN_SPIDER_PROCESS"
-_loaded: list[Spider] = []
+_loaded: list[Callable[[Call], Output | SpiderError]] = []
 
 
 @contextlib.contextmanager
-def _loading(source: Source) -> Iterator[dict[str, type[Spider]]]:
+def _loading(source: Source, settings: Mapping[str, Any] | None = None) -> Iterator[dict[str, type[Any]]]:
     os.environ[HOSTED] = "1"
     for name, value in source.environment:
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s: %(levelname)s/%(name)s] %(message)s")
-    if source.folder and os.access(source.folder, os.X_OK):
-        os.chdir(source.folder)
+    if os.access(folder := loading.working_folder(source), os.X_OK):
+        os.chdir(folder)
     try:
-        yield loading.find_spiders(source)
+        yield loading.find_spiders(source, settings)
     except SpiderUnavailable:
         raise
     except BaseException as error:
@@ -36,16 +37,24 @@ def names(source: Source) -> list[str]:
 
 
 def load(launch: Launch) -> Profile:
-    with _loading(launch.source) as spiders:
+    with _loading(launch.source, launch.settings) as spiders:
         if launch.name not in spiders:
             raise SpiderUnavailable(f"{launch.source.location} no longer has the spider {launch.name}")
-        _loaded.append(loading.create(spiders[launch.name], launch.arguments))
-        return calling.profile_of(_loaded[0])
+        if loading.is_scrapy(kind := spiders[launch.name]):
+            from tasks.spider.scrapy.serving import HostedSpider
+
+            crawler = loading.create_crawler(kind, launch.source, launch.arguments, launch.settings or {})
+            hosted = HostedSpider(crawler, launch)
+            _loaded[:] = [hosted.perform]
+            return hosted.profile
+        spider = loading.create(kind, launch.arguments)
+        _loaded[:] = [functools.partial(calling.perform, spider)]
+        return calling.profile_of(spider)
 
 
 def perform(call: Call) -> Output | SpiderError:
     """An error is returned, since raising it would retire the process."""
     try:
-        return calling.perform(_loaded[0], call)
+        return _loaded[0](call)
     except BaseException as error:
         return SpiderError(loading.users_traceback(error))

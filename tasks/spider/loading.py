@@ -36,7 +36,9 @@ _PACKAGE = str(Path(__file__).parent)
 def users_traceback(error: BaseException) -> str:
     """Without the frames that lead up to the user's code, or those of ours in which a misuse is noticed."""
     report = traceback.TracebackException.from_exception(error)
-    machinery = (_PACKAGE, "<frozen importlib", str(Path(traceback.__file__).parent / "asyncio"))
+    machinery: tuple[str, ...] = (_PACKAGE, "<frozen importlib", str(Path(traceback.__file__).parent / "asyncio"))
+    libraries = (sys.modules[name].__path__[0] + os.sep for name in ("scrapy", "twisted") if name in sys.modules)
+    machinery = (*machinery, *libraries)
     report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(machinery)]
     return "".join(report.format()).strip()
 

@@ -105,10 +105,11 @@ class Output(NamedTuple):
     has_more: bool = False
     # Only with `one_process`. Redirects are not followed. Of an Output that has any, only `token` and `log` count.
     downloads: tuple[Prepared, ...] = ()
-    token: str | None = None
+    token: str | None = None  # the call is not over, and gets RESUME. Without `downloads`, it only lets others pass
     close_reason: str | None = None  # ends the run early
     state: str | None = None  # JSON, if it has changed. It is saved with the page, and only with `one_process`
     log: str = ""  # what the call printed or logged
+    error: str | None = None  # the traceback of what failed. As under Scrapy, what was yielded until then counts
 
     @property
     def requests(self) -> list[SpiderRequest]:

@@ -1,6 +1,7 @@
 """Finds a Scrapy project's spiders and settings, as `scrapy crawl` and `scrapy runspider` do."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -46,11 +47,19 @@ class ProjectCrawler(Crawler):
     def __init__(
         self, kind: type[Any], source: Source, arguments: Mapping[str, Any], overrides: Mapping[str, Any]
     ) -> None:
-        super().__init__(kind, project_settings(source, overrides), init_reactor=True)
+        super().__init__(kind, project_settings(source, overrides))
         self.spider = self._create_spider(**arguments)
         self.addons.load_settings(self.settings)
         super()._apply_deprecated_spider_attr("download_delay", "DOWNLOAD_DELAY")
         super()._apply_deprecated_spider_attr("max_concurrent_requests", "CONCURRENT_REQUESTS_PER_DOMAIN")
+
+    def install_reactor(self) -> None:
+        if not self.settings.getbool("TWISTED_REACTOR_ENABLED"):
+            return
+        if self.settings["TWISTED_REACTOR"]:
+            install_reactor(self.settings["TWISTED_REACTOR"], self.settings["ASYNCIO_EVENT_LOOP"])
+        else:
+            importlib.import_module("twisted.internet.reactor")
 
     def build_extensions(self) -> None:
         """With the stats and the fingerprinter. It freezes the settings."""
