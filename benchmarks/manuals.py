@@ -35,7 +35,9 @@ MANUALS = {
     ),
     "PostgreSQL": Manual("postgresql-doc-15/html", (".navheader", ".navfooter"), "body", ".navheader, .navfooter"),
     "Python": Manual("python3.11/html", (".related", "[aria-label='source link']", ".footer"), ".body", "nav"),
-    "SQLite": Manual("sqlite3", (".tagline", ".mainmenu"), "body", "body > .nosearch, p[align=center]:has(small i)"),
+    "SQLite": Manual(
+        "sqlite3", (".tagline", ".mainmenu"), "body", "svg, body > .nosearch, p[align=center]:has(small i)"
+    ),
 }
 
 

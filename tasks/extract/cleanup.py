@@ -38,7 +38,7 @@ _CLASSES = {
     "permalink": "headerlink hash-link anchor anchorjs-link header-anchor heading-anchor anchor-link permalink",
     "ornament": "mw-editsection copybtn copy-button copy-btn line-numbers-rows linenodiv hljs-ln-numbers blob-num "
     "CodeMirror-gutters CodeMirror-gutter-wrapper CodeMirror-linenumber CodeMirror-measure cm-gutters rouge-gutter "
-    "react-syntax-highlighter-line-number react-line-numbers ace_gutter crayon-nums",
+    "react-syntax-highlighter-line-number react-line-numbers ace_gutter crayon-nums ttc",
     "number": "linenos lineno ln lnt line-number linenumber line-num line-no linenum line-numbers gutter lnr gl",
     "dialog": "modal modal-dialog modal-overlay modal-wrapper mfp-hide reveal-modal pum-overlay ui-dialog",
     "tab links": "nav-tabs nav-pills ui-tabs-nav wc-tabs",

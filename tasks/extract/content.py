@@ -23,6 +23,7 @@ _MENUS = (
 )
 # Paragraphs show that a tag was left open, and has swallowed the page.
 _NOT_IN_MENUS = "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"
+_DOCBOOK_MENUS = ("div navheader", "div navfooter")  # they may have only arrows and titles, so that no text repeats
 _LONGEST_TITLE = 500
 _SHORT_PAGE = 1200  # in the blocks' sizes
 
@@ -78,9 +79,12 @@ def keep_content(layout: Layout, chances: Sequence[float], headline: int, templa
         blocks.prune(layout, is_own)
         return landmarks.main_part(body)
     kept = classifier.decide(layout, list(map(operator.mul, chances, is_own)), headline)
-    for box in () if all(is_own) else layout.boxes:
-        if box.path in template.containers:
+    is_like_others = not (template.repeated and all(is_own))
+    for box in layout.boxes if template.containers else ():
+        if box.path in template.containers and (is_like_others or box.tag == "main" or box.role == "main"):
             kept[box.start : box.end] = [True] * (box.end - box.start)
+        elif box.name in _DOCBOOK_MENUS:
+            kept[box.start : box.end] = [False] * (box.end - box.start)
     blocks.prune(layout, list(map(operator.and_, kept, is_own)))
     return body
 

@@ -88,9 +88,8 @@ def outline_of(layout: Layout, kept: Sequence[bool]) -> Outline:
 def learn(sample: Sequence[Outline]) -> Template:
     pages = list(_distinct(sample))
     counts = Counter(key for page in pages for key in {block.key for block in page.blocks})
-    if not (blocks := _template_blocks(pages, counts)):
-        return Template()
-    repeated = frozenset(blocks | _regions(pages, blocks))
+    blocks = _template_blocks(pages, counts)
+    repeated = frozenset(blocks and blocks | _regions(pages, blocks))
     return Template(repeated, frozenset(_containers(pages, repeated)))
 
 
@@ -139,7 +138,7 @@ def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]
         if (found := _own_stretch(page, counts)) is None:
             continue
         stretch, box = found
-        article, is_template = _article(page, counts, box), True
+        article, is_template, is_own_text = _article(page, counts, box), True, False
         for n, block in reversed(list(enumerate(page.blocks))):
             count, is_inside, heads_content = counts[block.key], box.start <= n < box.end, not is_template
             is_prose = block.size >= _LEAST_PROSE and not (block.is_fact or block.is_notice)
@@ -148,7 +147,9 @@ def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]
                 and (is_prose or (block.is_heading and not heads_content))
                 and count >= _NEARLY_ALL * seen[block.path]  # of the pages with this layout
             )
-            if count < _LEAST_REPEATS or (is_inside and (block.is_notice or (block.is_heading and heads_content))):
+            is_title = block.is_heading and (is_own_text or (is_inside and heads_content))
+            is_own_text = count < _LEAST_REPEATS and not (block.is_link or block.is_heading)
+            if count < _LEAST_REPEATS or is_title or (is_inside and block.is_notice):
                 is_template = False
             elif block.path in menus or (block.is_link and count >= frequent) or is_beside_article:
                 is_template = True
@@ -203,11 +204,12 @@ def _containers(pages: Sequence[Outline], repeated: frozenset[int]) -> set[int]:
     shares = defaultdict[int, list[float]](list)
     for page in pages:
         sizes = [block.size * block.is_kept for block in page.blocks]
-        if not any(found := _find(repeated, [(b.key, b.size, b.is_kept) for b in page.blocks], page.boxes)):
+        found = _find(repeated, [(b.key, b.size, b.is_kept) for b in page.blocks], page.boxes)
+        if repeated and not any(found):  # a site whose menus are all declared has no others, but has containers
             continue
         rest = running(block.size * (not is_found) for block, is_found in zip(page.blocks, found, strict=True))
         content = running(size * (not is_found) for size, is_found in zip(sizes, found, strict=True))
-        for path, start, end in page.boxes:
+        for path, start, end in page.boxes if repeated else page.boxes[1:]:
             if 2 * (own := content[end] - content[start]) > content[-1]:
                 shares[path].append(own / (rest[end] - rest[start]))
     return {path for path, own in shares.items() if len(own) >= _LEAST_REPEATS and fmean(own) >= _MOSTLY_CONTENT}
@@ -225,7 +227,7 @@ def find(template: Template, layout: Layout, chances: Sequence[float]) -> list[b
 
 def _add_empty_sections(blocks: Sequence[Block], found: list[bool]) -> None:
     """A minor heading goes with the template if that is all it heads."""
-    following = "h1"  # the tag of the next block that stays
+    following = ""  # the tag of the next block that stays
     for n in reversed(range(len(blocks) - 1)):
         if not found[n + 1]:
             following = blocks[n + 1].box.tag

@@ -205,6 +205,11 @@ def test_a_repeated_list_takes_its_heading_along_and_leaves_a_list_like_it():
     assert "### See also\n\n- [Guide 0]" in texts[0]
 
 
+def test_a_page_s_last_heading_does_not_go_with_the_footer():
+    texts = site([f"<div>{article(n)}<h3>Pier {n}</h3></div><div><p>{ABOUT}</div>" for n in range(8)])
+    assert all(text.endswith(f"### Pier {n}") for n, text in enumerate(texts))
+
+
 def test_an_arrow_to_the_top_is_left_out():
     assert markdown("<p>One</p><a href=#head><img alt=top src=/up.gif></a><p>Two</p>") == "One\n\nTwo"
 
@@ -222,6 +227,32 @@ def test_a_site_keeps_the_lists_of_links_that_are_its_content():
     pages = [page(0, f"<div class=related>{links('Timetable')}</div>"), *map(page, range(1, 9))]
     assert "Timetable" not in markdown(pages[0])
     assert "Timetable 7" in site(pages)[0]
+
+
+@pytest.mark.parametrize("others", ["", f"<p>{ABOUT}</p>"])
+def test_a_site_whose_menus_are_declared_keeps_its_lists_of_links_too(others):
+    def page(n, more="", after=""):
+        return f"<nav>{links('Section')}</nav><main>{article(n)}{more}</main>{after}"
+
+    pages = [page(0, f"<div class=related>{links('Timetable')}</div>"), *(page(n, "", others) for n in range(1, 9))]
+    assert "Timetable" not in markdown(pages[0])
+    assert "Timetable 7" in site(pages)[0]
+
+
+def test_a_repeated_heading_stays_above_a_page_s_own_text():
+    pages = [f"<div id=top><h2>Name</h2><div>trip-{n}</div></div><div id=text>{prose(n)}</div>" for n in range(8)]
+    assert not learn([outline(page) for page in pages]).repeated
+
+
+def test_docbook_s_menus_go_although_no_text_in_them_repeats():
+    menu = "<div class=navheader><table><tr><th>Chapter {}<td><a href=/n><img src=/n.png alt=Next></a></table></div>"
+    texts = site([f"{menu.format(n)}<div class=chapter>{article(n)}</div><p>{ABOUT}</p>" for n in range(8)])
+    assert all(text.startswith("# Trip") for text in texts)
+
+
+def test_doxygen_s_tooltips_are_no_part_of_its_code():
+    page = "<div class=fragment><div class=line>int a;</div><div class=ttc id=a><div class=ttname>Tip</div></div></div>"
+    assert markdown(page) == "```\nint a;\n```"
 
 
 def test_a_page_of_countless_wrappers_stays_out_of_the_sample():
