@@ -156,15 +156,21 @@ def _read_document(source: Source, wanted: Wanted) -> Reading:
 
 
 def _metadata(properties: dict[str, str], text: str, source: Source) -> dict[str, Any]:
-    """With the keys of a page's. The language is detected from the middle, past any cover and table of contents."""
+    """With the keys of a page's."""
     lines = {name: " ".join(printable(value[:_LONGEST_PROPERTY]).split()) for name, value in properties.items()}
     stated = {name: value for name, value in lines.items() if not _PLACEHOLDER.fullmatch(value)}
-    sample = text[max(0, len(text) // 2 - _SAMPLE // 2) :][:_SAMPLE]
-    sample = sample if sum(map(str.isdigit, sample)) < len(sample) / 10 else ""  # a table of figures has none
     return {
         **{name: stated.get(name) for name in ("title", "description", "author")},
         "published": parse_date(stated.get("published", "")),
-        "language": language_tag(stated.get("language")) or language_tag(source.language) or detect_language(sample),
+        "language": language_tag(stated.get("language")) or language_tag(source.language) or _language_of(text),
         "structured": None,
         "canonical": None,
     }
+
+
+def _language_of(text: str) -> str | None:
+    """From the inner parts, past any cover and table of contents. A table of figures has none."""
+    starts = dict.fromkeys(max(0, len(text) * sixths // 6 - _SAMPLE // 2) for sixths in (3, 2, 4, 1, 5))
+    samples = (text[start : start + _SAMPLE] for start in starts)
+    prose = (sample for sample in samples if sum(map(str.isdigit, sample)) < len(sample) / 10)
+    return next(filter(None, map(detect_language, prose)), None)

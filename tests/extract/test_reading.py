@@ -246,3 +246,8 @@ def test_raised_digits_do_not_run_into_their_number():
     for found in map(reading, bodies):
         assert found.text.endswith("10⁻⁶") and found.markdown.endswith("10⁻⁶")
     assert "1st" in found.text
+
+
+def test_a_table_in_the_middle_does_not_hide_the_language():
+    prose = "Das Schiff fährt jeden Tag zur Insel, und die Besucher können sich dort die alte Kirche ansehen. " * 40
+    assert reading(f"{prose}{'12 345 ' * 400}{prose}".encode(), "text/plain").metadata["language"] == "de"
