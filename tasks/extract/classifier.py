@@ -74,11 +74,12 @@ def _best_threshold(blocks: Sequence[Block], chances: Sequence[float]) -> float:
     """The one with the best expected F-score. It is low on a page where nothing is certain, like a list of products."""
     ranked = sorted(zip(chances, (block.size for block in blocks), strict=True), reverse=True)
     content = _RECALL_WEIGHT * sum(chance * size for chance, size in ranked)
-    best, right, taken = (0.0, 0.0), 0.0, 0
+    least, right, taken = 0.0, 0.0, 0
     for chance, size in ranked:
-        right, taken = right + chance * size, taken + size
-        best = max(best, (right / (taken + content), chance))
-    return best[1]
+        if chance * (taken + content) < right:  # from here on, each block would lower the score
+            break
+        least, right, taken = chance, right + chance * size, taken + size
+    return least
 
 
 def _is_plain(blocks: Sequence[Block]) -> bool:

@@ -95,16 +95,18 @@ _LEFT_OPEN = re.compile(
 )
 
 
-def parse(html: str | bytes) -> LexborHTMLParser:
+def parse(html: str | bytes, most_copied: int = _MOST_COPIED_BYTES) -> LexborHTMLParser:
     """Bytes are UTF-8."""
     data = html.encode(errors="ignore") if isinstance(html, str) else html
     # With events, each `option` makes the parser go through all those before it.
-    return LexborHTMLParser(flatten(data) if _may_be_costly(data) else data, options=LexborDocumentOptions.WO_EVENTS)
+    return LexborHTMLParser(
+        flatten(data) if _may_be_costly(data, most_copied) else data, options=LexborDocumentOptions.WO_EVENTS
+    )
 
 
-def parse_shallow(html: str) -> LexborHTMLParser:
+def parse_shallow(html: str, most_copied: int = _MOST_COPIED_BYTES) -> LexborHTMLParser:
     """For readers that go through the contents of many elements, and so through deep ones many times."""
-    tree = parse(html)
+    tree = parse(html, most_copied)
     if html.count("<") > MOST_DEPTH and is_too_deep(tree):
         return parse(flatten(html.encode(errors="ignore")))
     return tree
@@ -128,7 +130,7 @@ def _weight(attributes: bytes) -> int:
     return _NODE_BYTES * (1 + _count(attributes)) + len(attributes)
 
 
-def _may_be_costly(html: bytes) -> bool:
+def _may_be_costly(html: bytes, most_copied: int = _MOST_COPIED_BYTES) -> bool:
     """It runs on every page, and so only counts."""
     tags = html.count(b"<")
     if len(html) < _HARMLESS_BYTES and tags * len(html) < _HARMLESS_PRODUCT:
@@ -142,9 +144,9 @@ def _may_be_costly(html: bytes) -> bool:
         if _LINK_OR_BASE.match(tag):
             copied = max(copied, _weight(tag))
     for tag in _LEFT_OPEN.finditer(html):
-        if (copied := copied + _weight(tag[2])) * tags > _MOST_COPIED_BYTES:
+        if (copied := copied + _weight(tag[2])) * tags > most_copied:
             break
-    return copied * tags > _MOST_COPIED_BYTES
+    return copied * tags > most_copied
 
 
 def _has_too_many(attributes: bytes) -> bool:

@@ -28,6 +28,8 @@ _PLACEHOLDER = re.compile(
     r"\(?(?:|untitled|unknown|anonymous|unspecified|(?:windows |microsoft office )?user|powerpoint presentation)\)?",
     re.IGNORECASE,
 )
+# More than a worker allows, since a reader has one page at a time, and rewriting a page costs more than reading it.
+_MOST_COPIED_BYTES = 120 * 10**6
 
 
 class Source(NamedTuple):
@@ -90,7 +92,7 @@ def with_chunks(reading: Reading, wanted: Wanted) -> Reading:
 def _read_body(source: Source, wanted: Wanted) -> Reading:
     kind = source.kind
     if (html := html_of(source)) is not None:
-        return read_tree(parse_shallow(html), html, source, wanted)
+        return read_tree(parse_shallow(html, _MOST_COPIED_BYTES), html, source, wanted)
     if kind in DOCUMENTS:
         return _read_document(source, wanted)
     if kind is Kind.PROSE:
