@@ -183,12 +183,10 @@ def test_duplicates_are_those_of_scrapy(process, settings, links, names):
     assert worker.run().names == names
 
 
-def test_a_page_whose_commit_was_lost_gives_the_same_again(process):
-    worker = Worker(process, "pages", {"a": page("b !c")}, {"ITEM_PIPELINES": {"depot.parts.DropRepeats": 1}}).start()
+def test_a_callback_that_runs_again_asks_for_the_same_rows(process):
+    worker = Worker(process, "pages", {"a": page("b !c")}).start()
     first, again = (worker.finish(worker.begin(worker.queue[0])) for _ in range(2))
-    assert (again.items, again.requests) == (b'[{"name":"a"}]', first.requests)
-    worker.site["a"] = page("b !c ")
-    assert worker.finish(worker.begin(worker.queue[0])).requests == first.requests
+    assert len(first.requests) == 2 and again.requests == first.requests
     worker.restart()
     assert worker.finish(worker.begin(worker.queue[0])).requests == first.requests
 
@@ -311,11 +309,11 @@ def test_two_pages_wait_for_one_file(process, tmp_path, is_given_up):
         second = worker.resume(second)
     assert second.token and not second.downloads
     worker.commit(second if is_given_up else first)
-    worker.commit(worker.begin(worker.queue[0]) if is_given_up else second)
+    worker.commit(first if is_given_up else second)
     assert [(item["inner"], (tmp_path / item["files"][0]["path"]).read_text()) for item in worker.items] == [
         ("text", "content")
     ] * 2
-    assert [sent.url for sent in worker.sent].count(HOME + "shared.txt") == 1
+    assert [sent.url for sent in worker.sent].count(HOME + "shared.txt") == 1 + is_given_up
 
 
 def test_cookies_stats_and_state_outlive_the_process(process):

@@ -45,7 +45,7 @@ _TURN_SECONDS = 0.005
 _START_BATCH, _START_SECONDS = 500, 1.0
 _IDLE_SECONDS = 1.0  # between two `spider_idle` signals that bring nothing
 _MOST_PREPARED = 10_000
-_REMEMBERED_BYTES, _BYTES_PER_ENTRY = 32 * 10**6, 2000
+
 
 
 def _key_of(row: SpiderRequest) -> bytes:
@@ -72,29 +72,6 @@ class _Job:
         return [(prepared, answered) for prepared, answered in self.asked if not answered.called]
 
 
-class _Finished(LRUCache[bytes, tuple[int, Output, str | None]]):
-    """The latest pages' outputs, each with its body's checksum and the key of its request in `Rows`.
-
-    A page whose commit is lost comes again. A pipeline that drops what it has seen would then drop its items.
-    """
-
-    def __init__(self, rows: Rows) -> None:
-        super().__init__(_REMEMBERED_BYTES, self._size_of)
-        self._rows = rows
-
-    @staticmethod
-    def _size_of(entry: tuple[int, Output, str | None]) -> int:
-        output = entry[1]
-        size = len(output.items) if isinstance(output.items, bytes) else 0  # more than that are in a file
-        size += sum(len(row.meta or "") + 200 * (2 + len(urls)) for row, urls in output.request_groups)
-        return min(_BYTES_PER_ENTRY + size, _REMEMBERED_BYTES)
-
-    def popitem(self) -> tuple[bytes, tuple[int, Output, str | None]]:
-        key, entry = super().popitem()
-        self._rows.release(entry[2])
-        return key, entry
-
-
 class HostedSpider:
     def __init__(self, crawler: Any, launch: Launch) -> None:
         settings, spider = crawler.settings, crawler.spider
@@ -111,7 +88,6 @@ class HostedSpider:
         self._tokens = map(f"{secrets.token_hex(4)}-{{}}".format, itertools.count())
         self._jobs: dict[str, _Job] = {}  # those that wait for RESUME
         self._prepared = LRUCache[bytes, tuple[Any, str | None]](_MOST_PREPARED)
-        self._finished = _Finished(self._rows)
         self._started = Yield(Origin(b"start"), may_read_files=True)
         self._starting: Any = None
         self._has_more_to_start, self._batch_wanted, self._batch_ready = True, Deferred(), Deferred()
@@ -148,13 +124,6 @@ class HostedSpider:
                         answered.callback(downloaded)
             return self._advance(job)
         key = _key_of(call.request) if call.request else f"{call.purpose} {call.position}".encode()
-        if call.answer and (last := self._finished.get(key)) and last[0] == _checksum(call):
-            return last[1]._replace(state=self._changed_state(), close_reason=self._engine.close_reason)
-        for job in self._jobs.values():
-            if job.key == key and job.call.purpose is call.purpose:  # its worker gave it up half way
-                self._engine.wanted += job.unanswered
-                job.asked, job.waits_since = [], time.monotonic()
-                return self._advance(job)
         job = _Job(call, key, next(self._tokens))
         job.task = self._spawn(self._run(job), job.produced)
         return self._advance(job)
@@ -311,15 +280,9 @@ class HostedSpider:
             has_more=job.has_more,
             error=None if produced.error is None else _text_of(produced.error),
         )
-        if job.call.request:
-            # What failed is tried again in earnest, when a person queues it again.
-            self._finished[job.key] = -1 if output.error else _checksum(job.call), output, job.held
+        self._rows.release(job.held)
         state = self._changed_state(is_last=job.call.purpose is Purpose.CLOSE)
         return output._replace(state=state, close_reason=engine.close_reason)
-
-
-def _checksum(call: Call) -> int:
-    return zlib.crc32(call.answer.body, call.answer.status) if call.answer else -1
 
 
 def _fire(deferred: Any) -> None:
