@@ -10,6 +10,7 @@ TRACKING_PARAMETERS = (
     *("igshid", "srsltid", "mc_cid", "mc_eid", "mkt_tok", "_ga", "_gl", "_hsenc", "_hsmi"),
     *("jsessionid", "phpsessid", "aspsessionid*", "sessionid", "session_id", "cfid", "cftoken", "oscsid", "zenid"),
 )
+KNOWN_AS = "="  # begins a `repeat` that takes the URL's place in the identity, so that several URLs can share one
 _PATH_PARAMETER = re.compile(r";([^/;=]*)=[^/;]*")
 
 
@@ -31,6 +32,9 @@ def digest_of(
 ) -> str:
     """Only the identity drops the parameters. The first spelling that is found is the one that is requested."""
     href = url.href
+    if repeat and repeat.startswith(KNOWN_AS):
+        name = repeat.removeprefix(KNOWN_AS)
+        return request_digest(method, _without(ignored, name) if ignored else name, body)
     if ignored and ("?" in href or ";" in href):
         href = url.origin + _without(ignored, url.target) + (url.route and _without(ignored, url.route))
     return request_digest(f"{repeat}\n{method}" if repeat else method, href, body)

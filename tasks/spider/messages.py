@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from models.records import Items
 
 DEFAULT_CALLBACK = "parse"
+LONGER_WITHOUT_PAGE = 20  # times `Launch.seconds`: as it closes, a spider may write out all that it has gathered
 
 
 class Source(NamedTuple):

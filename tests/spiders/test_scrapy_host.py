@@ -6,8 +6,20 @@ from pathlib import Path
 
 import pytest
 
+from tasks.policy.identity import digest_of
+from tasks.policy.urls import split
 from tasks.spider import host
-from tasks.spider.messages import Answer, Call, CallbackTimeout, Downloaded, Launch, Purpose, Source, SpiderRequest
+from tasks.spider.messages import (
+    Answer,
+    Call,
+    CallbackTimeout,
+    Downloaded,
+    Launch,
+    Purpose,
+    Source,
+    SpiderError,
+    SpiderRequest,
+)
 from tasks.system.subprocesses import ProcessFailed, ProcessPool
 
 pytestmark = pytest.mark.slow
@@ -56,7 +68,8 @@ class Worker:
         self.errors += [output.error] if output.error else []
         self.state, self.close_reason = output.state or self.state, output.close_reason
         for request in output.requests:
-            if (identity := (request.url, request.method, request.body, request.repeat)) not in self.known:
+            identity = digest_of(split(request.url), (), request.method, request.body, request.repeat)
+            if identity not in self.known:
                 self.known.add(identity)
                 self.queue.append(request)
         return output
@@ -183,6 +196,14 @@ def test_duplicates_are_those_of_scrapy(process, settings, links, names):
     assert worker.run().names == names
 
 
+@pytest.mark.parametrize("spellings", [("c?x=1&y=2", "c?y=2&x=1"), ("c?y=2&x=1", "c?x=1&y=2")])
+def test_the_frontier_knows_another_spelling_after_a_restart(process, spellings):
+    worker = Worker(process, "pages", {"a": page(f"b {spellings[0]}"), "b": page(spellings[1])}).start()
+    worker.step()
+    worker.restart()
+    assert worker.run().names == ["a", "b", spellings[0]]
+
+
 def test_a_callback_that_runs_again_asks_for_the_same_rows(process):
     worker = Worker(process, "pages", {"a": page("b !c")}).start()
     first, again = (worker.finish(worker.begin(worker.queue[0])) for _ in range(2))
@@ -254,6 +275,14 @@ def test_start_is_read_a_batch_at_a_time(process):
     outputs = [worker.commit(worker.call(Purpose.START, position=position)) for position in range(2)]
     assert all(output.has_more and output.requests for output in outputs)
     assert [request.url for request in worker.queue] == [f"{HOME}{n}" for n in range(len(worker.queue))]
+
+
+def test_a_callback_that_never_stops_yielding_is_stopped(process):
+    worker = Worker(process, "flooding", {"a": page("x" * 200_000)}).start()
+    output = worker.begin(worker.queue[0])
+    while not isinstance(output, SpiderError):
+        output = worker.resume(output)
+    assert "yielded more than" in str(output)
 
 
 def test_only_start_may_read_a_file(process, tmp_path):

@@ -10,12 +10,10 @@ from twisted.python.log import PythonLoggingObserver
 
 from tasks.policy.retries import is_retryable
 
+_DECOMPRESSION = "scrapy.downloadermiddlewares.httpcompression.HttpCompressionMiddleware"
 # pgcrawl does their work, or they open ports. A project's subclasses of them stay.
 _LEFT_OUT = {
-    "DOWNLOADER_MIDDLEWARES": (
-        "scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware",
-        "scrapy.downloadermiddlewares.httpcompression.HttpCompressionMiddleware",
-    ),
+    "DOWNLOADER_MIDDLEWARES": ("scrapy.downloadermiddlewares.robotstxt.RobotsTxtMiddleware", _DECOMPRESSION),
     "EXTENSIONS": (
         # It would lose or double items after a crash, so the command writes FEEDS from the stored items at the end.
         "scrapy.extensions.feedexport.FeedExporter",
@@ -28,7 +26,7 @@ _LEFT_OUT = {
         "scrapy.extensions.throttle.AutoThrottle",
     ),
 }
-_LISTS_OF_COMPONENTS = ("scrapy.addons", "scrapy.crawler", "scrapy.middleware", "scrapy.utils.log")
+_LISTS_OF_COMPONENTS = ("scrapy.crawler", "scrapy.middleware", "scrapy.utils.log")
 
 
 def runs_in_one_process(settings: Any) -> bool:
@@ -37,10 +35,12 @@ def runs_in_one_process(settings: Any) -> bool:
 
 
 def leave_out_replaced(settings: Any) -> None:
+    kept = {_DECOMPRESSION} if settings.getbool("HTTPCACHE_ENABLED") else set()  # Scrapy cached bodies as they came
     for setting, paths in _LEFT_OUT.items():
         for components in (settings[setting], settings[f"{setting}_BASE"]):
             for key in list(components):
-                if (key if isinstance(key, str) else f"{key.__module__}.{key.__qualname__}") in paths:
+                path = key if isinstance(key, str) else f"{key.__module__}.{key.__qualname__}"
+                if path in paths and path not in kept:
                     del components[key]
     settings.set("JOBDIR", None, "cmdline")  # a filter's file would outlive requests that were never committed
     # Scrapy's would fetch the list of public suffixes, past every limit and the address guard.
@@ -60,10 +60,11 @@ def share_retries(middlewares: tuple[Any, ...]) -> int | None:
     return 0
 
 
-def set_up_logging(settings: Any) -> None:
-    """Scrapy's default level, DEBUG, would store every request and item a second time."""
-    level = settings["LOG_LEVEL"] if settings.getpriority("LOG_LEVEL") else "INFO"
-    logging.root.setLevel(level if settings.getbool("LOG_ENABLED") or settings["LOG_FILE"] else logging.CRITICAL)
+def set_up_logging(settings: Any, spider_name: str) -> None:
+    """By default only the spider's own logger is at DEBUG. Scrapy's would store every request and item again."""
+    level = settings["LOG_LEVEL"] if settings.getbool("LOG_ENABLED") or settings["LOG_FILE"] else "CRITICAL"
+    logging.getLogger(spider_name).setLevel(level)
+    logging.root.setLevel(level if settings.getpriority("LOG_LEVEL") or level != "DEBUG" else "INFO")
     logging.captureWarnings(True)
     PythonLoggingObserver("twisted").start()
     for name in (*_LISTS_OF_COMPONENTS, "asyncio", "filelock", "twisted"):

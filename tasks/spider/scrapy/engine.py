@@ -26,6 +26,7 @@ from scrapy.utils.serialize import ScrapyJSONEncoder
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
+from tasks.policy.identity import KNOWN_AS
 from tasks.policy.urls import Url, normalise
 from tasks.spider.items import ItemList, item_json
 from tasks.spider.messages import Downloaded, Prepared
@@ -38,6 +39,8 @@ logger = logging.getLogger("scrapy.core.engine")
 
 _LOCAL_HANDLERS = {"data": DataURIDownloadHandler, "file": FileDownloadHandler}
 _OTHER_HANDLERS = ("file", "ftp", "s3")  # schemes that Scrapy would have fetched
+_REQUESTS_AT_ONCE = 500  # then other calls get a turn
+_BYTES_PER_REQUEST = 500
 _encode = ScrapyJSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -51,6 +54,7 @@ class Yield:
         self.local_requests: list[Any] = []  # those that need no fetch, and so no row
         self.error: BaseException | None = None
         self.is_handed_over = False
+        self.size = 0  # roughly, in bytes
 
     def take_from(self, other: "Yield") -> None:
         self.items += other.items
@@ -87,9 +91,12 @@ class _Scraper(Scraper):
             return
         values = result if isinstance(result, AsyncIterator) else as_async_generator(result)
         running: set[asyncio.Task[None]] = set()
+        requests = 0
         async for value in aiter_errback(values, self.handle_spider_error, request, response):
             if isinstance(value, Request):
                 self.crawler.engine.crawl(value)
+                if (requests := requests + 1) % _REQUESTS_AT_ONCE == 0:
+                    await sleep(0)
             elif value is not None:
                 if len(running) >= self.concurrent_items:
                     _, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
@@ -131,18 +138,17 @@ class Engine:
         )
         if any(isinstance(result, Failure) and result.check(IgnoreRequest) for _, result in said):
             return
-        url = normalise(request.url)
-        href = request.url if url is None else url.href
-        if (repeat := self._duplicates.repeat_for(request, href, produced.origin)) is None:
+        if (repeat := self._duplicates.repeat_for(request, produced.origin)) is None:
             self._duplicates.filter.log(request, spider)
             self.signals.send_catch_log(signals.request_dropped, request=request, spider=spider)
             return
         stats.inc_value("scheduler/enqueued")
-        if url is None:
+        produced.size += _BYTES_PER_REQUEST + len(request.url) + len(request.body)
+        if (url := normalise(request.url)) is None:
             produced.local_requests.append(request)
         else:
-            is_routed = "#" in request.url and request.meta.get("playwright")
-            produced.requests.append((request, url.with_route_of(request.url).href if is_routed else href, repeat))
+            href = url.with_route_of(request.url).href if request.meta.get("playwright") else url.href
+            produced.requests.append((request, href, "" if repeat == KNOWN_AS + href else repeat))
 
     async def download_async(self, request: Any) -> Any:
         while isinstance(result := await self.downloader.middleware.download_async(self._download, request), Request):
@@ -177,6 +183,9 @@ class Engine:
         """Never, since the worker asks for start requests only as it needs them."""
         return False
 
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"pgcrawl takes the place of Scrapy's engine and scheduler, and has no engine.{name}")
+
     # What calls are made of.
 
     @property
@@ -186,7 +195,8 @@ class Engine:
 
     def _keep_item(self, item: Any) -> None:
         try:
-            self._yield.items.append(self._exporter.export_item(item))
+            self._yield.items.append(text := self._exporter.export_item(item))
+            self._yield.size += len(text)
         except Exception as error:
             self._keep_error(Unsupported(f"an item cannot be stored as JSON: {error}"))
 
@@ -216,13 +226,19 @@ class Engine:
         is_stock = method.__module__.startswith("scrapy.")
         method(**arguments, **({"spider": self.spider} if not is_stock and "spider" in get_func_args(method) else {}))
 
+    async def _start_values(self) -> Any:
+        """Scrapy no longer calls `start_requests`, but many spiders have only that."""
+        spider, middleware = self.spider, self.scraper.spidermw
+        own = [kind for kind in type(spider).__mro__ if not kind.__module__.startswith("scrapy.")]
+        if hasattr(spider, "start_requests") and not any(callable(vars(kind).get("start")) for kind in own):
+            return await middleware._process_chain("process_start", as_async_generator(spider.start_requests() or ()))
+        return await middleware.process_start()
+
     async def start(self) -> AsyncIterator[None]:
-        """Takes a step for each request or item. Scrapy no longer calls `start_requests`, but many spiders have it."""
+        """Takes a step for each request or item."""
         spider = self.spider
-        if type(spider).start.__module__.startswith("scrapy.") and hasattr(spider, "start_requests"):
-            spider.start = lambda: as_async_generator(spider.start_requests() or ())
         try:
-            async for value in await self.scraper.spidermw.process_start():
+            async for value in await self._start_values():
                 if isinstance(value, Request):
                     self.crawl(value)
                 elif value is not None:

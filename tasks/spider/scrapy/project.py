@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -49,6 +50,7 @@ class ProjectCrawler(Crawler):
     ) -> None:
         super().__init__(kind, project_settings(source, overrides))
         self.spider = self._create_spider(**arguments)
+        logging.getLogger("scrapy.addons").setLevel(logging.WARNING)  # it would list them
         self.addons.load_settings(self.settings)
         super()._apply_deprecated_spider_attr("download_delay", "DOWNLOAD_DELAY")
         super()._apply_deprecated_spider_attr("max_concurrent_requests", "CONCURRENT_REQUESTS_PER_DOMAIN")

@@ -40,7 +40,7 @@ class Reactor:
             self._is_woken = True
             self._loop.call_soon(self._loop.stop)
 
-    def run_until(self, is_met: Callable[[], bool], seconds: float) -> None:
+    def run_until(self, is_met: Callable[[], bool], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not is_met() and (left := deadline - time.monotonic()) > 0:
             if self._loop:
@@ -50,4 +50,5 @@ class Reactor:
             else:
                 self._twisted.runUntilCurrent()
                 next_timer = 0 if is_met() else self._twisted.timeout()
-                self._twisted.doIteration(left if next_timer is None else min(left, next_timer))
+                self._twisted.doIteration(min(left, 1.0 if next_timer is None else next_timer))
+        return is_met()

@@ -8,9 +8,9 @@ import contextlib
 import contextvars
 import hashlib
 import itertools
+import math
 import secrets
 import time
-import zlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -21,8 +21,10 @@ from scrapy.utils.defer import maybe_deferred_to_future
 from twisted.internet.defer import Deferred
 
 from tasks.policy.rendering import META_KEY
+from tasks.spider.calling import MAX_OUTPUT_BYTES
 from tasks.spider.loading import users_traceback
 from tasks.spider.messages import (
+    LONGER_WITHOUT_PAGE,
     Call,
     CallbackTimeout,
     Downloaded,
@@ -41,11 +43,10 @@ from tasks.spider.scrapy.queued import Rows, Unsupported, grouped
 from tasks.spider.scrapy.reactor import Reactor
 from tasks.spider.scrapy.saved_state import SavedState
 
-_TURN_SECONDS = 0.005
+_TURN_SECONDS, _BUSY_SECONDS, _LONGEST_TURN = 0.005, 0.001, 0.25
 _START_BATCH, _START_SECONDS = 500, 1.0
 _IDLE_SECONDS = 1.0  # between two `spider_idle` signals that bring nothing
 _MOST_PREPARED = 10_000
-
 
 
 def _key_of(row: SpiderRequest) -> bytes:
@@ -65,7 +66,7 @@ class _Job:
         self.prepared: Prepared | None = None
         self.held: str | None = None  # the key of its request in `Rows`
         self.asked: list[tuple[Prepared, Any]] = []  # the downloads that its worker is fetching
-        self.waits_since = time.monotonic()
+        self.waits_since, self.size_then = time.monotonic(), 0
 
     @property
     def unanswered(self) -> list[tuple[Prepared, Any]]:
@@ -82,7 +83,7 @@ class HostedSpider:
         if settings["JOBDIR"]:
             spider.state = {}
         leave_out_replaced(settings)
-        set_up_logging(settings)
+        set_up_logging(settings, launch.name)
         crawler.install_reactor()
         self._reactor, self._rows = Reactor(settings), Rows(spider, may_hold=self.profile.one_process)
         self._tokens = map(f"{secrets.token_hex(4)}-{{}}".format, itertools.count())
@@ -94,7 +95,7 @@ class HostedSpider:
         self._open_error: BaseException | None = None
         self._is_built = self._is_open = False
         self._opening = self._reactor.spawn(self._open(launch.state), contextvars.Context())
-        self._reactor.run_until(lambda: self._is_open or (self._is_built and bool(self._engine.wanted)), float("inf"))
+        self._reactor.run_until(lambda: self._is_open or (self._is_built and bool(self._engine.wanted)), math.inf)
         if self._open_error:
             raise self._open_error
 
@@ -135,12 +136,15 @@ class HostedSpider:
     def _advance(self, job: _Job) -> Output | SpiderError:
         engine, is_alone = self._engine, self.profile.one_process
         while True:
-            self._reactor.run_until(lambda: job.is_done or bool(engine.wanted), _TURN_SECONDS)
+            self._take_turn(job)
+            if job.produced.size > MAX_OUTPUT_BYTES:
+                return self._give_up(job, SpiderError(f"One call yielded more than {MAX_OUTPUT_BYTES:,} bytes"))
             if not (job.is_done or engine.wanted or engine.paused) and self._is_overdue(job):
                 # It may wait for a file that another page asked for first, and whose worker has gone.
                 engine.wanted += [each for other in self._jobs.values() for each in other.unanswered]
                 if not engine.wanted:
-                    return self._time_out(job)
+                    stuck = f"It yielded nothing for {self._seconds:g} s, and did not finish"
+                    return self._give_up(job, CallbackTimeout(stuck))
             if engine.wanted and not is_alone:
                 wanted, engine.wanted = engine.wanted, []
                 for _, answered in wanted:
@@ -152,13 +156,24 @@ class HostedSpider:
                 job.asked, engine.wanted, self._jobs[job.token] = engine.wanted, [], job
                 return Output(downloads=tuple(prepared for prepared, _ in job.asked), token=job.token)
 
-    def _is_overdue(self, job: _Job) -> bool:
-        return time.monotonic() - job.waits_since > self._seconds
+    def _take_turn(self, job: _Job) -> None:
+        """Until the call ends or only waits. A long one keeps going as long as it yields, a turn at a time."""
+        began, used = time.monotonic(), -math.inf
+        while time.thread_time() - used > _BUSY_SECONDS and time.monotonic() - began < _LONGEST_TURN:
+            used = time.thread_time()
+            if self._reactor.run_until(lambda: job.is_done or bool(self._engine.wanted), _TURN_SECONDS):
+                break
+        if job.produced.size != job.size_then:
+            job.waits_since, job.size_then = time.monotonic(), job.produced.size
 
-    def _time_out(self, job: _Job) -> SpiderError:
+    def _is_overdue(self, job: _Job) -> bool:
+        seconds = self._seconds * (1 if job.call.request else LONGER_WITHOUT_PAGE)
+        return time.monotonic() - job.waits_since > seconds
+
+    def _give_up(self, job: _Job, error: SpiderError) -> SpiderError:
         self._jobs.pop(job.token, None)
         job.task.cancel()
-        return CallbackTimeout(f"It did not finish within {self._seconds:g} s: something that it awaits is stuck")
+        return error
 
     async def _run(self, job: _Job) -> None:
         steps: dict[Purpose, Callable[[_Job], Coroutine[Any, Any, None]]] = {

@@ -54,9 +54,12 @@ def values():
 
 class Carrying(scrapy.Spider):
     name = "carrying"
+    start = 1  # before Scrapy had the method, spiders used this name for their own ends
 
     def start_requests(self):
-        yield scrapy.FormRequest(HOME, formdata={"a": "é"}, cb_kwargs=values(), cookies={"c": "d"}, priority=3)
+        yield scrapy.FormRequest(
+            HOME, formdata={"a": "é"}, cb_kwargs=values(), cookies={"c": "d"}, priority=self.start + 2
+        )
 
     def parse(self, response, **got):
         request = response.request
@@ -90,6 +93,14 @@ class Exporting(Pages):
 class Endless(Pages):
     name = "endless"
     paths = map(str, itertools.count())
+
+
+class Flooding(Pages):
+    name = "flooding"
+
+    def parse(self, response):
+        while True:
+            yield Request(HOME, body=response.body, dont_filter=True)
 
 
 class Idling(Pages):
