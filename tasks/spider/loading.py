@@ -96,7 +96,9 @@ def _import_failure(source: Source, error: BaseException, in_project: dict[str, 
     is_unknown_name = isinstance(error, ModuleNotFoundError) and f"{source.location}.".startswith(f"{missing}.")
     if is_unknown_name and in_project:
         return _not_in_project(source, in_project)
-    needs_scrapy = missing == "scrapy" or (is_unknown_name and is_in_scrapy_project(working_folder(source)))
+    needs_scrapy = missing.partition(".")[0] == "scrapy" or (
+        is_unknown_name and is_in_scrapy_project(working_folder(source))
+    )
     if needs_scrapy and importlib.util.find_spec("scrapy") is None:
         return SpiderUnavailable(f"{source.location} needs Scrapy: run pip install 'pgcrawl[scrapy]'")
     is_hidden = missing.partition(".")[0] in _OURS

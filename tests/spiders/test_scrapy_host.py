@@ -1,6 +1,8 @@
 """Scrapy spiders in their own process. The tests play the worker, and no request is sent."""
 
 import json
+import subprocess
+import sys
 from collections import deque
 from pathlib import Path
 
@@ -120,6 +122,22 @@ def test_a_projects_folder_names_its_spiders_and_a_wrong_name_lists_them(process
     with pytest.raises(ProcessFailed) as failure:
         process.call(host.names, Source("page", folder=str(PROJECT)))
     assert "has no spider page: it has carrying, counting" in failure.value.message
+
+
+def test_without_scrapy_the_message_says_what_to_install():
+    script = """
+import sys
+sys.modules["scrapy"] = None
+from tasks.spider import host, messages
+for location in sys.argv[1:]:
+    try:
+        host.names(messages.Source(location))
+    except messages.SpiderUnavailable as error:
+        print(error)
+"""
+    places = ["pages", str(PROJECT), str(PROJECT / "depot/spiders.py")]
+    said = subprocess.check_output([sys.executable, "-c", script, *places], cwd=PROJECT, text=True)
+    assert said.splitlines() == [f"{place} needs Scrapy: run pip install 'pgcrawl[scrapy]'" for place in places]
 
 
 def test_a_file_gets_the_settings_of_the_project_and_is_imported_once(process, tmp_path):

@@ -200,7 +200,7 @@ class HostedSpider:
         assert row is not None
         request, job.held = self._rows.request_of(row)
         if job.call.attempts:
-            request.meta["retry_times"] = job.call.attempts
+            request.meta["retry_times"] = max(job.call.attempts, request.meta.get("retry_times", 0))
         job.produced.origin = Origin(b"prepare" + job.key)
         job.prepared = await self._engine.prepare(request, is_rendered=META_KEY in (row.meta or ""))
         if job.prepared:
