@@ -25,6 +25,8 @@ class Reason(StrEnum):
     NOT_REACHED = "not_reached"
     DEFERRED = "deferred"
     LOCAL_OUTAGE = "local_outage"
+    NOT_SENT = "not_sent"
+    SPIDER_CLOSED = "spider_closed"
 
     ROBOTS_UNREACHABLE = "robots_unreachable"
     DNS_ERROR = "dns_error"
@@ -74,6 +76,8 @@ EXPLANATIONS = {
     Reason.CANCELLED: "the crawl was cancelled",
     Reason.NOT_REACHED: "the spider has not asked for it in this run",
     Reason.DEFERRED: "its callback is deferred until the crawl has no other URL left",
+    Reason.NOT_SENT: "the spider dropped, replaced or answered the request before it was sent",
+    Reason.SPIDER_CLOSED: "the spider closed the run",
     Reason.LOCAL_OUTAGE: "it waits for a fault on our side to clear, which costs it no attempt",
     Reason.CALLBACK_ERROR: "the spider raised an error; mend it and run `pgcrawl reextract`",
     Reason.CALLBACK_TIMEOUT: "the spider did not finish within PGCRAWL_CALLBACK_SECONDS",

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     SITEMAP = "sitemap"  # named by robots.txt or an index; it is not a seed, although it has no depth
     ASSET = "asset"  # a page needs it, so it is fetched wherever it is
     BARE = "bare"  # a seed that was written without a scheme
+    LIFECYCLE = "lifecycle"  # no URL: it holds the items that a spider yields as it starts, idles or closes
 
 
 class Change(StrEnum):
@@ -111,7 +112,7 @@ class Link:
     url: str
     depth: int
     seed: str | None
-    parent: str
+    parent: str | None
     reason: Reason | None = None
     needs_root: list[str] | None = None  # out of scope unless the crawl has a root on one of these domains
     hops: int = 0
@@ -217,6 +218,14 @@ class HostState:
     recent_latency: float = 0.0
     probe_url: str | None = None
     failing_since: float | None = None  # no page has worked since, although robots.txt may have
+
+
+class SpiderNews(NamedTuple):
+    """What a spider's process has said about its whole run."""
+
+    state: str | None = None
+    state_version: int = 0  # rises with each state of the run
+    close_reason: str | None = None
 
 
 class StoredBody(NamedTuple):

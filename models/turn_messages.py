@@ -14,6 +14,7 @@ from models.records import (
     Link,
     Result,
     RobotsFile,
+    SpiderNews,
     weight,
 )
 
@@ -43,6 +44,7 @@ class Findings:
     cookies: list[Cookie] = field(default_factory=list)
     host: HostState | None = None
     session: dict[str, Any] | None = None  # the login, for extra turns
+    spider_news: tuple[int, SpiderNews] | None = None  # with the run that they are of
 
     def all_links(self) -> list[Link]:
         return self.links + [link for result in self.results for link in result.links]

@@ -37,9 +37,8 @@ class Dispatcher:
         with self._database.short_transaction() as connection:
             crawls = fleet.crawls_with_due_domains(connection)
             capacity = fleet.capacity(connection) if crawls else []
-        if any(not served.turns for served in capacity) and clock.now() - self._woken_at > _WAKE_SECONDS:
-            self._woken_at = clock.now()
-            self._wake()
+        if any(not served.turns for served in capacity):
+            self.wake_workers()
         for served in capacity:
             # A few more than can start, so that a free slot finds a message and a full pool sees that work waits.
             room = min(served.slots + max(2, served.slots // 4) - served.turns, _MOST_PER_TICK)
@@ -49,10 +48,17 @@ class Dispatcher:
                 if started:
                     self._publish(started)  # after the commit, so that no message outruns its turn
 
+    def wake_workers(self) -> None:
+        if clock.now() - self._woken_at > _WAKE_SECONDS:
+            self._woken_at = clock.now()
+            self._wake()
+
     def _lease(self, connection: Connection, crawls: Any, room: int, queue: str | None, held: int) -> list[NewTurn]:
         able = {crawl.name: _workers_with_spider(crawl, queue) for crawl in crawls}
         crawls = [crawl for crawl in crawls if any(able[crawl.name])]
-        rare = {c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if not all(able[c.name])}
+        rare = {
+            c.name: names.SPIDER_QUEUE_PREFIX + _spider_key(c) for c in crawls if c.one_process or not all(able[c.name])
+        }
         allowances = caps.lock_allowances(connection, {crawl.name for crawl in crawls if crawl.capped}, clock.now)
         shares = [
             {"name": c.name, "held": c.held, "room": _room_within(allowances.get(c.name), c.unclaimed, room)}
@@ -97,6 +103,8 @@ def _workers_with_spider(crawl: Any, queue: str | None) -> list[bool]:
 
 
 def _spider_key(crawl: Any) -> str:
+    if crawl.one_process:
+        return registry.host_key(crawl.name)
     key = registry.crawl_key(crawl.name)
     return key if get_settings().is_local and registry.read(key) else str(crawl.spider)
 

@@ -43,14 +43,21 @@ def _review(crawl: AnyRow, connection: Connection) -> None:
     if crawl.state == "finished":
         if crawl.has_revisits or crawl.open_urls or crawl.reviews_left:
             runs.reopen(connection, crawl.name)
+    elif crawl.is_closed and not (crawl.is_idle or crawl.has_revisits):
+        requeue.skip_pending(connection, crawl.name, Reason.SPIDER_CLOSED)
     elif crawl.is_full and not (crawl.is_idle or crawl.has_revisits):
         requeue.skip_pending(connection, crawl.name, Reason.MAX_PAGES)
     elif crawl.deferred and (crawl.releasing or crawl.deferred == crawl.open_urls):
         requeue.release_deferred(connection, crawl.name)
     elif crawl.reviews_left > 1 or (crawl.reviews_left and is_idle):
         requeue.review_roots(connection, crawl.name, crawl.scope, last=is_idle)
-    elif is_idle and not requeue.remove_unreached(connection, crawl.name) and runs.finish(connection, crawl.name):
-        logger.info("The crawl %s has finished", crawl.name)
+    elif is_idle and crawl.may_finish:
+        _finish(connection, crawl.name)
+
+
+def _finish(connection: Connection, crawl: str) -> None:
+    if not requeue.remove_unreached(connection, crawl) and runs.finish(connection, crawl):
+        logger.info("The crawl %s has finished", crawl)
 
 
 def watch_disk(connection: Connection) -> None:

@@ -84,6 +84,8 @@ class FrontierScheduler(Scheduler):
             self._step("Handing back URLs", ending.hand_back_strays)
         if chores.wakeups or chores.seeds or chores.link_updates:
             self._step("Folding wake-ups", backlogs.fold_wakeups)
+        if chores.unhosted:
+            self._attempt("Waking workers", self._dispatcher.wake_workers)
         if chores.running or chores.wakeups or chores.seeds:
             self._attempt("Dispatching", self._dispatcher.dispatch)
         if now - self._reviewed_at >= (_IDLE_REVIEW_SECONDS if is_idle and not any(chores) else _REVIEW_SECONDS):

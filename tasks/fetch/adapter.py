@@ -63,19 +63,18 @@ class CrawlAdapter(BaseAdapter):
         larger: Larger | None = None,
         fresh: bool = False,
         lookup_spent: float = 0.0,
+        proxy: str | None = None,
     ) -> Response:
         """`timeout` is the seconds for the whole response, counted from when the connection is open.
 
         `fresh` asks for a new connection, as is wise after `Dropped`. `lookup_spent` is the time that the caller has
-        spent on name lookups for this request.
+        spent on name lookups for this request. `proxy` takes the place of the adapter's own.
         """
         url = urls.split(request.url or "")
         if url is None:
             raise exceptions.InvalidURL(f"not a normalised http or https URL: {request.url!r}")
         if stream or cert or proxies or verify is False:
-            raise ValueError(
-                "this adapter has no streaming, client certificates, per-request proxies or unverified TLS"
-            )
+            raise ValueError("this adapter has no streaming, client certificates, proxies by scheme or unverified TLS")
         if not isinstance(body := request.body or b"", str | bytes):
             raise ValueError("this adapter sends only bodies that are bytes or text")
         body = body.encode() if isinstance(body, str) else body
@@ -85,7 +84,7 @@ class CrawlAdapter(BaseAdapter):
         route = Route(self.guard, min(CONNECT_SECONDS, seconds), verify if isinstance(verify, str) else None)
         route = route._replace(lookup_seconds=seconds - lookup_spent)
         try:
-            response = self._send_by_any_proxy(message, allowance, route, fresh)
+            response = self._send_by_any_proxy(message, allowance, route, fresh, (proxy,) if proxy else self.proxies)
         except exceptions.RequestException:
             raise
         except TimeoutError as error:
@@ -97,9 +96,11 @@ class CrawlAdapter(BaseAdapter):
         response.url, response.request = request.url or "", request
         return response
 
-    def _send_by_any_proxy(self, message: Message, allowance: Allowance, route: Route, fresh: bool) -> Response:
+    def _send_by_any_proxy(
+        self, message: Message, allowance: Allowance, route: Route, fresh: bool, proxies: tuple[str, ...]
+    ) -> Response:
         """A proxy that fails has not reached the site, so the next one is tried at once."""
-        if not (proxies := self.proxies):
+        if not proxies:
             return self._send_until_accepted(message, allowance, route, fresh)
         first = next(self._rotation)
         for attempt in range(min(len(proxies), _PROXIES_TRIED)):

@@ -23,7 +23,9 @@ class Credentials:
         self._logins = access.logins
         self.jar.load(access.cookies, is_complete=access.is_complete)
 
-    def sign(self, request: PreparedRequest, url: Url, header_lines: tuple[str, ...]) -> None:
+    def sign(
+        self, request: PreparedRequest, url: Url, header_lines: tuple[str, ...], *, uses_cookies: bool = True
+    ) -> None:
         """A request's own header wins over a seed's login, and that over the crawl's."""
         if header_lines or self._logins:
             # What was given for http may go over https, but not the other way round.
@@ -34,7 +36,7 @@ class Credentials:
                 given += crawl_headers(header_lines).private.items()
             for name, value in given:
                 _add(request, name, value)
-        if cookies := self.jar.header(url):
+        if uses_cookies and (cookies := self.jar.header(url)):
             _add(request, "Cookie", cookies)
 
 

@@ -114,6 +114,12 @@ class LinkMaker:
                         link.reason = Reason.DEFERRED
                     yield link
 
+    def without_page(self, groups: Iterable[RequestGroup], depth: int, options: CrawlOptions) -> Iterator[Link]:
+        """A spider's requests that no page led to. At depth 0 they are seeds."""
+        for link in self.requests(Lease("", "", depth=depth - 1), groups, options):
+            link.seed, link.parent = link.url, None
+            yield link
+
     def _link(
         self,
         target: Url,

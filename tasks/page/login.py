@@ -13,7 +13,8 @@ from requests import Response
 from models.reasons import Reason
 from models.records import Lease
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target, with_referrer
-from tasks.page.callbacks import answer_of, ask, printable, stored_request
+from tasks.page.callbacks import ask, printable, stored_request
+from tasks.page.prepared import answer_of
 from tasks.policy import urls
 from tasks.policy.referrers import referrer
 from tasks.politeness.limiter import TurnOver

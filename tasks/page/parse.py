@@ -72,6 +72,9 @@ class Parser:
     def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         """Also fills in the result and the fetch."""
         if target := redirect_target(visit.url, response, routes=visit.may_be_rendered):
+            if visit.handles_http:
+                fetch.location = target.href
+                return iter(())
             return self._hop(visit, visit.request.redirected(response.status_code, target), result, fetch)
         visit.referrer_policy = page_policy(response.headers.get("referrer-policy", ""))
         links = self._body(visit, response, result, fetch)
@@ -188,7 +191,9 @@ class Parser:
             links = itertools.chain(
                 self._related(visit, page_resolver(url, page), feeds, fetch, nofollow=nofollow), links
             )
-        return itertools.chain(self._refresh(visit, onward, result, fetch), links) if onward else links
+        if onward is None or visit.handles_http:
+            return links
+        return itertools.chain(self._refresh(visit, onward, result, fetch), links)
 
     def _document(self, visit: Visit, response: Response) -> document.Document:
         """A URL that was in hand when workers died is parsed in a process of its own."""

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from requests import RequestException, Response
+from requests import PreparedRequest, RequestException, Response
 
 from models.reasons import CALLBACK_FAULTS, Reason
-from models.records import Access, Fetch, Kind, Lease, Link, Result
+from models.records import Access, Fetch, Kind, Lease, Link, Result, SpiderNews
 from models.turn_messages import Handover, Reply
 from tasks.extract import decoding, sitemap
 from tasks.fetch.allowance import Hold, Larger
@@ -17,6 +17,7 @@ from tasks.page.history import History, note_outcome
 from tasks.page.links import LinkMaker, resolve_links, under_referrer_policy
 from tasks.page.login import Login
 from tasks.page.parse import Parser, Watchdog
+from tasks.page.prepared import how_to_send, whole_request
 from tasks.page.visit import Visit
 from tasks.policy import freshness, traps, urls
 from tasks.policy.budget import DomainBudget
@@ -57,7 +58,8 @@ class PageSteps:
         self._links = LinkMaker(crawl, domain, self._scope)
         self._parser = Parser(self._links, self.watchdog, self._traps)
         self._history = History(crawl, domain, self.watchdog)
-        self._callbacks = Callbacks(spider, self._links) if spider else None
+        self._callbacks = Callbacks(spider, self._links, self.site) if spider else None
+        self._handles_http, self._run = bool(spider and spider.profile.handles_http), limiter.settings.run
         self.login = Login(spider, self.site, state.session) if spider and spider.profile.login_domain else None
         self._render_stats = auto.RenderStats(state.render_stats)
         session = (crawl, limiter.settings.began)
@@ -72,16 +74,18 @@ class PageSteps:
             return _alone(Result(lease, "skipped", Reason.INVALID_URL))
         is_revisit = previous is not None and previous.run == settings.run and previous.status < 500
         try:
-            visit = Visit(lease, url, options, hold, render_options(options, lease.meta), is_revisit)
+            visit = Visit(
+                lease, url, options, hold, render_options(options, lease.meta), is_revisit, self._handles_http
+            )
         except ValueError as error:
             return _alone(Result(lease, "skipped", Reason.INVALID_REQUEST, str(error)))
         refusal = self._admit(visit)
         result, links = _alone(refusal) if refusal else self._within_budget(visit)
         result.is_revisit = is_revisit
         if self._callbacks and result.state != "done":
-            if result.state == "failed" and result.reason not in CALLBACK_FAULTS:
+            if result.state == "failed" and result.reason not in CALLBACK_FAULTS and not options.has_lifecycle:
                 links = itertools.chain(links, self._links_of_last_page(visit))
-            links = itertools.chain(links, self._callbacks.on_failure(result, visit.response, options))
+            links = itertools.chain(links, self._callbacks.on_failure(visit, result))
         note_outcome(result)
         return result, links
 
@@ -93,6 +97,8 @@ class PageSteps:
         sitemaps = self._sitemaps(visit)
         if refusal:
             return visit.failure(refusal), sitemaps or iter(())
+        if self._callbacks and (unsent := self._prepare(visit, self._callbacks)):
+            return unsent[0], itertools.chain(sitemaps or (), unsent[1])
         exchange = self._fetch_and_render(visit) if visit.may_be_rendered else self._fetch(visit)
         is_first_request = visit.options.ignore_robots and sitemaps is None
         if is_first_request and (fallback := self._try_http(visit, exchange)):
@@ -100,6 +106,14 @@ class PageSteps:
         visit.response = exchange.response
         result, links = self._false_sitemap(visit) or self._conclude(visit, exchange)
         return result, itertools.chain(sitemaps, links) if sitemaps else links
+
+    def _prepare(self, visit: Visit, callbacks: Callbacks) -> Outcome | None:
+        """The outcome, if the spider's request is not to be sent after all."""
+        stored = visit.url
+        if unsent := callbacks.prepare(visit):
+            return unsent
+        refusal = self.site.check_robots(visit.url) if visit.url.href != stored.href else None
+        return _alone(visit.failure(refusal)) if refusal else None
 
     def _conclude(self, visit: Visit, exchange: Exchange) -> Outcome:
         result, page = visit.result(exchange, self.spider.profile.handled_statuses if self.spider else ())
@@ -118,6 +132,8 @@ class PageSteps:
     def _admit(self, visit: Visit) -> Result | None:
         """The refusal, if the URL is out of scope or part of a trap, or the domain's budget is spent."""
         lease, url, options, is_asset = visit.lease, visit.url, visit.options, visit.lease.kind == Kind.ASSET
+        if self.spider and self.spider.news.close_reason is not None:
+            return Result(lease, "skipped", Reason.SPIDER_CLOSED)
         if visit.is_seed:
             # It may be newer than the roots that came with the claim.
             root = root_of(url, options.scope, trusted=lease.hops == 0)
@@ -173,7 +189,7 @@ class PageSteps:
     # Fetch and render
 
     def _fetch(self, visit: Visit) -> Exchange:
-        conditions = {} if visit.is_only_checked else freshness.conditions(visit.lease)
+        conditions = {} if visit.is_only_checked or visit.handles_http else freshness.conditions(visit.lease)
         exchange = self._send(visit, conditions)
         if conditions and exchange.response is not None and exchange.response.status_code == 304:
             visit.unchanged = self._history.last_page(visit.lease, visit.hold)
@@ -182,15 +198,22 @@ class PageSteps:
         return exchange
 
     def _send(self, visit: Visit, conditions: dict[str, str], *, patient: bool = False) -> Exchange:
-        lease = visit.lease
+        lease, prepared, url = visit.lease, visit.prepared, visit.url.without_route
+        # A page's scripts need the cookies that came with it.
+        how = how_to_send(prepared, uses_cookies=not visit.handles_http or visit.may_be_rendered) if prepared else {}
 
-        def send(session_headers: dict[str, str]) -> Exchange:
-            own = conditions | (visit.request.headers or {})
+        def build(session_headers: dict[str, str]) -> PreparedRequest:
+            if prepared and visit.handles_http:
+                return whole_request(url, prepared, visit.options)
+            own = conditions | (visit.headers or {})
             if session_headers:  # they win over our defaults, but not over the request's own
-                own = own | harmless(session_headers) | (lease.headers or {})
+                own = own | harmless(session_headers) | ((prepared or lease).headers or {})
             # A compressed stream that is cut off could not be told from a broken one.
             own |= {"Accept-Encoding": "identity"} if visit.is_only_checked else {}
-            request = prepare(visit.url.without_route.href, visit.options, lease.method, own, lease.body)
+            return prepare(url.href, visit.options, (prepared or lease).method, own, (prepared or lease).body)
+
+        def send(session_headers: dict[str, str]) -> Exchange:
+            request = build(session_headers)
             visit.sent_headers.update(without_secrets({name: str(value) for name, value in request.headers.items()}))
             for name, value in session_headers.items():
                 request.headers.setdefault(name, value)
@@ -201,6 +224,7 @@ class PageSteps:
                 truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
                 # After a login, which the next turn might have to repeat.
                 patient=patient or (self.login is not None and self.login.is_recent),
+                **how,
             )
 
         return self.login.send(lease, visit.url, send) if self.login and lease.kind != Kind.ASSET else send({})
@@ -245,10 +269,10 @@ class PageSteps:
             result.state, result.reason, result.detail = "failed", reason_for(error), str(error)
             return iter(())
         if self._callbacks and visit.is_page:
-            if fetch.location:
+            if fetch.location and not visit.handles_http:
                 result.items = b"[]"
             else:
-                links = itertools.chain(self._callbacks.on_response(result, page, visit.options), links)
+                links = itertools.chain(self._callbacks.on_response(visit, result, page), links)
         return under_referrer_policy(links, visit.url, visit.referrer_policy, visit.options)
 
     def _links_of_last_page(self, visit: Visit) -> Iterator[Link]:
@@ -266,6 +290,10 @@ class PageSteps:
             self.site.credentials.load(reply.access)
         if reply.settings and reply.settings.options != self.site.limiter.options:
             self.site.configure(reply.settings.options)
+
+    def unsaved_news(self) -> tuple[int, SpiderNews] | None:
+        spider = self.spider
+        return (self._run, spider.news) if spider and spider.news is not spider.saved_news else None
 
     def leave_out(self, refused: Link) -> None:
         """Or every page that has this link would cost another search for it."""

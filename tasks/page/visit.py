@@ -19,6 +19,7 @@ from tasks.policy.requests import without_cookie_values
 from tasks.policy.traps import Family
 from tasks.policy.urls import Url, split
 from tasks.render.renderer import Rendered
+from tasks.spider.messages import Prepared
 from tasks.system import clock
 from tasks.system.compression import compress
 
@@ -45,6 +46,8 @@ class Visit:
     hold: Hold
     render_options: RenderOptions
     is_revisit: bool  # it has been counted in this run
+    handles_http: bool = False  # the spider follows redirects and keeps cookies itself
+    prepared: Prepared | None = None  # by the spider, to be sent in place of the stored request
     family: Family | None = None  # set if the URL may be part of a trap
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
     is_nofollow: bool = False  # by the page's own wish
@@ -56,11 +59,20 @@ class Visit:
 
     @property
     def request(self) -> HttpRequest:
+        """As it is stored, since a spider prepares each hop of a redirect anew."""
+        return HttpRequest(self.url, self.lease.method, self._with_referrer(self.lease.headers), self.lease.body)
+
+    @property
+    def headers(self) -> dict[str, str] | None:
+        """To send."""
+        return self._with_referrer((self.prepared or self.lease).headers)
+
+    def _with_referrer(self, headers: dict[str, str] | None) -> dict[str, str] | None:
         """A link's Referer follows from its parent. A redirect's parent is no page, so its row has the header."""
-        lease, headers = self.lease, self.lease.headers
+        lease = self.lease
         if lease.depth and not lease.hops and (page := split(lease.parent or "")):
-            headers = with_referrer(headers, referrer(page, self.url), self.options)
-        return HttpRequest(self.url, lease.method, headers, lease.body)
+            return with_referrer(headers, referrer(page, self.url), self.options)
+        return headers
 
     @property
     def is_seed(self) -> bool:

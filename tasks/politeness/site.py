@@ -17,7 +17,7 @@ from tasks.extract.walls import wall_name
 from tasks.fetch.adapter import CrawlAdapter
 from tasks.fetch.credentials import Credentials
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare
-from tasks.fetch.failures import Dropped, NameNotResolved, reason_for
+from tasks.fetch.failures import Dropped, NameNotResolved, ProxyFailed, reason_for
 from tasks.fetch.guard import Guard
 from tasks.fetch.network import local_fault
 from tasks.fetch.resolver import resolve
@@ -92,7 +92,10 @@ class Site:
     def send(
         self, request: PreparedRequest, *, patient: bool = False, for_robots: bool = False, **limits: Any
     ) -> Exchange:
-        """A `patient` request keeps its turn however long it has to wait. `limits` go to the adapter."""
+        """A `patient` request keeps its turn however long it has to wait.
+
+        `limits` go to the adapter, except that `uses_cookies=False` keeps the crawl's cookies out of it.
+        """
         try:
             return self._send_when_allowed(request, patient, for_robots, limits)
         except Dropped:  # the server may have counted it, so the second try waits for the limiter too
@@ -102,22 +105,22 @@ class Site:
         self, request: PreparedRequest, patient: bool, for_robots: bool, limits: dict[str, Any]
     ) -> Exchange:
         if self._seeks_address:
-            limits = limits | self._find_address()
+            limits = limits | self._find_address(has_proxy=bool(limits.get("proxy") or self.limiter.options.proxies))
         while not self.limiter.acquire(patient=patient):
             with self._probing:
                 if exchange := self._probe(request, for_robots, limits):
                     return exchange
         return self._send(request, for_robots, limits)
 
-    def _find_address(self) -> dict[str, Any]:
+    def _find_address(self, *, has_proxy: bool) -> dict[str, Any]:
         """Of several, every turn picks the same one. Returns what the request has to know of the lookup."""
         began, options = clock.now(), self.limiter.options
         try:
             # A proxy may know names that we do not, and its own name needs time too.
-            seconds = options.timeout / 2 if options.proxies else options.timeout
-            found = resolve(self.limiter.domain, 0, seconds, judge=not options.proxies)
+            seconds = options.timeout / 2 if has_proxy else options.timeout
+            found = resolve(self.limiter.domain, 0, seconds, judge=not has_proxy)
         except NameNotResolved as error:
-            if not options.proxies:
+            if not has_proxy:
                 return {"unresolved": error}  # if a second lookup worked, it would escape the address's limits
             found = []
         if allowed := [address.ip for address in found if self._adapter.guard.allows(address.ip)]:
@@ -178,22 +181,25 @@ class Site:
 
     def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
         started, options, private_ca = clock.now(), self.limiter.options, get_settings().ca_bundle
+        limits = {"timeout": options.timeout, **limits}
+        uses_cookies = limits.pop("uses_cookies", True)
         try:
             if "unresolved" in limits:
                 raise limits["unresolved"]
-            self.credentials.sign(request, url, options.headers)
+            self.credentials.sign(request, url, options.headers, uses_cookies=uses_cookies)
             verify = str(private_ca) if private_ca else True
-            limits = {"timeout": options.timeout, **limits}
             response = self._adapter.send(request, verify=verify, **limits)
         except RequestException as error:
             if self._aborted:
                 raise TurnOver from None
             if isinstance(error, Dropped) and not limits.get("fresh"):
                 raise
+            if "proxy" in limits and isinstance(error, ProxyFailed):  # one request's own, so no outage of ours
+                return Exchange(started, clock.now() - started, None, Reason.PROXY_ERROR, str(error)[:500])
             fault = local_fault(error, started)
             detail = (fault or str(error))[:500]
             return Exchange(started, clock.now() - started, None, reason_for(error), detail, is_local=bool(fault))
-        if cookies := response.headers.get("set-cookie"):
+        if uses_cookies and (cookies := response.headers.get("set-cookie")):
             self.credentials.jar.receive(url, cookies)
         return Exchange(started, clock.now() - started, response, *_fault_in(response))
 

@@ -18,6 +18,11 @@ def crawl_key(crawl: str) -> str:
     return _PREFIX + hashlib.sha256(crawl.encode()).hexdigest()
 
 
+def host_key(crawl: str) -> str:
+    """How a worker announces that it hosts the one process of a crawl's run."""
+    return crawl_key(crawl) + ":host"
+
+
 def _folder() -> Path:
     return get_settings().data_dir / "spiders"
 

@@ -196,6 +196,8 @@ class ProcessPool:
     replaced, and one that has had no call for `idle_seconds` ends.
     """
 
+    _most_calls: float = _MOST_CALLS
+
     def __init__(
         self,
         setup: Callable[[], Any],
@@ -216,6 +218,10 @@ class ProcessPool:
     @property
     def is_empty(self) -> bool:
         return not self._processes
+
+    @property
+    def is_alive(self) -> bool:
+        return any(process.child.poll() is None for process in self._processes.copy())
 
     def setup_result(self) -> Any:
         """Of the first process. It can be asked for once."""
@@ -302,7 +308,7 @@ class ProcessPool:
                 process.run(batch, self._hand_back)
                 self._hand_back(list(batch))
                 batch.clear()
-                if process.calls < _MOST_CALLS and not self._is_bloated(process):
+                if process.calls < self._most_calls and not self._is_bloated(process):
                     batch = self._take(process)
         except Exception as error:
             if isinstance(error, ProcessFailed):
@@ -351,6 +357,22 @@ class ProcessPool:
                 process.child.wait()
             self._processes.clear()
             self._changed.notify_all()
+
+
+class LastingProcess(ProcessPool):
+    """One process, which is never retired or replaced. Once it has ended, every call fails as if in its setup."""
+
+    _most_calls = math.inf
+
+    def __init__(self, setup: Callable[[], Any]) -> None:
+        super().__init__(setup, 1, 0.0)
+
+    def _grow(self) -> Call:
+        if self._grown_at == -math.inf:
+            return super()._grow()
+        failure = ProcessFailed("has ended")
+        failure.in_setup = True
+        raise failure
 
 
 def _end_with_parent(lifeline: int) -> None:

@@ -140,7 +140,10 @@ class UrlBuffer:
             # After a commit of unknown outcome, all of the turn's leases come again.
             fresh = [lease for lease in leases if lease.digest not in self._held]
             self._held.update(lease.digest for lease in fresh)
+            jumps_line = fresh and self._ready and fresh[0].priority > self._ready[-1][0].priority
             self._ready.extend((lease, now) for lease in fresh)
+            if jumps_line:
+                self._ready = deque(sorted(self._ready, key=lambda ready: -ready[0].priority))
             self._has_urls.notify(len(fresh) if self._held else self._idle_threads)
             self._unsettled -= len(committed)
             if not self._unsettled:

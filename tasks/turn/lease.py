@@ -99,6 +99,7 @@ class TurnLease:
             findings.robots = steps.site.robots.take_unsaved()
             # After the results, so that no redirect is committed ahead of its cookie.
             findings.cookies = steps.site.credentials.jar.take_unsaved()
+            findings.spider_news = steps.unsaved_news() if results else None
             if steps.login and steps.login.is_borrowed:
                 findings.cookies = []  # they could replace those of a login that is under way
             elif refresh and self.is_busy and steps.login:
@@ -132,6 +133,10 @@ class TurnLease:
             self.outcomes.update(result.state for result in results)
             self._recorder.committed(reply.crawl, self.turn.domain, results)
             self._measure(results)
+        if reply and self.steps and self.steps.spider and not isinstance(message, Claim):
+            self.steps.spider.note_commit(results)
+            if news := message.findings.spider_news:
+                self.steps.spider.saved_news = news[1]
         if reply is None or isinstance(message, End):
             self.abandon()
             return
@@ -166,7 +171,7 @@ class TurnLease:
         links = self.buffer.links_ahead(patience)
         # A link must not be stored without the cookies and roots that come with its result.
         is_bound_to_result = any(link.redirected or link.domain != self.turn.domain for link in links)
-        if not links or is_bound_to_result or not steps.site.credentials.jar.is_saved:
+        if not links or is_bound_to_result or not steps.site.credentials.jar.is_saved or steps.unsaved_news():
             return None
         return Progress(self.turn, self._expires_at, Findings(links=links), urls_wanted=2 * limiter.concurrency)
 

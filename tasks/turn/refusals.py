@@ -14,8 +14,8 @@ from tasks.turn.lease import TurnLease
 logger = logging.getLogger(__name__)
 
 # A page is done only after its links are stored, and a redirect is stored only after its cookie.
-_ORDER = ("host", "session", "robots", "cookies", "links", "leased_ahead", "results")
-_SINGLE = ("host", "session")
+_ORDER = ("host", "session", "robots", "cookies", "spider_news", "links", "leased_ahead", "results")
+_SINGLE = ("host", "session", "spider_news")
 
 
 class Unstorable(Exception):

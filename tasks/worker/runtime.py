@@ -31,6 +31,7 @@ from tasks.turn.outages import outages
 from tasks.turn.turn import Turn
 from tasks.turn.writer import Writer
 from tasks.worker.controller import Controller, fair_share, turns_to_stop
+from tasks.worker.hosting import Hosting
 
 logger = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ class WorkerRuntime:
         self._turns: set[Turn] = set()
         self._meter = LoadMeter(settings.memory_mb)
         self._spiders = Catalogue(settings)
+        self._hosting = Hosting(self._name, self._spiders)
         self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None
         self._wants_restart, self._help_at = False, 0.0
@@ -201,7 +203,9 @@ class WorkerRuntime:
                         fleet.announce(connection, presence, self.load.cpu, self.load.memory)
                         announced, announced_at = presence, clock.now()
                     before, self.demand = self.demand, fleet.demand(connection, self.queues, spiders)
-                self._active_at = clock.now() if self.demand.turns else self._active_at
+                if spiders or not self._hosting.is_empty:
+                    self._hosting.attend(database)
+                self._active_at = clock.now() if self.demand.turns or not self._hosting.is_empty else self._active_at
                 if self.demand.queues != before.queues:
                     self.on_new_queues()
                 elif self.demand.waiting:
@@ -217,6 +221,7 @@ class WorkerRuntime:
             self._woken.clear()
         with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
             fleet.withdraw(connection, self._name)
+            self._hosting.release_all(connection)
         database.close()
         self._withdrawn.set()
 

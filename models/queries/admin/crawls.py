@@ -14,7 +14,7 @@ from models.queries.scheduling import crawl_settings
 from models.queries.storage import spider_logs
 from models.tables import Time
 from models.tables.public import crawls, domains
-from models.tables.scheduling import backlogs, controls, link_updates, roots, tallies, turns, wakeups
+from models.tables.scheduling import backlogs, controls, link_updates, roots, spider_runs, tallies, turns, wakeups
 from models.tables.storage import bodies, cookies, documents, fetches, items, logins, omissions, templates, unindexed
 
 ATTENDANCE_SECONDS = 10
@@ -58,6 +58,7 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
     state, run = connection.execute(select(crawls.c.state, crawls.c.run).filter_by(name=name).with_for_update()).one()
     counts = select(total(tallies.c.urls) > 0, total(tallies.c.urls, tallies.c.state == "pending") > 0)
     has_urls, has_pending = connection.execute(counts.where(tallies.c.crawl == name)).one()
+    has_urls = has_urls or bool(connection.scalar(select(exists().where(spider_runs.c.crawl == name))))
     before = stored_options(connection, name)
     assert before is not None
     resumed = has_urls and (state in ("running", "paused") or (state == "finished" and has_pending))
@@ -65,7 +66,7 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
     values = dataclasses.asdict(options) | ({} if resumed else {"started_at": func.now()})
     _change(connection, name, **values, state="running", detail=None, finished_at=None, run=run)
     if has_urls and not resumed and options.is_steered:
-        requeue.start_from_seeds(connection, name, keep_seeds=not has_seeds)
+        requeue.start_from_seeds(connection, name, keep_seeds=not (has_seeds or options.has_lifecycle))
     elif has_urls and (not resumed or options != before):
         requeue.reopen(connection, name, options, ["skipped"] if resumed else ["skipped", "done", "failed"])
         if options.scope != before.scope:
@@ -77,6 +78,10 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
         has_spent = (backlogs.c.pages > 0) | (backlogs.c.seconds > 0)
         _change_backlogs(connection, name, has_spent, pages=0, seconds=0, traps=None, session=None, lessons=None)
     _set_attendance(connection, name, 0)
+    if resumed:  # a new command gets a new process, and so the code as it is now
+        connection.execute(update(spider_runs).filter_by(crawl=name).values(worker=None, token=None, expires_at=None))
+    else:
+        connection.execute(delete(spider_runs).filter_by(crawl=name))
     return Start(run, resumed)
 
 
@@ -137,7 +142,7 @@ def delete_crawl(connection: Connection, name: str) -> None:
     connection.execute(delete(turns).filter_by(crawl=name))
     requeue.delete_urls(connection, name)
     stored = (fetches, bodies, items, unindexed, documents, templates, omissions)
-    for own in (*stored, roots, link_updates, cookies, logins, backlogs, wakeups, controls):
+    for own in (*stored, roots, link_updates, cookies, logins, backlogs, wakeups, controls, spider_runs):
         connection.execute(delete(own).filter_by(crawl=name))
     connection.execute(delete(crawls).filter_by(name=name))
     spider_logs.forget(connection, name)

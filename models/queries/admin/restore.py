@@ -10,7 +10,7 @@ from models.database import driver_connection
 from models.queries.admin.pg_catalog import OBJECTS, SCHEMAS, public_schema, run_script
 from models.queries.frontier import ending
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
-from models.tables.scheduling import controls, turns
+from models.tables.scheduling import controls, spider_runs, turns
 
 _COPIED_AT_ONCE = 1 << 18
 _END_OF_ROWS = b"\\.\n"
@@ -205,6 +205,7 @@ def forget_processes(connection: Connection) -> None:
     """URLs in flight go back at no cost, since no page is to blame for it."""
     ending.end(connection, list(connection.scalars(select(turns.c.domain))))
     _run_each(connection, connection.scalars(_FORGET_PROCESSES))
+    connection.execute(update(spider_runs).values(worker=None, token=None, expires_at=None))
     connection.execute(update(controls).where(controls.c.attended_until > func.now()).values(attended_until=func.now()))
 
 

@@ -8,6 +8,7 @@
     requeue     done, failed or skipped  <->  pending, for a new run, a revisit, a retry, a cancel or a cap
     rescheduling  times the revisits anew, when a crawl's recrawl changes
     replay      done  <->  failed, when a spider is run over stored pages
+    lifecycle_items  the one row that is no URL, for what a spider yields outside any page
 
 A worker's group commit, `commit.commit`, takes its locks in this order:
 
@@ -15,6 +16,7 @@ A worker's group commit, `commit.commit`, takes its locks in this order:
     2. roots and new links, by key  6. the caps of capped crawls, and then addresses
     3. leases that are repeated     7. new leases, with SKIP LOCKED
     4. done-marks and results       8. the backlogs of the turns that end, by domain
+                                    9. spiders' runs
 
 Beat waits for no frontier row, since a user's transaction may hold it. To dispatch, it takes backlogs and URLs with
 SKIP LOCKED. To reap, it takes turns and their URLs in that way, and waits for their hosts and their backlogs.

@@ -10,7 +10,7 @@ from sqlalchemy import text
 from models.database import AnyRow, to_json
 from models.pipeline import Executor
 from models.queries.frontier import NEVER, ending, leasing, same_url
-from models.queries.scheduling import addresses, caps, crawl_settings, domain_state, roots
+from models.queries.scheduling import addresses, caps, crawl_settings, domain_state, roots, spider_runs
 from models.queries.storage import access
 from models.reasons import Reason
 from models.records import Clock, Kind, Link, ManyItems, Result, as_dict, items_digest
@@ -60,6 +60,7 @@ def commit(
     ends = {turn.name: message for turn, message in sent if isinstance(message, End)}
     ending.end(connection, list(ends), ends, skip_locked=skip_locked)
     domain_state.save_sessions(connection, [(turn, each.session) for turn, each in found if each.session])
+    spider_runs.save_news(connection, [(turn.crawl, *each.spider_news) for turn, each in found if each.spider_news])
     return replies
 
 

@@ -41,7 +41,7 @@ _RELEASE_DEFERRED = text(f"""
 
 # A run that was cut short, or whose spider failed, has not shown that the pages that it missed are gone.
 # Nor has one in which a URL failed with no last page to go on from: they may lie behind it, unless it was
-# already failing when they were last reached.
+# already failing when they were last reached. A spider with a lifecycle is never given a last page.
 _REMOVE_UNREACHED = text(f"""
     WITH gone AS MATERIALIZED (
         SELECT crawl, domain, digest FROM frontier f
@@ -51,11 +51,13 @@ _REMOVE_UNREACHED = text(f"""
                 'max_pages', 'max_pages_per_domain', 'max_seconds_per_domain', 'cancelled', 'address_refused',
                 'crawl_delay_too_long')
             GROUP BY reason HAVING sum(urls) > 0)
+          AND NOT EXISTS (SELECT FROM engine.spider_runs WHERE crawl = :crawl AND num_nonnulls(close_reason, fault) > 0)
           AND (SELECT sum(urls) FROM engine.tallies WHERE crawl = :crawl AND state = 'done') > 0
           AND (SELECT run FROM engine.fetches
                WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id))
            >= (SELECT coalesce(max(failing_since_run), 0) FROM frontier WHERE crawl = :crawl AND state = 'failed'
-               AND coalesce(change = 'removed', true) AND kind IS DISTINCT FROM 'asset')
+               AND (coalesce(change = 'removed', true) OR (SELECT has_lifecycle FROM crawls WHERE name = :crawl))
+               AND kind IS DISTINCT FROM 'asset')
         LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
     ), unindexed AS (
         INSERT INTO engine.unindexed (crawl, domain, digest) TABLE gone

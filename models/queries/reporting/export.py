@@ -54,7 +54,8 @@ class Key(NamedTuple):
 
 def _url_keys(database: Database, chosen: Filter, condition: ColumnElement[bool]) -> Iterator[Sequence[AnyRow]]:
     """In the order of discovery. Each key has the `total` of all."""
-    return listing.batches(database, select(*_KEY, _TOTAL).where(*chosen.conditions(), condition).order_by(_url.id))
+    query = select(*_KEY, _TOTAL).where(*chosen.conditions(), condition, _url.kind.is_distinct_from("lifecycle"))
+    return listing.batches(database, query.order_by(_url.id))
 
 
 def page_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:

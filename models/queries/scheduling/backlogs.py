@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, text
 
 from models.database import AnyRow
+from models.queries.scheduling.spider_runs import NEEDS_HOST
 
 
 def same_backlog(target: str, given: str) -> str:
@@ -10,12 +11,13 @@ def same_backlog(target: str, given: str) -> str:
     return f"{target}.domain = ANY (ARRAY[{given}.domain]) AND {target}.crawl = {given}.crawl"
 
 
-_CHORES = text("""
+_CHORES = text(f"""
     SELECT (SELECT id FROM frontier WHERE state = 'pending' AND NOT admitted ORDER BY id LIMIT 1) IS NOT NULL AS seeds,
            EXISTS (SELECT FROM engine.sightings) AS link_updates,
            EXISTS (SELECT FROM engine.wakeups) AS wakeups,
            EXISTS (SELECT FROM engine.turns WHERE expires_at < now()) AS expired,
            EXISTS (SELECT FROM engine.strays) AS strays,
+           EXISTS (SELECT FROM crawls c WHERE {NEEDS_HOST}) AS unhosted,
            EXISTS (SELECT FROM crawls WHERE state = 'running') AS running
 """)
 

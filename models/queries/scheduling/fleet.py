@@ -14,7 +14,10 @@ from models.tables.processes import beats, workers
 
 IS_ALIVE = "w.seen_at > now() - interval '5 seconds'"
 # A worker `w` has the spider of the crawl `c` by its name, or on the local stack by `registry.crawl_key`.
-HAS_SPIDER = "w.spiders && ARRAY[c.spider, 'crawl:' || encode(sha256(convert_to(c.name, 'UTF8')), 'hex')]"
+_CRAWL_KEY = "'crawl:' || encode(sha256(convert_to(c.name, 'UTF8')), 'hex')"
+HAS_SPIDER = f"w.spiders && ARRAY[c.spider, {_CRAWL_KEY}]"
+# A crawl with one process runs only on the worker that announces `registry.host_key`.
+_CAN_RUN = f"CASE WHEN one_process THEN {_CRAWL_KEY} || '\\:host' = ANY (w.spiders) ELSE {HAS_SPIDER} END"
 
 
 class Presence(NamedTuple):
@@ -61,11 +64,13 @@ _CAPACITY = text(f"""
 _CRAWLS_WITH_DUE_DOMAINS = text(f"""
     SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held,
            (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name AND claim IS NULL) AS unclaimed,
-           c.spider, CASE WHEN c.spider IS NOT NULL THEN (
-               SELECT json_agg(json_build_array(w.queues, {HAS_SPIDER})) FROM engine.workers w WHERE {IS_ALIVE}
+           c.spider, one_process, CASE WHEN c.spider IS NOT NULL THEN (
+               SELECT json_agg(json_build_array(w.queues, {_CAN_RUN})) FROM engine.workers w WHERE {IS_ALIVE}
            ) END AS workers
     FROM {crawls_in("engine.backlogs", "due_at IS NOT NULL", "due_at")} waiting
     CROSS JOIN LATERAL (SELECT * FROM engine.active_crawls WHERE name = waiting.crawl OFFSET 0) c
+    CROSS JOIN LATERAL (
+        SELECT one_process AND spider IS NOT NULL AS one_process FROM crawls WHERE name = c.name OFFSET 0) own
     WHERE (SELECT min(due_at) FROM engine.backlogs b WHERE b.crawl = c.name AND due_at IS NOT NULL) <= now()
 """)
 
@@ -131,7 +136,7 @@ def capacity(connection: Connection) -> Sequence[AnyRow]:
 
 
 def crawls_with_due_domains(connection: Connection) -> Sequence[AnyRow]:
-    """For a crawl with a spider, `workers` has each worker's queues and whether it has that spider."""
+    """For a crawl with a spider, `workers` has each worker's queues and whether it can run that spider."""
     return connection.execute(_CRAWLS_WITH_DUE_DOMAINS).all()
 
 

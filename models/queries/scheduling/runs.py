@@ -7,11 +7,14 @@ from sqlalchemy import Connection, text
 from models.database import AnyRow
 from models.queries import crawls_in
 
-_OPEN_URLS = (
+OPEN_URLS = (
     "coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state IN ('pending', 'leased')), 0)"
 )
-_IS_IDLE = f"""{_OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
+IS_IDLE = f"""{OPEN_URLS} = 0 AND NOT EXISTS (SELECT FROM engine.turns WHERE crawl = c.name)
                                 AND NOT EXISTS (SELECT FROM engine.sightings WHERE crawl = c.name)"""
+IS_FULL = "c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done')"
+_MAY_FINISH = f"""{IS_IDLE} AND (NOT c.has_lifecycle OR c.spider IS NULL
+    OR EXISTS (SELECT FROM engine.spider_runs WHERE crawl = c.name AND phase = 'closed'))"""
 
 # Each of these reads a partial index, so crawls that have finished for good cost nothing.
 _WATCHED = f"""
@@ -22,11 +25,12 @@ _WATCHED = f"""
 
 _NEEDING_CARE = text(f"""
     SELECT * FROM (
-        SELECT c.name, c.state, c.scope, {_IS_IDLE} AS is_idle,
-               {_OPEN_URLS} AS open_urls,
+        SELECT c.name, c.state, c.scope, {IS_IDLE} AS is_idle,
+               {OPEN_URLS} AS open_urls,
                coalesce((SELECT max(reviews_left) FROM engine.roots WHERE crawl = c.name AND reviews_left > 0), 0)
                    AS reviews_left,
-               c.max_pages <= (SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND state = 'done') AS is_full,
+               {IS_FULL} AS is_full, {_MAY_FINISH} AS may_finish,
+               (SELECT close_reason FROM engine.spider_runs WHERE crawl = c.name) IS NOT NULL AS is_closed,
                coalesce((SELECT sum(urls) FROM engine.tallies WHERE crawl = c.name AND reason = 'deferred'), 0)
                    AS deferred,
                c.recrawl_seconds IS NOT NULL AND (
@@ -40,7 +44,7 @@ _NEEDING_CARE = text(f"""
         LEFT JOIN LATERAL (SELECT * FROM engine.controls WHERE crawl = c.name OFFSET 0) k ON true
     ) c
     WHERE CASE c.state
-        WHEN 'running' THEN is_idle OR is_full OR reviews_left > 1 OR has_revisits OR is_rescheduling
+        WHEN 'running' THEN is_idle OR is_full OR is_closed OR reviews_left > 1 OR has_revisits OR is_rescheduling
                             OR deferred > 0 AND (releasing OR deferred = open_urls)
         WHEN 'finished' THEN open_urls > 0 OR reviews_left > 0 OR has_revisits OR is_rescheduling
         ELSE open_urls > 0 END
@@ -51,9 +55,12 @@ _NEEDING_CARE = text(f"""
 # Both skip a row that a user's open transaction holds, and check again under the lock.
 _LOCK_CRAWL = text("SELECT state FROM crawls WHERE name = :crawl FOR UPDATE SKIP LOCKED")
 _FINISH = text(f"""
-    UPDATE crawls c SET state = 'finished', finished_at = now() WHERE name = :crawl AND {_IS_IDLE}
+    UPDATE crawls c SET state = 'finished', finished_at = now(),
+        detail = (SELECT coalesce(fault, 'the spider was closed early: ' || close_reason)
+                  FROM engine.spider_runs WHERE crawl = c.name)
+    WHERE name = :crawl AND {_MAY_FINISH}
 """)
-_REOPEN = text("UPDATE crawls SET state = 'running', finished_at = NULL WHERE name = :crawl")
+_REOPEN = text("UPDATE crawls SET state = 'running', detail = NULL, finished_at = NULL WHERE name = :crawl")
 _DETACH = text("UPDATE engine.controls SET attended_until = NULL WHERE crawl = :crawl")
 
 _PAUSE_ALL = text("""

@@ -109,7 +109,7 @@ _ADD_TURN = text(f"""
            clock_timestamp() + make_interval(secs => :seconds)
     FROM engine.turns t JOIN crawls c ON c.name = t.crawl JOIN engine.workers w ON w.name = :worker
     WHERE t.busy AND t.worker <> :worker AND t.expires_at > now() AND {IS_SERVED}
-      AND c.name IN (SELECT name FROM engine.active_crawls) AND (c.spider IS NULL OR {HAS_SPIDER})
+      AND c.name IN (SELECT name FROM engine.active_crawls) AND (c.spider IS NULL OR {HAS_SPIDER} AND NOT c.one_process)
       AND num_nonnulls(c.max_pages_per_domain, c.max_seconds_per_domain, c.total_concurrency, c.total_rate_limit) = 0
       AND (SELECT count(*) < {_MOST_TURNS - 1} AND bool_and(domain <> t.domain || :suffix) IS NOT FALSE
            FROM engine.turns WHERE starts_with(domain, t.domain || '#'))

@@ -1,0 +1,132 @@
+"""The one process that gets all of a run's calls, and so can keep what it knows in memory."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+
+from models.records import Result
+from tasks.spider import capture
+from tasks.spider.log_writer import LogWriter
+from tasks.spider.messages import (
+    Call,
+    CallbackTimeout,
+    Launch,
+    Output,
+    Profile,
+    Purpose,
+    SpiderError,
+    SpiderUnavailable,
+)
+from tasks.spider.runner import Download, SpiderPool, report_of
+from tasks.system import liveness
+from tasks.system.subprocesses import LastingProcess, ProcessFailed, ProcessPool, ProcessTimeout
+
+_LONGER_TO_CLOSE = 20  # as it closes, a spider may write out all that it has gathered
+_numbers = itertools.count(1)
+
+
+def _perform(call: Call) -> tuple[int, Output | SpiderError]:
+    """In the spider's process. The number tells the newer of two states, whichever of their threads wakes first."""
+    output = capture.perform(call)
+    return next(_numbers), output
+
+
+class LastingPool(SpiderPool):
+    """A spider that remembers what it has seen would drop a page's items the second time, so it never gets one twice.
+
+    An output is kept until its page is committed, and given again if the page is fetched again before that. If a
+    committed page comes again, after a failover or for a revisit, the process ends and a new one takes its place.
+    """
+
+    def __init__(self, launch: Launch, log: LogWriter, state_version: int, fatal_urls: set[str]) -> None:
+        """`fatal_urls` were in hand when earlier processes of the run died. It is added to."""
+        super().__init__(launch, 1, log)
+        self._first_version, self._fatal_urls, self._is_closed = state_version, fatal_urls, False
+        self._uncommitted: dict[str, tuple[Purpose, Output]] = {}  # by the URL's digest, as are the next two
+        self._committed: set[str] = set()
+        self._in_call: set[str] = set()
+
+    def _start(self, setup: Callable[[], Profile], most: int) -> ProcessPool:
+        return LastingProcess(setup)
+
+    def call(self, call: Call, *, is_last_try: bool = False) -> Output:
+        seconds = self._seconds * (_LONGER_TO_CLOSE if call.purpose is Purpose.CLOSE else 1)
+        try:
+            number, output = self.processes.call(_perform, call, seconds=seconds)
+        except ProcessFailed as failure:
+            raise self._explain(failure, call) from None
+        output = self._checked(call, output)
+        with self._changed:
+            if output.state is not None and (version := self._first_version + number) > self.news.state_version:
+                self.news = self.news._replace(state=output.state, state_version=version)
+        return output
+
+    def _explain(self, failure: ProcessFailed, call: Call) -> Exception:
+        """A process may be killed from outside, so the first death is not held against the call."""
+        if failure.in_setup or self._is_closed:
+            return SpiderUnavailable("the spider's process has ended")
+        self.log.add_failure(failure.notes, call, report_of(failure))
+        if isinstance(failure, ProcessTimeout):
+            return CallbackTimeout(report_of(failure))
+        if (url := call.request.url if call.request else call.purpose) in self._fatal_urls:
+            return SpiderError(report_of(failure))
+        self._fatal_urls.add(url)
+        return SpiderUnavailable(report_of(failure))
+
+    def output_for(self, digest: str, call: Call, download: Download) -> Output:
+        with self._alone(digest):
+            if digest in self._committed:
+                self.close()
+                raise SpiderUnavailable("a page came again, and needs a new process")
+            purpose, output = self._uncommitted.get(digest) or (call.purpose, self.call(call))
+            if call.purpose is Purpose.PREPARE and purpose is not Purpose.PREPARE:
+                fresh = self.finish(self.call(call), download)
+                if fresh.prepared:
+                    return fresh
+            while output.token is not None:
+                self._uncommitted[digest] = purpose, output  # the turn may end while it waits for them
+                try:
+                    output = self._resume(output, download)
+                except SpiderError:
+                    del self._uncommitted[digest]
+                    raise
+            if output.prepared:
+                self._uncommitted.pop(digest, None)
+            else:
+                self._uncommitted[digest] = purpose, output
+            return output
+
+    def finish(self, output: Output, download: Download) -> Output:
+        """Resumes the call until it is over."""
+        while output.token is not None:
+            output = self._resume(output, download)
+        return output
+
+    def _resume(self, output: Output, download: Download) -> Output:
+        downloaded = download(output.downloads) if output.downloads else ()
+        liveness.note()
+        return self.call(Call(Purpose.RESUME, token=output.token, downloaded=downloaded))
+
+    @contextlib.contextmanager
+    def _alone(self, digest: str) -> Iterator[None]:
+        """A turn that has lost its lease may still be in the call that the next turn is about to make."""
+        with liveness.waiting(), self._changed:
+            self._changed.wait_for(lambda: digest not in self._in_call)
+            self._in_call.add(digest)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._in_call.remove(digest)
+                self._changed.notify_all()
+
+    def note_commit(self, results: list[Result]) -> None:
+        for result in results:
+            kept = None if result.state == "pending" else self._uncommitted.pop(result.lease.digest, None)
+            if kept and (kept[1].items != b"[]" or kept[1].request_groups):
+                self._committed.add(result.lease.digest)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.processes.close()
+        self.log.flush()
