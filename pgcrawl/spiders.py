@@ -85,6 +85,11 @@ class ChosenSpider(abc.ABC):
             raise UsageError(f"choose one of {', '.join(f'{place}:{own}' for own in spiders)}")
         return ChosenSpider.of(chosen[0], arguments, settings or {}, source)
 
+    @property
+    def instance(self) -> Any:
+        """To look at. Callbacks run on another one."""
+        return self._spider
+
     @abc.abstractmethod
     def options(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """The crawl's. Those `given` by flags win."""

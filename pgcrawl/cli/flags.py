@@ -11,6 +11,7 @@ from models.errors import UsageError
 CrawlName = Annotated[str, Argument(metavar="NAME", help="The crawl, as `pgcrawl status` lists it.")]
 Arguments = Annotated[list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="For the spider.")]
 Settings = Annotated[list[str] | None, Option("--set", "-s", metavar="NAME=VALUE", help="A Scrapy setting.")]
+Pipelines = Annotated[bool, Option("--pipelines", help="Run a Scrapy project's pipelines, whatever they write.")]
 Output = Annotated[
     str | None,
     Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for standard output."),

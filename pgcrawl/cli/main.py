@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import browser, canary, control, crawl, data, inspect, keep, logs, operate, scrape
+from pgcrawl.cli import browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
@@ -18,6 +18,7 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 for command in (
     *(crawl.crawl, crawl.demo, scrape.scrape, scrape.serve),
     *(inspect.status, inspect.why, logs.logs, inspect.sql, canary.canary),
+    *(debug.shell, debug.parse),
     *(data.export, data.reextract, data.search),
     *(control.pause, control.resume, control.cancel, control.retry, control.delete),
     *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain, browser.browser),

@@ -55,6 +55,11 @@ def read_page(url: Url, source: Source, choice: Choice, routes: bool, measures_t
     return ParsedPage(markdown, chosen, links, metadata, document.refreshes, base, document.charset, length)
 
 
+def read_refreshes(body: bytes, content_type: str | None) -> list[tuple[str, bool]]:
+    limit_memory(len(body))
+    return read_document(body, content_type).refreshes
+
+
 def read_file(source: Source) -> tuple[str, dict[str, Any], str | None]:
     """A document's Markdown, metadata and problem."""
     limit_memory(len(source.body))

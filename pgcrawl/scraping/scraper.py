@@ -13,7 +13,7 @@ from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.reasons import Reason
 from pgcrawl.scraping.page import BUSY, PAUSED, Page, ScrapeError
-from pgcrawl.scraping.parsing import read_file, read_page
+from pgcrawl.scraping.parsing import read_file, read_page, read_refreshes
 from tasks.extract import decoding
 from tasks.extract.content import Choice
 from tasks.extract.problems import NOT_TEXT, PROBLEMS, TOO_COSTLY
@@ -51,17 +51,24 @@ class Order(NamedTuple):
     trusted: bool = False  # the operator's own URL, which may name a private address
 
 
+class Download(NamedTuple):
+    url: urls.Url
+    response: Response
+    screenshot: bytes
+    target: urls.Url | None  # of its redirect or refresh
+
+
 @functools.lru_cache(maxsize=2048)
 def _render_stats(domain: str, period: int) -> auto.RenderStats:
     return auto.RenderStats()
 
 
 class Scrape:
-    def __init__(self, order: Order, parsers: ProcessPool, hold: Hold) -> None:
+    def __init__(self, order: Order, parsers: ProcessPool, hold: Hold, jar: Jar | None = None) -> None:
         self._order, self._parsers, self._hold = order, parsers, hold
         self._deadline = clock.now() + order.options.timeout
         self._sites: dict[str, Site] = {}
-        self._jar = Jar()
+        self._jar = Jar() if jar is None else jar
         self._routes = order.render_options.mode != "never"
         self._is_rendering = self._is_called_off = False
 
@@ -73,11 +80,22 @@ class Scrape:
 
     def run(self) -> Page:
         """Raises ScrapeError."""
+        return self._in_time(self._follow)
+
+    def download(self, request: HttpRequest) -> Download:
+        """One request, in place of `run`. Its redirect is not followed."""
+        return self._in_time(lambda: self._download(request))
+
+    def _in_time(self, work: Callable[[], T]) -> T:
         alarm = threading.Timer(self._order.options.timeout, self.call_off)
         alarm.daemon = True
         alarm.start()
         try:
-            return self._follow()
+            if self._order.render_options.mode == "always":
+                require_browser()
+            return work()
+        except RenderFailed as failure:
+            raise ScrapeError(failure.reason, str(failure)) from None
         except Paused as error:
             raise ScrapeError(PAUSED, str(error)) from None
         except Busy as busy:
@@ -100,24 +118,38 @@ class Scrape:
     def _follow(self) -> Page:
         seed = self._order.seed
         url = seed.url if self._routes else seed.url.without_route
-        if self._order.render_options.mode == "always":
-            try:
-                require_browser()
-            except RenderFailed as failure:
-                raise ScrapeError(failure.reason, str(failure)) from None
         for hops in range(MAX_HOPS + 1):
-            site, exchange = self._fetch(url)
-            if seed.is_bare and not hops and exchange.reason in NO_HTTPS and not exchange.is_local:
-                url = (urls.normalise(url.href.replace("https:", "http:", 1)) or url).with_route_of(url.route)
-                site, exchange = self._fetch(url)
-            if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):
-                raise ScrapeError(exchange.reason or Reason.BAD_RESPONSE, exchange.detail)
-            target = redirect_target(url, exchange.response, routes=self._routes)
-            outcome = target or self._read(site, url, exchange.response)
+            site, url, response = self._respond(HttpRequest(url), is_bare=seed.is_bare and not hops)
+            outcome = redirect_target(url, response, routes=self._routes) or self._read(site, url, response)
             if isinstance(outcome, Page):
                 return outcome
             url = outcome
         raise ScrapeError(Reason.TOO_MANY_REDIRECTS)
+
+    def _respond(self, request: HttpRequest, *, is_bare: bool) -> tuple[Site, urls.Url, Response]:
+        url, (site, exchange) = request.url, self._fetch(request)
+        if is_bare and exchange.reason in NO_HTTPS and not exchange.is_local:
+            url = (urls.normalise(url.href.replace("https:", "http:", 1)) or url).with_route_of(url.route)
+            site, exchange = self._fetch(request._replace(url=url))
+        if exchange.response is None or exchange.reason not in (None, Reason.HTTP_ERROR):
+            raise ScrapeError(exchange.reason or Reason.BAD_RESPONSE, exchange.detail)
+        return site, url, exchange.response
+
+    def _download(self, request: HttpRequest) -> Download:
+        seed = self._order.seed
+        site, url, response = self._respond(request, is_bare=seed.is_bare and request.url == seed.url)
+        if target := redirect_target(url, response, routes=self._routes):
+            return Download(url, response, b"", target)
+        rendered, _ = self._render(site, url, response)
+        response, screenshot = (rendered.response, rendered.screenshot) if rendered else (response, b"")
+        content_type = response.headers.get("content-type")
+        if (
+            response.status_code < 400
+            and Source(url.href, response.content, content_type, None, None).kind is Kind.HTML
+        ):
+            stated = self._parse(read_refreshes, response.content, content_type)
+            target, _ = refresh_targets(url, urls.resolver_for(url, routes=self._routes), response, stated)
+        return Download(url, response, screenshot, target)
 
     def _site_of(self, url: urls.Url) -> Site:
         order = self._order
@@ -137,9 +169,9 @@ class Scrape:
         seed = self._order.seed
         return [seed.url.origin, *[seed.url.origin.replace("https:", "http:", 1)] * seed.is_bare]
 
-    def _fetch(self, url: urls.Url) -> tuple[Site, Exchange]:
-        site = self._site_of(url)
-        exchange = site.fetch(HttpRequest(url.without_route))
+    def _fetch(self, request: HttpRequest) -> tuple[Site, Exchange]:
+        site = self._site_of(url := request.url)
+        exchange = site.fetch(request._replace(url=url.without_route))
         if exchange.reason is Reason.ROBOTS_DISALLOWED and url.without_route != self._order.seed.url.without_route:
             return site, exchange._replace(detail=url.href)
         return site, exchange

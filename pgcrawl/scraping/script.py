@@ -24,11 +24,11 @@ OPTIONS = (
     *("user_agent", "header", "auth", "proxy", "ignore_robots", "rate_limit", "delay", "concurrency"),
 )
 _PARSER_BYTES = 2 * 10**9
-_memory = ByteBudget(128 * 10**6)
+memory = ByteBudget(128 * 10**6)
 
 
 @per_process
-def _open() -> ProcessPool:
+def open_parsers() -> ProcessPool:
     """Until the process ends, so that a loop of scrapes starts the local stack once."""
     with contextlib.ExitStack() as cleanup:
         parsers = cleanup.enter_context(contextlib.closing(start_parsers(_PARSER_BYTES)))
@@ -57,10 +57,10 @@ def scrape(
         given["headers"] = (*given.get("headers", ()), f"Authorization: {seed.authorization}")
     chosen = CrawlOptions(**given)  # type: ignore[arg-type]
     choice = Choice(not whole_page, check_selectors("--select", select), check_selectors("--remove", remove))
-    parsers = _open()
+    parsers = open_parsers()
     from pgcrawl.scraping import scraper
 
-    hold = Hold(_memory)
+    hold = Hold(memory)
     try:
         return scraper.Scrape(
             scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), parsers, hold

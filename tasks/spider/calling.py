@@ -18,6 +18,7 @@ from tasks.spider.hooks import hook_names, item_hook, request_hook
 from tasks.spider.items import ItemList, is_item, item_json, to_stored_json
 from tasks.spider.messages import (
     DEFAULT_CALLBACK,
+    Answer,
     Call,
     Output,
     Prepared,
@@ -197,6 +198,12 @@ def _collect(
     return Output(
         items.finish(), Spooled(groups) if request_bytes > _SPOOLED_REQUEST_BYTES else groups, session_headers
     )
+
+
+def response_of(row: SpiderRequest, answer: Answer) -> Any:
+    from tasks.spider.response import Response
+
+    return Response(_request_of(row), *answer)
 
 
 def perform(spider: Spider, call: Call) -> Output:

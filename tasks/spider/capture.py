@@ -11,6 +11,7 @@ import os
 import sys
 import threading
 import time
+from contextvars import ContextVar
 from typing import Any
 
 from tasks.spider import host
@@ -18,6 +19,7 @@ from tasks.spider.messages import Call, Launch, Output, Profile, SpiderError
 from tasks.system import subprocesses
 
 PRINTED = "PRINT"
+current_url = ContextVar[str | None]("current_url", default=None)  # a Scrapy spider's calls overlap
 _LONGEST_TEXT = 8000
 _MOST_IN_A_CALL = 64_000  # bytes
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"}
@@ -36,7 +38,6 @@ def _harmless(text: str) -> str:
 class _Journal(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self.url: str | None = None
         self.streams: list[_Stream] = []
         self.has_news = False
         self._lines: list[str] = []
@@ -55,7 +56,7 @@ class _Journal(logging.Handler):
             if self._size >= _MOST_IN_A_CALL:
                 self._left_out += 1
                 return
-            self._lines.append(line := log_line(level, self.url, text))
+            self._lines.append(line := log_line(level, current_url.get(), text))
             self._size += len(line)
             subprocesses.leave_note(line)
             shown = text if level == PRINTED else f"[{time.strftime('%F %T')}: {level}] {text}"
@@ -68,7 +69,9 @@ class _Journal(logging.Handler):
             for stream in self.streams:
                 stream.end_line()
             if self._left_out:
-                self._lines.append(log_line("WARNING", self.url, f"{self._left_out:,} more lines are left out"))
+                self._lines.append(
+                    log_line("WARNING", current_url.get(), f"{self._left_out:,} more lines are left out")
+                )
             log, self._lines, self._size, self._left_out, self.has_news = "".join(self._lines), [], 0, 0, False
             subprocesses.clear_notes()
         return log
@@ -120,11 +123,11 @@ def load(launch: Launch) -> Profile:
 
 
 def perform(call: Call) -> Output | SpiderError:
-    _journal.url = call.request.url if call.request else None
+    current_url.set(call.request.url if call.request else None)
     output = host.perform(call)
     with contextlib.suppress(Exception):
         sys.stdout.flush()  # the spider may have put a buffered one in its place
-    log, _journal.url = _journal.take(), None
+    log = _journal.take()
     if isinstance(output, SpiderError):
         output.log = log
         return output

@@ -55,7 +55,7 @@ _CLAIM = text("""
 
 # When a callback failed, the page that it failed on is the newest fetch, and may not be the current one.
 # A gap is a request with no page, behind which the pages of an earlier run may lie.
-_NEXT = text(f"""
+_PAGES = f"""
     SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.extracted_id,
            CASE WHEN r.unsaved IS NULL THEN f.callback ELSE r.unsaved ->> 0 END AS callback,
            CASE WHEN r.unsaved IS NULL THEN f.errback ELSE r.unsaved ->> 1 END AS errback,
@@ -64,7 +64,7 @@ _NEXT = text(f"""
            c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
            c.id AS content_id, coalesce(octet_length(c.screenshot), 0) AS screenshot_size,
            (f.change IS NULL AND (f.state IN ('pending', 'leased') OR f.failing_since_run > 1)) IS TRUE AS is_gap
-    FROM (SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64) r
+    FROM ({{requests}}) r
     LEFT JOIN LATERAL (
         SELECT * FROM frontier f WHERE (crawl, domain, digest) = (:crawl, r.domain, r.digest) AND r.new_url IS NULL
           AND {_IS_CURRENT} OFFSET 0
@@ -77,7 +77,17 @@ _NEXT = text(f"""
     LEFT JOIN engine.fetches c
         ON (c.crawl, c.domain, c.digest, c.id) = (f.crawl, f.domain, f.digest, coalesce(x.reuses, x.id))
     ORDER BY r.place
-""")
+"""
+_NEXT = text(_PAGES.format(requests="SELECT * FROM replay WHERE place > :after ORDER BY place LIMIT 64"))
+# A request with a body, or a repeated one, is found by its URL. That reads the domain's rows, so it comes second.
+_FETCHED = """SELECT 0 AS place, domain, digest, NULL AS new_url, NULL::jsonb AS unsaved FROM frontier
+              WHERE crawl = :crawl AND domain = :domain AND fetch_id IS NOT NULL"""
+_AT = text(
+    _PAGES.format(
+        requests=f"""({_FETCHED} AND digest = CAST(:digest AS uuid))
+                     UNION ALL ({_FETCHED} AND url = :url ORDER BY id) LIMIT 1"""
+    )
+)
 
 # A URL that a worker has taken or fetched meanwhile is left to it.
 _UNTOUCHED = """(f.crawl, f.domain, f.digest) = (:crawl, :domain, CAST(:digest AS uuid))
@@ -141,6 +151,11 @@ def claim(connection: Connection, crawl: str, links: list[Link], *, is_dry_run: 
 def next_pages(connection: Connection, crawl: str, after: int) -> Sequence[AnyRow]:
     """A request that has no stored page has only its `place`."""
     return connection.execute(_NEXT, {"crawl": crawl, "after": after}).all()
+
+
+def page_at(connection: Connection, crawl: str, domain: str, digest: str, url: str) -> AnyRow | None:
+    """As `next_pages` would give it. It needs no temporary table."""
+    return connection.execute(_AT, {"crawl": crawl, "domain": domain, "digest": digest, "url": url}).first()
 
 
 def _key(crawl: str, page: AnyRow) -> dict[str, Any]:

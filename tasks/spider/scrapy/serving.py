@@ -22,6 +22,7 @@ from twisted.internet.defer import Deferred
 
 from tasks.policy.rendering import META_KEY
 from tasks.spider.calling import MAX_OUTPUT_BYTES
+from tasks.spider.capture import current_url
 from tasks.spider.loading import users_traceback
 from tasks.spider.messages import (
     LONGER_WITHOUT_PAGE,
@@ -182,6 +183,7 @@ class HostedSpider:
             Purpose.IDLE: self._idle,
             Purpose.CLOSE: self._close,
         }
+        current_url.set(job.call.request.url if job.call.request else None)
         try:
             while not self._is_open:
                 await sleep(_TURN_SECONDS)

@@ -1,0 +1,1 @@
+"""Trying selectors and callbacks on one page, in the foreground."""

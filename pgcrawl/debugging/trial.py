@@ -1,0 +1,134 @@
+"""Runs one callback in this process, by the calls that a worker would make."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import orjson
+
+from models.errors import PgcrawlError, UsageError
+from models.reasons import Reason
+from pgcrawl.debugging.sources import Network, Stored
+from pgcrawl.scraping.page import ScrapeError
+from pgcrawl.spiders import ChosenSpider
+from tasks.page.callbacks import call_for
+from tasks.policy.rendering import META_KEY
+from tasks.policy.scope import MAX_HOPS
+from tasks.spider import calling, host, loading
+from tasks.spider.messages import (
+    DEFAULT_CALLBACK,
+    Call,
+    Downloaded,
+    Launch,
+    Output,
+    Prepared,
+    Profile,
+    Purpose,
+    SpiderError,
+    SpiderRequest,
+    SpiderUnavailable,
+)
+
+Values = dict[str, Any]
+
+
+class Requests(Protocol):
+    """How one kind of spider keeps its requests in rows."""
+
+    def with_values(self, row: SpiderRequest, meta: Values, cb_kwargs: Values) -> SpiderRequest: ...
+
+    def describe(self, row: SpiderRequest) -> tuple[str, Values, Values]:
+        """The name of its callback, its `meta` and its `cb_kwargs`."""
+
+    def is_redirect_of(self, row: SpiderRequest, parent: SpiderRequest) -> bool: ...
+
+
+class OwnRequests:
+    def with_values(self, row: SpiderRequest, meta: Values, cb_kwargs: Values) -> SpiderRequest:
+        values = orjson.loads(row.meta or "{}") | meta
+        if cb_kwargs:
+            values[calling.CB_KWARGS_KEY] = values.get(calling.CB_KWARGS_KEY, {}) | cb_kwargs
+        return row._replace(meta=orjson.dumps(values).decode() if values else None)
+
+    def describe(self, row: SpiderRequest) -> tuple[str, Values, Values]:
+        meta = orjson.loads(row.meta or "{}")
+        meta.pop(META_KEY, None)
+        return row.callback or DEFAULT_CALLBACK, meta, meta.pop(calling.CB_KWARGS_KEY, {})
+
+    def is_redirect_of(self, row: SpiderRequest, parent: SpiderRequest) -> bool:
+        return False  # pgcrawl follows them itself
+
+
+class Trial:
+    def __init__(
+        self, spider: ChosenSpider, settings: Values, source: Network | Stored, say: Callable[[str], None]
+    ) -> None:
+        assert spider.source is not None
+        self._launch = Launch(spider.source, spider.name, spider.arguments, math.inf, settings)
+        self._source, self._say, self._profile = source, say, Profile()
+        self.requests: Requests = OwnRequests()
+        if loading.is_scrapy(type(spider.instance)):
+            from pgcrawl.scrapy.inspection import ScrapyRequests, log_only_problems
+
+            self.requests = ScrapyRequests(spider.instance, say)
+            log_only_problems()
+
+    def run(self, request: SpiderRequest) -> Output:
+        """Opens the spider, and closes it again. Raises SpiderError."""
+        logging.basicConfig(level=logging.INFO, format="%(levelname)s [%(name)s] %(message)s")
+        logging.getLogger(self._launch.name).setLevel(logging.DEBUG)
+        try:
+            self._profile = host.load(self._launch)
+        except SpiderUnavailable as error:
+            raise UsageError(str(error)) from None
+        if self._profile.login_domain and isinstance(self._source, Network):
+            self._say("pgcrawl: note: login() is not run. For a page behind it, pass --crawl, or a Cookie in --header")
+        try:
+            return self._follow(request)
+        finally:
+            if self._profile.has_lifecycle and (fault := self._perform(Call(Purpose.CLOSE, reason="finished")).error):
+                self._say(fault)
+
+    def _follow(self, request: SpiderRequest) -> Output:
+        for _ in range(MAX_HOPS + 1):
+            if isinstance(outcome := self._visit(request), Output):
+                asked = outcome.requests
+                if not (len(asked) == 1 and self.requests.is_redirect_of(asked[0], request)):
+                    return outcome
+                outcome = asked[0]
+            request = outcome
+        raise ScrapeError(Reason.TOO_MANY_REDIRECTS)
+
+    def _visit(self, request: SpiderRequest) -> Output | SpiderRequest:
+        """The callback's output, or the request that a redirect asks for."""
+        prepared, profile = None, self._profile
+        if profile.prepares:
+            output = self._perform(Call(Purpose.PREPARE, request))
+            if (prepared := output.prepared) is None:
+                self._say(f"{request.url} is not fetched: a downloader middleware answered, replaced or ignored it")
+                return output
+        request, answer, onward = self._source.get(request, prepared, keeps_cookies=not profile.handles_http)
+        self._say(f"HTTP {answer.status} from {request.url}{', as stored' * isinstance(self._source, Stored)}")
+        if profile.handles_http:
+            return self._perform(Call(Purpose.CALLBACK, request, answer, prepared=prepared))
+        if onward:
+            return onward
+        if (call := call_for(request, answer, profile.handled_statuses)) is None:
+            raise PgcrawlError(f"no callback gets HTTP {answer.status}, unless handle_httpstatus_list has it")
+        return self._perform(call)
+
+    def _perform(self, call: Call) -> Output:
+        while not isinstance(output := host.perform(call), SpiderError):
+            if output.token is None:
+                return output
+            call = Call(Purpose.RESUME, token=output.token, downloaded=tuple(map(self._download, output.downloads)))
+        raise output
+
+    def _download(self, wanted: Prepared) -> Downloaded:
+        request = SpiderRequest(wanted.url, wanted.method, wanted.headers, wanted.body)
+        try:
+            return Downloaded(self._source.get(request, wanted, keeps_cookies=False).answer)
+        except PgcrawlError as error:
+            self._say(f"{wanted.url} could not be had: {error}")
+            return Downloaded(None, getattr(error, "reason", Reason.CONNECTION_ERROR.value), str(error))

@@ -1,0 +1,93 @@
+import pytest
+
+from tests.support.sites import page, redirect, robots, site
+
+pytestmark = pytest.mark.slow
+
+OWN = """
+import pgcrawl
+class Titles(pgcrawl.Spider):
+    @pgcrawl.request_hook
+    def sign(self, request):
+        request.headers["X-Signed"] = "yes"
+    def parse(self, response):
+        yield from response.follow_all(css="a", callback=self.child, cb_kwargs={"n": 1})
+    def child(self, response, n):
+        breakpoint()
+        yield {"n": n, **response.meta}
+        yield response.follow("/next", cb_kwargs={"k": n})
+"""
+SCRAPY = """
+from scrapy.linkextractors import LinkExtractor
+from scrapy.spiders import CrawlSpider, Rule
+class Replacing:
+    def process_item(self, item):
+        return {"piped": True}
+class Ruled(CrawlSpider):
+    name = "ruled"
+    custom_settings = {"ITEM_PIPELINES": {Replacing: 1}}
+    rules = [Rule(LinkExtractor(restrict_css="nav")), Rule(LinkExtractor(allow="/p/"), "product", follow=True)]
+    def product(self, response, n):
+        yield {"n": n, "url": response.url}
+"""
+
+
+def test_the_shell_follows_redirects_under_robots_txt_and_the_guard(idle_cluster, serve):
+    replies = {"/robots.txt": robots("User-agent: *\nDisallow: /private"), "/moved": redirect("/there")}
+    web = serve(site(replies, lambda request: page(title=request.path)), hosts=2)
+    replies["/away"] = redirect(web.url("/", 1))
+    script = """
+print(response.css("title::text").get())
+for path in ("/private", "/away"):
+    try:
+        fetch(path)
+    except pgcrawl.ScrapeError as error:
+        print(error.reason)
+fetch("/other")
+response.url
+"""
+    shown = idle_cluster.pgcrawl("shell", web.url("/moved"), stdin=script).stdout
+    assert shown.split() == ["/there", "robots_disallowed", "address_refused", web.url("/other")]
+    assert web.paths == ["/moved", "/there", "/away", "/other"]
+
+
+def test_parse_stops_at_a_breakpoint_and_shows_items_and_requests(idle_cluster, serve):
+    web = serve(site({"/": page()}))
+    (idle_cluster.folder / "own.py").write_text(OWN)
+    flags = ("--spider", "own.py", "--callback", "child", "--cb-kwargs", '{"n": 6}', "--meta", '{"m": 1}')
+    shown = idle_cluster.pgcrawl("parse", web.url(), *flags, stdin="p n * 7\nc\n").stdout
+    assert "(Pdb) 42\n" in shown
+    assert shown.endswith(
+        f"""1 item\n  {{"n": 6, "m": 1}}\n1 request\n  GET {web.url("/next")} -> parse  cb_kwargs={{'k': 6}}\n"""
+    )
+    assert [request.headers["x-signed"] for request in web.pages] == ["yes"]
+
+
+def test_a_stored_page_comes_with_its_callback_and_meta_and_costs_no_request(fleet, serve):
+    web = serve(site({"/": page("/moved"), "/moved": redirect("/raise"), "/raise": page(title="raise")}))
+    crawl = fleet.crawl(web.url(), spider="Titles").finish()
+    fleet.sql(
+        """UPDATE frontier SET callback = 'child', meta = '{"pgcrawl.cb_kwargs": {"n": 3}}' WHERE crawl = %s""",
+        crawl.name,
+    )
+    (fleet.folder / "own.py").write_text(OWN)
+    web.requests.clear()
+    shown = fleet.pgcrawl("parse", web.url("/moved"), "--spider", "own.py", "--crawl", crawl.name, stdin="c\n").stdout
+    assert '  {"n": 3}\n' in shown
+    missing = fleet.pgcrawl("shell", web.url("/raise"), "--crawl", crawl.name, "-c", "fetch('/new')", status=1)
+    assert f"no stored page for {web.url('/new')}" in missing.stderr
+    assert web.requests == []
+
+
+def test_in_a_scrapy_project_the_response_is_scrapys_and_parse_finds_the_rule(idle_cluster, serve):
+    web = serve(site({"/p/old": redirect("/p/1"), "/p/1": page("/p/2")}))
+    (idle_cluster.folder / "scrapy.cfg").write_text("[settings]\ndefault = own_settings\n")
+    (idle_cluster.folder / "own_settings.py").write_text("USER_AGENT = 'own'\nSPIDER_MODULES = ['ruled_spider']\n")
+    (idle_cluster.folder / "ruled_spider.py").write_text(SCRAPY)
+    shown = idle_cluster.pgcrawl("shell", web.url("/p/1"), "-c", "type(response).__name__").stdout
+    assert shown == "HtmlResponse\n"
+    done = idle_cluster.pgcrawl("parse", web.url("/p/old"), "--spider", "ruled", "--cb-kwargs", '{"n": 1}')
+    assert f'  {{"n": 1, "url": "{web.url("/p/1")}"}}\n' in done.stdout
+    assert f"GET {web.url('/p/2')} -> product" in done.stdout
+    assert "--pipelines" in done.stderr
+    assert {request.headers["user-agent"] for request in web.pages} == {"own"}
