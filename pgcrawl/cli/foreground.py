@@ -64,13 +64,13 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     _summarise(crawl, urls, time.monotonic() - began)
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
-    is_broken = bool(faults and items and items.total == items.older)
+    breakdown = _breakdown(session, name, items) if faults and items else None
     for remark in job.remarks({*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")}):
         say(remark)
     if job.options.recrawl_seconds and session.stack:
         say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
-    if is_broken:
-        say(f"pgcrawl: the spider failed on {count(faults, 'URL')}, and this run gave no item")
+    if breakdown:
+        say(f"pgcrawl: the spider failed on {count(faults, 'URL')}, and {breakdown}")
     elif not urls["done"]:
         _explain_nothing(crawl)
     if output is None:
@@ -83,7 +83,7 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
             raise
     if urls["done"] and strict and (urls["failed"] or (items and not items.total)):
         return 3
-    return 1 if is_broken or not urls["done"] else 0
+    return 1 if breakdown or not urls["done"] else 0
 
 
 def _show_log(log: LogReader | None) -> None:
@@ -152,6 +152,14 @@ def _summarise_spider(session: Session, crawl: Any, faults: int) -> AnyRow:
         share = f"{failure.urls:,} of {faults:,}"
         say(f"The spider's commonest fault ({share}), first on {failure.url}:\n{failure.detail}")
     return items
+
+
+def _breakdown(session: Session, name: str, items: AnyRow) -> str | None:
+    """What makes a run in which the spider had faults a failure as a whole."""
+    with session.database.transaction() as connection:
+        if not report.any_callback_succeeded(connection, name):
+            return "no callback succeeded"
+    return "this run gave no item" if items.total == items.older else None
 
 
 def _explain_nothing(crawl: Any) -> None:

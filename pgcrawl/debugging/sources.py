@@ -18,7 +18,7 @@ from pgcrawl.scraping.scraper import Order, Scrape
 from tasks.fetch.allowance import Hold
 from tasks.fetch.cookies import Jar
 from tasks.fetch.exchange import HttpRequest
-from tasks.page.callbacks import answer_of
+from tasks.page.prepared import answer_of, checked
 from tasks.policy import urls
 from tasks.policy.identity import digest_of
 from tasks.policy.rendering import keeps_routes, render_options
@@ -59,20 +59,24 @@ class Network:
             seed.url.href, headers={"Authorization": seed.authorization} if seed.authorization else None
         )
 
-    def get(self, request: SpiderRequest, prepared: Prepared | None = None, *, keeps_cookies: bool = True) -> Hop:
+    def get(self, request: SpiderRequest, prepared: Prepared | None = None, *, handles_http: bool = False) -> Hop:
         assert self._seed is not None
-        options, sent = self._options, _http_request(prepared or request)
+        try:
+            options, sent = self._options, _http_request(checked(prepared)[1] if prepared else request)
+        except ValueError as error:
+            raise PgcrawlError(f"the spider prepared a request that cannot be sent: {error}") from None
         if prepared:
             proxies = (prepared.proxy,) if prepared.proxy else options.proxies
             options = dataclasses.replace(options, proxies=proxies, timeout=prepared.timeout or options.timeout)
         order = Order(self._seed, options, render_options(options, request.meta), trusted=True)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback((hold := Hold(script.memory)).release)
-            scrape = Scrape(order, script.open_parsers(), hold, self._jar if keeps_cookies else None)
+            scrape = Scrape(order, script.open_parsers(), hold, None if handles_http else self._jar)
             url, response, screenshot, target = scrape.download(sent)
         if url.origin != sent.url.origin:  # it had no scheme, and https did not answer
             request = request._replace(url=url.href)
-        return Hop(request, answer_of(response, screenshot), _redirected(request, response.status_code, target))
+        answer = answer_of(response, screenshot, handles_http=handles_http)
+        return Hop(request, answer, _redirected(request, response.status_code, target))
 
 
 class Stored:
@@ -93,7 +97,7 @@ class Stored:
                 raise
             return self._read(SpiderRequest(seed.url.href.replace("https:", "http:", 1))).request
 
-    def get(self, request: SpiderRequest, prepared: Prepared | None = None, *, keeps_cookies: bool = True) -> Hop:
+    def get(self, request: SpiderRequest, prepared: Prepared | None = None, *, handles_http: bool = False) -> Hop:
         found = self._read(request)
         target = found.onward and _http_request(found.onward).url
         return Hop(request, found.answer, _redirected(request, found.answer.status, target or None))

@@ -108,7 +108,7 @@ class Trial:
             if (prepared := output.prepared) is None:
                 self._say(f"{request.url} is not fetched: a downloader middleware answered, replaced or ignored it")
                 return output
-        request, answer, onward = self._source.get(request, prepared, keeps_cookies=not profile.handles_http)
+        request, answer, onward = self._source.get(request, prepared, handles_http=profile.handles_http)
         self._say(f"HTTP {answer.status} from {request.url}{', as stored' * isinstance(self._source, Stored)}")
         if profile.handles_http:
             return self._perform(Call(Purpose.CALLBACK, request, answer, prepared=prepared))
@@ -128,7 +128,7 @@ class Trial:
     def _download(self, wanted: Prepared) -> Downloaded:
         request = SpiderRequest(wanted.url, wanted.method, wanted.headers, wanted.body)
         try:
-            return Downloaded(self._source.get(request, wanted, keeps_cookies=False).answer)
+            return Downloaded(self._source.get(request, wanted, handles_http=True).answer)
         except PgcrawlError as error:
             self._say(f"{wanted.url} could not be had: {error}")
             return Downloaded(None, getattr(error, "reason", Reason.CONNECTION_ERROR.value), str(error))

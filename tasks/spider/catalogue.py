@@ -4,7 +4,7 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from models.errors import UsageError
@@ -13,7 +13,7 @@ from models.records import SpiderNews
 from models.settings import Settings
 from tasks.spider import registry
 from tasks.spider.lasting import LastingPool
-from tasks.spider.log_writer import LogWriter
+from tasks.spider.log_writer import LogWriter, Store
 from tasks.spider.messages import Launch, Source, SpiderUnavailable
 from tasks.spider.runner import SpiderPool, spider_names
 
@@ -30,8 +30,8 @@ def source_at(location: str) -> Source:
 
 
 class Catalogue:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, log_store: Callable[[str, int], Store] | None = None) -> None:
+        self._settings, self._log_store = settings, log_store
         self._named: dict[str, Source] = {}
         self._pools: dict[str, SpiderPool] = {}
         self._hosted: dict[str, tuple[int, LastingPool]] = {}  # by crawl, with the run
@@ -42,6 +42,9 @@ class Catalogue:
                 self._named |= dict.fromkeys(spider_names(source), source)
             except SpiderUnavailable as error:
                 raise UsageError(f"--spider or PGCRAWL_SPIDERS is wrong: {error}") from None
+
+    def _log(self, crawl: str, run: int) -> LogWriter:
+        return LogWriter(self._log_store(crawl, run) if self._log_store else None)
 
     def keys(self) -> list[str]:
         """What the worker announces. A spider that failed to load is left out for a while."""
@@ -62,7 +65,7 @@ class Catalogue:
             if (pool := self._pools.get(identity)) is None:
                 with self._loading(key, crawl, launch):
                     pool = self._pools[identity] = SpiderPool(
-                        launch, self._settings.spider_processes, LogWriter(crawl, run)
+                        launch, self._settings.spider_processes, self._log(crawl, run)
                     )
         return pool
 
@@ -73,7 +76,7 @@ class Catalogue:
         key, launch, _ = self._find(crawl, options)
         with self._loading(key, crawl, launch):
             return LastingPool(
-                launch._replace(state=saved.state), LogWriter(crawl, run), saved.state_version, fatal_urls
+                launch._replace(state=saved.state), self._log(crawl, run), saved.state_version, fatal_urls
             )
 
     def offer(self, crawl: str, run: int, pool: LastingPool) -> None:

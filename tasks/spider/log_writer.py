@@ -1,34 +1,29 @@
-"""Stores a spider's log. A busy spider's lines go in a few transactions each second, and a silent one causes none."""
+"""Gathers a spider's log, so that a busy spider costs a few transactions each second, and a silent one none."""
 
-import logging
+import contextlib
 import threading
+from collections.abc import Callable
 
-from models.database import DATABASE_ERRORS, describe, shared_transaction
-from models.queries.storage import spider_logs
 from tasks.spider.capture import log_line
 from tasks.spider.messages import Call
 
-logger = logging.getLogger(__name__)
-
 _GATHER_SECONDS = 0.25
 _MOST_WAITING = 4 * 10**6  # bytes
-_TRIM_EVERY = 1000  # lines
+
+Store = Callable[[list[str]], None]
 
 
 class LogWriter:
-    """Without a crawl, it stores nothing."""
-
-    def __init__(self, crawl: str | None = None, run: int = 0) -> None:
-        self._crawl, self._run = crawl, run
+    def __init__(self, store: Store | None = None) -> None:
+        self._store, self._size = store, 0
         self._waiting: list[str] = []
-        self._size, self._untrimmed = 0, _TRIM_EVERY
         self._adding, self._writing = threading.Lock(), threading.Lock()
 
     def add_failure(self, log: str, call: Call | None, report: str) -> None:
         self.add(log + log_line("ERROR", call.request.url if call and call.request else None, report))
 
     def add(self, log: str) -> None:
-        if not (log and self._crawl):
+        if not (log and self._store):
             return
         with self._adding:
             self._waiting.append(log)
@@ -39,21 +34,12 @@ class LogWriter:
         elif is_first:
             timer = threading.Timer(_GATHER_SECONDS, self.flush)
             timer.daemon = True
-            timer.start()
+            with contextlib.suppress(RuntimeError):  # at the limit of threads, they wait for the turn's end
+                timer.start()
 
     def flush(self) -> None:
-        """Lines that the database does not take are still in the worker's own log."""
         with self._writing:
             with self._adding:
                 logs, self._waiting, self._size = self._waiting, [], 0
-            if not (self._crawl and (lines := "".join(logs).splitlines())):
-                return
-            self._untrimmed += len(lines)
-            try:
-                with shared_transaction() as connection:
-                    spider_logs.add(connection, self._crawl, self._run, lines)
-                    if self._untrimmed >= _TRIM_EVERY:
-                        spider_logs.trim(connection, self._crawl)
-                        self._untrimmed = 0
-            except DATABASE_ERRORS as error:
-                logger.warning("%d lines of the log of %s are not stored: %s", len(lines), self._crawl, describe(error))
+            if logs and self._store:
+                self._store("".join(logs).splitlines())

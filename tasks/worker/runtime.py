@@ -23,6 +23,7 @@ from tasks.system import clock
 from tasks.system.meter import Load, LoadMeter, memory_within_reach
 from tasks.system.service import touch_heartbeat
 from tasks.telemetry.attempts import AttemptRecorder
+from tasks.telemetry.log_store import LogStore
 from tasks.telemetry.outage import OutageLog
 from tasks.telemetry.outlet import flush_output
 from tasks.telemetry.outputs import tracer
@@ -60,7 +61,7 @@ class WorkerRuntime:
         self._writer = Writer(self._name, settings.lease_seconds, bytes_in_flight // 2, PipelinedDatabase())
         self._turns: set[Turn] = set()
         self._meter = LoadMeter(settings.memory_mb)
-        self._spiders = Catalogue(settings)
+        self._spiders = Catalogue(settings, LogStore)
         self._hosting = Hosting(self._name, self._spiders)
         self._recorder = AttemptRecorder(settings, self._name)
         self._winding_down_since: float | None = None

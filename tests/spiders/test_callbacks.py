@@ -124,3 +124,10 @@ def test_very_many_items_go_ahead_of_their_page_in_pieces_and_count_only_with_it
 
     fleet.pgcrawl("reextract", crawl.name, "--spider", f"{SPIDERS}:Rows")
     assert fleet.value(shown, crawl.name) == 10_002
+
+
+def test_a_request_is_repeated_with_its_arguments_and_signed_each_time(fleet, serve):
+    web = serve(site({}, lambda request: page()))
+    crawl = fleet.crawl(web.url("/a"), spider="Signing").finish()
+    assert crawl.items() == [{"url": web.url("/a"), "times": times} for times in (1, 2, 3)]
+    assert [(one.path, one.headers["x-signature"]) for one in web.pages] == [("/a?signed", "a")] * 3

@@ -9,7 +9,7 @@ import re
 
 import pydantic
 
-from pgcrawl import Request, SessionHeaders, Spider
+from pgcrawl import Request, SessionHeaders, Spider, request_hook
 
 
 class Titles(Spider):
@@ -147,3 +147,15 @@ class Talkative(Spider):
             ctypes.string_at(0)
         yield {"title": title}
         yield from response.follow_all(css="a")
+
+
+class Signing(Spider):
+    @request_hook
+    def sign(self, request):
+        request.headers["X-Signature"] = request.url[-1]
+        return request.replace(url=f"{request.url}?signed")
+
+    def parse(self, response, times=1):
+        yield {"url": response.url, "times": times}
+        if times < 3:
+            yield response.request.replace(dont_filter=True, cb_kwargs={"times": times + 1})

@@ -184,6 +184,17 @@ def item_count(connection: Connection, crawl: str) -> AnyRow:
     return connection.execute(query.where(frontier.c.crawl == crawl)).one()
 
 
+def any_callback_succeeded(connection: Connection, crawl: str) -> bool:
+    """A redirect, an error page or a sitemap is done too, although no callback of the spider need have seen it."""
+    url, fetch = frontier.c, fetches.c
+    is_page = (fetch.status.between(200, 299) | (fetch.status == 304)) & fetch.location.is_(None) & url.kind.is_(None)
+    has_items = exists().where(same_key(items, fetches), items.c.fetch_id == fetch.id)
+    done = select(url.id).join(fetches, same_key(fetches, frontier) & (fetch.id == url.fetch_id))
+    return bool(
+        connection.scalar(select(done.where(url.crawl == crawl, url.state == "done", is_page | has_items).exists()))
+    )
+
+
 def commonest_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:
     """The first of the most `urls` that failed on one line of code. Their messages often differ."""
     url = frontier.c
