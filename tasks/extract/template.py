@@ -188,13 +188,12 @@ def _find(repeated: frozenset[int], blocks: Sequence[tuple[int, int, float]], bo
     found = [key in repeated for key, _, _ in blocks]
     marks, sizes = running(found), running(size for _, size, _ in blocks)
     content = running(size * chance * (key not in repeated) for key, size, chance in blocks)
-    regions = [box for box in boxes if box.path in repeated]
-    known = {path for path, start, end in regions if marks[start] < marks[end]}
-    for path, start, end in regions:
-        # A page of another kind may put its content where the others have a menu. One in a rare language has the
-        # menu, but none of its blocks.
-        if 2 * (own := content[end] - content[start]) <= content[-1]:  # noqa: SIM102
-            if marks[start] < marks[end] or (path not in known and 2 * own < sizes[end] - sizes[start]):
+    for path, start, end in boxes:
+        # A page of another kind may put its content where the others have a menu.
+        if path in repeated and 2 * (own := content[end] - content[start]) <= content[-1]:
+            # One in a rare language has the menu, before or after its text, but none of its blocks.
+            is_at_edge = min(content[start], content[-1] - content[end]) < _LONGEST_LABEL
+            if marks[start] < marks[end] or (is_at_edge and 2 * own < sizes[end] - sizes[start]):
                 found[start:end] = [True] * (end - start)
     return found
 

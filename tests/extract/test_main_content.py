@@ -197,7 +197,7 @@ def test_the_rarer_of_two_layouts_loses_its_template_too():
 
 def test_a_repeated_list_takes_its_heading_along_and_leaves_a_list_like_it():
     def page(n):
-        lists = f"<h3>Bugs</h3>{links('Tracker', 3)}" + ("" if n else f"<h3>See also</h3>{links('Guide', 3)}")
+        lists = f"<h3>Bugs</h3>{links('Tracker', 3)}" if n else f"<h3>See also</h3>{links('Guide', 3)}"
         return f"<div id=text>{article(n)}{lists}<h2>Fares</h2>{prose((n, 'fares'))}</div>"
 
     texts = site([page(n) for n in range(10)])
