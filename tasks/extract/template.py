@@ -18,7 +18,7 @@ LEAST_PAGES, SAMPLE_PAGES = 5, 200
 _MOST_BLOCKS, _MOST_BOXES = 3000, 8000  # of a page in the sample
 _LEAST_REPEATS = 4
 _FOOTER_BLOCKS = 3
-_LEAST_PROSE = 60  # in size
+_LONGEST_NAME, _LEAST_PROSE = 25, 60  # sizes; the first is of a label like Weight, before a page's own value
 _LEAST_MENU_LINKS, _LONGEST_LABEL = 3, 100
 _FACTS = ("td", "th", "dt", "dd", "li")
 _FREQUENT = 0.6  # of the sample's pages
@@ -147,7 +147,8 @@ def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]
                 and (is_prose or (block.is_heading and not heads_content))
                 and count >= _NEARLY_ALL * seen[block.path]  # of the pages with this layout
             )
-            is_title = block.is_heading and (is_own_text or (is_inside and heads_content))
+            is_label = is_inside and is_own_text and block.size <= _LONGEST_NAME and not block.is_link
+            is_title = is_label or (block.is_heading and (is_own_text or (is_inside and heads_content)))
             is_own_text = count < _LEAST_REPEATS and not (block.is_link or block.is_heading)
             if count < _LEAST_REPEATS or is_title or (is_inside and block.is_notice):
                 is_template = False

@@ -210,6 +210,11 @@ def test_a_page_s_last_heading_does_not_go_with_the_footer():
     assert all(text.endswith(f"### Pier {n}") for n, text in enumerate(texts))
 
 
+def test_a_label_stays_with_a_page_s_own_value():
+    pages = [f"<div><h1>Oar {n}</h1>{prose(n, 1)}<div><div>Weight</div><div>{n} kg</div></div></div>" for n in range(6)]
+    assert all("Weight" in text for text in site([f"<div>{links('Section')}</div>{page}" for page in pages]))
+
+
 def test_an_arrow_to_the_top_is_left_out():
     assert markdown("<p>One</p><a href=#head><img alt=top src=/up.gif></a><p>Two</p>") == "One\n\nTwo"
 
