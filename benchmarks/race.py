@@ -27,6 +27,17 @@ def run_pgcrawl(folder: Path, seeds: list[str], workload: Workload, **settings: 
     finish(start_pgcrawl(folder, "crawl", *seeds, *flags, "--strict", "-o", "pages.jsonl", **settings))
 
 
+def run_unchanged(program: str, folder: Path, seeds: list[str], workload: Workload) -> None:
+    """The same file with the same flags, under `scrapy runspider` or under pgcrawl."""
+    file = str(Path(__file__).with_name("scrapy_spider.py"))
+    flags = ["-a", f"homes={' '.join(seeds)}", "-s", f"CONCURRENT_REQUESTS_PER_DOMAIN={workload.concurrency}"]
+    flags += ["-o", "items.jsonl"]
+    if program == "pgcrawl":
+        finish(start_pgcrawl(folder, "crawl", "--spider", file, *flags, "--strict"))
+    else:
+        finish(subprocess.Popen([sys.executable, "-m", "scrapy", "runspider", file, *flags], cwd=folder, text=True))
+
+
 def run_rival(name: str, folder: Path, seeds: list[str], workload: Workload) -> None:
     """One process for each core, as far as there are hosts to share out."""
     processes = min(len(os.sched_getaffinity(0)), len(seeds))
@@ -56,12 +67,14 @@ def measure(crawler: Callable[[Path, list[str], Workload], None], workload: Work
 
 def race(workload: Workload, rivals: list[str]) -> dict[str, float]:
     """Pages a second: pgcrawl's, and then the rivals' or those that the rate limit allows."""
-    pages, seconds = measure(run_pgcrawl, workload)
+    ours = functools.partial(run_unchanged, "pgcrawl") if workload.is_scrapy else run_pgcrawl
+    pages, seconds = measure(ours, workload)
     if workload.rate:
         return {"pgcrawl": (pages - workload.hosts) / seconds, "the limit": workload.hosts * workload.rate}
     speeds = {"pgcrawl": pages / seconds}
-    for name in rivals:
-        rival_pages, rival_seconds = measure(functools.partial(run_rival, name), workload)
+    for name in ["scrapy"] if workload.is_scrapy else rivals:
+        theirs = functools.partial(run_unchanged if workload.is_scrapy else run_rival, name)
+        rival_pages, rival_seconds = measure(theirs, workload)
         if pages != rival_pages:
             sys.exit(f"pgcrawl fetched {pages} pages and {name} {rival_pages}")
         speeds[name] = pages / rival_seconds

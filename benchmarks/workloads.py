@@ -22,6 +22,7 @@ class Workload(NamedTuple):
     rate: int = 0
     is_secure: bool = False
     has_spider: bool = False
+    is_scrapy: bool = False  # both crawlers run `scrapy_spider.py`
 
 
 @functools.cache
@@ -97,6 +98,8 @@ def _manual() -> Site:
 WORKLOADS = {
     "wide": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4),
     "spider": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4, has_spider=True),
+    "unchanged": Workload(lambda: linked(100, 0.05), hosts=20, concurrency=4, is_scrapy=True),
+    "unchanged-site": Workload(lambda: brief(2000), hosts=1, concurrency=8, is_scrapy=True),
     "tls": Workload(lambda: linked(100, 0.05), hosts=50, concurrency=4, is_secure=True),
     "manual": Workload(_manual, hosts=1, concurrency=8),
     "broad": Workload(lambda: linked(2, 0.1), hosts=2000, concurrency=1),
