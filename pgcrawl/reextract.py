@@ -1,5 +1,6 @@
 """Runs a spider over a crawl's stored pages, from the seeds on as a run would, without a request."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
@@ -34,11 +35,12 @@ class Tally:
     pages: int = 0
     items: int = 0
     dropped: int = 0  # pages that the spider no longer asks for
+    incomplete: int = 0  # pages for which it needs a response that is not stored
     failures: int = 0
     first_failure: str | None = None
 
 
-def _lease(page: AnyRow) -> Lease:
+def lease_of(page: AnyRow) -> Lease:
     return Lease(**{name: value for name, value in page._asdict().items() if name in Lease._fields})
 
 
@@ -47,6 +49,8 @@ def _is_for_spider(page: AnyRow) -> bool:
 
 
 class Replay:
+    _follows_redirects = True
+
     def __init__(
         self, database: Database, crawl: str, options: CrawlOptions, spider: ChosenSpider, queue: bool, is_dry_run: bool
     ) -> None:
@@ -58,41 +62,57 @@ class Replay:
 
     def run(self, advance: Callable[[int], None]) -> None:
         """Pages that the spider does not ask for come last. It needs `Database.one_session`."""
-        settings, spider, after = get_settings(), self._spider, 0
+        spider, after = self._spider, 0
         assert spider.source is not None
-        launch = Launch(spider.source, spider.name, spider.arguments, settings.callback_seconds)
+        seconds = get_settings().callback_seconds
+
+        def follow(handle: Callable[[Sequence[AnyRow]], None] | None = None) -> bool:
+            """Goes through the requests that are waiting. Returns whether the crawl has any of them."""
+            nonlocal after
+            has_any = False
+            while rows := self._next(after):
+                handle(rows) if handle else self._extract(rows, threads)
+                after, has_any = rows[-1].place, has_any or any(row.url for row in rows)
+                advance(self.tally.pages + self.tally.failures)
+            return has_any
+
         try:
-            pool = SpiderPool(launch, settings.spider_processes)
-            try:
+            launch = Launch(spider.source, spider.name, spider.arguments, seconds, dict(spider.settings))
+            self._pool, at_once = self._open(launch)
+            with contextlib.closing(self._pool.processes), ThreadPoolExecutor(at_once) as threads:
                 self._begin()
-                for only_seeds in (True, False):
-                    with self._database.transaction() as connection:
-                        replay.add_stored(connection, self._crawl, only_seeds=only_seeds)
-                    are_unwanted = not only_seeds and self._has_reached_all()
-                    with ThreadPoolExecutor(settings.spider_processes) as threads:
-                        while pages := self._next(after):
-                            if are_unwanted:
-                                self._drop(pages)
-                            else:
-                                self._extract(pages, pool, threads)
-                            after = pages[-1].place
-                            advance(self.tally.pages + self.tally.failures)
-            finally:
-                pool.processes.close()
+                self._follow_from_seeds(follow)
+                with self._database.transaction() as connection:
+                    replay.add_stored(connection, self._crawl, only_seeds=False)
+                follow(self._drop if self._has_reached_all() else None)
+                self._end()
         except SpiderUnavailable as error:
             raise PgcrawlError(str(error)) from None
 
+    def _open(self, launch: Launch) -> tuple[SpiderPool, int]:
+        """And the number of calls that it takes at once."""
+        return SpiderPool(launch, most := get_settings().spider_processes), most
+
     def _begin(self) -> None:
-        requests, nowhere = self._spider.stored_start_requests(), Lease("", "")
+        spider = self._spider
+        requests, nowhere = spider.stored_start_requests(), Lease("", "")
         with self._database.transaction() as connection:
             replay.begin(connection)
             if not self._is_dry_run:
-                replay.set_spider(connection, self._crawl, self._spider.name, self._spider.arguments)
+                replay.set_spider(connection, self._crawl, spider.name, spider.arguments, dict(spider.settings))
             while some := list(itertools.islice(requests, _SEEDS_AT_ONCE)):
                 seeds = list(self._links.requests(nowhere, [(one, [one.url]) for one in some], self._options))
                 replay.claim(connection, self._crawl, seeds, is_dry_run=self._is_dry_run, only_known=True)
         if not self._is_dry_run:
-            self._spider.hand_over(self._crawl)
+            spider.hand_over(self._crawl)
+
+    def _follow_from_seeds(self, follow: Callable[[], bool]) -> None:
+        with self._database.transaction() as connection:
+            replay.add_stored(connection, self._crawl, only_seeds=True)
+        follow()
+
+    def _end(self) -> None:
+        """pgcrawl's own spiders are not told."""
 
     def _has_reached_all(self) -> bool:
         """If not, a page may be missing only because the way to it is, and it keeps the callback that it had."""
@@ -108,30 +128,34 @@ class Replay:
         with self._database.short_transaction() as connection:
             return replay.next_pages(connection, self._crawl, after)
 
-    def _extract(self, rows: Sequence[AnyRow], pool: SpiderPool, threads: ThreadPoolExecutor) -> None:
-        def call(page: AnyRow, body: StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
-            if page.location or body is None:
-                return None
-            answer = Answer(page.status, page.response_headers, read_body(*body), screenshot)
-            wanted = call_for(stored_request(_lease(page)), answer, pool.profile.handled_statuses)
-            try:
-                return pool.call(wanted) if wanted else Output()
-            except SpiderError as error:
-                return error
+    def _call(self, page: AnyRow, body: StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
+        if page.location or body is None:
+            return None
+        answer = Answer(page.status, page.response_headers, read_body(*body), screenshot)
+        wanted = call_for(stored_request(lease_of(page)), answer, self._pool.profile.handled_statuses)
+        try:
+            return self._pool.call(wanted) if wanted else Output()
+        except SpiderError as error:
+            return error
 
+    def _without_page(self, rows: Sequence[AnyRow]) -> None:
+        """Their items stay."""
+
+    def _extract(self, rows: Sequence[AnyRow], threads: ThreadPoolExecutor) -> None:
         self._has_gaps |= any(row.is_gap for row in rows)
+        self._without_page([row for row in rows if not _is_for_spider(row)])
         for group in listing.by_size(
             filter(_is_for_spider, rows), lambda page: (page.size or 0) + page.screenshot_size
         ):
             with self._database.short_transaction() as connection:
                 bodies = stored.read_bodies(connection, self._crawl, group)
                 screenshots = [stored.screenshot(connection, self._crawl, page) for page in group]
-            for page, outcome in zip(group, threads.map(call, group, bodies, screenshots), strict=True):
+            for page, outcome in zip(group, threads.map(self._call, group, bodies, screenshots), strict=True):
                 with self._database.short_transaction() as connection:
                     self._store(connection, page, outcome)
 
     def _store(self, connection: Connection, page: AnyRow, outcome: Output | SpiderError | None) -> None:
-        lease = _lease(page)
+        lease = lease_of(page)
         links: Iterable[Link] = ()
         if isinstance(outcome, SpiderError):
             if not self._is_dry_run:
@@ -140,19 +164,27 @@ class Replay:
             self.tally.first_failure = self.tally.first_failure or f"{page.url}\n{printable(outcome)}"
         elif outcome is not None:
             links = self._links.requests(lease, outcome.request_groups, self._options)
-        elif page.location and (url := urls.split(page.url)) and (target := urls.split_routed(page.location)):
+        elif (
+            self._follows_redirects
+            and page.location
+            and (url := urls.split(page.url))
+            and (target := urls.split_routed(page.location))
+        ):
             hop = HttpRequest(url, lease.method, lease.headers, lease.body).redirected(
                 page.status if page.status >= 300 else 303, target
             )
             links = [link := self._links.hop(lease, hop, self._options)]
             link.redirected = False  # it is not followed again
+        self._claim(connection, links)
+        if isinstance(outcome, Output):
+            self.tally.pages += 1
+            self.tally.items += self._replace_items(connection, page, outcome.items)
+
+    def _claim(self, connection: Connection, links: Iterable[Link]) -> None:
         for piece in link_pieces(link for link in links if link.reason in (None, Reason.DEFERRED)):
             replay.claim(connection, self._crawl, piece, is_dry_run=self._is_dry_run)
             if self._queue:
                 commit.add_links(connection, piece, set(), {self._crawl})
-        if isinstance(outcome, Output):
-            self.tally.pages += 1
-            self.tally.items += self._replace_items(connection, page, outcome.items)
 
     def _replace_items(self, connection: Connection, page: AnyRow, items: Items) -> int:
         if not self._is_dry_run:

@@ -48,8 +48,9 @@ def export(
 
 def reextract(
     name: flags.CrawlName,
-    spider: Annotated[str, Option(metavar="FILE", help="The changed spider.")],
+    spider: Annotated[str, Option(metavar="NAME|FILE", help="The changed spider.")],
     argument: flags.Arguments = None,
+    setting: flags.Settings = None,
     queue: Annotated[bool, Option("--queue", help="Add the new URLs to the crawl.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show how the items would differ, and store nothing.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a callback fails, or there is no item.")] = False,
@@ -60,13 +61,13 @@ def reextract(
     """Run a spider over the stored pages, replace their items, and list the URLs that are new."""
     if dry_run and (queue or output is not None):
         raise UsageError(f"--dry-run changes and writes nothing: drop {'--queue' if queue else '-o'}")
-    wanted = Output.optional(output, format_name, Selection.of(None, fields))
-    wanted, arguments = wanted and wanted.fit(has_spider=True), flags.spider_arguments(argument)
+    arguments, settings = flags.spider_arguments(argument), flags.spider_settings(setting)
     with open_session() as session, session.database.one_session():
         from models.queries.admin import crawls
         from models.queries.frontier import replay
         from pgcrawl import status
         from pgcrawl.reextract import Replay
+        from pgcrawl.scrapy.lifecycle_replay import LifecycleReplay
         from pgcrawl.spiders import ChosenSpider
 
         with session.database.transaction() as connection:
@@ -75,10 +76,16 @@ def reextract(
                 crawls.stored_options(connection, name),
             )
         assert options is not None
-        chosen = ChosenSpider.load(spider, options.arguments | arguments)
+        chosen = ChosenSpider.load(spider, options.arguments | arguments, options.spider_settings | settings)
+        if chosen.has_lifecycle != options.has_lifecycle:
+            raise UsageError("a crawl cannot change between a Scrapy spider and another kind: start a new crawl")
+        wanted = Output.optional(output, format_name, Selection.of(None, fields), chosen)
+        wanted = wanted and wanted.fit(has_spider=True)
         if options.spider not in (None, chosen.name) and not dry_run:
             say(f"{chosen.name} takes the place of the spider {options.spider}; a reextract with that one undoes it.")
-        job = Replay(session.database, name, options, chosen, queue, dry_run)
+        job = (LifecycleReplay if chosen.has_lifecycle else Replay)(
+            session.database, name, options, chosen, queue, dry_run
+        )
         with phase("Extracting") as advance:
             job.run(lambda done: advance(min(1, done / max(1, urls["done"] + urls["failed"]))))
         tally, new, fate = job.tally, 0, "would be" if dry_run else "are"
@@ -92,6 +99,8 @@ def reextract(
                 show(line)
         if tally.dropped:
             say(f"It no longer asks for {count(tally.dropped, 'stored page')}, whose items {fate} dropped.")
+        if tally.incomplete:
+            say(f"For {count(tally.incomplete, 'page')} it needs a download that is not stored, so their items stay.")
         if tally.failures:
             say(f"It failed on {count(tally.failures, 'page')}, whose items stay as they were.")
             say(f"The first was {tally.first_failure}")
@@ -102,7 +111,7 @@ def reextract(
             say("Nothing was stored. Run it without --dry-run to replace the items.")
         if wanted:
             wanted.write(session.database, name)
-    return 1 if not tally.pages else 3 if strict and (tally.failures or not tally.items) else 0
+    return 1 if not (tally.pages or tally.items) else 3 if strict and (tally.failures or not tally.items) else 0
 
 
 def search(

@@ -4,6 +4,9 @@ Items belong to a frontier row and a fetch, so a crawl gets one row for these, w
 no URL: it is never admitted, it has no page, and the tallies leave it out.
 """
 
+from collections.abc import Iterable
+from typing import Any
+
 from sqlalchemy import Connection, text
 
 from models.queries.storage import item_batches
@@ -25,6 +28,11 @@ _ADD_FETCH = text(f"""
         VALUES (:crawl, :domain, CAST(:digest AS uuid), :run, now(), 0, :worker) RETURNING id
     )
     UPDATE frontier SET extracted_id = (TABLE fetched) WHERE {_OWN} RETURNING extracted_id
+""")
+_RUN = text("SELECT run FROM crawls WHERE name = :crawl")
+_CURRENT = text(f"""
+    SELECT data FROM engine.items WHERE {_OWN} AND fetch_id = (SELECT extracted_id FROM frontier WHERE {_OWN})
+    ORDER BY position
 """)
 _CUT = text(f"DELETE FROM engine.items WHERE {_OWN} AND fetch_id = :fetch_id AND position > :kept")
 
@@ -66,6 +74,18 @@ def put(connection: Connection, crawl: str, run: int, worker: str, kept: int, it
         fetch["fetch_id"] = connection.scalar(_ADD_FETCH, fetch | {"worker": worker})
     pieces = items.pieces if isinstance(items, ManyItems) else [ItemPiece(0, items)]
     return kept + sum(item_batches.add(connection, fetch, one._replace(before=kept + one.before)) for one in pieces)
+
+
+def current(connection: Connection, crawl: str) -> list[dict[str, Any]]:
+    return list(connection.scalars(_CURRENT, _KEY | {"crawl": crawl}))
+
+
+def replace(connection: Connection, crawl: str, outputs: Iterable[Items]) -> int:
+    """Those of the latest run, for `reextract`. Returns their number."""
+    run, kept = connection.scalar(_RUN, {"crawl": crawl}), 0
+    for items in outputs:
+        kept = put(connection, crawl, run, "reextract", kept, items)
+    return kept
 
 
 def compare(connection: Connection, crawl: str, run: int, *, is_whole: bool) -> None:

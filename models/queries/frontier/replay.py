@@ -56,7 +56,7 @@ _CLAIM = text("""
 # When a callback failed, the page that it failed on is the newest fetch, and may not be the current one.
 # A gap is a request with no page, behind which the pages of an earlier run may lie.
 _PAGES = f"""
-    SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.extracted_id,
+    SELECT r.place, f.domain, f.digest::text, f.url, f.method, f.headers, f.body, f.extracted_id, f.reason,
            CASE WHEN r.unsaved IS NULL THEN f.callback ELSE r.unsaved ->> 0 END AS callback,
            CASE WHEN r.unsaved IS NULL THEN f.errback ELSE r.unsaved ->> 1 END AS errback,
            CASE WHEN r.unsaved IS NULL THEN f.meta::text ELSE r.unsaved ->> 2 END AS meta,
@@ -116,6 +116,20 @@ _MARK_EXTRACTED = text(f"""
         changed_run = CASE WHEN b.change IS NULL THEN changed_run ELSE (SELECT run FROM crawls WHERE name = :crawl) END
     FROM before b WHERE {_UNTOUCHED}
 """)
+# A middleware answered this request itself. Items belong to a fetch, so it may need one that has no page.
+_MARK_NOT_SENT = text("""
+    WITH own AS MATERIALIZED (
+        SELECT crawl, domain, digest, extracted_id FROM frontier
+        WHERE (crawl, domain, digest) = (:crawl, :domain, CAST(:digest AS uuid)) AND state = 'skipped' FOR UPDATE
+    ), fetched AS (
+        INSERT INTO engine.fetches (crawl, domain, digest, run, fetched_at, seconds, worker)
+        SELECT crawl, domain, digest, run, now(), 0, 'reextract' FROM own JOIN crawls ON name = crawl
+        WHERE extracted_id IS NULL RETURNING id
+    )
+    UPDATE frontier f
+    SET extracted_id = coalesce(own.extracted_id, (TABLE fetched)), items_digest = CAST(:items_digest AS uuid)
+    FROM own WHERE (f.crawl, f.domain, f.digest) = (own.crawl, own.domain, own.digest) RETURNING f.extracted_id
+""")
 _OF_FETCH = "(:crawl, :domain, CAST(:digest AS uuid), :fetch_id)"
 _DELETE_ITEMS = text(f"DELETE FROM engine.items WHERE (crawl, domain, digest, fetch_id) = {_OF_FETCH}")
 _STORED_ITEMS = text(
@@ -124,7 +138,8 @@ _STORED_ITEMS = text(
 _NEW_URLS = text("SELECT new_url FROM replay WHERE new_url IS NOT NULL ORDER BY place")
 _SET_SPIDER = text("""
     UPDATE crawls
-    SET spider = :spider, arguments = CAST(:arguments AS jsonb), follow_links = follow_links OR spider IS NULL
+    SET spider = :spider, arguments = CAST(:arguments AS jsonb), follow_links = follow_links OR spider IS NULL,
+        spider_settings = CAST(:settings AS jsonb)
     WHERE name = :crawl
 """)
 
@@ -134,8 +149,11 @@ def begin(connection: Connection) -> None:
     connection.execute(_BEGIN)
 
 
-def set_spider(connection: Connection, crawl: str, spider: str, arguments: dict[str, Any]) -> None:
-    connection.execute(_SET_SPIDER, {"crawl": crawl, "spider": spider, "arguments": to_json(arguments)})
+def set_spider(
+    connection: Connection, crawl: str, spider: str, arguments: dict[str, Any], settings: dict[str, Any]
+) -> None:
+    given = {"arguments": to_json(arguments), "settings": to_json(settings)}
+    connection.execute(_SET_SPIDER, {"crawl": crawl, "spider": spider} | given)
 
 
 def add_stored(connection: Connection, crawl: str, *, only_seeds: bool) -> None:
@@ -172,12 +190,18 @@ def mark_failed(connection: Connection, crawl: str, page: AnyRow, reason: str, d
 
 def replace_items(connection: Connection, crawl: str, page: AnyRow, items: Items) -> int:
     """Returns their number."""
-    values = _key(crawl, page) | {"items_digest": items_digest(items), "is_success": 200 <= page.status < 300}
-    if not connection.execute(_MARK_EXTRACTED, values).rowcount:
+    key = _key(crawl, page)
+    values = key | {"items_digest": items_digest(items), "is_success": 200 <= (page.status or 0) < 300}
+    if page.reason == "not_sent":
+        has_none = items == b"[]" and not page.extracted_id
+        if has_none or not (fetch_id := connection.scalar(_MARK_NOT_SENT, values)):
+            return 0
+        key["fetch_id"] = fetch_id
+    elif not connection.execute(_MARK_EXTRACTED, values).rowcount:
         return 0
-    connection.execute(_DELETE_ITEMS, values)
+    connection.execute(_DELETE_ITEMS, key)
     pieces = items.pieces if isinstance(items, ManyItems) else [ItemPiece(0, items)]
-    return sum(stored_items.add(connection, _key(crawl, page), piece) for piece in pieces)
+    return sum(stored_items.add(connection, key, piece) for piece in pieces)
 
 
 def new_urls(connection: Connection) -> Iterator[str]:
