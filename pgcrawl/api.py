@@ -114,7 +114,7 @@ class _Attendant:
         self.over = threading.Event()
         self.error: PgcrawlError | None = None
         self._session, self._name, self._cleanup = session, job.name, cleanup
-        self._outage = OutageWatch(job.options)
+        self._outage, self._job_with_feeds = OutageWatch(job.options), job if job.has_feeds else None
         self._leaving = threading.Event()
 
     def begin(self, handle: "Crawl") -> None:
@@ -146,9 +146,13 @@ class _Attendant:
             self._outage.without_database(describe(error))
         return False
 
-    def is_over_within(self, _: "Crawl", seconds: float) -> bool:
+    def is_over_within(self, handle: "Crawl", seconds: float) -> bool:
         if (is_over := self.over.wait(seconds)) and self.error:
             raise self.error
+        if is_over and (job := self._job_with_feeds):
+            self._job_with_feeds = None
+            with handle._database() as database:
+                job.write_feeds(database)
         return is_over
 
     def leave(self) -> None:

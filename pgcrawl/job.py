@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from models.errors import PgcrawlError, UsageError
 from models.options import CrawlOptions
 from models.records import Cookie
+from pgcrawl.export.selection import Selection
 from pgcrawl.option_checks import check_combination, check_name
 from pgcrawl.seeds.spool import Seeds
 from tasks.policy.rendering import keeps_routes
@@ -44,6 +45,7 @@ class Job:
         check_name(name)
         self.seeds, self._spider, self._cookies = seeds, spider, cookies
         self._starts_itself = spider is not None and spider.has_lifecycle
+        self.has_feeds = spider is not None and spider.has_feeds
         if self._starts_itself and (seeds.count or cookies):
             taken = "URLs or seeds" if seeds.count else "--cookies"
             raise UsageError(f"a Scrapy spider makes its own requests, so it takes no {taken}: pass it arguments")
@@ -71,6 +73,13 @@ class Job:
         if self._spider:
             return self._spider.remarks(reasons)
         return ["robots.txt was not obeyed."] if self.options.has_lifecycle and self.options.ignore_robots else []
+
+    def write_feeds(self, database: "Database") -> int:
+        """Once the run is over. Returns the number of files."""
+        from pgcrawl.export.rows import read_table
+
+        own = Selection.of("items", fresh=True)
+        return self._spider.write_feeds(lambda: read_table(database, self.name, own).records) if self._spider else 0
 
     def inherit_options(self, database: "Database") -> None:
         """Without seeds, a crawl keeps the options that it has, apart from those that are given."""

@@ -2,7 +2,7 @@
 
 import abc
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -13,6 +13,7 @@ from models.errors import UsageError
 from models.settings import get_settings
 from pgcrawl.export.destination import Destination
 from pgcrawl.export.selection import Selection
+from pgcrawl.export.table import Record
 from pgcrawl.option_checks import RANGES, check_count, rate_for
 from tasks.policy.urls import normalise
 from tasks.spider import calling, loading, registry
@@ -50,7 +51,7 @@ class ChosenSpider(abc.ABC):
     settings: Mapping[str, Any] = MappingProxyType({})  # as `-s` gave them
     identity: list[str]  # with its name and arguments, this gives the crawl's name
     notes: Sequence[str] = ()  # what a person should hear before the first request
-    has_lifecycle = False
+    has_lifecycle = has_feeds = False
     _spider: Any
 
     @staticmethod
@@ -104,6 +105,10 @@ class ChosenSpider(abc.ABC):
     def output(self, file: str, format_name: str | None, selection: Selection) -> tuple[Destination, Selection]:
         """What `-o` writes."""
         return Destination(file, format_name), selection
+
+    def write_feeds(self, records: Callable[[], Iterable[Record]]) -> int:
+        """The files that its own settings ask for. Returns their number."""
+        return 0
 
     def remarks(self, reasons: Collection[str]) -> list[str]:
         """For the summary of a run in which URLs failed or were skipped for these reasons."""

@@ -136,6 +136,8 @@ def crawl(
             wanted.fit(has_spider=chosen is not None)  # refuses before the stack starts
         for note in chosen.notes if chosen else ():
             say(f"pgcrawl: note: {note}")
+        if chosen and chosen.has_feeds and detach:
+            say("pgcrawl: note: FEEDS are not written with --detach: use `pgcrawl export` when the crawl has ended")
         if chosen and chosen.has_lifecycle and outputs and Path(outputs[0]).is_file():
             say(f"pgcrawl: note: {output} will be replaced when the crawl ends, as with Scrapy's -O")
         with open_session(Request.CRAWLERS) as session:

@@ -65,14 +65,17 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
     breakdown = _breakdown(session, name, items) if faults and items else None
+    has_results = bool(urls["done"] or (job.options.has_lifecycle and items and items.total > items.older))
     for remark in job.remarks({*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")}):
         say(remark)
     if job.options.recrawl_seconds and session.stack:
         say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
     if breakdown:
         say(f"pgcrawl: the spider failed on {count(faults, 'URL')}, and {breakdown}")
-    elif not urls["done"]:
+    elif not has_results:
         _explain_nothing(crawl)
+    if feeds := job.write_feeds(session.database):
+        say(f"Wrote {count(feeds, 'file')} for FEEDS")
     if output is None:
         say(f"Save the results with: pgcrawl export {shlex.quote(name)} -o {'items' if has_spider else 'pages'}.jsonl")
     else:
@@ -81,9 +84,9 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
         except KeyboardInterrupt:
             say(f"Interrupted. The crawl is complete: save it with `pgcrawl export {shlex.quote(name)}`.")
             raise
-    if urls["done"] and strict and (urls["failed"] or (items and not items.total)):
+    if has_results and strict and (urls["failed"] or (items and not items.total)):
         return 3
-    return 1 if breakdown or not urls["done"] else 0
+    return 1 if breakdown or not has_results else 0
 
 
 def _show_log(log: LogReader | None) -> None:

@@ -3,20 +3,23 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from scrapy.statscollectors import MemoryStatsCollector
 from scrapy.utils.conf import closest_scrapy_cfg
 
 from models.errors import UsageError
 from models.reasons import Reason
 from pgcrawl.export.destination import Destination
 from pgcrawl.export.selection import Selection
-from pgcrawl.scrapy import exporters, settings_as_options, unsupported
+from pgcrawl.export.table import Record
+from pgcrawl.scrapy import exporters, feeds, settings_as_options, unsupported
 from pgcrawl.spiders import ChosenSpider, through_json
 from tasks.spider import loading
 from tasks.spider.messages import Source, SpiderUnavailable
+from tasks.spider.scrapy.components import runs_in_one_process
 
 _STRICTER = {
     Reason.TLS_ERROR: "Unlike Scrapy, pgcrawl verifies certificates. For a private authority, set PGCRAWL_CA_BUNDLE.",
@@ -53,6 +56,9 @@ class ChosenScrapySpider(ChosenSpider):
             listed = "".join(f"\n  {text}" for text in refusals)
             raise UsageError(f"{self.name} would not give the items that it gives under Scrapy:{listed}")
         self.notes = [finding.text for finding in found]
+        self._crawler.stats = MemoryStatsCollector(self._crawler)  # for exporters
+        self._feeds = feeds.Feeds(self._crawler) if feeds.has_feeds(self._final) else None
+        self.has_feeds = self._feeds is not None
 
     def options(self, given: Mapping[str, Any] | None = None) -> dict[str, Any]:
         given = given or {}
@@ -66,7 +72,7 @@ class ChosenScrapySpider(ChosenSpider):
             "scope": "any",
             "allowed_domains": (),  # Scrapy's own middleware applies them
             "has_lifecycle": True,
-            "one_process": True,
+            "one_process": runs_in_one_process(self._final),
         }
         if "user_agent" in given and not self._final["ROBOTSTXT_USER_AGENT"]:
             own["robots_agent"] = given["user_agent"]
@@ -85,6 +91,9 @@ class ChosenScrapySpider(ChosenSpider):
         return Destination(file, format_name, writers), selection._replace(
             fresh=selection.fresh or not selection.changed
         )
+
+    def write_feeds(self, records: Callable[[], Iterable[Record]]) -> int:
+        return self._feeds.write(records) if self._feeds else 0
 
     def remarks(self, reasons: Collection[str]) -> list[str]:
         remarks = [text for reason, text in _STRICTER.items() if reason in reasons]

@@ -9,10 +9,12 @@ from scrapy.utils.misc import build_from_crawler, load_object
 
 from pgcrawl.export.formats import Writer
 from pgcrawl.export.table import Table, with_columns
+from tasks.spider.scrapy.feed_filters import REJECTED_BY
 
 
 def _export(crawler: Any, exporter_path: Any, use_fields: bool, file: BinaryIO, table: Table) -> None:
     feed = feed_complete_default_values_from_settings({}, crawler.settings)
+    table = table._replace(records=({k: v for k, v in item.items() if k != REJECTED_BY} for item in table.records))
     kind, fields = load_object(exporter_path), feed["fields"] if use_fields else None
 
     def write(records: Any, columns: Any) -> None:

@@ -27,17 +27,17 @@ def is_set(settings: Any, name: str) -> bool:
     return bool(settings.getpriority(name))
 
 
-def _is_removed(settings: Any, middleware: str) -> bool:
+def is_removed(settings: Any, setting: str, component: str) -> bool:
     return any(
-        order is None and getattr(key, "__name__", str(key)).rpartition(".")[2] == middleware
-        for key, order in read(settings.getdict, "DOWNLOADER_MIDDLEWARES").items()
+        order is None and getattr(key, "__name__", str(key)).rpartition(".")[2] == component
+        for key, order in read(settings.getdict, setting).items()
     )
 
 
 def turns_robots_off(settings: Any) -> bool:
     """Scrapy's own default of False does not count."""
     is_off = is_set(settings, "ROBOTSTXT_OBEY") and not read(settings.getbool, "ROBOTSTXT_OBEY")
-    return is_off or _is_removed(settings, "RobotsTxtMiddleware")
+    return is_off or is_removed(settings, "DOWNLOADER_MIDDLEWARES", "RobotsTxtMiddleware")
 
 
 def _count(settings: Any, name: str) -> int:
@@ -71,7 +71,9 @@ def options_of(settings: Any, spider: Any) -> dict[str, Any]:
         "total_concurrency": min(_count(settings, "CONCURRENT_REQUESTS"), _UNLIMITED) or None,
         "address_rate_limit": rate if per_address else "0",
         "address_concurrency": min(per_address, _UNLIMITED) or _UNLIMITED,
-        "retries": 0 if _is_removed(settings, "RetryMiddleware") else min(retries, RANGES["retries"][1]),
+        "retries": 0
+        if is_removed(settings, "DOWNLOADER_MIDDLEWARES", "RetryMiddleware")
+        else min(retries, RANGES["retries"][1]),
         "timeout": timeout if 0 < timeout < LONGEST_TIMEOUT else LONGEST_TIMEOUT,
         "max_bytes": min(size, MOST_BYTES) or MOST_BYTES,
         "user_agent": agent,

@@ -34,13 +34,14 @@ _NOTED_SETTINGS = {
     "DOWNLOAD_DELAY_JITTER": "requests are spaced evenly",
     "DOWNLOAD_FAIL_ON_DATALOSS": "a response that is cut short is tried again, and then fails",
     "COMPRESSION_ENABLED": "responses are always decompressed",
+    "MEMUSAGE_LIMIT_MB": "limit the workers' memory instead",
     "ROBOTSTXT_PARSER": "pgcrawl reads robots.txt as RFC 9309 says",
 }
 # Of a key of `meta` or a signal that the spider's code names.
 _NO_PAGE = "a callback gets the rendered page, and not the browser. Use --wait-for CSS or --scroll N"
 _WHOLE = "a response reaches the spider only when it is complete. Limit its size with DOWNLOAD_MAXSIZE"
 _REFUSED_NAMES = {
-    **dict.fromkeys(("playwright_page_methods", "playwright_include_page", "playwright_page_init_callback"), _NO_PAGE),
+    **dict.fromkeys(("playwright_include_page", "playwright_page_init_callback"), _NO_PAGE),
     "playwright_page_event_handlers": _NO_PAGE,
     **dict.fromkeys(("bytes_received", "headers_received", "StopDownload"), _WHOLE),
     "bindaddress": _REFUSED_SETTINGS["DOWNLOAD_BIND_ADDRESS"],
@@ -51,6 +52,7 @@ _NOTED_NAMES = {
     "playwright_context_kwargs": "pgcrawl sets up the browser",
     "playwright_page_goto_kwargs": "a page is taken once it is quiet, or once --wait-for CSS matches",
 }
+_PAGE_WAITS = ("wait_for_selector", "wait_for_load_state", "wait_for_timeout")
 _KNOWN_HANDLERS = ("scrapy.core.downloader.handlers.", "scrapy_playwright.")
 
 
@@ -81,6 +83,9 @@ def _in_settings(settings: Any) -> Iterator[Finding]:
             "AutoThrottle is replaced: its target concurrency is each host's limit, DOWNLOAD_DELAY is the least gap, "
             "and pgcrawl slows down when a host does"
         )
+    retried = {str(code).strip() for code in read(settings.getlist, "RETRY_HTTP_CODES")}
+    if settings.getbool("RETRY_ENABLED") and not retried >= {"429", "500", "502", "503", "504"}:
+        yield Finding("RETRY_HTTP_CODES only adds statuses: 408, 429 and server errors are always tried again")
     for name, most in (("DOWNLOAD_MAXSIZE", MOST_BYTES), ("DOWNLOAD_TIMEOUT", LONGEST_TIMEOUT)):
         if is_set(settings, name) and not 0 < settings.getfloat(name) <= most:
             yield Finding(f"{name} is lowered to {most:,}, which is pgcrawl's most")
@@ -91,20 +96,22 @@ def _in_settings(settings: Any) -> Iterator[Finding]:
             )
 
 
-def _names_in(kind: type[Any]) -> set[object]:
-    """The strings and names in the code of a spider and its bases, apart from Scrapy's own."""
-    names: set[object] = set()
+def _code_of(kind: type[Any]) -> Iterator[ast.AST]:
+    """Of a spider and its bases, apart from Scrapy's own."""
     for base in kind.__mro__:
         if base.__module__.partition(".")[0] != "scrapy":
             with contextlib.suppress(OSError, TypeError, SyntaxError):  # a class in a notebook has no source
-                for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
-                    names.add(node.value if isinstance(node, ast.Constant) else None)
-                    names.update(getattr(node, part, None) for part in ("id", "attr", "arg"))
-    return names
+                yield from ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base))))
 
 
-def _in_spider(spider: Any, settings: Any) -> Iterator[Finding]:
-    names = _names_in(type(spider))
+def _in_spider(spider: Any) -> Iterator[Finding]:
+    names: set[object] = set()
+    for node in _code_of(type(spider)):
+        match node:
+            case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in _PAGE_WAITS:
+                yield Finding(f"PageMethod({method!r}) is not supported: {_NO_PAGE}", True)
+            case ast.Constant(word) | ast.Name(word) | ast.Attribute(attr=word) | ast.keyword(word):
+                names.add(word)
     for name, why in _REFUSED_NAMES.items():
         if name in names:
             yield Finding(f"{name} is not supported: {why}", True)
@@ -113,10 +120,10 @@ def _in_spider(spider: Any, settings: Any) -> Iterator[Finding]:
             yield Finding(f"{name} has no effect: {why}")
     urls = getattr(spider, "start_urls", ())
     schemes = {str(url).partition(":")[0].lower() for url in urls} if isinstance(urls, list | tuple) else set()
-    for scheme in sorted(schemes & set(settings.getwithbase("DOWNLOAD_HANDLERS")) - {"http", "https"}):
-        advice = "pgcrawl fetches only http and https. Serve local files with `python -m http.server`"
+    for scheme in sorted(schemes & {"ftp", "s3"}):
+        advice = "download those files first, and start from file: URLs"
         yield Finding(f"start_urls with {scheme}: are not supported: {advice}", True)
 
 
 def findings(settings: Any, spider: Any) -> list[Finding]:
-    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider, settings)]))
+    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider)]))

@@ -78,15 +78,19 @@ def test_a_setting_without_effect_is_refused_or_noted_once(settings, changes_ite
 
 
 def test_what_a_spider_or_its_base_asks_for_is_found_in_its_code():
+    PageMethod = slice
+
     class Clicking(scrapy.Spider):
         def parse(self, response):
-            yield response.follow("/", meta={"playwright_page_methods": []})
+            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("wait_for_selector", "p")]})
+            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("click", "a")]})
+            yield response.follow("/", meta={"playwright_include_page": True})
 
     class Local(Clicking):
-        start_urls = ("file:///tmp/page.html",)
+        start_urls = ("ftp://a.test/list",)
 
     refused = [text.split()[0] for text, changes_items in findings(Settings(), Local("local")) if changes_items]
-    assert refused == ["playwright_page_methods", "start_urls"]
+    assert refused == ["PageMethod('click')", "playwright_include_page", "start_urls"]
 
 
 @pytest.mark.parametrize(

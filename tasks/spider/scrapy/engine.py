@@ -32,6 +32,7 @@ from tasks.spider.items import ItemList, item_json
 from tasks.spider.messages import Downloaded, Prepared
 from tasks.spider.scrapy.components import share_retries
 from tasks.spider.scrapy.duplicates import Duplicates, Origin
+from tasks.spider.scrapy.feed_filters import FeedFilters
 from tasks.spider.scrapy.queued import Unsupported
 from tasks.spider.scrapy.transport import prepared_from, response_to
 
@@ -74,8 +75,12 @@ current_yield: ContextVar[Yield | None] = ContextVar("current_yield", default=No
 
 
 class _Exporter(BaseItemExporter):
+    def __init__(self, settings: Any) -> None:
+        super().__init__()
+        self._feed_filters = FeedFilters(settings)
+
     def export_item(self, item: Any) -> bytes:
-        fields = dict(self.get_serialized_fields(item))
+        fields = dict(self.get_serialized_fields(item)) | self._feed_filters.mark(item)
         try:
             text = _encode(fields)
         except ValueError:  # Postgres takes no NaN
@@ -123,7 +128,7 @@ class Engine:
         self.loose = Yield(Origin(b"open"))  # of timers and the like. It goes with the next call that ends
         self.wanted: list[tuple[Prepared, Any]] = []  # downloads that no call has asked for yet, and their Deferreds
         self.on_cookies: Callable[[], None] = lambda: None
-        self._wake, self._duplicates, self._exporter = wake, Duplicates(crawler), _Exporter()
+        self._wake, self._duplicates, self._exporter = wake, Duplicates(crawler), _Exporter(self.settings)
         self._retries = share_retries(self.downloader.middleware.middlewares)
         self.signals.connect(self._keep_item, signals.item_scraped)
         self.signals.connect(self._keep_failure, signals.item_error)

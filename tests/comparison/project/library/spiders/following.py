@@ -12,7 +12,13 @@ from library.spiders import AtHome
 class Tutorial(AtHome, scrapy.Spider):
     name = "tutorial"
     paths = ("/shelf/0", "/deep/0", "/echo?b=1&a=2", "/echo?b=1&a=2")
-    custom_settings = {"DEPTH_LIMIT": 4}
+    custom_settings = {
+        "DEPTH_LIMIT": 4,
+        "FEEDS": {
+            "tags.xml": {"item_classes": [Tag]},
+            "reviews-%(batch_id)d.json": {"item_classes": [Review], "batch_item_count": 1, "indent": 2},
+        },
+    }
 
     def parse(self, response):
         if "/echo" in response.url:

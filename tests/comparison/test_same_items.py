@@ -1,0 +1,158 @@
+"""Runs the spiders of `project/` under Scrapy and under pgcrawl, against one site, and compares what they give."""
+
+import contextlib
+import json
+import shutil
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from tests.comparison.library_site import library
+from tests.support.forward_proxy import ForwardProxy
+from tests.support.local import LocalUser
+from tests.support.processes import open_folder
+from tests.support.sites import on_host
+from tests.support.waiting import until
+from tests.support.web import Web
+
+pytestmark = pytest.mark.slow
+
+PROJECT = Path(__file__).with_name("project")
+SPIDERS = ("failures", "extended", "tutorial", "rules", "sitemap", "xml", "csv", "sessions", "endless", "ordered")
+
+
+def lines(file):
+    return sorted(json.dumps(json.loads(line), sort_keys=True) for line in file.read_text().splitlines())
+
+
+def files(folder, pattern):
+    return {file.name: sorted(file.read_bytes().splitlines()) for file in folder.glob(pattern)}
+
+
+@pytest.fixture(scope="module")
+def runs():
+    """Each crawler has its own copy of the project, and each spider its own host."""
+    with (
+        open_folder() as folder,
+        Web(library(), len(SPIDERS)) as web,
+        contextlib.closing(ForwardProxy()) as proxy,
+        contextlib.closing(LocalUser(folder)) as user,
+    ):
+        theirs, ours = (shutil.copytree(PROJECT, folder / name) for name in ("theirs", "ours"))
+        given = {name: {"home": web.url("", host), "proxy": proxy.url()} for host, name in enumerate(SPIDERS)}
+        assert user.spawn(sys.executable, "with_scrapy.py", json.dumps(given), cwd=theirs).wait() == 0
+        web.site, their_requests, user.folder = library(), web.requests.copy(), ours
+        web.requests.clear()
+        user.environment["PGCRAWL_LEASE_SECONDS"] = "6"
+        user.pgcrawl("up")
+        commands = {}
+        for name in SPIDERS:
+            arguments = [f"-a{key}={value}" for key, value in given[name].items()]
+            flags = ["--spider", name, "--name", name, *arguments, "-o", f"{name}.jsonl"]
+            commands[name] = user.start_pgcrawl("crawl", *flags)
+        yield SimpleNamespace(
+            theirs=theirs, ours=ours, commands=commands, user=user, web=web, their_requests=their_requests, given=given
+        )
+
+
+def finished(runs, name):
+    """What the command said."""
+    status, said = runs.commands[name].wait(120), runs.commands[name].log.read_text()
+    assert status == 0, said
+    return said
+
+
+@pytest.mark.parametrize("name", SPIDERS)
+def test_a_spider_gives_the_items_and_the_files_that_it_gives_under_scrapy(runs, name):
+    finished(runs, name)
+    assert lines(runs.ours / f"{name}.jsonl") == lines(runs.theirs / f"{name}.jsonl") != []
+    assert files(runs.ours, f"{name}.ledger").keys() == {f"{name}.ledger"}
+    assert lines(runs.ours / f"{name}.ledger") == lines(runs.theirs / f"{name}.ledger")
+
+
+@pytest.mark.parametrize("name", [name for name in SPIDERS if name != "endless"])
+def test_a_spider_makes_the_requests_that_it_makes_under_scrapy(runs, name):
+    def made(requests):
+        own = [one for one in requests if one.host == runs.web.hosts[SPIDERS.index(name)]]
+        # Of the spellings of one URL, either crawler may meet any first.
+        return sorted((one.method, one.path.partition("?")[0], one.body) for one in own if one.path != "/robots.txt")
+
+    finished(runs, name)
+    assert made(runs.web.requests) == made(runs.their_requests)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [("extended", "files/full/*"), ("ordered", "ordered.csv"), ("tutorial", "tags.xml"), ("tutorial", "reviews-*")],
+)
+def test_the_files_pipeline_and_feeds_write_the_same_files(runs, name, pattern):
+    finished(runs, name)
+    assert files(runs.ours, pattern) == files(runs.theirs, pattern) != {}
+
+
+def test_the_summary_says_when_the_project_turns_robots_txt_off(runs):
+    assert "robots.txt was not obeyed" in finished(runs, "ordered")
+    assert "robots.txt was not obeyed" not in finished(runs, "rules")
+
+
+def test_why_explains_a_request_and_reextract_repeats_the_run_without_one(runs):
+    finished(runs, "tutorial")
+    assert "for the callback author" in runs.user.pgcrawl("why", runs.given["tutorial"]["home"] + "/author").stdout
+    requests = len(on_host(runs.web.requests, host := runs.web.hosts[SPIDERS.index("tutorial")]))
+    runs.user.pgcrawl("reextract", "tutorial", "--spider", "tutorial", "-s", "TAX=0", "-o", "again.jsonl")
+    assert len(on_host(runs.web.requests, host)) == requests
+    theirs = map(json.loads, lines(runs.theirs / "tutorial.jsonl"))
+    untaxed = [item | {"price": item["price"] / 1.5} if "price" in item else item for item in theirs]
+    assert lines(runs.ours / "again.jsonl") == sorted(json.dumps(item, sort_keys=True) for item in untaxed)
+
+
+SCRIPT = """
+import os, scrapy, pgcrawl
+
+class Old(scrapy.Spider):
+    name = "old"
+
+    def start_requests(self):
+        yield scrapy.Request(os.environ["LIBRARY_HOME"] + "/echo")
+
+    def parse(self, response):
+        yield {"agent": response.json()["user-agent"], "tax": self.settings["TAX"], "home": os.environ["LIBRARY_HOME"]}
+
+if __name__ == "__main__":
+    pgcrawl.crawl(Old, name="script", settings={"TAX": "2", "FEEDS": {"script.jsonl": {}}}).wait()
+"""
+
+
+def test_a_file_and_a_class_get_the_projects_settings_and_the_commands_environment(runs):
+    """The stack was started without that variable."""
+    (runs.ours / "old.py").write_text(SCRIPT)
+    environment = {"LIBRARY_HOME": (home := runs.given["xml"]["home"])}
+    script = runs.user.spawn(sys.executable, "old.py", environment=environment)
+    flags = ["--user-agent", "flag/1", "-s", "TAX=3", "-O", "file.out:jl"]
+    runs.user.pgcrawl("crawl", "--spider", "old.py", *flags, environment=environment)
+    assert runs.user.records("file.out") == [{"agent": "flag/1", "tax": "3", "home": home}]
+    assert script.wait(60) == 0, script.log.read_text()
+    assert runs.user.records("script.jsonl") == [{"agent": "librarybot/1.0", "tax": "2", "home": home}]
+
+
+def test_a_project_that_is_killed_half_way_resumes_with_no_item_lost_or_doubled(runs):
+    """It comes last, since it ends the stack."""
+    for name in SPIDERS:
+        finished(runs, name)
+    user, site, gate = runs.user, runs.web.site, threading.Event()
+    runs.web.site = lambda request: replace(site(request), until=gate if request.path == "/shelf/2" else None)
+    command = ["crawl", "--spider", "tutorial", f"-ahome={runs.given['tutorial']['home']}", "-o", "resumed.jsonl"]
+    first = user.start_pgcrawl(*command, "--name", "killed")
+    until(lambda: len(user.sql("SELECT FROM items WHERE crawl = 'killed'")) > 10)
+    for process in [first, *user.stack_processes()]:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+    first.wait()
+    gate.set()
+    assert "Resuming" in user.pgcrawl(*command, "--name", "killed").stderr
+    assert lines(runs.ours / "resumed.jsonl") == lines(runs.theirs / "tutorial.jsonl")
