@@ -141,7 +141,8 @@ class _Attendant:
                 crawls.attend(connection, self._name)
                 if status.is_over(found := status.find_crawl(connection, self._name)):
                     return True
-                self._outage.look(found, report.list_workers(connection))
+                self._outage.look(found, workers := report.list_workers(connection))
+                self._outage.require_spider(connection, found, workers)
         except DATABASE_ERRORS as error:
             self._outage.without_database(describe(error))
         return False

@@ -1,22 +1,36 @@
 """How long a command or a script waits for a fault on our own side to clear."""
 
+import shlex
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from models.database import DISK_FULL
+from models.database import DISK_FULL, Connection
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
+from models.queries.reporting import report
 from models.reasons import Reason
 from models.settings import get_settings
 from pgcrawl import status
 
 # Before anything has worked, a wrong setting is likelier than an outage, and most of all a wrong proxy.
 _FIRST_SECONDS, _FIRST_SECONDS_WITH_PROXY = 30.0, 10.0
+# A worker may be just starting, and on the local stack it has yet to notice the command's spider.
+_SPIDER_SECONDS, _LOCAL_SPIDER_SECONDS = 2.0, 8.0
 
 
 class LastingOutage(PgcrawlError):
     pass
+
+
+def no_spider(crawl: str, spider: str) -> str:
+    failed = f"`pgcrawl logs {shlex.quote(crawl)}` shows why a worker could not load it"
+    if get_settings().is_local:
+        return f"no worker has the spider {spider}: {failed}"
+    return (
+        f"no worker has the spider {spider}, and a cluster's workers take no code from a command or a notebook: "
+        f"put it in a file, and start a worker with `pgcrawl worker --spider FILE`. If one has that file, {failed}"
+    )
 
 
 class OutageWatch:
@@ -27,6 +41,20 @@ class OutageWatch:
         self._finished: int | None = None
         self._has_worked = False
         self._since: float | None = None
+        self._without_spider_since: float | None = None
+
+    def require_spider(self, connection: Connection, crawl: Any, workers: Sequence[Any]) -> None:
+        """Once the crawl has worked, its workers may only be restarting, so it waits as in any outage."""
+        settings, now = get_settings(), time.monotonic()
+        if not (crawl.spider and crawl.state == "running" and workers) or report.any_worker_has_spider(
+            connection, crawl.name
+        ):
+            self._without_spider_since = None
+            return
+        self._without_spider_since = self._without_spider_since or now
+        first = _LOCAL_SPIDER_SECONDS if settings.is_local else _SPIDER_SECONDS
+        if now - self._without_spider_since > (settings.outage_seconds if self._has_worked else first):
+            raise LastingOutage(f"{no_spider(crawl.name, crawl.spider)}. Then start the crawl again to resume")
 
     def look(self, crawl: Any, workers: Sequence[Any]) -> str | None:
         """What is wrong, if anything."""

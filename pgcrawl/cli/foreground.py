@@ -17,7 +17,7 @@ from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
 from pgcrawl.cli.terminal import by_reason, count, say
 from pgcrawl.job import Job
-from pgcrawl.patience import LastingOutage, OutageWatch
+from pgcrawl.patience import LastingOutage, OutageWatch, no_spider
 from pgcrawl.session import Session
 from pgcrawl.stack.protocol import Request
 
@@ -37,6 +37,10 @@ def detach(session: Session, job: Job) -> int:
         session.stack.ask(Request.KEEP)
         session.stack.wait()
         say("The local stack keeps running until `pgcrawl down`.")
+    elif job.options.spider:
+        with session.database.transaction() as connection:
+            if not report.any_worker_has_spider(connection, job.name):
+                say(f"It waits, because {no_spider(job.name, job.options.spider)}")
     say(f"Follow it with: pgcrawl status {shlex.quote(job.name)}")
     return 0
 
@@ -122,6 +126,7 @@ def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch,
                     changed_at = time.monotonic()
                 workers = report.list_workers(connection)
                 fault = outage.look(crawl, workers)
+                outage.require_spider(connection, crawl, workers)
                 if crawl.state == "paused":
                     note = f"paused: {crawl.detail or f'go on with `pgcrawl resume {name}`'}"
                 elif fault:
@@ -139,6 +144,8 @@ def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch,
 
 def _summarise(crawl: Any, urls: dict[str, int], seconds: float) -> None:
     say(f"{crawl.state.capitalize()} after {seconds:.1f} s: {count(urls['done'], 'page')} stored")
+    if crawl.state == "finished" and crawl.detail:
+        say(f"  {crawl.detail}")
     for state in ("failed", "skipped"):
         if urls[state]:
             say(f"  {state}: {by_reason(status.reason_counts(crawl, state)) or urls[state]}")

@@ -38,6 +38,7 @@ from tasks.system import clock
 from tasks.system.subprocesses import ProcessFailed
 
 _CHECKED_BYTES = 16 * 1024
+_SHORT_GAP = 0.1  # seconds between requests
 _SITEMAP_SIZE = Larger(sitemap.MAX_SITEMAP_BYTES, sitemap.is_sitemap)
 
 Outcome = tuple[Result, Iterator[Link]]  # the links are made only as they are taken, since they may be very many
@@ -65,6 +66,13 @@ class PageSteps:
         session = (crawl, limiter.settings.began)
         home = Home(self.site, session, self.login.headers_for if self.login else None)
         self._renderer = Renderer(home, session, self._render_stats, self.watchdog.is_changed_by_rendering)
+
+    @property
+    def most_threads(self) -> int:
+        """One process answers calls in turn, so spare threads keep the site busy while others wait for it."""
+        limiter = self.site.limiter
+        has_spares = limiter.options.one_process and limiter.concurrency > 1 and limiter.gap < _SHORT_GAP
+        return limiter.concurrency * (2 if has_spares else 1)
 
     def run(self, lease: Lease, hold: Hold) -> Outcome:
         """Raises TurnOver when the URL has to wait for a later turn."""

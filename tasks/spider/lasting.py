@@ -1,11 +1,10 @@
 """The one process that gets all of a run's calls, and so can keep what it knows in memory."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 
 from models.records import Result
-from tasks.spider import capture
+from tasks.spider import numbered
 from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import (
     Call,
@@ -22,13 +21,6 @@ from tasks.system import liveness
 from tasks.system.subprocesses import LastingProcess, ProcessFailed, ProcessPool, ProcessTimeout
 
 _LONGER_TO_CLOSE = 20  # as it closes, a spider may write out all that it has gathered
-_numbers = itertools.count(1)
-
-
-def _perform(call: Call) -> tuple[int, Output | SpiderError]:
-    """In the spider's process. The number tells the newer of two states, whichever of their threads wakes first."""
-    output = capture.perform(call)
-    return next(_numbers), output
 
 
 class LastingPool(SpiderPool):
@@ -52,7 +44,7 @@ class LastingPool(SpiderPool):
     def call(self, call: Call, *, is_last_try: bool = False) -> Output:
         seconds = self._seconds * (_LONGER_TO_CLOSE if call.purpose is Purpose.CLOSE else 1)
         try:
-            number, output = self.processes.call(_perform, call, seconds=seconds)
+            number, output = self.processes.call(numbered.perform, call, seconds=seconds)
         except ProcessFailed as failure:
             raise self._explain(failure, call) from None
         output = self._checked(call, output)

@@ -202,10 +202,12 @@ class Turn:
     def _add_thread(self) -> None:
         """The writer calls it too, since every thread may be waiting for a slow page."""
         limiter, steps, buffer = self.lease.limiter, self.lease.steps, self.lease.buffer
-        if not (limiter and steps) or self._threads >= limiter.concurrency or buffer.unserved <= 0 or buffer.is_closed:
+        if not (limiter and steps) or buffer.unserved <= 0 or buffer.is_closed:
+            return
+        if self._threads >= (most := steps.most_threads):
             return
         with self._threads_changed:
-            if 0 < self._threads < limiter.concurrency:
+            if 0 < self._threads < most:
                 try:
                     threading.Thread(target=self._work, args=(steps,), name=limiter.domain, daemon=True).start()
                 except RuntimeError:

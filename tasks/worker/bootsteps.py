@@ -93,7 +93,10 @@ class Subscriptions(bootsteps.StartStopStep):
         self._used_at.update(dict.fromkeys(in_use, now))
         # Each queue makes every read dearer, and a crawl of small sites uses each only once.
         patience = names.QUEUE_IDLE_SECONDS if len(self._used_at) <= _FEW_QUEUES else _BRIEF_IDLE_SECONDS
-        for name in [name for name, used_at in self._used_at.items() if now - used_at > patience]:
+        # Another worker may now host the spider, and this one would only take its turns and give them back.
+        spiders = {name for name in self._used_at if name.startswith(names.SPIDER_QUEUE_PREFIX)}
+        lost = spiders - {names.SPIDER_QUEUE_PREFIX + key for key in worker.spider_keys}
+        for name in [name for name, used_at in self._used_at.items() if now - used_at > patience or name in lost]:
             del self._used_at[name]
             task_consumer.cancel_by_queue(name)
 

@@ -51,6 +51,7 @@ class WorkerRuntime:
         self.queues = queues
         self.consuming = False
         self.demand = fleet.Demand([], 0, 0, 0, 0)
+        self.spider_keys: list[str] = []  # as last announced
         self.load = Load(0.0, 0.0, 0.0)
         self.controller = Controller(settings)
         self._worker = worker
@@ -195,7 +196,7 @@ class WorkerRuntime:
         announced: fleet.Presence | None = None
         announced_at, saver = 0.0, Saver(database)
         while self._winding_down_since is None:
-            spiders = self._spiders.keys()
+            self.spider_keys = spiders = self._spiders.keys()
             presence = fleet.Presence(self._name, self.queues, self.slots, self.max_slots, self._pressure(), spiders)
             presence = presence._replace(outages=outages.report())
             try:
