@@ -42,6 +42,21 @@ class LastingPool(SpiderPool):
         return LastingProcess(setup)
 
     def call(self, call: Call, *, is_last_try: bool = False) -> Output:
+        self._require_open()
+        try:
+            return self._call(call)
+        finally:
+            self._require_open()  # a spider that shuts down may have broken the call off
+
+    @property
+    def is_open(self) -> bool:
+        return not self._is_closed and self.processes.is_alive
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise SpiderUnavailable("the spider's process takes no more calls")
+
+    def _call(self, call: Call) -> Output:
         seconds = self._seconds * (_LONGER_TO_CLOSE if call.purpose is Purpose.CLOSE else 1)
         try:
             number, output = self.processes.call(numbered.perform, call, seconds=seconds)
@@ -68,7 +83,7 @@ class LastingPool(SpiderPool):
     def output_for(self, digest: str, call: Call, download: Download) -> Output:
         with self._alone(digest):
             if digest in self._committed:
-                self.close()
+                self._is_closed = True
                 raise SpiderUnavailable("a page came again, and needs a new process")
             purpose, output = self._uncommitted.get(digest) or (call.purpose, self.call(call))
             if call.purpose is Purpose.PREPARE and purpose is not Purpose.PREPARE:
@@ -118,7 +133,13 @@ class LastingPool(SpiderPool):
             if kept and (kept[1].items != b"[]" or kept[1].request_groups):
                 self._committed.add(result.lease.digest)
 
-    def close(self) -> None:
+    def close(self, *, shuts_down: bool) -> None:
+        """`shuts_down` lets a spider whose run goes on elsewhere write out what it holds. What it yields is dropped."""
         self._is_closed = True
+        if shuts_down and self.processes.is_alive:
+            with contextlib.suppress(SpiderError, SpiderUnavailable):
+                output = self._call(Call(Purpose.CLOSE, reason="shutdown"))
+                while output.token is not None and not output.downloads:
+                    output = self._call(Call(Purpose.RESUME, token=output.token))
         self.processes.close()
         self.log.flush()

@@ -76,7 +76,9 @@ class Purpose(StrEnum):
     PREPARE = "prepare"  # before each attempt. An Output without `prepared` is the URL's result, and nothing is sent
     START = "start"  # repeated while `has_more`. A new process gets it again, from position 0, before any other call
     IDLE = "idle"  # no URL is left. Repeated for as long as it gives new requests or `has_more`
-    CLOSE = "close"  # the run's last call
+    CLOSE = (
+        "close"  # the last call. With the reason "shutdown" the run goes on in another process, and no Output counts
+    )
     RESUME = "resume"  # goes on with the call that gave `downloads`. Other calls may come in between
 
 
@@ -84,7 +86,7 @@ class Call(NamedTuple):
     purpose: Purpose
     request: SpiderRequest | None = None
     answer: Answer | None = None
-    reason: str | None = None  # a `Reason` for ERRBACK. For CLOSE: finished, cancelled, max_pages or a `close_reason`
+    reason: str | None = None  # a `Reason` for ERRBACK. For CLOSE: finished, cancelled, max_pages, or as given
     detail: str | None = None
     prepared: Prepared | None = None  # what was sent for `request`. None if it was refused before PREPARE
     attempts: int = 0  # at `request` that failed before this one

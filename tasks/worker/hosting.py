@@ -1,9 +1,10 @@
 """The runs whose spider's process this worker hosts."""
 
+import contextlib
 import threading
 from collections import defaultdict
 
-from models.database import Connection, Database
+from models.database import DATABASE_ERRORS, Database, shared_transaction
 from models.queries.scheduling import spider_runs
 from models.settings import get_settings
 from tasks.spider.catalogue import Catalogue
@@ -14,7 +15,7 @@ _RENEW_SECONDS = 0.5
 
 
 class Hosting:
-    """Only the thread that reports the worker's presence uses it, so a claim lasts as long as the worker does."""
+    """The thread that reports the worker's presence attends to it, so a claim lasts as long as the worker does."""
 
     def __init__(self, worker: str, spiders: Catalogue) -> None:
         self._worker, self._spiders, self._renewed_at = worker, spiders, 0.0
@@ -28,7 +29,7 @@ class Hosting:
     def attend(self, database: Database) -> None:
         """Gives up the runs that have ended here, keeps the others, and takes one that has no host."""
         seconds = get_settings().lease_seconds
-        ended = [crawl for crawl, run in self._runs.items() if run.has_ended]
+        ended = [crawl for crawl, run in self._runs.items() if run.has_ended.is_set()]
         with database.short_transaction() as connection:
             for crawl in ended:
                 spider_runs.release(connection, self._runs[crawl].claim)
@@ -43,6 +44,12 @@ class Hosting:
             threading.Thread(target=run.run, name=f"spider of {claim.crawl}", daemon=True).start()
             self._runs[claim.crawl] = run
 
-    def release_all(self, connection: Connection) -> None:
-        for run in self._runs.values():
-            spider_runs.release(connection, run.claim)
+    def stop(self) -> None:
+        """Once the worker's turns have ended. Its spiders shut down, and other workers may take their runs at once."""
+        runs = list(self._runs.values())
+        for run in runs:
+            run.must_end = True
+        for run in runs:
+            run.has_ended.wait()
+            with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
+                spider_runs.release(connection, run.claim)

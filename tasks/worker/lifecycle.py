@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import threading
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -39,7 +40,7 @@ class HostedRun:
     """It has a thread of its own. Once it has ended, any worker may claim the run and start another process."""
 
     def __init__(self, claim: AnyRow, worker: str, spiders: Catalogue, fatal_urls: set[str]) -> None:
-        self.claim, self.has_ended = claim, False
+        self.claim, self.has_ended, self.must_end = claim, threading.Event(), False
         self._worker, self._spiders, self._fatal_urls = worker, spiders, fatal_urls
         self._crawl, self._run, self._idle_calls = claim.crawl, claim.run, claim.idle_calls
         self._fault: str | None = None
@@ -53,8 +54,7 @@ class HostedRun:
             logger.exception("Hosting the spider of %s failed", self._crawl)
             time.sleep(_OUTAGE_SECONDS)
         finally:
-            self._spiders.withdraw(self._crawl)
-            self.has_ended = True
+            self.has_ended.set()
 
     def _host(self) -> None:
         found = self._transact(lambda connection: crawl_settings.crawl_options(connection, {self._crawl}))
@@ -64,13 +64,17 @@ class HostedRun:
         self._pool = self._spiders.lasting_pool(
             self._crawl, self._run, options, SpiderNews(claim.state, claim.state_version), self._fatal_urls
         )
-        with contextlib.closing(self._pool):
+        self._needs_close = options.has_lifecycle
+        try:
             if options.has_lifecycle:
                 is_started = self._start()
                 self._close(self._idle(), is_started)
             else:
                 self._spiders.offer(self._crawl, self._run, self._pool)
                 self._wait(lambda status: status.close_reason == "cancelled")
+        finally:
+            self._spiders.withdraw(self._crawl)
+            self._pool.close(shuts_down=self._needs_close)
 
     def _start(self) -> bool:
         """Returns whether START came to its end.
@@ -111,6 +115,7 @@ class HostedRun:
 
     def _close(self, reason: str, is_started: bool) -> None:
         self._spiders.withdraw(self._crawl)
+        self._needs_close = False
         output = self._ask(Call(Purpose.CLOSE, reason=reason))._replace(request_groups=())
         if reason == "cancelled":  # it may yet be resumed
             self._save(output, depth=1)
@@ -179,7 +184,7 @@ class HostedRun:
 
     def _wait(self, condition: Callable[[AnyRow], object]) -> AnyRow:
         """Also waits while the crawl is paused or interrupted."""
-        while self._pool.processes.is_alive:
+        while self._pool.is_open and not self.must_end:
             status = self._transact(self._status)
             if status.may_go_on and condition(status):
                 return status

@@ -41,6 +41,7 @@ _WATCH_SECONDS, _IDLE_WATCH_SECONDS = 0.25, 1.0
 _IDLE_AFTER = 5.0  # seconds without a turn in the whole fleet. Beat then has to wake the worker
 _ANNOUNCE_SECONDS = _HELP_SECONDS = 1.0
 _SHUTDOWN_GRACE = 2.0  # for requests in flight
+_SPIDERS_GRACE = 6.0  # for spiders to write out what they hold
 _SLOW_COMMIT = 1.0
 _MOST_BYTES_IN_FLIGHT = 128 * 10**6
 
@@ -132,6 +133,9 @@ class WorkerRuntime:
         self.wind_down()
         self._woken.set()
         self._withdrawn.wait(2)
+        spiders = threading.Thread(target=self._hosting.stop, daemon=True)
+        spiders.start()
+        spiders.join(_SPIDERS_GRACE)
         # The turns ended after the last report. A database that hangs must not hold the exit up.
         last_counts = threading.Thread(target=Saver(Database()).save, daemon=True)
         last_counts.start()
@@ -223,7 +227,6 @@ class WorkerRuntime:
             self._woken.clear()
         with contextlib.suppress(*DATABASE_ERRORS), database.transaction() as connection:
             fleet.withdraw(connection, self._name)
-            self._hosting.release_all(connection)
         database.close()
         self._withdrawn.set()
 

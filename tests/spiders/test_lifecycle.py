@@ -46,6 +46,17 @@ def processes(web):
     return list(dict.fromkeys(int(request.headers["x-process"]) for request in web.pages))
 
 
+def host_of(fleet, crawl):
+    return fleet.value("SELECT worker FROM engine.spider_runs WHERE crawl = %s", crawl.name)
+
+
+def replace_host(fleet, crawl, fate):
+    [host] = [own for own in fleet.workers if host_of(fleet, crawl).endswith(f"/{own.pid}")]
+    os.kill(host.pid, fate)
+    fleet.workers[fleet.workers.index(host)] = fleet.start_worker()
+    return host
+
+
 def test_a_spider_starts_idles_and_closes_in_one_process_and_none_of_that_is_a_page(fleet, serve):
     web, private = serve(site({}, named), hosts=4), serve(site({}, named))
     again = [{"url": web.url("/again"), "repeat": repeat} for repeat in ("", "1", "2", "2")]
@@ -143,7 +154,9 @@ def test_a_page_limit_ends_a_start_that_goes_on_and_a_close_that_kills_its_proce
 def test_a_page_that_comes_again_loses_no_item_to_a_spider_that_drops_duplicates(fleet, serve, folder):
     gate, idling = folder / "callback", folder / "idle"
     web = serve(site({"/": in_turn(gives("once", gate=str(gate)), gives("once"))}))
-    crawl = scripted(fleet, {"requests": [web.url()]}, idle=[{"gate": str(idling)}])
+    crawl = scripted(
+        fleet, {"requests": [web.url()]}, idle=[{"gate": str(idling)}], closing={"note": str(folder / "closed")}
+    )
     until(gate.exists)
     fleet.sql("UPDATE engine.turns SET expires_at = now() - interval '1 hour' WHERE crawl = %s", crawl.name)
     until(lambda: not fleet.value("SELECT count(claim) FROM engine.turns WHERE crawl = %s", crawl.name))
@@ -154,6 +167,7 @@ def test_a_page_that_comes_again_loses_no_item_to_a_spider_that_drops_duplicates
     fleet.sql("UPDATE frontier SET state = 'pending', extracted_id = NULL WHERE crawl = %s", crawl.name)
     idling.unlink()
     assert (crawl.finish().titles(), len(processes(web))) == ([FINISHED, "once"], 2)
+    assert (folder / "closed").read_text().split() == ["shutdown", "finished"]
 
 
 def test_a_command_says_at_once_that_no_worker_has_its_spider(fleet, serve):
@@ -168,10 +182,20 @@ def test_another_worker_takes_over_from_one_that_is_killed_while_the_spider_star
     start = [{"items": ["first"], "requests": [web.url()]}, {"downloads": [held.url()], "requests": [web.url("/b")]}]
     crawl = scripted(fleet, *start, allow_networks=held.hosts)
     until(lambda: held.pages and crawl.count("done"))
-    worker, state = fleet.sql("SELECT worker, state FROM engine.spider_runs WHERE crawl = %s", crawl.name)[0]
-    [host] = [own for own in fleet.workers if worker.endswith(f"/{own.pid}")]
-    os.kill(host.pid, signal.SIGKILL)
-    fleet.workers[fleet.workers.index(host)] = fleet.start_worker()
+    state = fleet.value("SELECT state FROM engine.spider_runs WHERE crawl = %s", crawl.name)
+    replace_host(fleet, crawl, signal.SIGKILL)
     assert (crawl.finish().titles(), state) == (["/", "/b", FINISHED, "first", "held"], '"state"')
     assert (web.paths, len(processes(web))) == (["/", "/b"], 2)
     waiting.set()
+
+
+def test_a_spider_is_closed_when_its_worker_stops_and_when_its_crawl_is_cancelled(fleet, serve, folder):
+    web, closed = serve(site({}, named)), folder / "closed"
+    fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
+    crawl = scripted(fleet, {"requests": [web.url()]}, closing={"note": str(closed)})
+    until(lambda: crawl.count("pending"))
+    replace_host(fleet, crawl, signal.SIGTERM).wait(30)
+    assert closed.read_text() == "shutdown\n"
+    until(lambda: host_of(fleet, crawl))
+    fleet.sql("UPDATE crawls SET state = 'cancelled' WHERE name = %s", crawl.name)
+    until(lambda: crawl.titles() == ["closed: cancelled"])

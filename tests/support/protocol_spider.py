@@ -61,6 +61,9 @@ class Scripted(Spider):
         return self.output(self.idle[call.position] if call.position < len(self.idle) else {})
 
     def on_close(self, call):
+        if "note" in self.closing:
+            with Path(self.closing["note"]).open("a") as note:
+                print(call.reason, file=note)
         return self.output({"items": [f"closed: {call.reason}"]} | self.closing)
 
     def on_prepare(self, call):
