@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_VALUE = re.compile(r"[\t\x20-\x7e\xa0-\xff]*")
+_VALUE = re.compile(r"[\t\x20-\x7e\x80-\xff]*")  # as RFC 9110 allows, so the bytes of UTF-8 pass
 _FRAMING = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
 _OF_THE_PROTOCOL = re.compile(r"if-.*|range|origin|content-length|x-requested-with", re.IGNORECASE)
 _SECRET_NAME = rb"(?:pass(?:word|wd)?|pwd|secret|api[_-]?key|(?:access|refresh|auth)[_-]?token)"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tasks.policy.identity import digest_of
+from tasks.policy.requests import complaint
 from tasks.policy.urls import split
 from tasks.spider import host
 from tasks.spider.messages import (
@@ -158,7 +159,7 @@ def test_a_file_gets_the_settings_of_the_project_and_is_imported_once(process, t
 
 
 def test_redirects_cookies_and_headers_are_scrapys(process):
-    site = {"a": page(status=302, location="/b", set_cookie="x=1\ny=2"), "b": page("c")}
+    site = {"a": page(status=302, location="/b", set_cookie="x=1\ny=2"), "b": page("c#part")}
     worker = Worker(process, "pages", site).start().run()
     assert worker.names == ["b", "c"]
     headers = worker.sent[-1].headers
@@ -232,9 +233,11 @@ def test_a_callback_that_runs_again_asks_for_the_same_rows(process):
 
 def test_values_of_every_kind_reach_another_process(process):
     worker = Worker(process, "carrying").start()
+    assert worker.queue[0].priority == 2**31 - 1
     worker.restart()
-    assert worker.run().items == [{"same": True, "request": ["FormRequest", 3]}]
-    assert (worker.sent[0].body, worker.sent[0].headers["Cookie"]) == (b"a=%C3%A9", "c=d")
+    assert worker.run().items == [{"same": True, "request": ["FormRequest", 10**12]}]
+    assert (worker.sent[0].body, worker.sent[0].headers["Cookie"].encode("latin-1")) == (b"a=%C3%A9", "c=文".encode())
+    assert complaint("POST", worker.sent[0].headers) is None
 
 
 @pytest.mark.parametrize("name", ["subprocess:Popen", "pstats:StatsProfile", "depot.spiders:Decimal", "this:s"])

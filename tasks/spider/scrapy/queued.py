@@ -22,6 +22,7 @@ from tasks.spider.scrapy.tagged import Tags, Unstorable, is_immutable
 # Its value is JSON in a string, since Postgres would reorder the keys of an object.
 _KEY = "pgcrawl.scrapy"
 _IN_THE_ROW = ("url", "method", "body", "priority", "callback", "errback", "_class")
+_TOP_PRIORITY = 2**31 - 1  # that a row can hold
 _PAGE_METHODS = "playwright_page_methods"
 _WAITS = ("wait_for_load_state", "wait_for_timeout")  # a render waits until the page has settled
 _MADE_ANEW = ("redirect_urls", "redirect_reasons", "handle_httpstatus_list", _PAGE_METHODS)  # never changed in place
@@ -106,6 +107,8 @@ class Rows:
             if not self._may_hold:
                 problem = f"{request} has {fields['lost']}, which cannot go to another process"
                 raise Unsupported(f"{problem}: pass plain values and items, or run the spider in one process") from None
+        if (priority := max(-_TOP_PRIORITY, min(request.priority, _TOP_PRIORITY))) != request.priority:
+            fields["priority"] = request.priority
         if request.url != href:
             fields["url"] = request.url
         if self._may_hold and ("lost" in fields or self._needs_holding(request)):
@@ -113,7 +116,7 @@ class Rows:
         meta = {_KEY: _encode(fields)} if render is None else {_KEY: _encode(fields), META_KEY: render}
         body = request.body or None
         text = orjson.dumps(meta).decode()
-        return SpiderRequest("", request.method, None, body, callback, errback, text, request.priority, repeat)
+        return SpiderRequest("", request.method, None, body, callback, errback, text, int(priority), repeat)
 
     def request_of(self, row: SpiderRequest) -> tuple[Any, str | None]:
         """And its key for `release`. A row that was inserted by SQL, or a seed, has plain meta and headers."""
@@ -140,7 +143,7 @@ class Rows:
         }
         fields["meta"] = {name: value for name, value in meta.items() if name != META_KEY} | fields.get("meta", {})
         fields |= {"callback": self._method(row.callback), "errback": self._method(row.errback)}
-        return kind(**{"url": row.url} | fields, method=row.method, body=row.body, priority=row.priority), None
+        return kind(**{"url": row.url, "priority": row.priority} | fields, method=row.method, body=row.body), None
 
     def _method(self, name: str | None) -> Any:
         if name and (name.startswith("__") or not callable(getattr(self._spider, name, None))):

@@ -2,7 +2,7 @@
 
 import base64
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, urldefrag, urlsplit
 
 from scrapy import exceptions
 from scrapy.core.downloader.handlers.http11 import TunnelError
@@ -10,7 +10,6 @@ from scrapy.http import Headers
 from scrapy.responsetypes import responsetypes
 
 from models.reasons import EXPLANATIONS, ROBOTS_REFUSALS, Reason
-from tasks.policy.requests import complaint
 from tasks.policy.urls import Url
 from tasks.spider.messages import Downloaded, Prepared
 from tasks.spider.scrapy.queued import Unsupported
@@ -46,15 +45,12 @@ def prepared_from(request: Any, url: Url, retries: int | None) -> Prepared:
     headers = {}
     for raw_name, values in request.headers.items():
         name = raw_name.decode("latin-1")
-        value = (b"; " if name == "Cookie" else b", ").join(values).decode("latin-1").strip()
+        value = (b"; " if name == "Cookie" else b", ").join(values).strip().decode("latin-1")
         if name == "Host":
             if urlsplit(f"//{value}").hostname != url.host.strip("[]"):
                 raise Unsupported(f"the header Host: {value} is not supported: it must name the host of {url.href}")
         elif values and name.lower() not in _SET_BY_THE_CLIENT:
             headers[name] = value
-    # UTF-8 has bytes that Latin-1 takes for control characters.
-    if problem := complaint(request.method, {k: v.encode("ascii", "replace").decode() for k, v in headers.items()}):
-        raise Unsupported(problem)
     meta = request.meta
     timeout = float(meta["download_timeout"]) if meta.get("download_timeout") else None
     retries = 0 if meta.get("dont_retry") or retries == 0 else meta.get("max_retry_times", retries)
@@ -73,9 +69,9 @@ def response_to(request: Any, downloaded: Downloaded) -> Any:
     if 0 < (most := request.meta.get("download_maxsize", 0)) < len(answer.body):
         raise exceptions.DownloadCancelledError(f"the body is larger than download_maxsize, {most} bytes")
     headers = Headers({name: [_as_sent(line) for line in text.split("\n")] for name, text in answer.headers.items()})
-    kind = responsetypes.from_args(headers=headers, url=request.url, body=answer.body)
-    flags = ["playwright"] if request.meta.get("playwright") else None
-    return kind(url=request.url, status=answer.status, headers=headers, body=answer.body, flags=flags)
+    url, flags = (request.url, ["playwright"]) if request.meta.get("playwright") else (urldefrag(request.url)[0], None)
+    kind = responsetypes.from_args(headers=headers, url=url, body=answer.body)
+    return kind(url=url, status=answer.status, headers=headers, body=answer.body, flags=flags)
 
 
 def _as_sent(value: str) -> bytes:

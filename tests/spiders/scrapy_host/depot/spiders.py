@@ -54,11 +54,11 @@ def values():
 
 class Carrying(scrapy.Spider):
     name = "carrying"
-    start = 1  # before Scrapy had the method, spiders used this name for their own ends
+    start = 12  # before Scrapy had the method, spiders used this name for their own ends
 
     def start_requests(self):
         yield scrapy.FormRequest(
-            HOME, formdata={"a": "é"}, cb_kwargs=values(), cookies={"c": "d"}, priority=self.start + 2
+            HOME, formdata={"a": "é"}, cb_kwargs=values(), cookies={"c": "文"}, priority=10**self.start
         )
 
     def parse(self, response, **got):
