@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -31,6 +32,9 @@ from tasks.spider.messages import (
 )
 
 Values = dict[str, Any]
+
+# The spider's file is imported twice. If it wraps a stream each time, dropping the first wrapper would close it.
+_streams: list[object] = []
 
 
 class Requests(Protocol):
@@ -76,6 +80,7 @@ class Trial:
 
     def run(self, request: SpiderRequest) -> Output:
         """Opens the spider, and closes it again. Raises SpiderError."""
+        _streams.extend((sys.stdout, sys.stderr))
         logging.basicConfig(level=logging.INFO, format="%(levelname)s [%(name)s] %(message)s")
         logging.getLogger(self._launch.name).setLevel(logging.DEBUG)
         try:

@@ -46,7 +46,7 @@ class _Journal(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self.add(record.levelname, f"[{record.name}] {self.format(record)}")
+            self.add(record.levelname, f"[{record.name}] {self.format(record).rstrip()}")
         except Exception:
             self.handleError(record)
 
