@@ -7,6 +7,7 @@ from typer import Argument, Context, Option
 
 from models.errors import UsageError
 from pgcrawl.cli import flags
+from pgcrawl.cli.debug import without_pipelines
 from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import phase
 from pgcrawl.cli.terminal import count, say, show
@@ -53,6 +54,7 @@ def reextract(
     setting: flags.Settings = None,
     queue: Annotated[bool, Option("--queue", help="Add the new URLs to the crawl.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show how the items would differ, and store nothing.")] = False,
+    pipelines: flags.Pipelines = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a callback fails, or there is no item.")] = False,
     output: flags.Output = None,
     format_name: flags.Format = None,
@@ -81,6 +83,9 @@ def reextract(
             raise UsageError("a crawl cannot change between a Scrapy spider and another kind: start a new crawl")
         wanted = Output.optional(output, format_name, Selection.of(None, fields), chosen)
         wanted = wanted and wanted.fit(has_spider=True)
+        if dry_run and not pipelines and (without := without_pipelines(chosen)):
+            chosen.settings = {**chosen.settings, **without}
+            say("So whatever they did to the stored items shows as a difference.")
         if options.spider not in (None, chosen.name) and not dry_run:
             say(f"{chosen.name} takes the place of the spider {options.spider}; a reextract with that one undoes it.")
         job = (LifecycleReplay if chosen.has_lifecycle else Replay)(

@@ -100,7 +100,7 @@ def without_pipelines(chosen: "ChosenSpider") -> dict[str, Any]:
     crawler = getattr(chosen.instance, "crawler", None) if chosen.has_lifecycle else None
     if crawler is None or all(order is None for order in crawler.settings.getdict("ITEM_PIPELINES").values()):
         return {}
-    say("pgcrawl: note: the items have not passed the pipelines, which may write elsewhere. --pipelines runs them")
+    say("pgcrawl: note: the pipelines are left out, since they may write elsewhere. --pipelines runs them.")
     return {"ITEM_PIPELINES": {}}
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.sites import page, redirect, robots, site
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -91,3 +92,28 @@ def test_in_a_scrapy_project_the_response_is_scrapys_and_parse_finds_the_rule(id
     assert f"GET {web.url('/p/2')} -> product" in done.stdout
     assert "--pipelines" in done.stderr
     assert {request.headers["user-agent"] for request in web.pages} == {"own"}
+
+
+def test_a_dry_run_leaves_a_scrapy_projects_pipelines_out_unless_it_is_asked(fleet, serve):
+    web = serve(site({"/": page()}))
+    (fleet.folder / "piped.py").write_text(f"""
+import pathlib, scrapy
+class Marking:
+    def process_item(self, item):
+        pathlib.Path("marked").touch()
+        return item | {{"piped": True}}
+class Piped(scrapy.Spider):
+    name, start_urls, custom_settings = "piped", [{web.url()!r}], {{"ITEM_PIPELINES": {{Marking: 1}}}}
+    def parse(self, response):
+        yield {{"n": 1}}
+""")
+    worker = fleet.start_pgcrawl("worker", "--processes", 1, "--spider", "piped.py")
+    until(lambda: fleet.value("SELECT count(*) FROM engine.workers WHERE 'piped' = ANY (spiders)"))
+    fleet.pgcrawl("crawl", "--spider", "piped.py", "--name", "piped")
+    worker.terminate()
+    worker.wait()
+    (marked := fleet.folder / "marked").unlink()
+    command = ("reextract", "piped", "--spider", "piped.py", "--dry-run")
+    assert "true -> (no such field)" in fleet.pgcrawl(*command).stdout
+    assert not marked.exists()
+    assert "1 the same, 0 changed" in fleet.pgcrawl(*command, "--pipelines").stdout
