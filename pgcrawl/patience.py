@@ -9,6 +9,7 @@ from models.database import DISK_FULL, Connection
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.queries.reporting import report
+from models.queries.storage import spider_logs
 from models.reasons import Reason
 from models.settings import get_settings
 from pgcrawl import status
@@ -42,15 +43,20 @@ class OutageWatch:
         self._has_worked = False
         self._since: float | None = None
         self._without_spider_since: float | None = None
+        self._older_log: int | None = None  # the id of the last line from before this watch
 
     def require_spider(self, connection: Connection, crawl: Any, workers: Sequence[Any]) -> None:
         """Once the crawl has worked, its workers may only be restarting, so it waits as in any outage."""
         settings, now = get_settings(), time.monotonic()
+        if self._older_log is None:
+            self._older_log = spider_logs.last_id(connection, crawl.name) if crawl.spider else 0
         if not (crawl.spider and crawl.state == "running" and workers) or report.any_worker_has_spider(
             connection, crawl.name
         ):
             self._without_spider_since = None
             return
+        if not self._has_worked and (fault := spider_logs.last_fault(connection, crawl.name, self._older_log)):
+            raise LastingOutage(f"a worker could not start the spider {crawl.spider}:\n{fault}")
         self._without_spider_since = self._without_spider_since or now
         first = _LOCAL_SPIDER_SECONDS if settings.is_local else _SPIDER_SECONDS
         if now - self._without_spider_since > (settings.outage_seconds if self._has_worked else first):

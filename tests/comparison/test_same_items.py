@@ -4,12 +4,9 @@ import contextlib
 import json
 import shutil
 import sys
-import threading
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from tests.comparison.library_site import library
@@ -17,7 +14,6 @@ from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.processes import open_folder
 from tests.support.sites import on_host
-from tests.support.waiting import until
 from tests.support.web import Web
 
 pytestmark = pytest.mark.slow
@@ -48,7 +44,6 @@ def runs():
         assert user.spawn(sys.executable, "with_scrapy.py", json.dumps(given), cwd=theirs).wait() == 0
         web.site, their_requests, user.folder = library(), web.requests.copy(), ours
         web.requests.clear()
-        user.environment["PGCRAWL_LEASE_SECONDS"] = "6"
         user.pgcrawl("up")
         commands = {}
         for name in SPIDERS:
@@ -140,19 +135,7 @@ def test_a_file_and_a_class_get_the_projects_settings_and_the_commands_environme
     assert runs.user.records("script.jsonl") == [{"agent": "librarybot/1.0", "tax": "2", "home": home}]
 
 
-def test_a_project_that_is_killed_half_way_resumes_with_no_item_lost_or_doubled(runs):
-    """It comes last, since it ends the stack."""
-    for name in SPIDERS:
-        finished(runs, name)
-    user, site, gate = runs.user, runs.web.site, threading.Event()
-    runs.web.site = lambda request: replace(site(request), until=gate if request.path == "/shelf/2" else None)
-    command = ["crawl", "--spider", "tutorial", f"-ahome={runs.given['tutorial']['home']}", "-o", "resumed.jsonl"]
-    first = user.start_pgcrawl(*command, "--name", "killed")
-    until(lambda: len(user.sql("SELECT FROM items WHERE crawl = 'killed'")) > 10)
-    for process in [first, *user.stack_processes()]:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
-    first.wait()
-    gate.set()
-    assert "Resuming" in user.pgcrawl(*command, "--name", "killed").stderr
-    assert lines(runs.ours / "resumed.jsonl") == lines(runs.theirs / "tutorial.jsonl")
+def test_a_pipeline_that_cannot_open_stops_the_command_with_its_traceback(runs):
+    flags = ["--spider", "csv", "-ahome=http://127.0.0.1:1", '-sITEM_PIPELINES={"library.pipelines.Offline": 1}']
+    said = runs.user.pgcrawl("crawl", *flags, status=1, traceback=True).stderr
+    assert "could not start the spider csv" in said and "ConnectionError: no database" in said

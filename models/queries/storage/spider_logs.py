@@ -44,6 +44,13 @@ def last_id(connection: Connection, crawl: str) -> int:
     return connection.scalar(select(func.max(logs.c.id)).where(logs.c.crawl == crawl)) or 0
 
 
+def last_fault(connection: Connection, crawl: str, after: int) -> str | None:
+    """The newest error that belongs to no URL."""
+    errors = select(logs.c.message).filter_by(crawl=crawl, level="ERROR", url=None).where(logs.c.id > after)
+    fault: str | None = connection.scalar(errors.order_by(logs.c.id.desc()).limit(1))
+    return fault
+
+
 def read(connection: Connection, crawl: str, after: int) -> Sequence[AnyRow]:
     newer = select(logs).filter_by(crawl=crawl).where(logs.c.id > after)
     return connection.execute(newer.order_by(logs.c.id).limit(_READ_AT_ONCE)).all()

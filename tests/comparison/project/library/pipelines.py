@@ -53,3 +53,8 @@ class Ledger:
 
     def close_spider(self):
         Path(f"{self.crawler.spider.name}.ledger").write_text(json.dumps({"items": self.count}))
+
+
+class Offline:
+    def open_spider(self):
+        raise ConnectionError("no database")
