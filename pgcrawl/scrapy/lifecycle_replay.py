@@ -1,9 +1,10 @@
 """Runs a Scrapy spider over a crawl's stored pages: in one process, from `start` to `close_spider`."""
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 
-from models.database import AnyRow
+from models.database import AnyRow, Connection
 from models.errors import PgcrawlError
 from models.queries.frontier import lifecycle_items
 from models.reasons import Reason
@@ -13,7 +14,7 @@ from pgcrawl.reextract import Replay, lease_of
 from tasks.page.callbacks import stored_request
 from tasks.spider.lasting import LastingPool
 from tasks.spider.log_writer import LogWriter
-from tasks.spider.messages import Answer, Call, Downloaded, Launch, Output, Prepared, Purpose, SpiderError
+from tasks.spider.messages import Answer, Call, Downloaded, Launch, Output, Prepared, Purpose, RequestGroup, SpiderError
 from tasks.spider.runner import SpiderPool
 from tasks.system.bodystore import read_body
 
@@ -26,6 +27,7 @@ class LifecycleReplay(Replay):
 
     def _open(self, launch: Launch) -> tuple[SpiderPool, int]:
         self._lasting, self._own_items = LastingPool(launch, LogWriter(), 0, set()), list[Items]()
+        self._unfollowed = deque[tuple[AnyRow, Iterable[RequestGroup]]]()
         return self._lasting, 1
 
     def _follow_from_seeds(self, follow: Callable[[], bool]) -> None:
@@ -79,24 +81,34 @@ class LifecycleReplay(Replay):
             return None
         headers = {name: value for name, value in page.response_headers.items() if name != "content-encoding"}
         answer = Answer(page.status, headers, read_body(*body), screenshot)
-        return self._outcome(Call(Purpose.CALLBACK, stored_request(lease_of(page)), answer))
+        return self._outcome(page, Call(Purpose.CALLBACK, stored_request(lease_of(page)), answer))
 
-    def _outcome(self, call: Call) -> Output | SpiderError | None:
+    def _outcome(self, page: AnyRow, call: Call) -> Output | SpiderError | None:
         try:
             output, is_whole = self._ask(call)
         except SpiderError as error:
             return error
         if is_whole and not output.prepared:
-            return SpiderError(output.error) if output.error else output
-        self.tally.incomplete += 1
-        self._has_gaps = True
-        return None
+            if not output.error:
+                return output
+        else:
+            self.tally.incomplete += 1
+            self._has_gaps = True
+        self._unfollowed.append((page, output.request_groups))
+        return SpiderError(output.error) if is_whole and output.error else None
+
+    def _store(self, connection: Connection, page: AnyRow, outcome: Output | SpiderError | None) -> None:
+        """As in a run, the requests of a page count even if its items cannot."""
+        super()._store(connection, page, outcome)
+        while self._unfollowed:
+            parent, groups = self._unfollowed.popleft()
+            self._claim(connection, self._links.requests(lease_of(parent), groups, self._options))
 
     def _without_page(self, rows: Sequence[AnyRow]) -> None:
         """A middleware may have answered a request itself, and an errback may have led to further pages."""
         self._has_gaps |= any(row.errback and row.reason != Reason.NOT_SENT for row in rows)
         for row in rows:
             if row.reason == Reason.NOT_SENT:
-                outcome = self._outcome(Call(Purpose.PREPARE, stored_request(lease_of(row))))
+                outcome = self._outcome(row, Call(Purpose.PREPARE, stored_request(lease_of(row))))
                 with self._database.short_transaction() as connection:
                     self._store(connection, row, outcome)

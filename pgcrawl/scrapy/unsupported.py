@@ -110,6 +110,8 @@ def _in_spider(spider: Any) -> Iterator[Finding]:
         match node:
             case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in _PAGE_WAITS:
                 yield Finding(f"PageMethod({method!r}) is not supported: {_NO_PAGE}", True)
+            case ast.Attribute(ast.Name("response"), "protocol" | "ip_address" | "certificate" as part):
+                yield Finding(f"response.{part} is always None: a spider is not told about the connection")
             case ast.Constant(word) | ast.Name(word) | ast.Attribute(attr=word) | ast.keyword(word):
                 names.add(word)
     for name, why in _REFUSED_NAMES.items():

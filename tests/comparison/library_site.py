@@ -105,7 +105,7 @@ _FIXED = {
     "/refresh": Reply('<meta http-equiv="refresh" content="1; url=/book/2">'),
     "/large": Reply("x" * 6000),
     "/slow": Reply("late", delay=3),
-    "/hangup": Reply(wire=[]),
+    "/hangup": Reply(wire=[b"HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhalf"]),
     "/feed.xml": typed("<rss><item><title>é1</title></item><item><title>2</title></item></rss>", "text/xml"),
     "/feed.csv": typed('id;name\n1;"a;b"\n2;é\n', "text/csv; charset=utf-8"),
 }

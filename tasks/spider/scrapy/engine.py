@@ -28,7 +28,7 @@ from twisted.python.failure import Failure
 
 from tasks.policy.identity import KNOWN_AS
 from tasks.policy.urls import Url, normalise
-from tasks.spider.items import ItemList, item_json
+from tasks.spider.items import ItemList, to_stored_json
 from tasks.spider.messages import Downloaded, Prepared
 from tasks.spider.scrapy.components import share_retries
 from tasks.spider.scrapy.duplicates import Duplicates, Origin
@@ -85,7 +85,7 @@ class _Exporter(BaseItemExporter):
             text = _encode(fields)
         except ValueError:  # Postgres takes no NaN
             text = _encode(json.loads(ScrapyJSONEncoder().encode(fields), parse_constant=lambda _: None))
-        return item_json(orjson.Fragment(text.encode(errors="replace")))
+        return to_stored_json(orjson.Fragment(text.encode(errors="replace")))
 
 
 class _Scraper(Scraper):

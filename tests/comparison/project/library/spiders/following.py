@@ -40,6 +40,7 @@ class Tutorial(AtHome, scrapy.Spider):
             yield Tag("first")
             yield Review(stars=4)
             yield {"at": datetime.datetime(2030, 1, 2, 3, 4, 5), "sum": decimal.Decimal("1.10"), "set": {1}}
+            yield {"_url": "its own"}
             # To Scrapy, these are one request.
             for query in ("x=1&y=2", "y=2&x=1", "x=1&y=2#part"):
                 yield response.follow(f"/book/0?{query}", self.once)

@@ -58,7 +58,7 @@ class Failures(AtHome, scrapy.Spider):
     custom_settings = {"RETRY_TIMES": 1, "DOWNLOAD_MAXSIZE": 5000, "REDIRECT_MAX_TIMES": 3}
 
     async def start(self):
-        for path in ("/status/404", "/status/410", "/status/500", "/flaky", "/private", "/large", "/hop/7"):
+        for path in ("/status/404", "/status/410", "/status/500", "/flaky", "/large", "/hop/7"):
             yield scrapy.Request(self.home + path, errback=self.failed)
         yield scrapy.Request(f"{self.home}/status/403")
         yield scrapy.Request(f"{self.home}/status/418", meta={"handle_httpstatus_all": True})
@@ -79,6 +79,8 @@ class Failures(AtHome, scrapy.Spider):
     def breaks(self, response):
         yield {"before": "the fault"}
         yield response.follow("/book/5")
+        # Not in start: Scrapy lets some requests pass while it still waits for robots.txt.
+        yield response.follow("/private", errback=self.failed)
         raise ValueError("half way")
 
     def insists(self, response):
