@@ -225,6 +225,7 @@ class SpiderNews(NamedTuple):
 
     state: str | None = None
     state_version: int = 0  # rises with each state of the run
+    settled_state: str | None = None  # the newest that no uncommitted call has had a part in
     close_reason: str | None = None
 
 

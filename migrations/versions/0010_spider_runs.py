@@ -41,6 +41,7 @@ CREATE TABLE engine.spider_runs (
     close_reason text,
     fault text,
     state text,
+    settled_state text,
     state_version bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 30);
 """

@@ -116,6 +116,7 @@ spider_runs = private_table(
     Column("close_reason", Text),
     Column("fault", Text),
     Column("state", Text),
+    Column("settled_state", Text),
     NotNull("state_version", BigInteger, server_default=text("0")),
 )
 

@@ -8,7 +8,7 @@ from models.database import AnyRow, Connection
 from models.errors import PgcrawlError
 from models.queries.frontier import lifecycle_items
 from models.reasons import Reason
-from models.records import Items, StoredBody
+from models.records import Items, SpiderNews, StoredBody
 from pgcrawl.differences import parsed_items
 from pgcrawl.reextract import Replay, lease_of
 from tasks.page.callbacks import stored_request
@@ -26,7 +26,7 @@ class LifecycleReplay(Replay):
     _follows_redirects = False  # Scrapy's middleware does
 
     def _open(self, launch: Launch) -> tuple[SpiderPool, int]:
-        self._lasting, self._own_items = LastingPool(launch, LogWriter(), 0, set()), list[Items]()
+        self._lasting, self._own_items = LastingPool(launch, LogWriter(), SpiderNews(), set()), list[Items]()
         self._unfollowed = deque[tuple[AnyRow, Iterable[RequestGroup]]]()
         return self._lasting, 1
 

@@ -74,10 +74,9 @@ class Catalogue:
     ) -> LastingPool:
         """For the worker that hosts a run. Its turns get the process once it is offered."""
         key, launch, _ = self._find(crawl, options)
+        launch = launch._replace(state=saved.state, settled_state=saved.settled_state)
         with self._loading(key, crawl, launch):
-            return LastingPool(
-                launch._replace(state=saved.state), self._log(crawl, run), saved.state_version, fatal_urls
-            )
+            return LastingPool(launch, self._log(crawl, run), saved, fatal_urls)
 
     def offer(self, crawl: str, run: int, pool: LastingPool) -> None:
         self._hosted[crawl] = run, pool

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
-from models.records import Result
+from models.records import Result, SpiderNews
 from tasks.spider import numbered
 from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import (
@@ -30,13 +30,15 @@ class LastingPool(SpiderPool):
     committed page comes again, after a failover or for a revisit, the process ends and a new one takes its place.
     """
 
-    def __init__(self, launch: Launch, log: LogWriter, state_version: int, fatal_urls: set[str]) -> None:
+    def __init__(self, launch: Launch, log: LogWriter, saved: SpiderNews, fatal_urls: set[str]) -> None:
         """`fatal_urls` were in hand when earlier processes of the run died. It is added to."""
         super().__init__(launch, 1, log)
-        self._first_version, self._fatal_urls, self._is_closed = state_version, fatal_urls, False
+        self._first_version, self._fatal_urls, self._is_closed = saved.state_version, fatal_urls, False
+        self.news = self.saved_news = saved
         self._uncommitted: dict[str, tuple[Purpose, Output]] = {}  # by the URL's digest, as are the next two
         self._committed: set[str] = set()
         self._in_call: set[str] = set()
+        self._states_before: dict[str, str | None] = {}  # each call that is not committed, oldest first
 
     def _start(self, setup: Callable[[], Profile], most: int) -> ProcessPool:
         return LastingProcess(setup)
@@ -66,6 +68,7 @@ class LastingPool(SpiderPool):
         with self._changed:
             if output.state is not None and (version := self._first_version + number) > self.news.state_version:
                 self.news = self.news._replace(state=output.state, state_version=version)
+                self._settle()
         return output
 
     def _explain(self, failure: ProcessFailed, call: Call) -> Exception:
@@ -85,6 +88,7 @@ class LastingPool(SpiderPool):
             if digest in self._committed:
                 self._is_closed = True
                 raise SpiderUnavailable("a page came again, and needs a new process")
+            self.begin(digest)
             purpose, output = self._uncommitted.get(digest) or (call.purpose, self.call(call))
             if call.purpose is Purpose.PREPARE and purpose is not Purpose.PREPARE:
                 fresh = self.finish(self.call(call), download)
@@ -99,6 +103,7 @@ class LastingPool(SpiderPool):
                     raise
             if output.prepared:
                 self._uncommitted.pop(digest, None)
+                self.end(digest)
             else:
                 self._uncommitted[digest] = purpose, output
             return output
@@ -127,9 +132,26 @@ class LastingPool(SpiderPool):
                 self._in_call.remove(digest)
                 self._changed.notify_all()
 
+    def begin(self, key: str) -> None:
+        """Until `end`, no later state counts as settled: it may list items as seen that a crash would lose."""
+        with self._changed:
+            self._states_before.setdefault(key, self.news.state)
+
+    def end(self, key: str) -> None:
+        with self._changed:
+            self._states_before.pop(key, None)
+            self._settle()
+
+    def _settle(self) -> None:
+        if (state := next(iter(self._states_before.values()), self.news.state)) is not self.news.settled_state:
+            self.news = self.news._replace(settled_state=state)
+
     def note_commit(self, results: list[Result]) -> None:
         for result in results:
-            kept = None if result.state == "pending" else self._uncommitted.pop(result.lease.digest, None)
+            if result.state == "pending":
+                continue
+            self.end(result.lease.digest)
+            kept = self._uncommitted.pop(result.lease.digest, None)
             if kept and (kept[1].items != b"[]" or kept[1].request_groups):
                 self._committed.add(result.lease.digest)
 

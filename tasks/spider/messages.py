@@ -128,6 +128,8 @@ class Launch(NamedTuple):
     seconds: float
     settings: dict[str, Any] | None = None  # the option `spider_settings`
     state: str | None = None  # the last `Output.state` that was saved in this run
+    # The last that knows only of pages which are committed. `state` may also know of some that will come again.
+    settled_state: str | None = None
 
 
 class Profile(NamedTuple):

@@ -99,7 +99,7 @@ class TurnLease:
             findings.robots = steps.site.robots.take_unsaved()
             # After the results, so that no redirect is committed ahead of its cookie.
             findings.cookies = steps.site.credentials.jar.take_unsaved()
-            findings.spider_news = steps.unsaved_news() if results else None
+            findings.spider_news = steps.unsaved_news()
             if steps.login and steps.login.is_borrowed:
                 findings.cookies = []  # they could replace those of a login that is under way
             elif refresh and self.is_busy and steps.login:

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _POLL_SECONDS, _HALTED_POLL_SECONDS, _OUTAGE_SECONDS = 0.05, 0.25, 0.5
+_CALLS = "lifecycle"  # stands for its calls, as a digest does for those about a URL
 _LONGEST_FAULT = 4000
 _MOST_OPEN_URLS = 10_000  # beyond these, an endless START waits for the crawl
 _lender = per_process(lambda: Lender(2))
@@ -62,7 +63,11 @@ class HostedRun:
             return
         self._options, claim = options, self.claim
         self._pool = self._spiders.lasting_pool(
-            self._crawl, self._run, options, SpiderNews(claim.state, claim.state_version), self._fatal_urls
+            self._crawl,
+            self._run,
+            options,
+            SpiderNews(claim.state, claim.state_version, claim.settled_state),
+            self._fatal_urls,
         )
         self._needs_close = options.has_lifecycle
         try:
@@ -97,6 +102,7 @@ class HostedRun:
                 time.sleep(_POLL_SECONDS)
             if self._wait(lambda now: is_stored or now.close_reason or now.open_urls < _MOST_OPEN_URLS).close_reason:
                 break
+        self._pool.end(_CALLS)
         self._spiders.offer(self._crawl, self._run, self._pool)
         return is_stored or not (output.has_more or is_ending)
 
@@ -126,6 +132,7 @@ class HostedRun:
 
     def _ask(self, call: Call) -> Output:
         download = Downloads(self._crawl, self._options, self._is_held, handles_http=self._pool.profile.handles_http)
+        self._pool.begin(_CALLS)
         try:
             output = self._pool.finish(self._pool.call(call), download)
         except SpiderError as error:
@@ -167,6 +174,8 @@ class HostedRun:
                 raise
             self._note_fault(f"Postgres refused what the spider yielded: {describe(error)}")
             return self._save(Output(), depth=depth, phase=phase)
+        if not (depth == 0 and output.has_more and self._items):  # or a crash would have START give them again
+            self._pool.end(_CALLS)
         return status
 
     def _add(self, connection: Connection, links: list[Link]) -> None:

@@ -47,7 +47,9 @@ class Worker:
         self.restart()
 
     def restart(self):
-        self.profile = self.process.call(host.load, self.launch._replace(state=self.state), seconds=30)
+        self.profile = self.process.call(
+            host.load, self.launch._replace(state=self.state, settled_state=self.state), seconds=30
+        )
 
     def call(self, purpose, *arguments, **fields):
         return self.process.call(host.perform, Call(purpose, *arguments, **fields), seconds=30)

@@ -12,19 +12,33 @@ LISTS, PRODUCTS = 6, 10
 PROJECT = {
     "scrapy.cfg": "[settings]\ndefault = shop.settings\n",
     "shop/__init__.py": "",
-    "shop/settings.py": "SPIDER_MODULES = ['shop.spiders']\nITEM_PIPELINES = {'shop.spiders.Unique': 1}\n",
+    "shop/settings.py": """
+SPIDER_MODULES = ["shop.spiders"]
+ITEM_PIPELINES = {"shop.spiders.Unique": 1, "shop.spiders.Stuck": 2}
+JOBDIR = "job"
+""",
     "shop/spiders.py": """
+import asyncio, pathlib
 import scrapy
 from scrapy.exceptions import DropItem
 
 class Unique:
-    def __init__(self):
-        self.seen = set()
+    @classmethod
+    def from_crawler(cls, crawler):
+        (own := cls()).crawler = crawler
+        return own
 
     def process_item(self, item):
-        if item["name"] in self.seen:
+        if item["name"] in (seen := self.crawler.spider.state.setdefault("seen", set())):
             raise DropItem("seen")
-        self.seen.add(item["name"])
+        seen.add(item["name"])
+        return item
+
+class Stuck:
+    async def process_item(self, item):
+        if item["name"] == "1-0" and not (stuck := pathlib.Path("stuck")).exists():
+            stuck.touch()
+            await asyncio.sleep(600)
         return item
 
 class Shop(scrapy.Spider):
@@ -59,16 +73,18 @@ def test_a_project_that_is_killed_half_way_resumes_with_its_cookies_and_each_ite
             links = [f'<a class=product href="/product/{number}-{n}"></a>' for n in range(PRODUCTS)]
             links += [f'<a class=list href="/list/{int(number) + 1}"></a>'] * (int(number) + 1 < LISTS)
             return Reply("".join(links), until=resumed if int(number) == LISTS // 2 else None)
-        return Reply(number, until=resumed if number == "0-0" else None)
+        return Reply(number)
 
-    web, settings = serve(shop), {"PGCRAWL_LEASE_SECONDS": "3"}
+    web, settings = serve(shop), {"PGCRAWL_LEASE_SECONDS": "3", "PGCRAWL_CALLBACK_SECONDS": "600"}
     (laptop.folder / "shop").mkdir()
     for name, text in PROJECT.items():
         (laptop.folder / name).write_text(text)
     laptop.environment |= settings
     command = ("crawl", "--spider", "shop", "-a", f"home={web.url()}", "-o", "items.jsonl")
     first = laptop.start_pgcrawl(*command)
-    until(lambda: f"/list/{LISTS // 2}" in web.paths, 90)
+    until(lambda: f"/list/{LISTS // 2}" in web.paths and (laptop.folder / "stuck").exists(), 90)
+    # The saved state lists the item that is stuck as seen.
+    until(lambda: laptop.sql("SELECT FROM engine.spider_runs WHERE strpos(state, '1-0') > 0"))
     for process in (psutil.Process(first.pid), *laptop.stack_processes()):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()

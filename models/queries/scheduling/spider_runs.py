@@ -31,7 +31,7 @@ _CLAIM = text(f"""
     SET (worker, token, expires_at) = (excluded.worker, excluded.token, excluded.expires_at),
         phase = CASE s.phase WHEN 'closed' THEN 'crawling' ELSE s.phase END
     WHERE (s.expires_at > now()) IS NOT TRUE
-    RETURNING crawl, token::text, phase, idle_calls, state, state_version,
+    RETURNING crawl, token::text, phase, idle_calls, state, state_version, settled_state,
               (SELECT run FROM crawls WHERE name = s.crawl) AS run
 """)
 
@@ -62,13 +62,16 @@ _ADVANCE = text(f"""
 
 # A turn of the last run may still commit when the next has begun. Turns may also commit states out of order.
 _SAVE_NEWS = text("""
-    INSERT INTO engine.spider_runs AS s (crawl, state, state_version, close_reason)
-    SELECT DISTINCT ON (crawl) crawl, n.state, state_version, max(close_reason) OVER (PARTITION BY crawl)
-    FROM json_to_recordset(:news) AS n(crawl text, run int, state text, state_version bigint, close_reason text)
+    INSERT INTO engine.spider_runs AS s (crawl, state, state_version, settled_state, close_reason)
+    SELECT DISTINCT ON (crawl) crawl, n.state, state_version, settled_state, max(close_reason) OVER (PARTITION BY crawl)
+    FROM json_to_recordset(:news) AS n(
+        crawl text, run int, state text, state_version bigint, settled_state text, close_reason text)
     WHERE run = (SELECT run FROM crawls WHERE name = n.crawl)
     ORDER BY crawl, state_version DESC
     ON CONFLICT (crawl) DO UPDATE
     SET state = CASE WHEN excluded.state_version > s.state_version THEN excluded.state ELSE s.state END,
+        settled_state = CASE WHEN excluded.state_version >= s.state_version THEN excluded.settled_state
+                             ELSE s.settled_state END,
         state_version = greatest(s.state_version, excluded.state_version),
         close_reason = coalesce(s.close_reason, excluded.close_reason)
 """)

@@ -31,12 +31,12 @@ class SavedState:
     def note_cookies(self) -> None:
         self._may_have_new_cookies = True
 
-    def restore(self, text: str) -> None:
+    def restore(self, text: str, settled: str | None) -> None:
         saved = json.loads(json.loads(text))
         self._crawler.stats.set_stats(self._crawler.stats.get_stats() | self._tags.read(saved["stats"]))
         self._closing_counts.update(saved["closing"])
-        if saved["spider"] is not None:
-            self._crawler.spider.state = self._tags.read(saved["spider"])
+        if settled and (own := json.loads(json.loads(settled))["spider"]) is not None:
+            self._crawler.spider.state = self._tags.read(own)
         for key, cookies in saved["cookies"] if self._jars is not None else ():
             for fields in cookies:
                 self._jars[self._tags.read(key)].set_cookie(Cookie(**fields))  # type: ignore[index]

@@ -95,20 +95,20 @@ class HostedSpider:
         self._has_more_to_start, self._batch_wanted, self._batch_ready = True, Deferred(), Deferred()
         self._open_error: BaseException | None = None
         self._is_built = self._is_open = False
-        self._opening = self._reactor.spawn(self._open(launch.state), contextvars.Context())
+        self._opening = self._reactor.spawn(self._open(launch), contextvars.Context())
         self._reactor.run_until(lambda: self._is_open or (self._is_built and bool(self._engine.wanted)), math.inf)
         if self._open_error:
             raise self._open_error
 
-    async def _open(self, state: str | None) -> None:
+    async def _open(self, launch: Launch) -> None:
         """If it needs a download, the first call asks for that."""
         try:
             self._crawler.build_extensions()
             self._engine = self._crawler.engine = Engine(self._crawler, self._reactor.wake)
             self._state, self._is_built = SavedState(self._crawler, self._rows.tags), True
             self._engine.on_cookies = self._state.note_cookies
-            if state:
-                self._state.restore(state)
+            if launch.state:
+                self._state.restore(launch.state, launch.settled_state)
             await self._engine.open()
         except (Exception, SystemExit) as error:
             self._open_error = error
