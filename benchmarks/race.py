@@ -31,7 +31,7 @@ def run_unchanged(program: str, folder: Path, seeds: list[str], workload: Worklo
     """The same file with the same flags, under `scrapy runspider` or under pgcrawl."""
     file = str(Path(__file__).with_name("scrapy_spider.py"))
     flags = ["-a", f"homes={' '.join(seeds)}", "-s", f"CONCURRENT_REQUESTS_PER_DOMAIN={workload.concurrency}"]
-    flags += ["-o", "items.jsonl"]
+    flags += ["-s", "LOG_LEVEL=ERROR", "-o", "items.jsonl"]
     if program == "pgcrawl":
         finish(start_pgcrawl(folder, "crawl", "--spider", file, *flags, "--strict"))
     else:

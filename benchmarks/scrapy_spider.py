@@ -10,7 +10,6 @@ class Titles(scrapy.Spider):
     name = "titles"
     custom_settings: ClassVar[dict[str, Any]] = {
         "CONCURRENT_REQUESTS": 256,
-        "LOG_LEVEL": "ERROR",
         "REMOTE_CONTROL_ENABLED": False,
         "ROBOTSTXT_OBEY": True,
         "TELNETCONSOLE_ENABLED": False,
