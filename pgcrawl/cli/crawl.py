@@ -144,6 +144,8 @@ def crawl(
             from pgcrawl.cli import foreground
 
             job.inherit_options(session.database)
+            if job.options.has_lifecycle and chosen is None:
+                say("pgcrawl: note: the project's FEEDS and FEED_EXPORT settings apply only if you give --spider")
             return (
                 foreground.detach(session, job)
                 if detach

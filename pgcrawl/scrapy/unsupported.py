@@ -2,9 +2,11 @@
 
 import ast
 import contextlib
+import importlib.util
 import inspect
 import textwrap
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from scrapy.settings import default_settings
@@ -43,7 +45,7 @@ _WHOLE = "a response reaches the spider only when it is complete. Limit its size
 _REFUSED_NAMES = {
     **dict.fromkeys(("playwright_include_page", "playwright_page_init_callback"), _NO_PAGE),
     "playwright_page_event_handlers": _NO_PAGE,
-    **dict.fromkeys(("bytes_received", "headers_received", "StopDownload"), _WHOLE),
+    "StopDownload": _WHOLE,
     "bindaddress": _REFUSED_SETTINGS["DOWNLOAD_BIND_ADDRESS"],
 }
 _NOTED_NAMES = {
@@ -52,6 +54,7 @@ _NOTED_NAMES = {
     "playwright_context_kwargs": "pgcrawl sets up the browser",
     "playwright_page_goto_kwargs": "a page is taken once it is quiet, or once --wait-for CSS matches",
 }
+_UNSENT = {"bytes_received": _WHOLE, "headers_received": _WHOLE, "robots_parsed": "workers read robots.txt"}
 _PAGE_WAITS = ("wait_for_selector", "wait_for_load_state", "wait_for_timeout")
 _KNOWN_HANDLERS = ("scrapy.core.downloader.handlers.", "scrapy_playwright.")
 
@@ -104,9 +107,38 @@ def _code_of(kind: type[Any]) -> Iterator[ast.AST]:
                 yield from ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base))))
 
 
+def _code_at(path: str) -> Iterator[ast.AST]:
+    """Its module is read and not imported, since that may connect to a database. A worker reports a wrong path."""
+    module, _, name = path.rpartition(".")
+    with contextlib.suppress(Exception):
+        found = importlib.util.find_spec(module)
+        for node in ast.parse(Path(found.origin).read_bytes()).body if found and found.origin else ():
+            if isinstance(node, ast.ClassDef) and node.name == name:
+                yield from ast.walk(node)
+
+
+def _in_components(settings: Any) -> Iterator[Finding]:
+    """Only their signals, since a middleware may name a key of `meta` merely to pass it on."""
+    for setting in ("EXTENSIONS", "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "ITEM_PIPELINES"):
+        for component, order in read(settings.getdict, setting).items():
+            if order is not None and not (path := str(_path(component))).startswith("scrapy."):
+                code = list(_code_at(path))
+                yield from _unsent_signals(code)
+                if any(isinstance(node, ast.Name) and node.id == "StopDownload" for node in code):
+                    yield Finding(f"StopDownload in {path} is not supported: {_WHOLE}", True)
+
+
+def _unsent_signals(code: list[ast.AST]) -> Iterator[Finding]:
+    for node in code:
+        match node:
+            case ast.Attribute(ast.Name("signals") | ast.Attribute(attr="signals"), name) if name in _UNSENT:
+                yield Finding(f"The signal {name} is never sent: {_UNSENT[name]}")
+
+
 def _in_spider(spider: Any) -> Iterator[Finding]:
     names: set[object] = set()
-    for node in _code_of(type(spider)):
+    yield from _unsent_signals(code := list(_code_of(type(spider))))
+    for node in code:
         match node:
             case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in _PAGE_WAITS:
                 yield Finding(f"PageMethod({method!r}) is not supported: {_NO_PAGE}", True)
@@ -128,4 +160,4 @@ def _in_spider(spider: Any) -> Iterator[Finding]:
 
 
 def findings(settings: Any, spider: Any) -> list[Finding]:
-    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider)]))
+    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider), *_in_components(settings)]))

@@ -94,6 +94,18 @@ def test_what_a_spider_or_its_base_asks_for_is_found_in_its_code():
     assert any(text.startswith("response.ip_address") for text, _ in findings(Settings(), Local("local")))
 
 
+def test_a_components_use_of_signals_is_found_without_importing_it(tmp_path, monkeypatch):
+    (tmp_path / "early.py").write_text(
+        "raise SystemExit\n"
+        "class Counter:\n    wanted = scrapy.signals.bytes_received\n"
+        "class Cutter:\n    def cut(self): raise StopDownload\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    for name, changes_items in (("Counter", [False]), ("Cutter", [True]), ("Missing", [])):
+        found = findings(Settings({"EXTENSIONS": {f"early.{name}": 1}}), PLAIN)
+        assert [finding.changes_items for finding in found] == changes_items
+
+
 @pytest.mark.parametrize(
     ("format_name", "fields", "written"),
     [
