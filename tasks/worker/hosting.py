@@ -30,10 +30,12 @@ class Hosting:
         """Gives up the runs that have ended here, keeps the others, and takes one that has no host."""
         seconds = get_settings().lease_seconds
         ended = [crawl for crawl, run in self._runs.items() if run.has_ended.is_set()]
+        if self._runs and not ended and clock.now() - self._renewed_at < _RENEW_SECONDS:
+            return  # which also leaves a new run to a worker that hosts none
         with database.short_transaction() as connection:
             for crawl in ended:
                 spider_runs.release(connection, self._runs[crawl].claim)
-            if self._runs and clock.now() - self._renewed_at > _RENEW_SECONDS:
+            if self._runs:
                 spider_runs.renew(connection, [run.claim for run in self._runs.values()], seconds)
                 self._renewed_at = clock.now()
             claim = spider_runs.claim(connection, self._worker, seconds, list(self._runs))

@@ -26,9 +26,10 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_POLL_SECONDS, _HALTED_POLL_SECONDS, _OUTAGE_SECONDS = 0.05, 0.25, 0.5
+_POLL_SECONDS, _SLOW_POLL_SECONDS, _OUTAGE_SECONDS = 0.05, 0.25, 0.5
 _CALLS = "lifecycle"  # stands for its calls, as a digest does for those about a URL
 _LONGEST_FAULT = 4000
+_FEW_URLS = 20
 _MOST_OPEN_URLS = 10_000  # beyond these, an endless START waits for the crawl
 _lender = per_process(lambda: Lender(2))
 
@@ -197,7 +198,8 @@ class HostedRun:
             status = self._transact(self._status)
             if status.may_go_on and condition(status):
                 return status
-            time.sleep(_POLL_SECONDS if status.may_go_on else _HALTED_POLL_SECONDS)
+            may_end_soon = status.may_go_on and status.open_urls <= _FEW_URLS
+            time.sleep(_POLL_SECONDS if may_end_soon else _SLOW_POLL_SECONDS)
         raise _Over
 
     def _transact(self, work: Callable[[Connection], T]) -> T:
