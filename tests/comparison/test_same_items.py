@@ -70,8 +70,10 @@ def test_a_spider_gives_the_items_and_the_files_that_it_gives_under_scrapy(runs,
     assert lines(runs.ours / f"{name}.ledger") == lines(runs.theirs / f"{name}.ledger")
 
 
-@pytest.mark.parametrize("name", [name for name in SPIDERS if name != "endless"])
+@pytest.mark.parametrize("name", [name for name in SPIDERS if name not in ("endless", "failures")])
 def test_a_spider_makes_the_requests_that_it_makes_under_scrapy(runs, name):
+    """Timing decides how far an endless start gets, and whether errors in a row have pgcrawl probe the host."""
+
     def made(requests):
         own = [one for one in requests if one.host == runs.web.hosts[SPIDERS.index(name)]]
         # Of the spellings of one URL, either crawler may meet any first.
