@@ -43,6 +43,7 @@ class _Block(NamedTuple):
     is_heading: bool
     is_notice: bool  # or code
     is_fact: bool  # a short entry in a table or a list
+    is_term: bool  # it names the entry that follows
 
 
 class _Box(NamedTuple):
@@ -79,6 +80,7 @@ def outline_of(layout: Layout, kept: Sequence[bool]) -> Outline:
             is_heading=block.box.tag in HEADINGS,
             is_notice=block.is_notice or block.box.tag == "pre",
             is_fact=block.box.tag in _FACTS and not block.is_link and block.size <= _LONGEST_LABEL,
+            is_term=block.box.tag in ("th", "dt"),
         )
         for block, key, is_kept in zip(layout.blocks, _keys(layout.blocks), kept, strict=True)
     ]
@@ -148,7 +150,9 @@ def _template_blocks(pages: Sequence[Outline], counts: Counter[int]) -> set[int]
                 and count >= _NEARLY_ALL * seen[block.path]  # of the pages with this layout
             )
             is_label = is_inside and is_own_text and block.size <= _LONGEST_NAME and not block.is_link
-            is_title = is_label or (block.is_heading and (is_own_text or (is_inside and heads_content)))
+            is_title = is_label or (
+                (block.is_heading or block.is_term) and (is_own_text or (is_inside and heads_content))
+            )
             is_own_text = count < _LEAST_REPEATS and not (block.is_link or block.is_heading)
             if count < _LEAST_REPEATS or is_title or (is_inside and block.is_notice):
                 is_template = False

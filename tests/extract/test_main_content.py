@@ -276,3 +276,15 @@ def test_the_postgres_manual_loses_its_menus_and_nothing_else(manual):
         body = before + rest[rest.index('<div class="refentry"') : rest.index('<div class="navfooter">')]
         whole = Wanted(markdown=True, choice=Choice(main_only=False))
         assert markdown(page, template) == read(Source("http://a.test/", body.encode(), "text/html"), whole).markdown
+
+
+def test_a_table_keeps_the_labels_that_link_to_their_meaning_on_every_page():
+    def page(n):
+        facts = f"<tr><th><a href=/terms#boat>Boat</a><td>Gull {n}<tr><th><a href=/terms#state>State</a><td>Afloat"
+        languages = "<p>Languages: <a href=/fr rel=alternate hreflang=fr>fr</a></p>"
+        own = f"<h1>Trip {n}</h1>{languages}<table>{facts}</table>{prose(n)}"
+        return f"<div>{links('Section')}</div><div id=text>{own}</div>"
+
+    text = site([page(n) for n in range(8)])[0]
+    assert "| [Boat](http://a.test/terms#boat) | Gull 0 |\n| [State](http://a.test/terms#state) | Afloat |" in text
+    assert "Languages" not in text
