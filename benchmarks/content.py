@@ -11,6 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from tasks.extract.reading import Source, Wanted, read
+from tasks.system import tuning
 from training.labels import score, words
 from training.pages import load
 
@@ -25,6 +26,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--set-aside", action="store_true", help="score the pages that were not trained on")
     arguments = parser.parse_args()
+    tuning.tune_allocator()  # as in a reader's process. Both tools get the same
+    tuning.tune_collector()
     rows, ours, theirs = defaultdict(list), 0.0, 0.0
     for page in load(arguments.folder):
         if page.is_set_aside != arguments.set_aside:

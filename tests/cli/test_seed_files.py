@@ -196,6 +196,7 @@ def test_any_table_that_a_spreadsheet_saves_gives_its_urls(
 @given(
     st.lists(st.binary(max_size=4) | st.sampled_from([A.encode(), b"\n", b",", b'"', b"{", b"\t", b"url", b"\xff\xfe"]))
 )
+@pytest.mark.slow
 def test_any_bytes_give_seeds_or_a_message(read, pieces):
     try:
         urls, _ = read(b"".join(pieces))

@@ -96,6 +96,7 @@ HEAD_PIECES = [
 @settings(SEEDED, max_examples=2000)
 @example('<title><meta charset="koi8-r"><frameset>')
 @given(st.lists(st.sampled_from(HEAD_PIECES), max_size=6).map("".join))
+@pytest.mark.slow
 def test_the_short_cut_to_a_meta_charset_agrees_with_the_parser(head):
     with mock.patch.object(decoding, "_PLAIN_DECLARATION", re.compile(b"(?!)")):
         parsed = decoding.sniff_charset(head.encode(), None)

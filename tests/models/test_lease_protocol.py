@@ -249,6 +249,7 @@ def test_a_redirect_keeps_its_address_beside_another_link_to_the_same_url(databa
     assert beat.sql("SELECT url, state FROM frontier") == [(target, "pending")]
 
 
+@pytest.mark.slow
 def test_a_beat_that_freezes_just_after_begin_loses_the_lead(database):
     def leads(beat):
         with beat.transaction() as connection:

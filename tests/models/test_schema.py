@@ -46,6 +46,7 @@ def test_the_views_have_the_columns_that_queries_use(database, view):
     }
 
 
+@pytest.mark.slow
 def test_the_alembic_command_finds_nothing_to_change(idle_cluster):
     check = idle_cluster.spawn(PROGRAMS / "alembic", "-c", CHECKOUT / "alembic.ini", "check")
     assert check.wait() == 0
@@ -74,6 +75,7 @@ def test_the_newest_migration_leaves_all_that_the_release_before_uses(postgres, 
     assert [column for column in added if column.attnotnull and not (column.pg_get_expr or column.attidentity)] == []
 
 
+@pytest.mark.slow
 def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
     assert old.alembic("upgrade", "0001") == 0
@@ -90,6 +92,7 @@ def test_pages_from_the_first_schema_are_kept_and_become_searchable(postgres, fo
     assert "**apples**" in old.pgcrawl("search", "apple").stdout
 
 
+@pytest.mark.slow
 def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres, folder):
     old = Cluster(folder, postgres.create_database("template0"))
     assert old.alembic("upgrade", "0002") == 0

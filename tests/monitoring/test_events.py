@@ -98,6 +98,7 @@ def test_a_wrong_setting_is_named_before_any_worker_starts(cluster, name, value)
     )
 
 
+@pytest.mark.slow
 def test_with_tracing_off_opentelemetry_is_not_even_imported():
     code = """import sys, tasks.worker.runtime as runtime, tasks.maintain.loop
 runtime.AttemptRecorder(runtime.get_settings(), "worker")

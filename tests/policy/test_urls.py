@@ -67,6 +67,7 @@ PIECES = st.sampled_from(["/", "\\", ".", "..", "?", "#", ":", " ", "\t", "a", "
 
 @settings(max_examples=2000, derandomize=True, deadline=None, database=None)
 @given(st.lists(PIECES, max_size=6).map("".join))
+@pytest.mark.slow
 def test_the_cache_changes_no_links_meaning(reference):
     base = "http://a.test/folder/page?query"
     try:
@@ -81,6 +82,7 @@ def test_the_cache_changes_no_links_meaning(reference):
     st.sampled_from(["http://", "https://a.test/", "http://a.test/?", " HTTP:/"]),
     st.lists(PIECES | st.text(max_size=3)),
 )
+@pytest.mark.slow
 def test_a_normalised_url_is_fit_for_the_wire_and_stays_as_it_is(start, pieces):
     if url := normalise(start + "".join(pieces)):
         assert re.fullmatch(r"[!-~]+", url.href) and "#" not in url.href

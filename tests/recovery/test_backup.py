@@ -107,6 +107,7 @@ def test_a_foreground_crawl_moves_to_another_local_stack(laptop, serve):
     assert sorted(int(item["title"]) for item in laptop.records("items.jsonl")) == list(range(40))
 
 
+@pytest.mark.slow
 def test_an_unmigrated_database_gets_every_row_and_its_owner_the_tables(postgres, folder, dump):
     target = Cluster(folder, postgres.create_database("template0", "owned"))
     target.sql("CREATE ROLE keeper LOGIN; ALTER DATABASE owned OWNER TO keeper")

@@ -62,6 +62,7 @@ def test_the_role_seeds_and_reads_the_results(granted, serve):
 
 
 @pytest.mark.parametrize("statement", REFUSED)
+@pytest.mark.slow
 def test_the_role_is_refused(granted, statement):
     with pytest.raises(psycopg.errors.InsufficientPrivilege):
         sql(as_role(granted.database), statement)

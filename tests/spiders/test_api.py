@@ -71,6 +71,7 @@ def test_a_handle_gives_items_pages_and_stats_and_leaves_no_process(laptop, serv
         ("pass\nclass Other(pgcrawl.Spider): pass", "choose one of own.py:Own, own.py:Other"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_spider_is_refused_before_anything_starts(idle_laptop, body, complaint):
     (idle_laptop.folder / "own.py").write_text(f"import pgcrawl\nclass Own(pgcrawl.Spider):\n    {body}\n")
     assert complaint in idle_laptop.pgcrawl("crawl", "--spider", "own.py", status=2, traceback=True).stderr

@@ -42,6 +42,7 @@ def test_a_late_reader_gets_whole_lines_in_order_and_the_number_of_the_others(ch
     assert re.search(rb"[1-9]\d* in the metrics", errors)
 
 
+@pytest.mark.slow
 def test_a_process_ends_although_nobody_reads(chatty):
     chatty.stdin.close()
     assert chatty.wait(30) == 0

@@ -41,6 +41,7 @@ def test_quick_calls_from_many_threads_each_get_their_own_answer(pool):
     ],
     ids=["slow", "hangs", "spins", "crashes", "raises"],
 )
+@pytest.mark.slow
 def test_the_calls_in_a_batch_with_a_bad_one_each_run_once(pool, tmp_path, code, failure):
     """They queue up while the first process starts, and so go to it together."""
     log = tmp_path / "log"
