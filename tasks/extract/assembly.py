@@ -6,7 +6,7 @@ from collections import defaultdict
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.markup import is_too_deep, parse_shallow
-from tasks.extract.nodes import attribute, drop, replace
+from tasks.extract.nodes import attribute, drop, empty, replace
 
 _MOST_NESTED_TEMPLATES, _LONGEST_FALLBACK = 16, 200
 _REACT_CALL = re.compile(r"""\$R([CRS])\(["']([^"']{1,99})["'], ?["']([^"']{1,99})["']""")
@@ -34,8 +34,7 @@ def assemble(tree: LexborHTMLParser) -> None:
             else:
                 drop(template)
     if is_changed and is_too_deep(tree) and (shallow := parse_shallow(body.html or "").body) is not None:
-        for child in list(body.iter(include_text=True)):
-            drop(child)
+        empty(body)
         for child in shallow.iter(include_text=True):
             body.insert_child(child)
 
@@ -57,8 +56,7 @@ def _attach_shadow_root(template: LexborNode) -> None:
     for slot in shadow.css("slot"):
         given = slotted.pop(attribute(slot, "name"), [])
         if any(one.is_element_node or (one.text_content or "").strip() for one in given):
-            for fallback in list(slot.iter(include_text=True)):
-                drop(fallback)
+            empty(slot)
             for one in given:
                 slot.insert_child(one, move=True)
     replace(template, shadow.iter(include_text=True))

@@ -8,14 +8,13 @@ from itertools import accumulate
 
 from selectolax.lexbor import LexborNode
 
-from tasks.extract.nodes import attribute, create, drop, replace, set_of
+from tasks.extract.nodes import CELLS, attribute, create, drop, empty, replace, set_of
 
 _INLINE = set_of(
     "a abbr acronym b bdi bdo big br cite code data del dfn em font i img ins kbd mark nobr picture q rb rp rt ruby s "
     "samp small source span strike strong sub sup time tt u var wbr"
 )
-_CELLS = set_of("td th")
-_TABLE_PARTS = _CELLS | set_of("tr thead colgroup")
+_TABLE_PARTS = CELLS | set_of("tr thead colgroup")
 _NAMING_ATTRIBUTES = ("class", "id", "role", "itemprop", "data-testid")
 _LONGEST_NAME = 200
 _NOTICE = re.compile(r"\b(?:warning|caution|danger|important|admonition|callout|note)\b", re.IGNORECASE)
@@ -170,8 +169,8 @@ def prune(layout: Layout, kept: Sequence[bool]) -> None:
     for box in layout.boxes[1:]:
         assert box.parent is not None
         if before[box.start] == before[box.end] and before[box.parent.start] < before[box.parent.end]:
-            if box.tag in _CELLS:  # or the rest of the row would slip into other columns
-                _empty(box.node)
+            if box.tag in CELLS:  # or the rest of the row would slip into other columns
+                empty(box.node)
             elif _PICTURE.search(box.name) and is_among_kept(box) and (images := box.node.css("img")):
                 replace(box.node, [create(box.node, "p", image) for image in images])
             else:
@@ -183,8 +182,3 @@ def prune(layout: Layout, kept: Sequence[bool]) -> None:
         if not is_kept and before[block.box.start] < before[block.box.end]:
             for leaf in block.leaves:
                 drop(leaf)
-
-
-def _empty(node: LexborNode) -> None:
-    for child in list(node.iter(include_text=True)):
-        drop(child)

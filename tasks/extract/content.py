@@ -25,7 +25,6 @@ _MENUS = (
 # Paragraphs show that a tag was left open, and has swallowed the page.
 _NOT_IN_MENUS = "h1, main, article, [role=tab], [role=doc-footnote], p + p + p"
 _DOCBOOK_MENUS = ("div navheader", "div navfooter")  # they may have only arrows and titles, so that no text repeats
-_SUBHEADINGS = ("h3", "h4", "h5", "h6")
 _LONGEST_TITLE = 500
 _SHORT_PAGE = 1200  # in the blocks' sizes
 
@@ -76,10 +75,6 @@ def _main(tree: LexborHTMLParser, body: LexborNode, template: Template) -> Lexbo
 def keep_content(layout: Layout, chances: Sequence[float], headline: int, template: Template) -> LexborNode:
     """Takes all else out of the tree, and returns the element that holds it."""
     body, is_own = layout.boxes[0].node, [not found for found in templates.find(template, layout, chances)]
-    for n, (block, following) in enumerate(itertools.pairwise(layout.blocks)):
-        group = block.box.parent
-        if not is_own[n + 1] and block.box.tag in _SUBHEADINGS and following.box.tag == "li" and group:
-            is_own[n] &= any(is_own[n + 1 : group.end])  # or it would head nothing
     size = sum(block.size for block in itertools.compress(layout.blocks, is_own))
     if size <= _SHORT_PAGE:
         blocks.prune(layout, is_own)

@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import ada_url
 from selectolax.lexbor import LexborNode
 
 from tasks.extract import commonmark, grids
 from tasks.extract.code_blocks import code_of, language_of
 from tasks.extract.commonmark import BREAK, CODE, END, LINK, TARGET, VERBATIM
-from tasks.extract.nodes import HEADINGS, ancestors, attribute, children, is_alone, neighbour, set_of
+from tasks.extract.nodes import HEADINGS, absolute, attribute, children, is_alone, set_of
 from tasks.extract.text import TextWriter, collapse, is_permalink, signature, symbol_in
 
 CODE_BLOCKS = "pre:not(pre *)"
-_ANY_HEADING = "h1, h2, h3, h4, h5, h6, [role=heading]"
+ANY_HEADING = "h1, h2, h3, h4, h5, h6, [role=heading]"
 _LISTS = set_of("ul ol menu dir")
 _MARKS = {
     **dict.fromkeys(("b", "strong", "summary"), (commonmark.STRONG, commonmark.END_STRONG)),
@@ -43,53 +42,6 @@ def to_text(root: LexborNode | None) -> str:
 
 def to_markdown(root: LexborNode, url: str) -> str:
     return "\n\n".join(_MarkdownWriter(url).write(root))
-
-
-def anchors(root: LexborNode | None) -> tuple[tuple[str, str], ...]:
-    """The text and the fragment of each heading that has one."""
-    headings = root.css(f":is({_ANY_HEADING})") if root else []
-    found = ((to_text(node), fragment) for node in headings if (fragment := _fragment(node)))
-    return tuple(pair for pair in found if pair[0])
-
-
-def _name(node: LexborNode) -> str:
-    return node.id or (attribute(node, "name") if node.tag == "a" else "")
-
-
-def _fragment(heading: LexborNode) -> str:
-    if heading.id:
-        return heading.id
-    if name := next(filter(None, map(_name, heading.css("[id], a[name]"))), ""):
-        # DocBook opens a heading with the anchors of its index terms, which are numbered anew by each build.
-        is_index_term = heading.css_first("a.indexterm") is not None
-        if not is_index_term:
-            return name
-    after = neighbour(heading, before=False)
-    if after is not None and after.tag == "a" and after.id and "anchor" in attribute(after, "class"):
-        return after.id
-    for node in (heading, *ancestors(heading, 5)):
-        if node.tag in ("body", "html"):
-            break
-        if node is not heading and node.id:
-            return node.id
-        for _ in range(5):
-            if (before := neighbour(node, before=True)) is None or before.text(strip=True):
-                break
-            if (node := before).tag in ("a", "span", "div", "p") and (named := node.css_first("[id], a[name]")):
-                if node.parent is not None and node.parent.tag == "section" and node.parent.id:
-                    continue  # Sphinx puts a section's other labels there
-                return _name(named)
-        if before is not None and before.tag == "p" and (last := before.last_child) is not None:
-            last = last if last.is_element_node or last.text(strip=True) else neighbour(last, before=True)
-            if last is not None and last.tag == "a" and _name(last) and not last.text(strip=True):
-                return _name(last)
-        if before is not None or _follows_text(node):
-            break
-    return name
-
-
-def _follows_text(node: LexborNode) -> bool:
-    return node.prev is not None and bool((node.prev.text_content or "").strip())
 
 
 @dataclass(slots=True)
@@ -172,10 +124,7 @@ class _MarkdownWriter(TextWriter):
             return reference
         if self._origin and _PLAIN_URL.fullmatch(rooted := self._origin + reference) and _ROOTED.match(reference):
             return rooted
-        try:
-            return commonmark.address(ada_url.join_url(self._url, reference))
-        except ValueError:
-            return commonmark.address(reference)
+        return commonmark.address(absolute(self._url, reference))
 
     def verbatim(self, text: str) -> None:
         self.parts.append(f"{VERBATIM}{text}{END}")
@@ -390,7 +339,7 @@ class _MarkdownWriter(TextWriter):
     def term(self, node: LexborNode) -> None:
         if "sig" in attribute(node, "class").split():
             self._code_span(signature(node))
-        elif node.css_first(f"{_ANY_HEADING}, a[href], code"):
+        elif node.css_first(f"{ANY_HEADING}, a[href], code"):
             self.descend(node)
         else:
             self._within(commonmark.STRONG, commonmark.END_STRONG, node.iter(include_text=True))

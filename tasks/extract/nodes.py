@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 
+import ada_url
 from selectolax.lexbor import LexborNode
 
 HEADINGS = frozenset({"h1", "h2", "h3", "h4", "h5", "h6"})
@@ -74,6 +75,19 @@ def filled_by(node: LexborNode, tags: Container[str | None]) -> bool:
 def drop(node: LexborNode) -> None:
     """Only detaches it, so it is safe to go on with a list that has its descendants."""
     node.decompose(recursive=False)
+
+
+def empty(node: LexborNode) -> None:
+    for child in list(node.iter(include_text=True)):
+        drop(child)
+
+
+def absolute(base: str, reference: str) -> str:
+    """As it is, if it is no URL."""
+    try:
+        return ada_url.join_url(base, reference)
+    except ValueError:
+        return reference
 
 
 def create(beside: LexborNode, tag: str, content: str | LexborNode) -> LexborNode:

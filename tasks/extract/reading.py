@@ -8,12 +8,13 @@ import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract import content, decoding
+from tasks.extract.anchors import anchors
 from tasks.extract.chunks import Chunk, split
 from tasks.extract.content import Choice
 from tasks.extract.conversion import Unreadable, printable
 from tasks.extract.dates import parse_date
 from tasks.extract.language import detect_language, language_tag
-from tasks.extract.markdown import anchors, to_markdown, to_text
+from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import describe
 from tasks.extract.problems import EMPTY, NOT_TEXT, TOO_COSTLY

@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import ada_url
 from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from tasks.extract.nodes import absolute
 
 Item = dict[str, Any]
 
@@ -155,7 +156,7 @@ class _Microdata:
             item = {"@context": context} if context else {}
             item |= _grouped(("@type", one.removeprefix(context + "/")) for one in types)
         if identifier := scope.attrs.get("itemid"):
-            item["@id"] = self._absolute(identifier)
+            item["@id"] = absolute(self._base, identifier)
         return item | _grouped(self._values(scope, (*path, scope.mem_id)))
 
     def _values(self, scope: LexborNode, path: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
@@ -171,15 +172,9 @@ class _Microdata:
         if (text := self._texts.get(node.mem_id)) is None:
             attributes, tag = node.attrs, node.tag or ""
             if (name := _URL_ATTRIBUTES.get(tag)) and name in attributes:
-                text = self._absolute(attributes.get(name) or "")
+                text = absolute(self._base, attributes.get(name) or "")
             # Search engines read `content` on any element, so sites write it there.
             elif (text := attributes.get(_VALUE_ATTRIBUTES.get(tag, "content")) or attributes.get("content")) is None:
                 text = " ".join(node.text()[:_LONGEST_TEXT].split())
             self._texts[node.mem_id] = text
         return text
-
-    def _absolute(self, reference: str) -> str:
-        try:
-            return ada_url.join_url(self._base, reference)
-        except ValueError:
-            return reference

@@ -233,7 +233,10 @@ def _add_empty_sections(blocks: Sequence[Block], found: list[bool]) -> None:
     """A minor heading goes with the template if that is all it heads."""
     following = ""  # the tag of the next block that stays
     for n in reversed(range(len(blocks) - 1)):
+        box, below = blocks[n].box, blocks[n + 1].box
         if not found[n + 1]:
-            following = blocks[n + 1].box.tag
-        elif (tag := blocks[n].box.tag) in HEADINGS and following in HEADINGS and tag >= max(following, "h3"):
-            found[n] = True
+            following = below.tag
+        elif box.tag in HEADINGS and box.tag >= "h3":
+            ends_section = following in HEADINGS and box.tag >= following
+            ends_group = below.tag == "li" and box.parent is not None and all(found[n + 1 : box.parent.end])
+            found[n] = found[n] or ends_section or ends_group

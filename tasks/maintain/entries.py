@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import orjson
 from requests.utils import parse_header_links
 
+from models import records
 from models.database import AnyRow, Connection
 from models.queries.storage import index
 from tasks.extract import similarity
@@ -37,8 +38,7 @@ class Entry(NamedTuple):
 
 
 def storable(text: str | None) -> str | None:
-    """Postgres takes neither a NUL nor half a surrogate pair."""
-    return text and text.replace("\0", "").encode(errors="replace").decode()
+    return text and records.storable(text)
 
 
 def composed(text: str | None) -> str | None:

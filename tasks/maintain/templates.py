@@ -4,10 +4,11 @@ A template is learned again once enough of the sample is new. That covers a site
 spread over all its pages, and one that was redesigned, since its bodies have changed.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from models.database import AnyRow, Connection, Database
 from models.queries.storage import index, listing, site_templates, stored
@@ -38,8 +39,7 @@ class Templates:
 
     def __init__(self, database: Database, crawl: str, processes: int | None = None) -> None:
         self._database, self._crawl, self._processes = database, crawl, processes
-        self._cache: OrderedDict[_Key, Version] = OrderedDict()
-        self._cached_hashes = 0
+        self._cache: LRUCache[_Key, Version] = LRUCache(_CACHED_HASHES, _weight)
         self._small: set[str] = set()
 
     def expect(self, domains: Iterable[str]) -> None:
@@ -59,14 +59,10 @@ class Templates:
 
     def version(self, site: Site, run: int | None = None, moment: datetime | None = None) -> Version:
         if (key := (site, run, moment)) in self._cache:
-            self._cache.move_to_end(key)
             return self._cache[key]
         if site.domain in self._small:
             return Version()
         found = self._current(site) if run is None and moment is None else self._earlier(site, run, moment)
-        self._cached_hashes += _weight(found)
-        while self._cache and self._cached_hashes > _CACHED_HASHES:
-            self._cached_hashes -= _weight(self._cache.popitem(last=False)[1])
         self._cache[key] = found
         return found
 
@@ -145,7 +141,8 @@ def _template(row: AnyRow) -> Template:
 
 
 def _weight(version: Version) -> int:
-    return _ENTRY_HASHES + sum(map(len, version.template))
+    """The cache refuses what is heavier than its limit."""
+    return min(_ENTRY_HASHES + sum(map(len, version.template)), _CACHED_HASHES)
 
 
 def _are_nearly_same(one: Template, other: Template) -> bool:

@@ -7,6 +7,7 @@ from models.records import Result, SpiderNews
 from tasks.spider import numbered
 from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import (
+    LONGER_WITHOUT_PAGE,
     Call,
     CallbackTimeout,
     Launch,
@@ -19,8 +20,6 @@ from tasks.spider.messages import (
 from tasks.spider.runner import Download, SpiderPool, report_of
 from tasks.system import liveness
 from tasks.system.subprocesses import LastingProcess, ProcessFailed, ProcessPool, ProcessTimeout
-
-_LONGER_TO_CLOSE = 20  # as it closes, a spider may write out all that it has gathered
 
 
 class LastingPool(SpiderPool):
@@ -59,7 +58,7 @@ class LastingPool(SpiderPool):
             raise SpiderUnavailable("the spider's process takes no more calls")
 
     def _call(self, call: Call) -> Output:
-        seconds = self._seconds * (_LONGER_TO_CLOSE if call.purpose is Purpose.CLOSE else 1)
+        seconds = self._seconds * (LONGER_WITHOUT_PAGE if call.purpose is Purpose.CLOSE else 1)
         try:
             number, output = self.processes.call(numbered.perform, call, seconds=seconds)
         except ProcessFailed as failure:

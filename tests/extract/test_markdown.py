@@ -10,9 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from tasks.extract.anchors import anchors
 from tasks.extract.cleanup import tidy
 from tasks.extract.content import Choice
-from tasks.extract.markdown import anchors, to_markdown, to_text
+from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.reading import Source, Wanted, read
 
