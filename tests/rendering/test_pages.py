@@ -18,6 +18,7 @@ from tests.support.sites import (
     scripted,
     site,
 )
+from tests.support.waiting import until
 from tests.support.web import Reply
 
 PROSE = "<p>" + "A page that has something to say. " * 10
@@ -232,17 +233,25 @@ def test_dialogs_pop_ups_downloads_and_scripted_moves_break_nothing(fleet, serve
     assert (crawl.count("done"), set(web.paths)) == (8, {*replies, "/file.zip", "/target"})
 
 
-def test_a_page_that_spins_or_never_gets_ready_costs_only_itself(fleet, serve):
-    web = serve(site({"/spins": scripted("while (true);"), "/empty": Reply("<body>")}, app(6)))
-    seeds = map(web.url, ["/spins", "/empty", "/"])
-    crawl = fleet.crawl(*seeds, render="always", wait_for="p", timeout=5, retries=0, concurrency=4).finish()
-    failed = {url: (row.reason, row.detail) for url, row in crawl.rows().items() if row.state != "done"}
-    assert failed == {
+def test_a_page_that_spins_or_never_gets_ready_times_out(fleet, serve):
+    web = serve(site({"/spins": scripted("while (true);"), "/empty": Reply("<body>")}))
+    seeds = map(web.url, ["/spins", "/empty"])
+    crawl = fleet.crawl(*seeds, render="always", wait_for="p", timeout=5, retries=0).finish()
+    assert {url: (row.reason, row.detail) for url, row in crawl.rows().items()} == {
         web.url("/spins"): ("render_timeout", "the page did not finish loading within 5 s"),
         web.url("/empty"): ("render_timeout", "nothing matched 'p' within 5 s"),
     }
-    assert crawl.count("done") == 6
     assert not any("is dropped" in worker.log.read_text() for worker in fleet.workers)
+
+
+def test_a_page_that_spins_holds_up_no_other(fleet, serve):
+    spin = "const ask = new XMLHttpRequest(); ask.open('GET', '/spinning', false); ask.send(); while (true);"
+    web = serve(site({"/spins": scripted(spin), "/spinning": Reply()}, app(3)))
+    crawl = fleet.crawl(web.url("/spins"), render="always", timeout=600)
+    until(lambda: "/spinning" in web.paths)
+    fleet.sql("INSERT INTO frontier (crawl, url) VALUES (%s, %s)", crawl.name, web.url())
+    until(lambda: crawl.count("done") == 3)
+    assert crawl.outcomes()[web.url("/spins")] == "leased"
 
 
 def test_a_page_whose_data_failed_is_tried_again_and_at_last_kept_with_a_note(fleet, serve):
