@@ -55,6 +55,7 @@ class CrawlOptions:
     has_lifecycle: bool = False  # a worker asks the spider for its first requests, so the crawl needs no seeds
     one_process: bool = False
     robots_agent: str | None = None  # a User-Agent header, whose group in robots.txt applies instead of pgcrawl's
+    actions: tuple[dict[str, Any], ...] = field(default=(), repr=False)  # done in the browser, on every page
 
     @property
     def is_steered(self) -> bool:

@@ -1,13 +1,23 @@
 """The changes that both the command line and the dashboard can make."""
 
 import shlex
+import time
 from typing import Any
 
-from models.database import Connection
+from models.database import Connection, Database
 from models.errors import UsageError
 from models.queries.admin import crawls
+from models.queries.frontier import requeue
 from models.queries.reporting import report
+from models.queries.storage import index, retention
+from models.reasons import Reason
+from models.settings import get_settings
+from pgcrawl.status import find_crawl
 from tasks.policy.urls import normalise
+from tasks.spider import registry
+from tasks.system import bodystore
+
+_DELETE_PATIENCE = 10.0
 
 
 def domain_named(host: str) -> str | None:
@@ -22,7 +32,7 @@ def pause(connection: Connection, crawl: Any) -> str:
     return f"Paused {crawl.name}"
 
 
-def go_on(connection: Connection, crawl: Any) -> list[str]:
+def _go_on(connection: Connection, crawl: Any) -> list[str]:
     """Returns what else there is to know."""
     # A command that is watching the crawl keeps it, so that its Ctrl-C still stops it.
     crawls.resume(connection, crawl.name, detach=not crawl.attended)
@@ -34,4 +44,44 @@ def go_on(connection: Connection, crawl: Any) -> list[str]:
 def resume(connection: Connection, crawl: Any) -> str:
     if crawl.state == "finished":
         return f"{crawl.name} has finished. Start its next run with: pgcrawl crawl --name {shlex.quote(crawl.name)}"
-    return "\n".join([*go_on(connection, crawl), f"Resumed {crawl.name}"])
+    return "\n".join([*_go_on(connection, crawl), f"Resumed {crawl.name}"])
+
+
+def cancel(connection: Connection, crawl: Any) -> str:
+    if crawl.state == "finished" and not crawl.recrawl_seconds:
+        return f"{crawl.name} has already finished"
+    crawls.cancel(connection, crawl.name)
+    requeue.skip_pending(connection, crawl.name, Reason.CANCELLED)  # beat skips the rest
+    return f"Cancelled {crawl.name}"
+
+
+def retry(connection: Connection, crawl: Any) -> str:
+    if crawl.state == "cancelled":
+        raise UsageError(f"{crawl.name} is cancelled: run `pgcrawl resume {shlex.quote(crawl.name)}` first")
+    retried = crawls.retry(connection, crawl.name)
+    remarks = _go_on(connection, crawl) if retried and crawl.state != "paused" else []
+    return "\n".join([*remarks, f"{retried:,} failed URL{'s' * (retried != 1)} of {crawl.name} will be tried again"])
+
+
+def erase(connection: Connection, name: str) -> None:
+    """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
+    index.lock(connection, name)
+    for location in retention.locations(connection, name):
+        bodystore.remove(location)
+    crawls.delete_crawl(connection, name)
+    if get_settings().is_local:
+        registry.forget(name)
+
+
+def delete(database: Database, name: str) -> str:
+    with database.transaction() as connection:
+        find_crawl(connection, name)
+        crawls.cancel(connection, name)
+    # A turn that ends in order passes the site's pacing on to other crawls.
+    deadline = time.monotonic() + _DELETE_PATIENCE
+    while True:
+        with database.transaction() as connection:
+            if not crawls.has_live_turn(connection, name) or time.monotonic() > deadline:
+                erase(connection, name)
+                return f"Deleted {name}"
+        time.sleep(0.1)

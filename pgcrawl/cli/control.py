@@ -1,8 +1,6 @@
 """`pause`, `resume`, `cancel`, `retry` and `delete`."""
 
 import contextlib
-import shlex
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,7 +8,7 @@ from typer import Argument, Option
 
 from models.errors import UsageError
 from pgcrawl.cli import flags
-from pgcrawl.cli.terminal import count, say
+from pgcrawl.cli.terminal import say
 from pgcrawl.session import open_session
 
 if TYPE_CHECKING:
@@ -18,7 +16,6 @@ if TYPE_CHECKING:
 
 OptionalName = Annotated[str | None, Argument(metavar="[NAME]", help="The crawl, as `pgcrawl status` lists it.")]
 Domain = Annotated[str | None, Option(metavar="HOST", help="A domain, in every crawl, instead of a crawl.")]
-_DELETE_PATIENCE = 10.0
 
 
 @contextlib.contextmanager
@@ -60,64 +57,31 @@ def resume(name: OptionalName = None, domain: Domain = None) -> None:
 def cancel(name: flags.CrawlName) -> None:
     """End a crawl's run. Its results stay, and the URLs that are left are skipped."""
     with _crawl(name) as (connection, crawl):
-        from models.queries.admin import crawls
-        from models.queries.frontier import requeue
-        from models.reasons import Reason
+        from pgcrawl import controls
 
-        if crawl.state == "finished" and not crawl.recrawl_seconds:
-            say(f"{name} has already finished")
-            return
-        crawls.cancel(connection, name)
-        requeue.skip_pending(connection, name, Reason.CANCELLED)  # beat skips the rest
-    say(f"Cancelled {name}")
+        outcome = controls.cancel(connection, crawl)
+    say(outcome)
 
 
 def retry(name: flags.CrawlName) -> None:
     """Give a crawl's failed URLs their attempts back."""
     with _crawl(name) as (connection, crawl):
-        from models.queries.admin import crawls
-        from pgcrawl.controls import go_on
+        from pgcrawl import controls
 
-        if crawl.state == "cancelled":
-            raise UsageError(f"{name} is cancelled: run `pgcrawl resume {shlex.quote(name)}` first")
-        retried = crawls.retry(connection, name)
-        if retried and crawl.state != "paused":
-            for remark in go_on(connection, crawl):
-                say(remark)
-    say(f"{count(retried, 'failed URL')} of {name} will be tried again")
-
-
-def erase(connection: "Connection", name: str) -> None:
-    """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
-    from models.queries.admin import crawls
-    from models.queries.storage import index, retention
-    from models.settings import get_settings
-    from tasks.spider import registry
-    from tasks.system import bodystore
-
-    index.lock(connection, name)
-    for location in retention.locations(connection, name):
-        bodystore.remove(location)
-    crawls.delete_crawl(connection, name)
-    if get_settings().is_local:
-        registry.forget(name)
+        outcome = controls.retry(connection, crawl)
+    say(outcome)
 
 
 def delete(name: flags.CrawlName) -> None:
     """Remove a crawl and all that it stored, for good."""
     with open_session() as session:
-        from models.queries.admin import crawls
-        from pgcrawl.status import find_crawl
+        from pgcrawl import controls
 
-        with session.database.transaction() as connection:
-            find_crawl(connection, name)
-            crawls.cancel(connection, name)
-        # A turn that ends in order passes the site's pacing on to other crawls.
-        deadline = time.monotonic() + _DELETE_PATIENCE
-        while True:
-            with session.database.transaction() as connection:
-                if not crawls.has_live_turn(connection, name) or time.monotonic() > deadline:
-                    erase(connection, name)
-                    break
-            time.sleep(0.1)
-    say(f"Deleted {name}")
+        outcome = controls.delete(session.database, name)
+    say(outcome)
+
+
+def erase(connection: "Connection", name: str) -> None:
+    from pgcrawl import controls
+
+    controls.erase(connection, name)

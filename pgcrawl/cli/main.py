@@ -9,14 +9,14 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape
+from pgcrawl.cli import browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape, serve
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
-    *(crawl.crawl, crawl.demo, scrape.scrape, scrape.serve),
+    *(crawl.crawl, crawl.demo, scrape.scrape, serve.serve),
     *(inspect.status, inspect.why, logs.logs, inspect.sql, canary.canary),
     *(debug.shell, debug.parse),
     *(data.export, data.reextract, data.search),

@@ -1,22 +1,15 @@
-"""`scrape` and `serve`."""
+"""`scrape`."""
 
-import contextlib
-import socket
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
 from models.errors import PgcrawlError, UsageError
-from models.options import CrawlOptions
 from pgcrawl.cli import flags
-from pgcrawl.cli.terminal import count, say, show_data
-from pgcrawl.option_checks import given_options
-from pgcrawl.session import open_session
+from pgcrawl.cli.terminal import say, show_data
 
 _FORMATS = ("markdown", "html", "links", "metadata", "json")
-_SERVED_BYTES, _PARSER_BYTES = 5_000_000, 500 * 10**6
-_SHUTDOWN_SECONDS = 30
 Render = Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: auto.")]
 
 
@@ -69,67 +62,3 @@ def _save(file: Path, picture: bytes) -> None:
         file.write_bytes(picture)
     except OSError as error:
         raise PgcrawlError(f"cannot write {file}: {error.strerror}") from None
-
-
-def _listen(host: str, port: int, *, has_key: bool) -> socket.socket:
-    from tasks.policy.urls import is_loopback
-
-    try:
-        family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        if not (has_key or is_loopback(str(address[0]))):
-            raise UsageError(f"--host {host} is open to other machines, so set PGCRAWL_API_KEY to a long random text")
-        listener = socket.create_server(address, family=family, backlog=1024)
-    except (OSError, UnicodeError) as error:
-        raise PgcrawlError(f"cannot listen on {host}, port {port}: {getattr(error, 'strerror', error)}") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms
-    return listener
-
-
-def serve(
-    context: Context,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, it needs PGCRAWL_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 3002,
-    slots: Annotated[int, Option(metavar="N", min=1, max=1024, help="Scrapes at once. More get 503.")] = 16,
-    render: Render = None,
-    load_media: flags.LoadMedia = False,
-    max_bytes: Annotated[int, Option(metavar="N", help="The largest body.")] = _SERVED_BYTES,
-    rate_limit: flags.RateLimit = None,
-    concurrency: Annotated[int | None, Option(metavar="N", help="Requests at once per domain. Default: 2.")] = None,
-    allow_network: flags.AllowNetwork = None,
-    user_agent: flags.UserAgent = None,
-    proxy: flags.Proxy = None,
-) -> None:
-    """Serve the dashboard, Prometheus metrics, and the scrape API in Firecrawl's protocol."""
-    from models.settings import get_settings
-
-    given = given_options(
-        {name: value for name, value in context.params.items() if name not in ("host", "port", "slots")}
-    )
-    defaults, key = CrawlOptions(**{"render": "auto", **given}), get_settings().api_key
-    with _listen(host, port, has_key=key is not None) as listener, open_session() as session:
-        import uvicorn
-
-        from pgcrawl.scraping.parsing import start_parsers
-        from pgcrawl.server.app import create_app
-        from tasks.maintain.sweep import forgetting_hosts
-        from tasks.system import tuning
-
-        session.database.close()
-        tuning.raise_open_file_limit()
-        tuning.tune_allocator()
-        address, port = listener.getsockname()[:2]
-        with contextlib.closing(start_parsers(_PARSER_BYTES)) as parsers, contextlib.suppress(KeyboardInterrupt):
-            app = create_app(defaults, parsers, key, slots)
-            # Unlike httptools, h11 limits the size of a request's headers.
-            config = uvicorn.Config(
-                app,
-                log_level="warning",
-                ws="none",
-                http="h11",
-                server_header=False,
-                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            )
-            where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-            say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
-            with forgetting_hosts():
-                uvicorn.Server(config).run([listener])

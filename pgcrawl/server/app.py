@@ -5,9 +5,7 @@ import contextlib
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-import orjson
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
@@ -15,47 +13,16 @@ from starlette.exceptions import HTTPException
 
 from models.database import DATABASE_ERRORS, Database
 from models.errors import PgcrawlError, UsageError
-from models.options import CrawlOptions
-from models.reasons import ROBOTS_REFUSALS, Reason
+from models.reasons import Reason
 from models.schema import REVISION, current_revision
 from models.version import VERSION
-from pgcrawl.scraping import page, scraper
-from pgcrawl.server import dashboard, firecrawl
-from pgcrawl.server.auth import CLIENT_LEFT, SCRAPE_PATHS, AccessControl, refusal
-from tasks.extract.problems import PROBLEMS
+from pgcrawl.server import dashboard, firecrawl, scrape_routes
+from pgcrawl.server.auth import AccessControl, refusal
+from pgcrawl.server.policy import Policy
 from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
 
-_GRACE_SECONDS = 2.0  # a scrape ends itself at its timeout, unless it hangs in a call that cannot be broken off
-# Any other failure of the site is a 500, as in Firecrawl, whose client would repeat a 502 at once.
-_STATUSES = {
-    403: (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED, page.PAUSED),
-    408: (Reason.TIMEOUT, Reason.RENDER_TIMEOUT),
-    422: (Reason.TOO_LARGE, *PROBLEMS),
-    503: (page.BUSY, Reason.NO_BROWSER),
-}
-_MEANINGS = {
-    400: "An option is wrong or not supported",
-    401: "The key is missing or wrong",
-    403: "robots.txt, the address guard or a paused domain forbids the URL",
-    408: "The page did not arrive within `timeout`",
-    413: "The request is too large",
-    415: "The request is not JSON",
-    422: "The page is too large, or gives no text",
-    500: "The site could not be reached, or its page could not be read",
-    503: "No slot, browser or database, or no room in the domain's limits. See Retry-After",
-}
-
-
-def _answer(wanted: firecrawl.ScrapeRequest, scrape: scraper.Scrape) -> Response:
-    try:
-        found = scrape.run()
-    except page.ScrapeError as error:
-        status = next((status for status, reasons in _STATUSES.items() if error.reason in reasons), 500)
-        return refusal(status, error.reason, str(error), max(error.retry_after, 1))
-    except PgcrawlError:
-        return refusal(503, "no_database", "the database does not answer")
-    return Response(orjson.dumps({"success": True, "data": wanted.document(found)}), media_type="application/json")
+_SAVING_SECONDS = 2.0
 
 
 def _is_database_ready(database: Database) -> bool:
@@ -78,48 +45,21 @@ async def _saving_counts(_: FastAPI) -> AsyncIterator[None]:
     (saving := threading.Thread(target=save, daemon=True)).start()
     yield
     over.set()
-    saving.join(_GRACE_SECONDS)
+    saving.join(_SAVING_SECONDS)
 
 
-def create_app(defaults: CrawlOptions, parsers: ProcessPool, key: str | None, slots: int) -> FastAPI:
+def create_app(policy: Policy, parsers: ProcessPool, key: str | None, slots: int) -> FastAPI:
     # FastAPI's own pages load their scripts from a CDN.
     app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=_saving_counts)
     app.add_middleware(
-        AccessControl, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.FILES}
+        AccessControl, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.OPEN_PATHS}
     )
     with_key = [Depends(HTTPBearer(auto_error=False))]  # only for the description: `AccessControl` checks it
     app.include_router(dashboard.file_routes())
-    app.include_router(dashboard.data_routes(defaults.allow_networks), dependencies=with_key)
-    # A scrape that hangs gives up its slot before its thread.
-    scraping, probing, database = ThreadPoolExecutor(2 * slots), ThreadPoolExecutor(1), Database()
+    app.include_router(dashboard.data_routes(policy, parsers), dependencies=with_key)
+    app.include_router(scrape_routes.routes(policy, parsers, slots), dependencies=with_key)
+    probing, database = ThreadPoolExecutor(1), Database()
     probes: list[asyncio.Future[bool]] = []
-
-    async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
-        """Fetch one page, under its site's robots.txt and limits."""
-        own = scraper.Scrape(wanted.order(defaults), parsers, hold := request.scope["hold"])
-        work, hang_up = (
-            asyncio.wrap_future(scraping.submit(_answer, wanted, own)),
-            asyncio.ensure_future(request.receive()),
-        )
-        try:
-            seconds = wanted.timeout / 1000 + _GRACE_SECONDS
-            either: list[asyncio.Future[Any]] = [work, hang_up]
-            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if work.done():
-                return work.result()
-            own.call_off()
-            if not hang_up.done():
-                return refusal(408, Reason.TIMEOUT, "the database or the name server did not answer in time")
-            await asyncio.wait([work], timeout=_GRACE_SECONDS)  # so that clients who leave cannot pile work up
-            return Response(status_code=CLIENT_LEFT)
-        finally:
-            hang_up.cancel()
-            if not work.done():
-                work.add_done_callback(lambda _: hold.release())
-
-    described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
-    for path in SCRAPE_PATHS:
-        app.post(path, response_model=firecrawl.Scraped, responses=described, dependencies=with_key)(scrape)
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:

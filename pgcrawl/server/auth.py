@@ -16,7 +16,8 @@ from tasks.policy.urls import is_loopback
 from tasks.system import clock
 from tasks.telemetry.counts import recorder
 
-MAX_REQUEST_BYTES = 64 * 1024
+MAX_REQUEST_BYTES, MAX_LIST_BYTES = 64 * 1024, 8 * 1024**2
+_LIST_PATHS = ("/api/seeds", "/api/crawls", "/v2/batch/scrape", "/v1/batch/scrape")  # they take many URLs
 SCRAPE_PATHS = ("/v2/scrape", "/v1/scrape")
 _READ_SECONDS, _WRITE_SECONDS = 10.0, 60.0
 CLIENT_LEFT = 499  # nginx's status for it. It is only counted, since nobody is there to read it
@@ -43,7 +44,7 @@ class AccessControl:
             return await stop(scope, receive, send)
         if scope["method"] != "POST":
             return await self._app(scope, receive, send)
-        body = await _read(receive)
+        body = await _read(receive, MAX_LIST_BYTES if scope["path"] in _LIST_PATHS else MAX_REQUEST_BYTES)
         if isinstance(body, Response):
             return await body(scope, receive, send)
 
@@ -106,17 +107,17 @@ def _is_from_this_machine(headers: Headers) -> bool:
     return False
 
 
-async def _read(receive: Receive) -> bytes | Response:
-    body = b""
+async def _read(receive: Receive, most: int) -> bytes | Response:
+    body = bytearray()
     message: Message = {"more_body": True}
     try:
         async with asyncio.timeout(_READ_SECONDS):
             while message.get("more_body"):
                 body += (message := await receive()).get("body", b"")
-                if len(body) > MAX_REQUEST_BYTES:
-                    return refusal(413, "bad_request", f"a request may have at most {MAX_REQUEST_BYTES:,} bytes")
+                if len(body) > most:
+                    return refusal(413, "bad_request", f"a request may have at most {most:,} bytes")
     except TimeoutError:
         stop = refusal(408, "bad_request", "the request did not arrive in time")
         stop.headers["Connection"] = "close"
         return stop
-    return body
+    return bytes(body)

@@ -17,14 +17,17 @@ from pgcrawl.health.objectives import Objective, objectives
 from pgcrawl.search import catch_up_and_search
 from pgcrawl.server import dashboard_data, metrics
 from pgcrawl.server.database_slots import PATIENCE, DatabaseSlots
+from pgcrawl.server.policy import Policy
 from pgcrawl.server.seeding import add_seeds
 from pgcrawl.status import find_crawl
 from tasks.system import clock
+from tasks.system.subprocesses import ProcessPool
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 # They hold no data, so they need no key: a browser could not send one for them.
 FILES = {"/" if file.suffix == ".html" else f"/static/{file.name}": file for file in sorted(_STATIC.iterdir())}
+OPEN_PATHS = set(FILES)
 # Whatever a site wrote can never become markup, run, or make the browser load anything.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -96,7 +99,7 @@ def file_routes() -> APIRouter:
     return router
 
 
-def data_routes(allow_networks: tuple[str, ...]) -> APIRouter:
+def data_routes(policy: Policy, parsers: ProcessPool) -> APIRouter:
     # Neither a busy dashboard nor a slow search may keep Prometheus waiting.
     router, slots, searching, measuring, kept = (
         APIRouter(),
@@ -151,7 +154,7 @@ def data_routes(allow_networks: tuple[str, ...]) -> APIRouter:
     @router.post("/api/seeds")
     async def seeds(given: Seeds) -> dict[str, str]:
         """A URL that the crawl has already is merged with it."""
-        added = await slots.ask(lambda connection: add_seeds(connection, given.crawl, given.urls, allow_networks))
+        added = await slots.ask(lambda connection: add_seeds(connection, given.crawl, given.urls, policy))
         return {"message": f"Added {added:,} seed{'' if added == 1 else 's'} to {given.crawl}"}
 
     @router.post("/api/domains")

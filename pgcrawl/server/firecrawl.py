@@ -50,11 +50,12 @@ def _as_object(value: Any) -> Any:
 
 
 Selector = Annotated[str, Field(max_length=1000), AfterValidator(_selector)]
+WebUrl = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(_url)]
 Milliseconds = Annotated[int, Field(ge=0, le=_LONGEST_MILLISECONDS)]
 FormatName = Literal["markdown", "html", "rawHtml", "links", "screenshot"]
 
 
-class _Strict(BaseModel):
+class Strict(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
 
     @model_validator(mode="before")
@@ -63,25 +64,25 @@ class _Strict(BaseModel):
         return {name: value for name, value in given.items() if value is not None} if isinstance(given, dict) else given
 
 
-class Format(_Strict):
+class Format(Strict):
     type: FormatName
     full_page: bool = False
 
 
-class Wait(_Strict):
+class Wait(Strict):
     type: Literal["wait"]
     milliseconds: Milliseconds = 0
     selector: Selector | None = None
 
 
-class Scroll(_Strict):
+class Scroll(Strict):
     """To the end of the page."""
 
     type: Literal["scroll"]
     direction: Literal["down"] = "down"
 
 
-class Parser(_Strict):
+class Parser(Strict):
     type: Literal["pdf"]
 
 
@@ -91,8 +92,7 @@ _Formats = Annotated[
 ]
 
 
-class ScrapeRequest(_Strict):
-    url: Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(_url)]
+class ScrapeOptions(Strict):
     formats: list[_Formats] = Field(default=[Format(type="markdown")], max_length=10)
     only_main_content: bool = True
     include_tags: list[Selector] = Field(default=[], max_length=50)
@@ -106,7 +106,8 @@ class ScrapeRequest(_Strict):
     render: Literal["never", "auto", "always"] | None = Field(default=None, description="pgcrawl's own option.")
     # Each of these holds whatever its value, or is sent by Firecrawl's client unasked.
     mobile: Literal[False] = False
-    skip_tls_verification: Literal[False] = False
+    skip_tls_verification: bool = Field(default=False, description="Ignored: only the operator can allow that.")
+    proxy: Literal["auto", "basic"] | None = Field(default=None, description="Ignored: the operator sets the proxies.")
     parsers: list[_Parsers] = Field(default=[Parser(type="pdf")], min_length=1, max_length=1)
     parse_pdf: Literal[True] = Field(default=True, alias="parsePDF")
     block_ads: bool = Field(default=True, description="Ignored.")
@@ -140,20 +141,13 @@ class ScrapeRequest(_Strict):
     def _needs_browser(self) -> bool:
         return bool(self._steps or self._screenshot)
 
-    def order(self, defaults: CrawlOptions) -> Order:
-        seed = read_seed(self.url)
-        assert seed is not None
-        headers = ({"Authorization": seed.authorization} if seed.authorization else {}) | self.headers
-        agent = next((value for name, value in headers.items() if name.lower() == "user-agent"), defaults.user_agent)
-        lines = tuple(map(": ".join, headers.items()))
-        options = dataclasses.replace(defaults, timeout=self.timeout / 1000, headers=lines, user_agent=agent)
-        mode = "always" if self._needs_browser else "never" if self.fast_mode else self.render or defaults.render
-        choice = Choice(
+    @property
+    def choice(self) -> Choice:
+        return Choice(
             self.only_main_content, tuple(self.include_tags), tuple(self.exclude_tags), self.remove_base64_images
         )
-        return Order(seed, options, RenderOptions(mode, self._steps, self._screenshot, defaults.load_media), choice)
 
-    def document(self, page: Page) -> dict[str, Any]:
+    def document(self, page: Page, source_url: str) -> dict[str, Any]:
         picture = page.screenshot and f"data:image/png;base64,{base64.b64encode(page.screenshot).decode()}"
         offered = {
             "markdown": page.markdown,
@@ -165,12 +159,28 @@ class ScrapeRequest(_Strict):
         metadata: dict[str, Any] = {
             alias: page.metadata[name] for name, alias in _ALIASES.items() if name in page.metadata
         }
-        metadata |= page.metadata | {"sourceURL": self.url, "url": page.url}
+        metadata |= page.metadata | {"sourceURL": source_url, "url": page.url}
         metadata |= {"statusCode": page.status, "contentType": page.content_type, "rendered": page.rendered}
         metadata |= {"error": f"HTTP {page.status}"} if page.status >= 400 else {}
         names = [one.type for one in self.formats] or ["markdown"]
         document = {name: offered[name] for name in names} | {"metadata": metadata, "warning": page.warning}
         return {name: value for name, value in document.items() if value is not None}
+
+
+class ScrapeRequest(ScrapeOptions):
+    url: WebUrl
+
+    def order(self, defaults: CrawlOptions) -> Order:
+        seed = read_seed(self.url)
+        assert seed is not None
+        headers = ({"Authorization": seed.authorization} if seed.authorization else {}) | self.headers
+        agent = next((value for name, value in headers.items() if name.lower() == "user-agent"), defaults.user_agent)
+        lines = tuple(map(": ".join, headers.items()))
+        options = dataclasses.replace(defaults, timeout=self.timeout / 1000, headers=lines, user_agent=agent)
+        mode = "always" if self._needs_browser else "never" if self.fast_mode else self.render or defaults.render
+        return Order(
+            seed, options, RenderOptions(mode, self._steps, self._screenshot, defaults.load_media), self.choice
+        )
 
 
 class Document(BaseModel):

@@ -6,6 +6,7 @@ from enum import StrEnum
 class Request(StrEnum):
     DATABASE = "database"  # Postgres alone, so that looking at a crawl does not resume it
     CRAWLERS = "crawlers"
+    SERVE = "serve"  # everything, while the command is connected
     KEEP = "keep"  # everything, until DOWN
     LEAVE = "leave"
     DOWN = "down"

@@ -52,7 +52,7 @@ class Services:
             child.start()
 
     def start_maintenance(self) -> None:
-        """Only for a stack that is kept up. A single command's pages are indexed when they are first searched."""
+        """Only for a stack that stays up. A single command's pages are indexed when they are first searched."""
         if self._maintainer:
             return
 

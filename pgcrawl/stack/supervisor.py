@@ -101,8 +101,8 @@ class Supervisor:
         self._services.start_database(crawlers_follow=request != Request.DATABASE)
         if request != Request.DATABASE:
             self._services.start_crawlers()
-        if request == Request.KEEP:
-            self._kept = True
+        self._kept |= request == Request.KEEP
+        if request in (Request.SERVE, Request.KEEP):
             self._services.start_maintenance()
         _answer(command, Answer.READY)
 

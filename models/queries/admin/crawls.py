@@ -52,6 +52,12 @@ def _set_attendance(connection: Connection, name: str, seconds: float | None) ->
     )
 
 
+def create(connection: Connection, name: str, options: CrawlOptions) -> bool:
+    """Returns whether the name was free."""
+    row = insert(crawls).values(name=name, **dataclasses.asdict(options)).on_conflict_do_nothing()
+    return connection.scalar(row.returning(crawls.c.name)) is not None
+
+
 def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds: bool) -> Start:
     """Resumes the crawl's unfinished run, or else starts its next one. It stands still until `release`."""
     connection.execute(insert(crawls).values(name=name).on_conflict_do_nothing())
