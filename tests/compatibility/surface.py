@@ -94,7 +94,8 @@ def add_fields(place: str, schema: Any, models: Any, *, is_input: bool) -> None:
     """By their path, since the names of the models are not public."""
     if "$ref" in schema:
         schema = models[schema["$ref"].rpartition("/")[2]]
-    for value in [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else [])]:
+    either = (False, True) if is_input and schema.get("type") == "boolean" else ()
+    for value in [schema["const"]] if "const" in schema else schema.get("enum", either):
         has["routes"].add(f"{place} = {value}")
     if is_input and "properties" in schema:
         requires[place] = sorted({*requires.get(place, ()), *schema.get("required", ())})
