@@ -46,9 +46,7 @@ class Crawl:
         is_over = """SELECT state = 'finished' AND NOT EXISTS (
                          SELECT FROM frontier WHERE crawl = name AND state IN ('pending', 'leased'))
                      FROM crawls WHERE name = %s"""
-        # A new session for each look would cost Postgres more than most of these crawls do.
-        with psycopg.connect(self.cluster.database, autocommit=True, prepare_threshold=None) as connection:
-            until(lambda: connection.execute(is_over, [self.name]).fetchone() == (True,), seconds)
+        until(lambda: self.cluster.value(is_over, self.name), seconds)
         return self
 
     def run_again(self):

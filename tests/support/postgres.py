@@ -1,5 +1,6 @@
 """A real Postgres server, found or fetched as the local stack does it."""
 
+import contextlib
 import itertools
 import signal
 
@@ -10,13 +11,29 @@ from models import schema
 from models.settings import Settings
 from pgcrawl.stack import servers
 from tests.support.processes import UNPRIVILEGED, Processes, clean_environment
-from tests.support.waiting import until
+from tests.support.waiting import kept_while_waiting, until
 
 
 def sql(url, statement, *values):
-    with psycopg.connect(url, autocommit=True, row_factory=namedtuple_row) as connection:
-        cursor = connection.execute(statement, values or None)
-        return cursor.fetchall() if cursor.description is not None else None
+    """A wait keeps its session, since a new one for each look would cost Postgres more than most crawls do."""
+    if (kept := kept_while_waiting()) is None:
+        with _connect(url) as connection:
+            return _rows(connection, statement, values)
+    if url in kept:
+        with contextlib.suppress(psycopg.OperationalError):  # the server may have restarted since
+            return _rows(kept[url], statement, values)
+        kept.pop(url).close()
+    kept[url] = _connect(url)
+    return _rows(kept[url], statement, values)
+
+
+def _connect(url):
+    return psycopg.connect(url, autocommit=True, row_factory=namedtuple_row, prepare_threshold=None)
+
+
+def _rows(connection, statement, values):
+    cursor = connection.execute(statement, values or None)
+    return cursor.fetchall() if cursor.description is not None else None
 
 
 class Postgres:
