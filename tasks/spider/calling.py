@@ -3,9 +3,11 @@
 import asyncio
 import functools
 import inspect
+import logging
 import operator
 from collections import Counter
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -28,7 +30,7 @@ from tasks.spider.messages import (
     SpiderRequest,
 )
 from tasks.spider.request import Callback, LinkRequest, Request, SessionHeaders
-from tasks.spider.spider import Spider
+from tasks.spider.spider import Spider, spider_name
 from tasks.system.spooled import Spooled
 
 if TYPE_CHECKING:
@@ -77,6 +79,8 @@ def _name_of(spider: Spider, callback: Callback | None) -> str | None:
     if callback is None:
         return None
     name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
+    if inspect.isgenerator(callback) or inspect.isasyncgen(callback) or inspect.iscoroutine(callback):
+        raise TypeError(f"write callback=self.{name} without calling it, and pass values in cb_kwargs")
     if not isinstance(callback, str) and getattr(spider, name, None) != callback:
         raise TypeError(f"a callback must be a method of the spider, and {callback!r} is not: pass values in cb_kwargs")
     method_named(spider, name)
@@ -97,8 +101,22 @@ class _Repeats:
 
 def _type_name(value: object) -> str:
     """Scrapy's requests are called Request too."""
-    is_scrapys = type(value).__module__.startswith("scrapy.")
-    return f"Scrapy's {type(value).__name__}, which needs a scrapy.Spider" if is_scrapys else type(value).__name__
+    name = type(value).__name__
+    if type(value).__module__.startswith("scrapy."):
+        return f"Scrapy's {name}, which needs a scrapy.Spider"
+    return f"{name}: await it first" if inspect.isawaitable(value) else name
+
+
+def _wrongly_yielded(value: object) -> str:
+    if isinstance(value, Iterator | AsyncIterable | list | tuple):
+        return "several at once: yield them one by one, as `yield from` does"
+    return _type_name(value)
+
+
+def _add_yielding_line(error: Exception, returned: object) -> None:
+    """A value is checked outside the spider's code, so the traceback would not have the line that gave it."""
+    if frame := getattr(returned, "gi_frame", None) or getattr(returned, "ag_frame", None):
+        error.__traceback__ = TracebackType(error.__traceback__, frame, frame.f_lasti, frame.f_lineno)
 
 
 def start_requests(spider: Spider) -> Iterator[SpiderRequest]:
@@ -107,7 +125,7 @@ def start_requests(spider: Spider) -> Iterator[SpiderRequest]:
         if isinstance(request, Request):
             yield stored_request(spider, request, repeats)
         elif request is not None:
-            raise TypeError(f"start_requests yields Requests, and not {_type_name(request)}")
+            raise TypeError(f"start_requests yields Requests, and not {_wrongly_yielded(request)}")
 
 
 def stored_request(spider: Spider, request: Request, repeats: _Repeats | None = None) -> SpiderRequest:
@@ -153,9 +171,16 @@ def _prepared(spider: Spider, request: Request) -> Prepared:
     return Prepared(request.method, request.url, request.headers, request.body)
 
 
+@functools.cache
+def _note_drop(logger: logging.Logger, hook: str) -> None:
+    """A hook that lacks its `return` would otherwise drop every item in silence."""
+    logger.info("%s returned None, so the item is dropped. Later drops are not logged", hook)
+
+
 def _after_item_hooks(spider: Spider, item: Any, response: "Response | None") -> Any:
     for name in hook_names(spider, item_hook):
         if (item := _awaited(getattr(spider, name)(item, response))) is None:
+            _note_drop(logging.getLogger(spider_name(type(spider))), name)
             return None
         if not is_item(item):
             raise TypeError(f"{name} returns an item or None, and not {_type_name(item)}")
@@ -165,9 +190,20 @@ def _after_item_hooks(spider: Spider, item: Any, response: "Response | None") ->
 def _collect(
     spider: Spider, returned: Any, parent: SpiderRequest | None = None, response: "Response | None" = None
 ) -> Output:
+    values = values_of(returned)  # held here, since dropping it would close the callback's generator
+    try:
+        return _output_of(spider, values, parent, response)
+    except Exception as error:
+        _add_yielding_line(error, returned)
+        raise
+
+
+def _output_of(
+    spider: Spider, values: Iterator[Any], parent: SpiderRequest | None, response: "Response | None"
+) -> Output:
     items, groups, session_headers, request_bytes = ItemList(), list[RequestGroup](), None, 0
     last, repeats, has_item_hooks = None, None, bool(hook_names(spider, item_hook))
-    for value in values_of(returned):
+    for value in values:
         if isinstance(value, Request):
             options: object
             if type(value) is LinkRequest and len(value.__dict__) == 2 and not value.template.dont_filter:
@@ -191,7 +227,7 @@ def _collect(
                 items.append(item_json(item))
         elif value is not None:
             raise TypeError(
-                f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {_type_name(value)}"
+                f"a callback yields dicts, dataclasses, pydantic models and Requests, and not {_wrongly_yielded(value)}"
             )
         if items.size + request_bytes > MAX_OUTPUT_BYTES:
             raise ValueError(f"one call yielded more than {MAX_OUTPUT_BYTES:,} bytes")

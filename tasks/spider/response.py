@@ -62,7 +62,11 @@ class Response:
         return decoding.decode(self.body, self.encoding)
 
     def json(self) -> Any:
-        return json.loads(self.text)
+        try:
+            return json.loads(self.text)
+        except json.JSONDecodeError as error:
+            problem = f"the response, of type {self._essence or 'unknown'}, is not JSON: {error.msg}"
+            raise json.JSONDecodeError(problem, error.doc, error.pos) from None
 
     @functools.cached_property
     def selector(self) -> Selector:

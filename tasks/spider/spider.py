@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tasks.spider.hooks import check_hooks
 from tasks.spider.request import Request
 
 if TYPE_CHECKING:
@@ -23,6 +24,10 @@ class Spider:
     per_domain: Mapping[str, Mapping[str, float]] = {}
     deferred_callbacks: Sequence[str] = ()
     handle_httpstatus_list: Sequence[int] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        check_hooks(cls)
 
     def __init__(self, **arguments: Any) -> None:
         vars(self).update(arguments)

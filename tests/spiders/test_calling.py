@@ -4,6 +4,7 @@ import pytest
 
 from pgcrawl import Request, Response, Spider, item_hook, request_hook
 from tasks.spider import calling
+from tasks.spider.loading import users_traceback
 from tasks.spider.messages import Answer, Call, Prepared, Purpose, SpiderRequest
 
 HOME = SpiderRequest("http://a.test/")
@@ -98,3 +99,64 @@ def test_a_request_hook_changes_what_is_sent_but_not_its_site():
     assert prepared("http://a.test/?key=1") == Prepared("GET", "http://a.test/?key=1", {"X-Signature": "/"})
     with pytest.raises(ValueError, match="another site"):
         prepared("http://b.test/")
+
+
+def test_static_and_class_methods_are_hooks_too_and_a_hooks_first_drop_is_logged(caplog):
+    class Own(Spider):
+        def parse(self, response):
+            return [{"n": 1}, {"n": 2}]
+
+        @staticmethod
+        @request_hook
+        def sign(request):
+            request.headers["X-Signed"] = "yes"
+
+        @item_hook
+        @classmethod
+        def forgetful(cls, item, response):
+            item["n"] += 1
+
+    assert calling.perform(Own(), Call(Purpose.PREPARE, HOME)).prepared.headers == {"X-Signed": "yes"}
+    with caplog.at_level("INFO"):
+        assert called(Own()).items == b"[]"
+    assert [message.partition(",")[0] for message in caplog.messages] == ["forgetful returned None"]
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [
+        (item_hook(lambda self, item: item), r"must take \(self, item, response\)"),
+        (request_hook(lambda self, request, spider: None), r"must take \(self, request\)"),
+        (item_hook(lambda self, item, response: (yield item)), "not yield it"),
+    ],
+)
+def test_a_hook_that_cannot_work_is_refused_with_its_class(hook, message):
+    with pytest.raises(TypeError, match=message):
+        type("Own", (Spider,), {"hook": hook})
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda spider, response: {"links": response.css("a")}, "call .get()"),
+        (lambda spider, response: response.follow_all(css="a"), "yield from"),
+        (lambda spider, response: response.follow("/", spider.plain(response)), "callback=self.plain without"),
+    ],
+)
+def test_a_wrong_value_is_reported_with_the_line_that_yielded_it(mistake, message, is_async):
+    class Own(Spider):
+        def plain(self, response):
+            yield mistake(self, response)
+
+        async def waiting(self, response):
+            yield mistake(self, response)
+
+    with pytest.raises(TypeError, match=message) as caught:
+        called(Own(), HOME._replace(callback="waiting" if is_async else "plain"))
+    assert "yield mistake(self, response)" in users_traceback(caught.value)
+
+
+def test_a_page_that_is_not_json_is_called_so():
+    with pytest.raises(json.JSONDecodeError, match="of type text/html, is not JSON"):
+        Response(Request(HOME.url), 200, {"content-type": "text/html"}, b"<p>Log in").jmespath("a")
