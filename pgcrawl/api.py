@@ -74,6 +74,8 @@ def crawl(
 
 def open(name: str) -> "Crawl":
     """The handle of a crawl that exists. It neither starts nor resumes it, and closing it does not stop it."""
+    if not isinstance(name, str):
+        raise UsageError(f"pgcrawl.open takes a crawl's name, and not {name!r}: `pgcrawl status` lists them")
     with contextlib.ExitStack() as cleanup:
         session = cleanup.enter_context(open_session())
         with session.database.transaction() as connection:

@@ -3,8 +3,9 @@
 import contextlib
 import importlib.util
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,11 +23,22 @@ if TYPE_CHECKING:
     from pgcrawl.debugging.sources import Stored
     from pgcrawl.debugging.trial import Requests
     from pgcrawl.spiders import ChosenSpider
-    from tasks.spider.messages import Output
+    from tasks.spider.messages import Output, SpiderRequest
+
+_LACKS_ARGUMENT = re.compile(r"\ATypeError: .* missing \d+ required .*?'(\w+)'")
+
+
+def _checked_render(when: str | None) -> str | None:
+    """Early, since a `--render` without its value has taken the next word, and that would be missed first."""
+    given_options({"render": when} if when else {})
+    return when
+
 
 Url = Annotated[str, Argument(metavar="URL")]
 Crawl = Annotated[str | None, Option(metavar="NAME", help="Take the page that this crawl stored, with no request.")]
-Render = Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: never.")]
+Render = Annotated[
+    str | None, Option(metavar="WHEN", callback=_checked_render, help="never, auto or always. Default: never.")
+]
 Header = Annotated[list[str] | None, Option(metavar="'NAME: VALUE'", help="For the URL's site.")]
 Timeout = Annotated[float | None, Option(metavar="S", help="For each response.")]
 
@@ -48,6 +60,20 @@ def _stored(crawl: str | None) -> Iterator["Stored | None"]:
         yield Stored(session.database, crawl or "") if session else None
 
 
+def _response_maker(crawl: CrawlOptions | None, is_in_project: bool) -> Callable[..., Any]:
+    """A stored page is of the kind that its crawl's spider got."""
+    from tasks.spider import calling
+
+    if not (crawl.has_lifecycle if crawl and crawl.spider else is_in_project):
+        return calling.response_of
+    if importlib.util.find_spec("scrapy") is None:
+        say("pgcrawl: note: the response is pgcrawl's own. For Scrapy's, run pip install 'pgcrawl[scrapy]'")
+        return calling.response_of
+    from pgcrawl.scrapy.inspection import scrapy_response
+
+    return scrapy_response
+
+
 def shell(
     context: Context,
     url: Url,
@@ -66,32 +92,34 @@ def shell(
     """Open Python with a page as `response`, to try selectors."""
     from pgcrawl.debugging.prompt import Shell
     from pgcrawl.debugging.sources import Network
-    from tasks.spider import calling, loading
+    from tasks.spider import loading
 
     parse_seed(url)
-    given, response_of = _network_options(context), calling.response_of
-    if loading.is_in_scrapy_project(Path.cwd()):
-        if importlib.util.find_spec("scrapy") is None:
-            say("pgcrawl: note: the response is pgcrawl's own. For Scrapy's, run pip install 'pgcrawl[scrapy]'")
-        else:
-            from pgcrawl.scrapy.inspection import project_options, scrapy_response
+    if code is None and sys.stdin is None:
+        raise UsageError("standard input is closed: pass the code with -c")
+    given, is_in_project = _network_options(context), loading.is_in_scrapy_project(Path.cwd())
+    if is_in_project and importlib.util.find_spec("scrapy"):
+        from pgcrawl.scrapy.inspection import project_options
 
-            own, response_of = project_options(), scrapy_response
-            given = own | given | {"headers": (*own["headers"], *given.get("headers", ()))}
+        own = project_options()
+        given = own | given | {"headers": (*own["headers"], *given.get("headers", ()))}
     with _stored(crawl) as stored:
+        response_of = _response_maker(stored.options if stored else None, is_in_project)
         console = Shell(stored or Network(CrawlOptions(**given)), response_of)
         console.fetch(url)
         sys.path.append(str(Path.cwd()))
         if code is None and sys.stdin.isatty():
             console.converse()
             return 0
-        return 0 if console.run_script(sys.stdin.read() if code is None else code, show_data) else 1
+        return 0 if console.run_script(sys.stdin.buffer.read() if code is None else code, show_data) else 1
 
 
 def _json_object(flag: str, text: str | None) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
+    from pgcrawl.spiders import through_json
+
+    with contextlib.suppress(ValueError, RecursionError):
         if isinstance(value := json.loads(text or "{}"), dict):
-            return value
+            return through_json(value)
     raise UsageError(f"""{flag} takes a JSON object, like '{{"page": 2}}'""")
 
 
@@ -119,15 +147,39 @@ def _show_output(output: "Output", requests: "Requests") -> None:
         show(f"  {request.method} {request.url} -> {callback}{values}")
 
 
+def _show_fault(fault: str) -> None:
+    if fault.rstrip().endswith("\nbdb.BdbQuit"):
+        say("pgcrawl: the debugger was left before the callback's end")
+        return
+    say(fault)
+    if lacking := _LACKS_ARGUMENT.match(fault):
+        say(f"""pgcrawl: pass it like --cb-kwargs '{{"{lacking[1]}": ...}}'""")
+
+
+def _fitted(
+    stored: "SpiderRequest", crawl: CrawlOptions, chosen: "ChosenSpider", callback: str | None
+) -> "SpiderRequest":
+    """The crawl may have had another spider, or this one before a method was renamed."""
+    lacks = [name for name in (stored.callback, stored.errback) if name and not hasattr(chosen.instance, name)]
+    if crawl.spider not in (None, chosen.name) and (lacks or crawl.has_lifecycle != chosen.has_lifecycle):
+        say(f"pgcrawl: note: the stored callback, meta and cb_kwargs are left out, since they are for {crawl.spider}")
+        return stored._replace(callback=None, errback=None, meta=None)
+    if stored.callback in lacks and callback is None:
+        raise UsageError(f"the page's stored callback is {stored.callback}, which {chosen.name} lacks: pass --callback")
+    return stored._replace(errback=None) if stored.errback in lacks else stored
+
+
 def parse(
     context: Context,
     url: Url,
     spider: Annotated[str, Option(metavar="NAME|FILE", help="A Scrapy project's spider, a file or a module.")],
-    callback: Annotated[str | None, Option(metavar="NAME", help="Default: the stored one, a rule's, or parse.")] = None,
+    callback: Annotated[
+        str | None, Option("--callback", "-c", metavar="NAME", help="Default: the stored one, a rule's, or parse.")
+    ] = None,
     crawl: Crawl = None,
     argument: flags.Arguments = None,
     setting: flags.Settings = None,
-    meta: Annotated[str | None, Option(metavar="JSON", help="For the request.")] = None,
+    meta: Annotated[str | None, Option("--meta", "-m", metavar="JSON", help="For the request.")] = None,
     cb_kwargs: Annotated[
         str | None, Option("--cb-kwargs", "--cbkwargs", metavar="JSON", help="For the callback.")
     ] = None,
@@ -161,13 +213,16 @@ def parse(
         source = stored or Network(options)
         settings = options.spider_settings | ({} if pipelines else without_pipelines(chosen))
         trial, request = Trial(chosen, settings, source, say), source.first_request(seed)
-        request = trial.requests.with_values(request._replace(callback=callback or request.callback), *values)
+        request = _fitted(request, stored.options, chosen, callback) if stored else request
+        if callback is not None:
+            request = trial.for_callback(request, callback, getattr(chosen.instance, callback))
+        request = trial.requests.with_values(request, *values)
         try:
             output = trial.run(request)
         except SpiderError as error:
-            say(str(error))
+            _show_fault(str(error))
             return 1
         _show_output(output, trial.requests)
         if output.error:
-            say(output.error)
+            _show_fault(output.error)
     return 1 if output.error else 0

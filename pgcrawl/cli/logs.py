@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from models.errors import PgcrawlError
 from pgcrawl.cli import flags
 from pgcrawl.cli.terminal import say, show
 from pgcrawl.session import open_session
@@ -47,8 +48,12 @@ def logs(
 ) -> None:
     """Show what a crawl's spider printed or logged, and its tracebacks."""
     with open_session() as session:
+        from models.queries.admin import roles
         from pgcrawl import status
 
+        with session.database.transaction() as connection:
+            if not roles.reads_private_tables(connection):
+                raise PgcrawlError("a log may hold secrets, so this role may not read it: connect as the tables' owner")
         reader = LogReader(session.database, name)
         while True:
             with session.database.transaction() as connection:

@@ -22,6 +22,7 @@ from tasks.page.prepared import answer_of, checked
 from tasks.policy import urls
 from tasks.policy.identity import digest_of
 from tasks.policy.rendering import keeps_routes, render_options
+from tasks.policy.requests import without_secrets
 from tasks.policy.scope import MAX_HOPS
 from tasks.policy.seeds import Seed
 from tasks.spider.messages import Answer, Prepared, SpiderRequest
@@ -51,9 +52,13 @@ class Network:
     def __init__(self, options: CrawlOptions) -> None:
         self._options, self._jar = options, Jar()
         self._seed: Seed | None = None
+        self._own_origins: set[str] = set()  # of the first URL, which alone gets the secret headers
 
     def first_request(self, seed: Seed) -> SpiderRequest:
         """Only a URL that the user gave may name a private address."""
+        if self._seed is None:
+            self._own_origins = {seed.url.origin, seed.url.origin.replace("http:", "https:", 1)}
+            self._own_origins |= {seed.url.origin.replace("https:", "http:", 1)} if seed.is_bare else set()
         self._seed = seed
         return SpiderRequest(
             seed.url.href, headers={"Authorization": seed.authorization} if seed.authorization else None
@@ -65,6 +70,9 @@ class Network:
             options, sent = self._options, _http_request(checked(prepared)[1] if prepared else request)
         except ValueError as error:
             raise PgcrawlError(f"the spider prepared a request that cannot be sent: {error}") from None
+        if self._seed.url.origin not in self._own_origins:
+            public = (line for line in options.headers if without_secrets({line.partition(":")[0]: ""}))
+            options = dataclasses.replace(options, headers=tuple(public))
         if prepared:
             proxies = (prepared.proxy,) if prepared.proxy else options.proxies
             options = dataclasses.replace(options, proxies=proxies, timeout=prepared.timeout or options.timeout)

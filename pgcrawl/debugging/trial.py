@@ -1,5 +1,6 @@
 """Runs one callback in this process, by the calls that a worker would make."""
 
+import inspect
 import logging
 import math
 import sys
@@ -14,6 +15,7 @@ from pgcrawl.debugging.sources import Network, Stored
 from pgcrawl.scraping.page import ScrapeError
 from pgcrawl.spiders import ChosenSpider
 from tasks.page.callbacks import call_for
+from tasks.policy import retries
 from tasks.policy.rendering import META_KEY
 from tasks.policy.scope import MAX_HOPS
 from tasks.spider import calling, host, loading
@@ -33,6 +35,7 @@ from tasks.spider.messages import (
 
 Values = dict[str, Any]
 
+_RETRIED = "no callback gets this status: a crawl would try again, and then fail the URL"
 # The spider's file is imported twice. If it wraps a stream each time, dropping the first wrapper would close it.
 _streams: list[object] = []
 
@@ -64,6 +67,10 @@ class OwnRequests:
         return False  # pgcrawl follows them itself
 
 
+def _why_no_callback(status: int) -> str:
+    return f"no callback gets HTTP {status}, unless handle_httpstatus_list has it"
+
+
 class Trial:
     def __init__(
         self, spider: ChosenSpider, settings: Values, source: Network | Stored, say: Callable[[str], None]
@@ -77,6 +84,19 @@ class Trial:
 
             self.requests = ScrapyRequests(spider.instance, say)
             log_only_problems()
+
+    def for_callback(self, stored: SpiderRequest, name: str, method: Callable[..., Any]) -> SpiderRequest:
+        """Without the `cb_kwargs` that only its stored callback takes."""
+        request, parameters = stored._replace(callback=name), inspect.signature(method).parameters
+        if name == (stored.callback or DEFAULT_CALLBACK) or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            return request
+        _, meta, cb_kwargs = self.requests.describe(request)
+        taken = {key: value for key, value in cb_kwargs.items() if key in parameters}
+        return (
+            request
+            if len(taken) == len(cb_kwargs)
+            else self.requests.with_values(request._replace(meta=None), meta, taken)
+        )
 
     def run(self, request: SpiderRequest) -> Output:
         """Opens the spider, and closes it again. Raises SpiderError."""
@@ -116,11 +136,15 @@ class Trial:
         request, answer, onward = self._source.get(request, prepared, handles_http=profile.handles_http)
         self._say(f"HTTP {answer.status} from {request.url}{', as stored' * isinstance(self._source, Stored)}")
         if profile.handles_http:
-            return self._perform(Call(Purpose.CALLBACK, request, answer, prepared=prepared))
+            output = self._perform(Call(Purpose.CALLBACK, request, answer, prepared=prepared))
+            if answer.status >= 300 and output.items == b"[]" and not (output.requests or output.error):
+                self._say(f"pgcrawl: note: {_why_no_callback(answer.status)}")
+            return output
         if onward:
             return onward
-        if (call := call_for(request, answer, profile.handled_statuses)) is None:
-            raise PgcrawlError(f"no callback gets HTTP {answer.status}, unless handle_httpstatus_list has it")
+        handled = () if retries.is_retryable(answer.status) else profile.handled_statuses
+        if (call := call_for(request, answer, handled)) is None:
+            raise PgcrawlError(_RETRIED if retries.is_retryable(answer.status) else _why_no_callback(answer.status))
         return self._perform(call)
 
     def _perform(self, call: Call) -> Output:

@@ -21,6 +21,7 @@ from tasks.system import subprocesses
 PRINTED = "PRINT"
 current_url = ContextVar[str | None]("current_url", default=None)  # a Scrapy spider's calls overlap
 _LONGEST_TEXT = 8000
+_LONGEST_FAULT = 3900  # a worker keeps only the end of a longer one, which may not name the error
 _MOST_IN_A_CALL = 64_000  # bytes
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(0x20), *range(0x7F, 0xA0)) if chr(code) not in "\t\n"}
 
@@ -30,8 +31,14 @@ def log_line(level: str, url: str | None, text: str) -> str:
     return json.dumps([time.time(), level, url, _harmless(text)]) + "\n"
 
 
+def _shortened(text: str, most: int) -> str:
+    """A traceback needs its end, and an error with a long message its start."""
+    half = most // 2
+    return text if len(text) <= most else f"{text[:half]} ... ({len(text) - most:,} characters) ... {text[-half:]}"
+
+
 def _harmless(text: str) -> str:
-    cut = text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}... ({len(text):,} characters)"
+    cut = _shortened(text, _LONGEST_TEXT)
     return cut.replace("\r\n", "\n").translate(_ESCAPES).encode(errors="backslashreplace").decode()
 
 
@@ -111,12 +118,18 @@ class _Stream(io.RawIOBase):
 _journal, _pid = _Journal(), os.getpid()
 
 
+def _pass_breakpoint(*_: object, **__: object) -> None:
+    """The debugger would find no input, and fail the URL."""
+    _journal.add("WARNING", "breakpoint() does not stop a crawl: use `pgcrawl parse URL --spider FILE --crawl NAME`")
+
+
 def load(launch: Launch) -> Profile:
     """What is printed meanwhile comes with the first call."""
     _journal.streams += [_Stream(1), _Stream(2)]
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(stream, "utf-8", "backslashreplace", write_through=True) for stream in _journal.streams
     )
+    sys.breakpointhook = _pass_breakpoint
     logging.basicConfig(level=logging.INFO, format="%(message)s", handlers=[_journal])
     logging.getLogger(launch.name).setLevel(logging.DEBUG)  # the level of the spider's `log()`
     return host.load(launch)
@@ -129,6 +142,8 @@ def perform(call: Call) -> Output | SpiderError:
         sys.stdout.flush()  # the spider may have put a buffered one in its place
     log = _journal.take()
     if isinstance(output, SpiderError):
-        output.log = log
+        output.log, output.args = log, (_shortened(str(output), _LONGEST_FAULT),)
         return output
+    if output.error:
+        output = output._replace(error=_shortened(output.error, _LONGEST_FAULT))
     return output._replace(log=log) if log else output

@@ -1,10 +1,17 @@
 import json
 import sys
+from urllib.parse import urlencode
 
+import psycopg
+import pytest
+
+import pgcrawl
 from models.database import connect
 from models.queries.admin import crawls
 from models.queries.storage import spider_logs
+from tasks.spider import capture, host
 from tasks.spider.capture import log_line
+from tasks.spider.messages import Call, Output, Purpose, SpiderError
 from tests.spiders.conftest import SPIDERS
 from tests.support.sites import page, redirect, site
 
@@ -60,6 +67,36 @@ def test_what_a_spider_prints_is_shown_live_and_later_even_if_it_then_fails(flee
         assert expected in live
         assert expected in later
     assert len(later.splitlines()) < 2000
+
+
+def test_a_role_that_only_seeds_and_reads_cannot_read_the_log(fleet):
+    fleet.pgcrawl("grant", "log_seeker")
+    with (
+        psycopg.connect(fleet.database, user="log_seeker") as connection,
+        pytest.raises(psycopg.errors.InsufficientPrivilege),
+    ):
+        connection.execute("TABLE engine.logs")
+    parts = psycopg.conninfo.conninfo_to_dict(fleet.database) | {"user": "log_seeker"}
+    login = {"PGCRAWL_DATABASE_URL": f"postgresql://?{urlencode(parts)}"}
+    assert "this role may not read it" in fleet.pgcrawl("logs", "any", environment=login, status=1).stderr
+
+
+def test_open_takes_only_a_name():
+    with pytest.raises(pgcrawl.UsageError, match="a crawl's name, and not None"):
+        pgcrawl.open(None)
+
+
+def test_a_long_fault_keeps_its_start_and_its_end(monkeypatch):
+    fault = f"ValueError: {'x' * 10**5} the end"
+    outcomes = [SpiderError(fault), Output(error=fault)]
+    monkeypatch.setattr(host, "_loaded", [lambda _: outcomes.pop(0)])
+    call = Call(Purpose.LOGIN)
+    for kept in (
+        str(capture.perform(call)),
+        capture.perform(call).error,
+        json.loads(log_line("ERROR", None, fault))[3],
+    ):
+        assert (kept[:12], kept[-8:], len(kept) < 10**4) == ("ValueError: ", " the end", True)
 
 
 def test_a_log_keeps_its_newest_lines_and_goes_with_its_crawl(database, monkeypatch):

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.support.sites import page, redirect, robots, site
+from tests.support.sites import page, redirect, robots, scripted, site
 from tests.support.waiting import until
+from tests.support.web import Reply
 
 pytestmark = pytest.mark.slow
 
@@ -44,12 +45,15 @@ for path in ("/private", "/away"):
         fetch(path)
     except pgcrawl.ScrapeError as error:
         print(error.reason)
-fetch("/other")
+fetch(response.follow("/other", json={}))
 response.url
 """
-    shown = idle_cluster.pgcrawl("shell", web.url("/moved"), stdin=script).stdout
+    script = f"\ufefffirst = response.url; fetch({web.url('/typed', 1)!r}); fetch(first)" + script
+    shown = idle_cluster.pgcrawl("shell", web.url("/moved"), "--header", "X-Key: k", stdin=script).stdout
     assert shown.split() == ["/there", "robots_disallowed", "address_refused", web.url("/other")]
-    assert web.paths == ["/moved", "/there", "/away", "/other"]
+    assert web.paths == ["/moved", "/there", "/typed", "/there", "/away", "/other"]
+    assert [request.path for request in web.pages if "x-key" not in request.headers] == ["/typed"]
+    assert web.pages[-1].method == "POST"
 
 
 def test_parse_stops_at_a_breakpoint_and_shows_items_and_requests(idle_cluster, serve):
@@ -80,6 +84,45 @@ def test_a_stored_page_comes_with_its_callback_and_meta_and_costs_no_request(fle
     assert web.requests == []
 
 
+def test_another_callback_or_spider_gets_only_what_it_takes_of_a_stored_request(fleet, serve):
+    web = serve(site({"/": page(title="home")}))
+    crawl = fleet.crawl(web.url(), spider="Titles").finish()
+    fleet.sql(
+        """UPDATE frontier SET callback = 'old', meta = '{"m": 1, "pgcrawl.cb_kwargs": {"n": 3, "k": 4}}'
+           WHERE crawl = %s""",
+        crawl.name,
+    )
+    (fleet.folder / "own.py").write_text(OWN)
+    (fleet.folder / "other.py").write_text(OWN.replace("Titles", "Other"))
+    command = ("parse", web.url(), "--crawl", crawl.name, "--spider")
+    assert "callback is old, which Titles lacks" in fleet.pgcrawl(*command, "own.py", status=2).stderr
+    assert '  {"n": 3, "m": 1}\n' in fleet.pgcrawl(*command, "own.py", "-c", "child", stdin="c\n").stdout
+    assert "since they are for Titles" in fleet.pgcrawl(*command, "other.py").stderr
+
+
+def test_the_shell_and_parse_render(idle_cluster, serve, chromium):
+    web, browser = serve(site({"/": scripted("link('/late')")})), {"PGCRAWL_CHROMIUM": str(chromium)}
+    (idle_cluster.folder / "own.py").write_text(OWN)
+    flags = (web.url(), "--render", "always", "--timeout", 120)
+    for command in (("shell", "-c", "response.css('a').get()"), ("parse", "--spider", "own.py")):
+        assert "/late" in idle_cluster.pgcrawl(*command, *flags, environment=browser).stdout
+    assert "never, auto, always" in idle_cluster.pgcrawl("shell", "--render", web.url(), status=2).stderr
+
+
+def test_parse_explains_common_mistakes(idle_cluster, serve):
+    web = serve(site({"/": page(), "/down": Reply("down", 500)}))
+    (idle_cluster.folder / "own.py").write_text(OWN + "    handle_httpstatus_list = [500]\n")
+
+    def said(path, *flags, status=1, stdin=""):
+        command = ("parse", web.url(path), "--spider", "own.py", *flags)
+        return idle_cluster.pgcrawl(*command, status=status, stdin=stdin).stderr
+
+    assert """--cb-kwargs '{"n": ...}'""" in said("/", "-c", "child")
+    assert "the debugger was left" in said("/", "-c", "child", "--cb-kwargs", '{"n": 1}', stdin="q\n")
+    assert "a crawl would try again" in said("/down")
+    assert "cannot be stored as JSON" in said("/", "--meta", f'{{"n": {2**70}}}', status=2)
+
+
 def test_in_a_scrapy_project_the_response_is_scrapys_and_parse_finds_the_rule(idle_cluster, serve):
     web = serve(site({"/p/old": redirect("/p/1"), "/p/1": page("/p/2")}))
     (idle_cluster.folder / "scrapy.cfg").write_text("[settings]\ndefault = own_settings\n")
@@ -91,6 +134,7 @@ def test_in_a_scrapy_project_the_response_is_scrapys_and_parse_finds_the_rule(id
     assert f'  {{"n": 1, "url": "{web.url("/p/1")}"}}\n' in done.stdout
     assert f"GET {web.url('/p/2')} -> product" in done.stdout
     assert "--pipelines" in done.stderr
+    assert "no callback gets HTTP 404" in idle_cluster.pgcrawl("parse", web.url("/p/0"), "--spider", "ruled").stderr
     assert {request.headers["user-agent"] for request in web.pages} == {"own"}
 
 
@@ -105,11 +149,17 @@ class Marking:
 class Piped(scrapy.Spider):
     name, start_urls, custom_settings = "piped", [{web.url()!r}], {{"ITEM_PIPELINES": {{Marking: 1}}}}
     def parse(self, response):
+        breakpoint()
         yield {{"n": 1}}
 """)
     worker = fleet.start_pgcrawl("worker", "--processes", 1, "--spider", "piped.py")
     until(lambda: fleet.value("SELECT count(*) FROM engine.workers WHERE 'piped' = ANY (spiders)"))
     fleet.pgcrawl("crawl", "--spider", "piped.py", "--name", "piped")
+    assert "breakpoint() does not stop" in fleet.pgcrawl("logs", "piped").stdout
+    assert (
+        fleet.pgcrawl("shell", web.url(), "--crawl", "piped", "-c", "type(response).__name__").stdout
+        == "HtmlResponse\n"
+    )
     worker.terminate()
     worker.wait()
     (marked := fleet.folder / "marked").unlink()

@@ -67,6 +67,10 @@ def owns_tables(connection: Connection) -> bool:
     return bool(connection.scalar(_OWNS_TABLES))
 
 
+def reads_private_tables(connection: Connection) -> bool:
+    return bool(connection.scalar(text(f"SELECT has_schema_privilege('{PRIVATE_SCHEMA}', 'USAGE')")))
+
+
 def find(connection: Connection, role: str) -> AnyRow | None:
     return connection.execute(_ROLE, {"role": role}).first()
 
