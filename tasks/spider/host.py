@@ -12,6 +12,7 @@ from tasks.spider.messages import Call, Launch, Output, Profile, Source, SpiderE
 
 HOSTED = "PGCRAWL_IN_SPIDER_PROCESS"
 _loaded: list[Callable[[Call], Output | SpiderError]] = []
+_timers: list[Callable[[], str | None]] = []
 
 
 @contextlib.contextmanager
@@ -45,11 +46,16 @@ def load(launch: Launch) -> Profile:
 
             crawler = loading.create_crawler(kind, launch.source, launch.arguments, launch.settings or {})
             hosted = HostedSpider(crawler, launch)
-            _loaded[:] = [hosted.perform]
+            _loaded[:], _timers[:] = [hosted.perform], [hosted.run_timers]
             return hosted.profile
         spider = loading.create(kind, launch.arguments)
-        _loaded[:] = [functools.partial(calling.perform, spider)]
+        _loaded[:], _timers[:] = [functools.partial(calling.perform, spider)], []
         return calling.profile_of(spider)
+
+
+def run_timers() -> str | None:
+    """Returns the reason to close, if there is one. Only a Scrapy spider has timers."""
+    return _timers[0]() if _timers else None
 
 
 def perform(call: Call) -> Output | SpiderError:

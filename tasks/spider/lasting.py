@@ -1,10 +1,12 @@
 """The one process that gets all of a run's calls, and so can keep what it knows in memory."""
 
 import contextlib
+import threading
+import time
 from collections.abc import Callable, Iterator
 
-from models.records import Result, SpiderNews
-from tasks.spider import numbered
+from models.records import Result, SpiderNews, storable
+from tasks.spider import host, numbered
 from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import (
     LONGER_WITHOUT_PAGE,
@@ -20,6 +22,9 @@ from tasks.spider.messages import (
 from tasks.spider.runner import Download, SpiderPool, report_of
 from tasks.system import liveness
 from tasks.system.subprocesses import LastingProcess, ProcessFailed, ProcessPool, ProcessTimeout
+
+_TIMER_SECONDS = 0.1
+_TIMERS = "timers"  # stands for them, as a URL does for its calls
 
 
 class LastingPool(SpiderPool):
@@ -38,6 +43,26 @@ class LastingPool(SpiderPool):
         self._committed: set[str] = set()
         self._in_call: set[str] = set()
         self._states_before: dict[str, str | None] = {}  # each call that is not committed, oldest first
+        self._has_been_called = False
+        if self.profile.has_lifecycle and _TIMERS not in fatal_urls:
+            threading.Thread(target=self._run_timers, name="spider timers", daemon=True).start()
+
+    def _run_timers(self) -> None:
+        """The process runs only when it is asked to. If a timer ends it, the next one runs them only during calls."""
+        while not self._is_closed:
+            self._has_been_called = False
+            time.sleep(_TIMER_SECONDS)
+            if self._has_been_called or self._is_closed:
+                continue
+            try:
+                reason = self.processes.call(host.run_timers, seconds=self._seconds)
+            except ProcessFailed as failure:
+                if not (failure.in_setup or self._is_closed):
+                    self._fatal_urls.add(_TIMERS)
+                    self.log.add_failure(failure.notes, None, report_of(failure))
+                return
+            if reason is not None:
+                self.close_run(storable(reason))
 
     def _start(self, setup: Callable[[], Profile], most: int) -> ProcessPool:
         return LastingProcess(setup)
@@ -58,6 +83,7 @@ class LastingPool(SpiderPool):
             raise SpiderUnavailable("the spider's process takes no more calls")
 
     def _call(self, call: Call) -> Output:
+        self._has_been_called = True
         seconds = self._seconds * (LONGER_WITHOUT_PAGE if call.purpose is Purpose.CLOSE else 1)
         try:
             number, output = self.processes.call(numbered.perform, call, seconds=seconds)

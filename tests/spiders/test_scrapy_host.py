@@ -8,10 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from models.records import SpiderNews
 from tasks.policy.identity import digest_of
 from tasks.policy.requests import complaint
 from tasks.policy.urls import split
 from tasks.spider import host
+from tasks.spider.lasting import LastingPool
+from tasks.spider.log_writer import LogWriter
 from tasks.spider.messages import (
     Answer,
     Call,
@@ -24,6 +27,7 @@ from tasks.spider.messages import (
     SpiderRequest,
 )
 from tasks.system.subprocesses import ProcessFailed, ProcessPool
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 
@@ -197,9 +201,54 @@ def test_meta_chooses_the_proxy_the_timeout_and_the_retries(process):
 
 
 def test_scrapy_retries_only_the_statuses_that_pgcrawl_does_not(process):
-    site, settings = {"a": page(status=403), "b": page(status=503)}, {"RETRY_HTTP_CODES": "403,503"}
+    site, settings = {"a": page(status=403), "b": page(status=503)}, {"RETRY_HTTP_CODES": "403,429,500,502,503,504"}
     worker = Worker(process, "pages", site, settings, paths=["a", "b"]).start().run()
     assert [sent.url[-1] for sent in worker.sent] == ["a", "b", "a", "a"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "paths"),
+    [
+        ({"RETRY_HTTP_CODES": "500"}, ["a", "b", "b", "b"]),
+        ({"DOWNLOADER_MIDDLEWARES": {"depot.parts.Solver": 560}}, ["a", "b", "a-solved", "b", "b"]),
+    ],
+)
+def test_scrapy_does_all_retries_for_a_project_that_would_see_the_difference(process, settings, paths):
+    worker = Worker(process, "pages", {"a": page(status=503), "b": page(status=500)}, settings, paths=["a", "b"])
+    sent = worker.start().run().sent
+    assert [(one.url.removeprefix(HOME), one.retries) for one in sent] == [(path, 0) for path in paths]
+
+
+def test_a_middleware_may_ask_for_rendering_or_move_a_request_to_another_host(process):
+    settings = {"DOWNLOADER_MIDDLEWARES": {"depot.parts.Steering": 1}}
+    worker = Worker(process, "pages", None, settings, paths=["drawn", "a"]).start()
+    worker.step()
+    worker.step()
+    rows = [(row.url, "pgcrawl.render" in row.meta) for row in worker.queue]
+    assert rows == [(HOME + "drawn", True), ("http://localhost/via?a", False)]
+    worker.restart()
+    assert worker.run().names == ["drawn", "http://localhost/via?a"]
+    assert [sent.headers["User-Agent"] for sent in worker.sent] == ["depot/1.0"] * 2
+
+
+def test_start_requests_may_call_that_of_its_base_and_its_failure_is_the_reason_to_close(process):
+    worker = Worker(process, "inheriting", settings={"DOWNLOAD_DELAY": 2}).start().run()
+    assert worker.items == [{"name": "a", "delay": 2}, {"name": "b", "delay": 2}]
+    assert worker.stats["finish_reason"] == "start_error"
+
+
+def test_a_spider_middleware_need_not_be_async(process):
+    settings = {"SPIDER_MIDDLEWARES": {"depot.parts.PlainOutput": 543}}
+    worker = Worker(process, "pages", {"a": page("b raise c")}, settings).start().run()
+    assert worker.items == [{"name": "a", "by": "pages"}, {"name": "b", "by": "pages"}]
+    assert [error.splitlines()[-1] for error in worker.errors] == ["ValueError: half way"]
+
+
+def test_a_timer_fires_while_no_call_is_made(request):
+    launch = Launch(Source("pages", folder=str(PROJECT)), "pages", {}, 20, {"CLOSESPIDER_TIMEOUT": 0.3})
+    pool = LastingPool(launch, LogWriter(), SpiderNews(), set())
+    request.addfinalizer(lambda: pool.close(shuts_down=False))
+    until(lambda: pool.news.close_reason == "closespider_timeout")
 
 
 @pytest.mark.parametrize(
@@ -272,9 +321,10 @@ def test_items_are_those_of_scrapys_exporter(process):
     worker = Worker(process, "exporting").start().run()
     assert worker.items == [
         {"name": "N", "price": ["1.10", "2020-01-02", [3], {"part": {"name": "p"}}]},
+        {"raw": "bytes\\xff", "object": "Size.LARGE"},
         {"nan": None, "nul": "ab", "big": 2**80},
     ]
-    assert worker.errors == ["an item cannot be stored as JSON: Object of type bytes is not JSON serializable"]
+    assert [error.partition(":")[0] for error in worker.errors] == ["an item cannot be stored as JSON"]
 
 
 def test_a_callback_that_raises_keeps_what_it_yielded(process):

@@ -26,6 +26,7 @@ _LEFT_OUT = {
         "scrapy.extensions.throttle.AutoThrottle",
     ),
 }
+_USUALLY_RETRIED = {429, 500, 502, 503, 504}
 _LISTS_OF_COMPONENTS = ("scrapy.crawler", "scrapy.middleware", "scrapy.utils.log")
 
 
@@ -50,10 +51,14 @@ def leave_out_replaced(settings: Any) -> None:
 def share_retries(middlewares: tuple[Any, ...]) -> int | None:
     """Leaves Scrapy's middleware the statuses that pgcrawl does not retry. Returns `Prepared.retries`.
 
-    A project that has replaced the middleware decides on every retry itself.
+    A project decides on every retry itself if it has replaced that middleware, if it retries fewer statuses, or if a
+    middleware of its own comes first and so would see each failed attempt.
     """
-    for middleware in middlewares:
-        if type(middleware) is RetryMiddleware:
+    for middleware in reversed(middlewares):
+        is_own = not type(middleware).__module__.startswith("scrapy.")
+        if is_own and any(hasattr(middleware, method) for method in ("process_response", "process_exception")):
+            break
+        if type(middleware) is RetryMiddleware and middleware.retry_http_codes >= _USUALLY_RETRIED:
             middleware.retry_http_codes = {code for code in middleware.retry_http_codes if not is_retryable(code)}
             middleware.exceptions_to_retry = ()
             return None

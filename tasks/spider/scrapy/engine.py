@@ -1,39 +1,39 @@
 """Stands in for Scrapy's engine and scheduler, as `crawler.engine`. The middlewares and the scraper are Scrapy's."""
 
 import asyncio
-import json
 import logging
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextvars import ContextVar
 from typing import Any
 
-import orjson
 from scrapy import Request, signals
+from scrapy.core.downloader import Slot
 from scrapy.core.downloader.handlers.datauri import DataURIDownloadHandler
 from scrapy.core.downloader.handlers.file import FileDownloadHandler
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.core.scraper import Scraper
 from scrapy.exceptions import CloseSpider, DontCloseSpider, IgnoreRequest, UnsupportedURLSchemeError
-from scrapy.exporters import BaseItemExporter
 from scrapy.utils.asyncgen import as_async_generator
 from scrapy.utils.asyncio import is_asyncio_available, sleep
 from scrapy.utils.defer import aiter_errback, deferred_from_coro, maybe_deferred_to_future
+from scrapy.utils.httpobj import urlparse_cached
 from scrapy.utils.log import logformatter_adapter
 from scrapy.utils.misc import build_from_crawler
 from scrapy.utils.python import get_func_args
-from scrapy.utils.serialize import ScrapyJSONEncoder
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from tasks.policy.identity import KNOWN_AS
 from tasks.policy.urls import Url, normalise
-from tasks.spider.items import ItemList, to_stored_json
+from tasks.spider.items import ItemList
 from tasks.spider.messages import Downloaded, Prepared
 from tasks.spider.scrapy.components import share_retries
 from tasks.spider.scrapy.duplicates import Duplicates, Origin
-from tasks.spider.scrapy.feed_filters import FeedFilters
+from tasks.spider.scrapy.older_projects import has_only_start_requests
 from tasks.spider.scrapy.queued import Unsupported
+from tasks.spider.scrapy.stored_items import ItemWriter
 from tasks.spider.scrapy.transport import prepared_from, response_to
 
 logger = logging.getLogger("scrapy.core.engine")
@@ -42,7 +42,7 @@ _LOCAL_HANDLERS = {"data": DataURIDownloadHandler, "file": FileDownloadHandler}
 _OTHER_HANDLERS = ("file", "ftp", "s3")  # schemes that Scrapy would have fetched
 _REQUESTS_AT_ONCE = 500  # then other calls get a turn
 _BYTES_PER_REQUEST = 500
-_encode = ScrapyJSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
+_IS_PREPARED = "pgcrawl.is_prepared"  # in `meta`: the middlewares have seen the request under an earlier row
 
 
 class Yield:
@@ -74,20 +74,6 @@ class Yield:
 current_yield: ContextVar[Yield | None] = ContextVar("current_yield", default=None)
 
 
-class _Exporter(BaseItemExporter):
-    def __init__(self, settings: Any) -> None:
-        super().__init__()
-        self._feed_filters = FeedFilters(settings)
-
-    def export_item(self, item: Any) -> bytes:
-        fields = dict(self.get_serialized_fields(item)) | self._feed_filters.mark(item)
-        try:
-            text = _encode(fields)
-        except ValueError:  # Postgres takes no NaN
-            text = _encode(json.loads(ScrapyJSONEncoder().encode(fields), parse_constant=lambda _: None))
-        return to_stored_json(orjson.Fragment(text.encode(errors="replace")))
-
-
 class _Scraper(Scraper):
     async def handle_spider_output_async(self, result: Any, request: Any, response: Any) -> None:
         """With a task for each item. Scrapy starts CONCURRENT_ITEMS of them for each response, which is slow."""
@@ -113,8 +99,15 @@ class _Scraper(Scraper):
 class _Downloader:
     def __init__(self, crawler: Any) -> None:
         self.middleware = build_from_crawler(DownloaderMiddlewareManager, crawler)
-        self.slots: dict[str, Any] = {}  # limits are the worker's
+        # These are only for components to read. Limits are the worker's.
+        settings = crawler.settings
+        self.total_concurrency = settings.getint("CONCURRENT_REQUESTS")
+        self.domain_concurrency = each = settings.getint("CONCURRENT_REQUESTS_PER_DOMAIN")
+        self.slots = defaultdict[str, Any](lambda: Slot(each, settings.getfloat("DOWNLOAD_DELAY"), 0.0))
         self.active: set[Any] = set()
+
+    def get_slot_key(self, request: Any) -> str:
+        return str(request.meta.get("download_slot") or urlparse_cached(request).hostname or "")
 
 
 class Engine:
@@ -125,10 +118,11 @@ class Engine:
         self.start_time = time.time()
         self.downloader, self.scraper = _Downloader(crawler), _Scraper(crawler)
         self.close_reason: str | None = None
+        self._has_start_failed = False
         self.loose = Yield(Origin(b"open"))  # of timers and the like. It goes with the next call that ends
         self.wanted: list[tuple[Prepared, Any]] = []  # downloads that no call has asked for yet, and their Deferreds
         self.on_cookies: Callable[[], None] = lambda: None
-        self._wake, self._duplicates, self._exporter = wake, Duplicates(crawler), _Exporter(self.settings)
+        self._wake, self._duplicates, self._exporter = wake, Duplicates(crawler), ItemWriter(self.settings)
         self._retries = share_retries(self.downloader.middleware.middlewares)
         self.signals.connect(self._keep_item, signals.item_scraped)
         self.signals.connect(self._keep_failure, signals.item_error)
@@ -234,8 +228,7 @@ class Engine:
     async def _start_values(self) -> Any:
         """Scrapy no longer calls `start_requests`, but many spiders have only that."""
         spider, middleware = self.spider, self.scraper.spidermw
-        own = [kind for kind in type(spider).__mro__ if not kind.__module__.startswith("scrapy.")]
-        if hasattr(spider, "start_requests") and not any(callable(vars(kind).get("start")) for kind in own):
+        if has_only_start_requests(spider):
             return await middleware._process_chain("process_start", as_async_generator(spider.start_requests() or ()))
         return await middleware.process_start()
 
@@ -253,6 +246,7 @@ class Engine:
         except CloseSpider as closing:
             self.close_spider(spider, closing.reason or "cancelled")
         except Exception as error:
+            self._has_start_failed = True
             logger.exception("Error while reading start items and requests")
             self.signals.send_catch_log(signals.spider_error, failure=Failure(), response=None, spider=spider)
             self.crawler.stats.inc_value("spider_exceptions/count")
@@ -260,18 +254,25 @@ class Engine:
 
     async def prepare(self, request: Any, *, is_rendered: bool) -> Prepared | None:
         """None if the middlewares have dealt with the request, and nothing is to be sent."""
-        prepared = None
+        prepared, asked = None, request.url
 
-        async def note(request: Any) -> None:
+        async def note(request: Any) -> Any:
+            """A row's domain and its rendering are fixed, so a middleware that changes either makes a new row."""
             nonlocal prepared
-            if request.meta.get("playwright") and not is_rendered:
-                raise Unsupported("set meta['playwright'] in the spider: a downloader middleware is too late for it")
-            prepared = self._prepared(request, normalise(request.url))
+            url = normalise(request.url)
+            is_moved = request.url != asked and url and (before := normalise(asked)) and url.domain != before.domain
+            if is_moved or (request.meta.get("playwright") and not is_rendered):
+                return request.replace(dont_filter=True, meta=request.meta | {_IS_PREPARED: True})
+            prepared = self._prepared(request, url)
+            return None
 
         while self.paused:
             await sleep(0.05)
         try:
-            result = await self.downloader.middleware._process_request(request, note)
+            is_prepared = _IS_PREPARED in request.meta
+            result = await (
+                note(request) if is_prepared else self.downloader.middleware._process_request(request, note)
+            )
         except Exception as error:
             result = self._fault(error)
         if prepared is None:
@@ -310,6 +311,7 @@ class Engine:
         return False
 
     async def close(self, reason: str) -> None:
+        reason = "start_error" if self._has_start_failed and reason == "finished" else reason
         try:
             await self.scraper.close_spider_async()
             await _finished(self._duplicates.filter.close(reason))
@@ -333,6 +335,7 @@ class Engine:
     async def _conclude(self, request: Any, result: Any) -> None:
         """Takes a response, a request or an exception back through the middlewares, and on to the spider."""
         middleware, given = self.downloader.middleware, result
+        request.meta.pop(_IS_PREPARED, None)  # a redirect or a retry passes the middlewares again
         try:
             if isinstance(result, Exception):
                 result = await middleware._process_exception(result, request)

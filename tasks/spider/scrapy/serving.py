@@ -40,6 +40,7 @@ from tasks.spider.messages import (
 from tasks.spider.scrapy.components import leave_out_replaced, runs_in_one_process, set_up_logging
 from tasks.spider.scrapy.duplicates import Origin
 from tasks.spider.scrapy.engine import Engine, Yield, current_yield
+from tasks.spider.scrapy.older_projects import restore_dropped
 from tasks.spider.scrapy.queued import Rows, Unsupported, grouped
 from tasks.spider.scrapy.reactor import Reactor
 from tasks.spider.scrapy.saved_state import SavedState
@@ -84,6 +85,7 @@ class HostedSpider:
         if settings["JOBDIR"]:
             spider.state = {}
         leave_out_replaced(settings)
+        restore_dropped(spider)
         set_up_logging(settings, launch.name)
         crawler.install_reactor()
         self._reactor, self._rows = Reactor(settings), Rows(spider, may_hold=self.profile.one_process)
@@ -129,6 +131,11 @@ class HostedSpider:
         job = _Job(call, key, next(self._tokens))
         job.task = self._spawn(self._run(job), job.produced)
         return self._advance(job)
+
+    def run_timers(self) -> str | None:
+        """Between calls. What they yield goes with the next call. Returns the reason to close, if there is one."""
+        self._reactor.run_until(bool, _TURN_SECONDS)
+        return self._engine.close_reason
 
     def _spawn(self, coroutine: Coroutine[Any, Any, None], produced: Yield) -> Any:
         (context := contextvars.Context()).run(current_yield.set, produced)

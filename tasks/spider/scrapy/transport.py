@@ -64,6 +64,8 @@ def response_to(request: Any, downloaded: Downloaded) -> Any:
     if answer is None:
         if reason in ROBOTS_REFUSALS:
             raise exceptions.IgnoreRequest("Forbidden by robots.txt")
+        if reason == Reason.ADDRESS_REFUSED and detail:
+            detail += ": pgcrawl connects to it only with --allow-network"
         kind = _ERRORS.get(reason or "", exceptions.DownloadFailedError)
         raise kind(detail or next((text for code, text in EXPLANATIONS.items() if code == reason), reason))
     if 0 < (most := request.meta.get("download_maxsize", 0)) < len(answer.body):

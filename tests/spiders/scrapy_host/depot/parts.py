@@ -89,6 +89,25 @@ class Gate:
         return None
 
 
+class Steering:
+    def process_request(self, request):
+        if request.url.endswith("drawn"):
+            request.meta["playwright"] = True
+        else:
+            request._set_url("http://localhost/via?" + request.url[-1])
+
+
+class Solver:
+    def process_response(self, request, response):
+        return request.replace(url=request.url + "-solved") if response.status == 503 else response
+
+
+class PlainOutput:
+    def process_spider_output(self, response, result, spider):
+        for value in result:
+            yield value | {"by": spider.name} if isinstance(value, dict) else value
+
+
 class ByHeader:
     def fingerprint(self, request):
         return request.url.partition("?")[0].encode() + request.headers.get("X-Page", b"")

@@ -66,6 +66,19 @@ class Carrying(scrapy.Spider):
         yield {"same": repr(got) == repr(values()), "request": [type(request).__name__, request.priority]}
 
 
+class Inheriting(scrapy.spiders.SitemapSpider):
+    name, sitemap_urls = "inheriting", (HOME + "a", HOME + "b")
+
+    def start_requests(self):
+        for request in super().start_requests():
+            yield request.replace(callback=self.parse)
+        raise ValueError("no more")
+
+    def parse(self, response):
+        downloader = self.crawler.engine.downloader
+        yield {"name": response.url[-1], "delay": downloader.slots[downloader.get_slot_key(response.request)].delay}
+
+
 class Sharing(Pages):
     name = "sharing"
 
@@ -86,7 +99,8 @@ class Exporting(Pages):
 
     def parse(self, response):
         yield Product(price=[Decimal("1.10"), datetime.date(2020, 1, 2), {3}, Box(Part("p"))], name="n")
-        yield {"raw": b"bytes"}
+        yield {"raw": b"bytes\xff", "object": Size.LARGE}
+        yield "no item"
         yield {"nan": float("nan"), "nul": "a\0b", "big": 2**80}
 
 
