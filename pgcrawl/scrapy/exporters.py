@@ -1,8 +1,11 @@
 """Writes stored items with Scrapy's own exporters, so that `-o` gives the file that Scrapy gives."""
 
 import functools
+import sys
+from collections.abc import Collection
 from typing import Any, BinaryIO
 
+from scrapy import Item
 from scrapy.exporters import CsvItemExporter
 from scrapy.utils.conf import feed_complete_default_values_from_settings
 from scrapy.utils.misc import build_from_crawler, load_object
@@ -10,6 +13,18 @@ from scrapy.utils.misc import build_from_crawler, load_object
 from pgcrawl.export.formats import Writer
 from pgcrawl.export.table import Table, with_columns
 from tasks.spider.scrapy.feed_filters import REJECTED_BY
+
+
+def csv_columns(spider: Any, found: Collection[str]) -> list[str]:
+    """Scrapy takes them from the first item's class, which is not stored.
+
+    So they come from the smallest item class in the spider's modules that has all the fields that were `found`.
+    """
+    modules = (sys.modules.get(kind.__module__) for kind in type(spider).__mro__)
+    named = (value for module in filter(None, modules) for value in vars(module).values())
+    kinds: list[Any] = [kind for kind in named if isinstance(kind, type) and issubclass(kind, Item)]
+    declared = (list(kind.fields) for kind in kinds)
+    return min((fields for fields in declared if found and set(fields) >= set(found)), key=len, default=list(found))
 
 
 def _export(crawler: Any, exporter_path: Any, use_fields: bool, file: BinaryIO, table: Table) -> None:
@@ -28,9 +43,9 @@ def _export(crawler: Any, exporter_path: Any, use_fields: bool, file: BinaryIO, 
 
     if fields or not issubclass(kind, CsvItemExporter):
         write(table.records, fields)
-    else:  # it would take its columns from the first item, whose class is no longer known
+    else:
         with with_columns(table) as (columns, records):
-            write(records, list(columns))
+            write(records, csv_columns(crawler.spider, list(columns)) if use_fields else list(columns))
 
 
 def item_writers(crawler: Any, *, use_fields: bool) -> dict[str, Writer]:

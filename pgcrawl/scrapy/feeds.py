@@ -16,6 +16,7 @@ from scrapy.utils.asyncio import sleep
 
 from models.errors import PgcrawlError, UsageError
 from pgcrawl.export.table import Record
+from pgcrawl.scrapy.exporters import csv_columns
 from pgcrawl.scrapy.settings_as_options import is_removed
 from tasks.spider.loading import users_traceback
 from tasks.spider.scrapy.feed_filters import REJECTED_BY
@@ -75,12 +76,12 @@ class Feeds:
         return sum(number for name, number in stats.items() if name.startswith("feedexport/success_count/"))
 
     def _find_columns(self, records: Callable[[], Iterable[Record]]) -> None:
-        """A CSV file would take them from its first item, whose class is no longer known."""
         extension = self._extension
         for uri, feed in extension.feeds.items():
             if not feed["fields"] and issubclass(extension.exporters[feed["format"]], CsvItemExporter):
                 items = filter(extension.filters[uri].accepts, map(_Item, records()))
-                feed["fields"] = list({name: None for item in items for name in item}) or None
+                found = {name: None for item in items for name in item}
+                feed["fields"] = csv_columns(self._crawler.spider, found) or None
 
     async def _export(self, records: Iterable[Record], end: Callable[[Exception | None], None]) -> None:
         spider = self._crawler.spider

@@ -26,6 +26,7 @@ class LifecycleReplay(Replay):
     _follows_redirects = False  # Scrapy's middleware does
 
     def _open(self, launch: Launch) -> tuple[SpiderPool, int]:
+        launch = launch._replace(settings={"STATS_DUMP": False} | (launch.settings or {}))  # of no real request
         self._lasting, self._own_items = LastingPool(launch, LogWriter(), SpiderNews(), set()), list[Items]()
         self._unfollowed = deque[tuple[AnyRow, Iterable[RequestGroup]]]()
         return self._lasting, 1

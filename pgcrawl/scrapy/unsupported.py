@@ -5,9 +5,10 @@ import contextlib
 import importlib.util
 import inspect
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from scrapy.settings import default_settings
 
@@ -55,6 +56,11 @@ _NOTED_NAMES = {
     "playwright_page_goto_kwargs": "a page is taken once it is quiet, or once --wait-for CSS matches",
 }
 _UNSENT = {"bytes_received": _WHOLE, "headers_received": _WHOLE, "robots_parsed": "workers read robots.txt"}
+_FEED_SIGNALS = dict.fromkeys(
+    ("feed_slot_closed", "feed_exporter_closed"),
+    "the command writes FEEDS after the spider has closed, so use them then",
+)
+_OF_THE_QUEUE = ("scheduler", "_slot", "slot", "spider_is_idle")
 _PAGE_WAITS = ("wait_for_selector", "wait_for_load_state", "wait_for_timeout")
 _KNOWN_HANDLERS = ("scrapy.core.downloader.handlers.", "scrapy_playwright.")
 
@@ -86,9 +92,6 @@ def _in_settings(settings: Any) -> Iterator[Finding]:
             "AutoThrottle is replaced: its target concurrency is each host's limit, DOWNLOAD_DELAY is the least gap, "
             "and pgcrawl slows down when a host does"
         )
-    retried = {str(code).strip() for code in read(settings.getlist, "RETRY_HTTP_CODES")}
-    if settings.getbool("RETRY_ENABLED") and not retried >= {"429", "500", "502", "503", "504"}:
-        yield Finding("RETRY_HTTP_CODES only adds statuses: 408, 429 and server errors are always tried again")
     for name, most in (("DOWNLOAD_MAXSIZE", MOST_BYTES), ("DOWNLOAD_TIMEOUT", LONGEST_TIMEOUT)):
         if is_set(settings, name) and not 0 < settings.getfloat(name) <= most:
             yield Finding(f"{name} is lowered to {most:,}, which is pgcrawl's most")
@@ -118,33 +121,95 @@ def _code_at(path: str) -> Iterator[ast.AST]:
 
 
 def _in_components(settings: Any) -> Iterator[Finding]:
-    """Only their signals, since a middleware may name a key of `meta` merely to pass it on."""
+    """Only what they use of the engine, since a middleware may name a key of `meta` merely to pass it on."""
     for setting in ("EXTENSIONS", "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "ITEM_PIPELINES"):
         for component, order in read(settings.getdict, setting).items():
             if order is not None and not (path := str(_path(component))).startswith("scrapy."):
                 code = list(_code_at(path))
-                yield from _unsent_signals(code)
+                yield from _of_the_engine(code, _UNSENT | _FEED_SIGNALS)
+                methods = {node.name for node in code if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
+                if "process_start_requests" in methods and "process_start" not in methods:
+                    yield Finding(
+                        f"{path}.process_start_requests is not called: Scrapy has replaced it by process_start"
+                    )
                 if any(isinstance(node, ast.Name) and node.id == "StopDownload" for node in code):
                     yield Finding(f"StopDownload in {path} is not supported: {_WHOLE}", True)
 
 
-def _unsent_signals(code: list[ast.AST]) -> Iterator[Finding]:
+def _of_the_engine(code: list[ast.AST], unsent: dict[str, str]) -> Iterator[Finding]:
     for node in code:
         match node:
-            case ast.Attribute(ast.Name("signals") | ast.Attribute(attr="signals"), name) if name in _UNSENT:
-                yield Finding(f"The signal {name} is never sent: {_UNSENT[name]}")
+            case ast.Attribute(ast.Name("signals") | ast.Attribute(attr="signals"), name) if name in unsent:
+                yield Finding(f"The signal {name} is never sent: {unsent[name]}")
+            case ast.Attribute(ast.Name("engine") | ast.Attribute(attr="engine"), name) if name in _OF_THE_QUEUE:
+                yield Finding(f"Code that uses engine.{name} fails, as the queue is in Postgres: see `pgcrawl status`")
+            case ast.Attribute(ast.Name("downloader") | ast.Attribute(attr="downloader"), "slots"):
+                yield Finding("Changes to downloader.slots have no effect: set a host's limits in DOWNLOAD_SLOTS")
 
 
-def _in_spider(spider: Any) -> Iterator[Finding]:
+def _unasked(code: list[ast.AST]) -> Iterator[ast.AST]:
+    """Where a key of `meta` is only read, or is turned off."""
+    for node in code:
+        match node:
+            case ast.Subscript(slice=key, ctx=ast.Load()) | ast.Call(ast.Attribute(attr="get"), [key, *_]):
+                yield key
+            case ast.Dict(keys, values):
+                yield from (key for key, value in zip(keys, values, strict=True) if key and _is_off(value))
+            case ast.keyword(value=value) if _is_off(value):
+                yield node
+
+
+def _is_off(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and not node.value
+
+
+def _headers_in(code: list[ast.AST]) -> Iterator[tuple[object, object]]:
+    for node in code:
+        for key, value in zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ():
+            if isinstance(key, ast.Constant) and isinstance(value, ast.Constant) and key.value == "Host":
+                yield key.value, value.value
+
+
+def _hosts(urls: Iterable[object]) -> set[str]:
+    hosts = set()
+    for url in urls:
+        with contextlib.suppress(ValueError):
+            hosts.add(urlsplit(url).hostname or "" if isinstance(url, str) else "")
+    return hosts - {""}
+
+
+def _other_hosts(settings: Any, spider: Any, code: list[ast.AST]) -> Iterator[Finding]:
+    """A default header is on every start request. One in the spider's code may be meant for other requests."""
+    why = "robots.txt and limits belong to the URL's host, so a request to any other fails. Remove the header"
+    starts = _hosts(_start_urls(spider))
+    named = starts | _hosts(node.value for node in code if isinstance(node, ast.Constant))
+    defaults = read(settings.getdict, "DEFAULT_REQUEST_HEADERS").items()
+    for host in dict.fromkeys(value for name, value in (*defaults, *_headers_in(code)) if str(name).lower() == "host"):
+        is_default = any(value == host for _, value in defaults)
+        if isinstance(host, str) and (own := _hosts([f"//{host}"])) != named:
+            is_certain = is_default and bool(starts - own)
+            yield Finding(f"The header Host: {host} works only on that host: {why}", is_certain)
+
+
+def _start_urls(spider: Any) -> Iterable[object]:
+    urls = getattr(spider, "start_urls", ())
+    return urls if isinstance(urls, list | tuple) else ()
+
+
+def _in_spider(settings: Any, spider: Any) -> Iterator[Finding]:
     names: set[object] = set()
-    yield from _unsent_signals(code := list(_code_of(type(spider))))
+    yield from _of_the_engine(code := list(_code_of(type(spider))), _UNSENT)
+    yield from _other_hosts(settings, spider, code)
+    unasked = set(_unasked(code))
     for node in code:
         match node:
             case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in _PAGE_WAITS:
                 yield Finding(f"PageMethod({method!r}) is not supported: {_NO_PAGE}", True)
             case ast.Attribute(ast.Name("response"), "protocol" | "ip_address" | "certificate" as part):
                 yield Finding(f"response.{part} is always None: a spider is not told about the connection")
-            case ast.Constant(word) | ast.Name(word) | ast.Attribute(attr=word) | ast.keyword(word):
+            case ast.Constant(word) | ast.Name(word) | ast.Attribute(attr=word) | ast.keyword(word) if (
+                node not in unasked
+            ):
                 names.add(word)
     for name, why in _REFUSED_NAMES.items():
         if name in names:
@@ -152,12 +217,11 @@ def _in_spider(spider: Any) -> Iterator[Finding]:
     for name, why in _NOTED_NAMES.items():
         if name in names:
             yield Finding(f"{name} has no effect: {why}")
-    urls = getattr(spider, "start_urls", ())
-    schemes = {str(url).partition(":")[0].lower() for url in urls} if isinstance(urls, list | tuple) else set()
+    schemes = {str(url).partition(":")[0].lower() for url in _start_urls(spider)}
     for scheme in sorted(schemes & {"ftp", "s3"}):
         advice = "download those files first, and start from file: URLs"
         yield Finding(f"start_urls with {scheme}: are not supported: {advice}", True)
 
 
 def findings(settings: Any, spider: Any) -> list[Finding]:
-    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(spider), *_in_components(settings)]))
+    return list(dict.fromkeys([*_in_settings(settings), *_in_spider(settings, spider), *_in_components(settings)]))

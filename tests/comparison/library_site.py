@@ -99,6 +99,7 @@ def library():
 
 _FIXED = {
     "/author": Reply("<h1>Ann</h1>"),
+    "/drawn": Reply("<body><script>setTimeout(() => document.body.innerHTML = '<h1>late</h1>', 700)</script>"),
     "/private": Reply("<h1>private</h1>"),
     "/latin": typed("<p>Grüße</p>".encode("latin-1"), "text/html; charset=iso-8859-1"),
     "/zipped": typed(gzip.compress(b"<p>zipped</p>"), "text/html", **{"Content-Encoding": "gzip"}),

@@ -13,7 +13,7 @@ from scrapy.settings import Settings
 from models.errors import UsageError
 from models.options import CrawlOptions
 from pgcrawl.export.table import Table
-from pgcrawl.scrapy.exporters import item_writers
+from pgcrawl.scrapy.exporters import csv_columns, item_writers
 from pgcrawl.scrapy.settings_as_options import options_of, settings_for_flags, slot_limits
 from pgcrawl.scrapy.unsupported import findings
 
@@ -94,14 +94,41 @@ def test_what_a_spider_or_its_base_asks_for_is_found_in_its_code():
     assert any(text.startswith("response.ip_address") for text, _ in findings(Settings(), Local("local")))
 
 
+def test_a_key_that_is_only_read_or_turned_off_is_not_asked_for():
+    class Reading(scrapy.Spider):
+        def parse(self, response):
+            yield {"slot": response.meta["download_slot"], "again": response.meta.get("download_slot")}
+            yield response.follow("/", meta={"playwright_include_page": False})
+            response.meta.update(dont_obey_robotstxt=False)
+
+    assert findings(Settings(), Reading("reading")) == []
+
+
+@pytest.mark.parametrize(
+    ("start", "default", "changes_items"),
+    [("http://a.test:81/", None, []), ("http://b.test/", None, [False]), ("http://b.test/", "a.test", [True])],
+)
+def test_a_host_header_is_named_if_it_would_fail_requests(start, default, changes_items):
+    class Copied(scrapy.Spider):
+        def parse(self, response):
+            yield response.follow("/", headers={"Host": "a.test"})
+
+    found = findings(Settings({"DEFAULT_REQUEST_HEADERS": {"host": default}}), Copied("copied", start_urls=[start]))
+    assert [finding.changes_items for finding in found] == changes_items
+
+
 def test_a_components_use_of_signals_is_found_without_importing_it(tmp_path, monkeypatch):
     (tmp_path / "early.py").write_text(
         "raise SystemExit\n"
         "class Counter:\n    wanted = scrapy.signals.bytes_received\n"
         "class Cutter:\n    def cut(self): raise StopDownload\n"
+        "class Uploader:\n    wanted = signals.feed_exporter_closed\n"
+        "class Watcher:\n    def look(self): return self.crawler.engine.scheduler, engine.downloader.slots\n"
+        "class Older:\n    def process_start_requests(self): pass\n"
     )
     monkeypatch.syspath_prepend(tmp_path)
-    for name, changes_items in (("Counter", [False]), ("Cutter", [True]), ("Missing", [])):
+    noted = {"Counter": [False], "Uploader": [False], "Watcher": [False, False], "Older": [False]}
+    for name, changes_items in (noted | {"Cutter": [True], "Missing": []}).items():
         found = findings(Settings({"EXTENSIONS": {f"early.{name}": 1}}), PLAIN)
         assert [finding.changes_items for finding in found] == changes_items
 
@@ -115,9 +142,22 @@ def test_a_components_use_of_signals_is_found_without_importing_it(tmp_path, mon
     ],
 )
 def test_scrapys_exporters_write_the_items(format_name, fields, written):
-    crawler, file = SimpleNamespace(settings=Settings({"FEED_EXPORT_FIELDS": fields})), io.BytesIO()
+    crawler, file = SimpleNamespace(settings=Settings({"FEED_EXPORT_FIELDS": fields}), spider=PLAIN), io.BytesIO()
     item_writers(crawler, use_fields=True)[format_name](file, Table([{"a": "+1"}, {"b": ["x", "y"]}]))
     assert file.getvalue().decode() == written
+
+
+class Boat(scrapy.Item):
+    name, length, price = scrapy.Field(), scrapy.Field(), scrapy.Field()
+
+
+class Boats(scrapy.Spider):
+    name = "boats"
+
+
+@pytest.mark.parametrize(("found", "columns"), [("price name", "name length price"), ("price id", "price id")])
+def test_a_csv_file_has_the_fields_that_the_spiders_item_class_declares(found, columns):
+    assert csv_columns(Boats(), found.split()) == columns.split()
 
 
 @pytest.mark.slow

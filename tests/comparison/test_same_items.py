@@ -31,7 +31,7 @@ def files(folder, pattern):
 
 
 @pytest.fixture(scope="module")
-def runs():
+def runs(chromium):
     """Each crawler has its own copy of the project, and each spider its own host."""
     with (
         open_folder() as folder,
@@ -44,7 +44,7 @@ def runs():
         assert user.spawn(sys.executable, "with_scrapy.py", json.dumps(given), cwd=theirs).wait() == 0
         web.site, their_requests, user.folder = library(), web.requests.copy(), ours
         web.requests.clear()
-        user.pgcrawl("up")
+        user.pgcrawl("up", environment={"PGCRAWL_CHROMIUM": str(chromium)})
         commands = {}
         for name in SPIDERS:
             arguments = [f"-a{key}={value}" for key, value in given[name].items()]
@@ -101,7 +101,8 @@ def test_why_explains_a_request_and_reextract_repeats_the_run_without_one(runs):
     finished(runs, "tutorial")
     assert "for the callback author" in runs.user.pgcrawl("why", runs.given["tutorial"]["home"] + "/author").stdout
     requests = len(on_host(runs.web.requests, host := runs.web.hosts[SPIDERS.index("tutorial")]))
-    runs.user.pgcrawl("reextract", "tutorial", "--spider", "tutorial", "-s", "TAX=0", "-o", "again.jsonl")
+    said = runs.user.pgcrawl("reextract", "tutorial", "--spider", "tutorial", "-s", "TAX=0", "-o", "again.jsonl").stderr
+    assert "Dumping Scrapy stats" not in said
     assert len(on_host(runs.web.requests, host)) == requests
     theirs = map(json.loads, lines(runs.theirs / "tutorial.jsonl"))
     untaxed = [item | {"price": item["price"] / 1.5} if "price" in item else item for item in theirs]
@@ -135,6 +136,29 @@ def test_a_file_and_a_class_get_the_projects_settings_and_the_commands_environme
     assert runs.user.records("file.out") == [{"agent": "flag/1", "tax": "3", "home": home}]
     assert script.wait(60) == 0, script.log.read_text()
     assert runs.user.records("script.jsonl") == [{"agent": "librarybot/1.0", "tax": "2", "home": home}]
+
+
+DRAWING = """
+import types, scrapy
+
+class Drawing(scrapy.Spider):
+    name = "drawing"
+
+    async def start(self):
+        wait = types.SimpleNamespace(method="wait_for_selector", args=["h1"])  # as scrapy-playwright's PageMethod
+        yield scrapy.Request(self.home + "/drawn?1", meta={"playwright": True, "playwright_page_methods": [wait]})
+        yield scrapy.Request(self.home + "/drawn?2")
+
+    def parse(self, response):
+        yield {"heading": response.css("h1::text").get(), "flags": response.flags}
+"""
+
+
+def test_only_a_request_that_asks_for_playwright_is_rendered(runs):
+    (runs.ours / "drawing.py").write_text(DRAWING)
+    runs.user.pgcrawl("crawl", "--spider", "drawing.py", f"-ahome={runs.given['csv']['home']}", "-o", "drawn.jsonl")
+    found = {item["heading"]: item["flags"] for item in runs.user.records("drawn.jsonl")}
+    assert found == {"late": ["playwright"], None: []}
 
 
 def test_a_pipeline_that_cannot_open_stops_the_command_with_its_traceback(runs):
