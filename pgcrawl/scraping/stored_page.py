@@ -1,0 +1,111 @@
+"""A page that a crawl has stored, in the formats of a scrape."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+from models.database import AnyRow, Database
+from models.queries.admin import crawls
+from models.queries.reporting import export
+from models.queries.storage import stored
+from models.reasons import Reason
+from models.settings import get_settings
+from pgcrawl.export.page_records import read_sources
+from pgcrawl.scraping.page import Page, ScrapeError
+from pgcrawl.scraping.parsing import read_file, read_page
+from tasks.extract import decoding
+from tasks.extract.content import Choice
+from tasks.extract.problems import NOT_TEXT, PROBLEMS, TOO_COSTLY
+from tasks.extract.reading import Source
+from tasks.extract.sniffing import DOCUMENTS, Kind
+from tasks.policy import urls
+from tasks.policy.identity import digest_of
+from tasks.policy.rendering import keeps_routes
+from tasks.policy.scope import MAX_HOPS
+from tasks.policy.seeds import read_seed
+from tasks.system.subprocesses import ProcessFailed, ProcessPool
+
+_TEXT_TYPES = ("json", "xml", "javascript", "yaml")
+
+
+def read_stored(
+    database: Database, parsers: ProcessPool, crawl: str, url: str, choice: Choice | None = None
+) -> Page | None:
+    """The page that the URL's stored redirects lead to, or None. Raises ScrapeError if it gives no text."""
+    row = find_stored(database, crawl, url)
+    return None if row is None else convert_stored(database, parsers, crawl, row, choice or Choice())
+
+
+def find_stored(database: Database, crawl: str, url: str) -> AnyRow | None:
+    """A row of `export.read_pages`, with `fetched_at` and `request_headers`."""
+    with database.short_transaction() as connection:
+        options = crawls.stored_options(connection, crawl)
+    for _ in range(MAX_HOPS + 1):
+        if options is None or (seed := read_seed(url)) is None:
+            break
+        target = seed.url if keeps_routes(options) else seed.url.without_route
+        key = export.Key(target.domain, digest_of(target, options.ignore_params))
+        rows = export.read_pages(database, crawl, [key], request=True)
+        if rows and rows[0].reason == Reason.NO_HTTPS:
+            url = target.href.replace("https:", "http:", 1)
+        elif not rows or rows[0].status is None:
+            break
+        elif rows[0].location is None:
+            return rows[0]
+        else:
+            url = rows[0].location
+    return None
+
+
+def convert_stored(
+    database: Database, parsers: ProcessPool, crawl: str, row: AnyRow, choice: Choice, deadline: float = math.inf
+) -> Page:
+    """For a row of `export.read_pages`. `deadline`, on `clock.now`, also bounds the wait for a parser."""
+    [source] = read_sources(database, crawl, [row if row.sha256 else None])
+    with database.short_transaction() as connection:
+        screenshot = stored.screenshot(connection, crawl, row)
+
+    def parse(function: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return parsers.call(function, *arguments, seconds=get_settings().parse_seconds, deadline=deadline)
+        except ProcessFailed as failure:
+            if failure.in_setup:
+                raise
+            raise ScrapeError(TOO_COSTLY, row.content_type) from None
+
+    page = Page(row.url, row.status, row.content_type, row.rendered, "", "", "", [], {}, screenshot)
+    if source is None:
+        return page
+    return _web_page(page, source, choice, parse) if source.kind is Kind.HTML else _file(page, source, parse)
+
+
+def _web_page(page: Page, source: Source, choice: Choice, parse: Callable[..., Any]) -> Page:
+    if (reading := parse(read_page, urls.split_routed(page.url), source, choice, page.rendered, False)) is None:
+        raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
+    return dataclasses.replace(
+        page,
+        markdown=reading.markdown,
+        html=decoding.decode(source.body, reading.charset),
+        content_html=reading.content_html,
+        links=reading.links,
+        metadata=reading.metadata,
+    )
+
+
+def _file(page: Page, source: Source, parse: Callable[..., Any]) -> Page:
+    """Text of any type comes as it is, and a document is converted."""
+    body, essence = source.body, page.content_type
+    is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
+    if is_text and source.kind in (Kind.PROSE, Kind.OTHER):
+        text = decoding.decode_text(body, source.content_type)
+        return dataclasses.replace(page, markdown=text, html=text)
+    if page.status >= 400 or not body:
+        return page
+    if source.kind not in DOCUMENTS:
+        raise ScrapeError(NOT_TEXT, essence)
+    markdown, metadata, problem = parse(read_file, source)
+    if problem and not markdown:
+        raise ScrapeError(problem, essence)
+    warning = f"{problem}: {PROBLEMS[problem]}" if problem else None
+    return dataclasses.replace(page, markdown=markdown, metadata=metadata, warning=warning)
