@@ -9,6 +9,7 @@ COLUMNS = """
 ALTER TABLE crawls
     ADD COLUMN actions jsonb NOT NULL DEFAULT '[]'
         CONSTRAINT actions_are_a_json_array CHECK (jsonb_typeof(actions) = 'array');
+ALTER TABLE engine.fetches ADD COLUMN action_results bytea;
 """
 
 

@@ -29,6 +29,7 @@ fetches = private_table(
     Column("reuses", BigInteger),
     NotNull("rendered", Boolean, server_default="false"),
     Column("screenshot", LargeBinary),
+    Column("action_results", LargeBinary),  # JSON, in which a script may have put what Postgres refuses as text
     PrimaryKeyConstraint("crawl", "domain", "digest", "id"),
 )
 

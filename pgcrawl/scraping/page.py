@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from models.action_results import ActionResults
 from models.errors import PgcrawlError
 from models.reasons import EXPLANATIONS, Reason
 from tasks.extract.problems import PROBLEMS
@@ -20,7 +21,7 @@ _MEANINGS: dict[str, str] = {
 
 @dataclass(frozen=True)
 class Page:
-    url: str  # after redirects
+    url: str  # after redirects and actions
     status: int
     content_type: str | None
     rendered: bool
@@ -31,6 +32,7 @@ class Page:
     metadata: dict[str, Any] = field(repr=False)
     screenshot: bytes | None = field(default=None, repr=False)
     warning: str | None = None
+    actions: ActionResults | None = field(default=None, repr=False)
 
 
 class ScrapeError(PgcrawlError):

@@ -1,12 +1,12 @@
 """Firecrawl's scrape protocol: its requests as orders, and pages as its documents."""
 
-import base64
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
+from models.action_results import data_url
 from models.options import CrawlOptions
 from pgcrawl.scraping.page import Page
 from pgcrawl.scraping.scraper import Order
@@ -147,14 +147,26 @@ class ScrapeOptions(Strict):
             self.only_main_content, tuple(self.include_tags), tuple(self.exclude_tags), self.remove_base64_images
         )
 
+    def crawl_options(self) -> dict[str, Any]:
+        """The fields of CrawlOptions that these options ask for. What they leave open is the operator's."""
+        waits = [{"type": "wait", "milliseconds": self.wait_for}] * bool(self.wait_for)
+        asked = {
+            "headers": tuple(map(": ".join, self.headers.items())),
+            "user_agent": next((value for name, value in self.headers.items() if name.lower() == "user-agent"), None),
+            "timeout": "timeout" in self.model_fields_set and self.timeout / 1000,
+            "render": "always" if self._needs_browser else "never" if self.fast_mode else self.render,
+            "screenshot": bool(self._screenshot),
+            "actions": (*waits, *(action.model_dump(exclude_none=True) for action in self.actions)),
+        }
+        return {name: value for name, value in asked.items() if value}
+
     def document(self, page: Page, source_url: str) -> dict[str, Any]:
-        picture = page.screenshot and f"data:image/png;base64,{base64.b64encode(page.screenshot).decode()}"
         offered = {
             "markdown": page.markdown,
             "html": page.content_html,
             "rawHtml": page.html,
             "links": page.links,
-            "screenshot": picture,
+            "screenshot": page.screenshot and data_url(page.screenshot),
         }
         metadata: dict[str, Any] = {
             alias: page.metadata[name] for name, alias in _ALIASES.items() if name in page.metadata
@@ -164,6 +176,7 @@ class ScrapeOptions(Strict):
         metadata |= {"error": f"HTTP {page.status}"} if page.status >= 400 else {}
         names = [one.type for one in self.formats] or ["markdown"]
         document = {name: offered[name] for name in names} | {"metadata": metadata, "warning": page.warning}
+        document["actions"] = page.actions.as_firecrawl() if page.actions and self.actions else None
         return {name: value for name, value in document.items() if value is not None}
 
 
