@@ -19,6 +19,7 @@ from models.turn_messages import Claim, End, Message, Progress, Reply
 
 Finished = list[tuple[AnyRow, Result]]  # each result with its turn's row
 GoingOn = list[tuple[AnyRow, Claim | Progress, Reply]]
+_NO_ITEMS = items_digest(b"[]")
 
 
 def commit(
@@ -133,6 +134,20 @@ _REACH = text(f"""
          r.meta::jsonb, r.kind),
         due_at = CASE WHEN r.reason = 'deferred' THEN {NEVER} END, revisit_at = NULL
     FROM reached r WHERE {same_url("f", "r")}
+""")
+
+# A URL without a page can have items too, as from an errback. No lease knows them, so they are compared here.
+# A page that is gone stays removed, whatever its errback gives.
+_MARK_ITEMS = text(f"""
+    UPDATE frontier f
+    SET changed_run = r.run, changed_at = now(),
+        change = CASE WHEN r.items_digest = r.empty THEN 'removed' WHEN f.change <> 'removed' THEN 'changed'
+                      WHEN f.change = 'removed' AND f.extracted_id IS NOT NULL AND f.items_digest <> r.empty
+                      THEN 'removed' ELSE 'added' END
+    FROM json_to_recordset(:results) AS r(
+        crawl text, domain text, digest uuid, token uuid, run int, items_digest uuid, empty uuid)
+    WHERE {same_url("f", "r")} AND f.token = ANY (ARRAY[r.token]) AND r.items_digest IS DISTINCT FROM
+        CASE WHEN f.change IS NULL OR f.extracted_id IS NULL THEN r.empty ELSE f.items_digest END
 """)
 
 # Everything is written from what the UPDATE returned, so a result whose lease has moved on leaves no trace.
@@ -294,14 +309,28 @@ def add_links(connection: Executor, links: Iterable[Link], depth_capped: set[str
 def _is_new_text(result: Result) -> bool:
     """A page may count as unchanged though its body differs, but the index must follow its text and metadata."""
     fetch, previous = result.fetch, result.lease.previous
+    if result.state == "failed" and result.items and fetch and fetch.sha256:
+        return True  # its items may mark it as added, and then a later success would change nothing
     if result.change or not (fetch and fetch.sha256 and previous and previous.is_present):
         return result.change is not None
     return result.state == "done" and fetch.sha256 != previous.sha256
 
 
+def _mark_items(connection: Executor, finished: Finished) -> None:
+    rows = []
+    for turn, result in finished:
+        previous = result.lease.previous
+        if result.items and not (result.change or (result.state == "done" and previous and previous.is_present)):
+            key = {"crawl": turn.crawl, "domain": turn.domain, "digest": result.lease.digest, "token": turn.token}
+            rows.append(key | {"run": turn.run, "items_digest": items_digest(result.items), "empty": _NO_ITEMS})
+    if rows:
+        connection.execute(_MARK_ITEMS, {"results": to_json(rows)})
+
+
 def store(connection: Executor, worker: str, finished: Finished, now: float) -> None:
     if not finished:
         return
+    _mark_items(connection, finished)
     rows, body_at = [], 1
     for turn, result in finished:
         row = as_dict(result.fetch) | {"age": now - result.fetch.started} if result.fetch else {}

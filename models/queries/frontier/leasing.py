@@ -83,7 +83,7 @@ _LEASE_COLUMNS = """f.token::text, f.digest::text, f.url, f.method, f.headers, f
     f.errback, f.reason, f.id, f.repeat, CASE WHEN f.fetch_id IS NOT NULL THEN (
         SELECT json_build_array(
             c.id, x.run, c.status, encode(c.sha256, 'hex'), c.headers->>'etag',
-            nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed',
+            nullif(c.headers->>'last-modified', c.headers->>'date'), f.change <> 'removed' AND c.status < 300,
             replace(f.items_digest::text, '-', ''), f.revisit_seconds, c.rendered)
         FROM engine.fetches x CROSS JOIN LATERAL (
             SELECT * FROM engine.fetches

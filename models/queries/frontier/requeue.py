@@ -54,9 +54,11 @@ _REMOVE_UNREACHED = text(f"""
           AND NOT EXISTS (SELECT FROM engine.spider_runs WHERE crawl = :crawl AND num_nonnulls(close_reason, fault) > 0)
           AND (SELECT sum(urls) FROM engine.tallies WHERE crawl = :crawl AND state = 'done') > 0
           AND (SELECT run FROM engine.fetches
-               WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id))
-           >= (SELECT coalesce(max(failing_since_run), 0) FROM frontier WHERE crawl = :crawl AND state = 'failed'
-               AND (coalesce(change = 'removed', true) OR (SELECT has_lifecycle FROM crawls WHERE name = :crawl))
+               WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, coalesce(f.fetch_id, f.extracted_id)))
+           >= (SELECT coalesce(max(failing_since_run), 0) FROM frontier u WHERE crawl = :crawl AND state = 'failed'
+               AND (coalesce(change = 'removed', true) OR (SELECT has_lifecycle FROM crawls WHERE name = :crawl)
+                    OR (SELECT status < 400 FROM engine.fetches
+                        WHERE (crawl, domain, digest, id) = (u.crawl, u.domain, u.digest, u.fetch_id)) IS NOT TRUE)
                AND kind IS DISTINCT FROM 'asset')
         LIMIT {_BATCH} FOR UPDATE SKIP LOCKED
     ), unindexed AS (

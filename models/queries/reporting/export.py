@@ -60,10 +60,13 @@ def _url_keys(database: Database, chosen: Filter, condition: ColumnElement[bool]
 
 def page_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
     # A page stays in an export while a later run has yet to reach it.
-    is_kept = (_url.change != "removed") | ((_url.state != "skipped") & _url.fetch_id.is_not(None))
-    return _url_keys(
-        database, chosen, true() if chosen.is_about_changes else _url.state.in_(["done", "failed"]) | is_kept
-    )
+    is_kept = _url.fetch_id.is_not(None) & ((_url.change != "removed") | (_url.state != "skipped"))
+    if not chosen.is_about_changes:
+        return _url_keys(database, chosen, _url.state.in_(["done", "failed"]) | is_kept)
+    # A URL may be marked only for the items of its errback.
+    is_page = (fetches.c.status < 300) | fetches.c.reuses.is_not(None)
+    has_page = select(is_page).where(same_key(fetches, frontier), fetches.c.id == _url.fetch_id).scalar_subquery()
+    return _url_keys(database, chosen, (_url.change == "removed") | has_page)
 
 
 def chunk_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
