@@ -6,18 +6,20 @@ from requests import Response
 
 from models.options import CrawlOptions
 from models.reasons import CALLBACK_FAULTS, ROBOTS_REFUSALS, Reason
-from models.records import Change, Fetch, Kind, Lease, Link, Result, items_digest, storable
+from models.records import Fetch, Kind, Lease, Link, Result, storable
 from tasks.page.links import LinkMaker
-from tasks.page.prepared import Downloads, answer_of, checked, options_for
+from tasks.page.prepared import Downloads, answer_of, checked_for, options_for
 from tasks.page.visit import Visit
 from tasks.politeness.limiter import TurnOver
 from tasks.politeness.site import Site
 from tasks.spider import messages
+from tasks.spider.lasting import LastingPool
 from tasks.spider.messages import Answer, Call, Downloaded, Output, Prepared, Purpose, SpiderError, SpiderRequest
 from tasks.spider.runner import SpiderPool
 from tasks.system import clock
 
 _LONGEST_ERROR = 4000
+_PREPARED_SECONDS = 60.0  # beyond its wait in line. After a longer pause, a signature may have expired
 _REFUSALS = (*ROBOTS_REFUSALS, Reason.ADDRESS_REFUSED)
 
 
@@ -55,6 +57,8 @@ def ask(pool: SpiderPool, call: Call) -> Output:
 class Callbacks:
     def __init__(self, pool: SpiderPool, links: LinkMaker, site: Site) -> None:
         self._pool, self._links, self._site, self._profile = pool, links, site, pool.profile
+        if isinstance(pool, LastingPool):
+            pool.note_turn(site.limiter)
 
     def prepare(self, visit: Visit) -> tuple[Result, Iterator[Link]] | None:
         """Sets `visit.prepared`, or returns the outcome of a request that is not to be sent. Raises SpiderError."""
@@ -68,14 +72,16 @@ class Callbacks:
             links = self._take(output, result, visit.options)
             _keep_without_page(result)
             return result, links
-        try:
-            url, visit.prepared = checked(output.prepared)
-        except ValueError as error:
-            raise SpiderError(f"the spider prepared a request that cannot be sent: {error}") from None
-        if url.domain != visit.url.domain:
-            raise SpiderError(f"the spider moved the request to {url.domain}: it must yield a new request for that")
+        url, visit.prepared = checked_for(visit.url, output.prepared)
         visit.url, visit.options = url.with_route_of(visit.lease.url), options_for(visit.prepared, visit.options)
         return None
+
+    def put_off(self, visit: Visit) -> None:
+        """For a request that was not sent, since its turn could not wait for the limiter."""
+        if visit.prepared and isinstance(self._pool, LastingPool):
+            limiter = self._site.limiter
+            seconds = _PREPARED_SECONDS + 2 * limiter.settings.concurrency * limiter.gap
+            self._pool.keep_prepared(visit.lease.digest, visit.prepared, seconds)
 
     def on_response(self, visit: Visit, result: Result, response: Response) -> Iterator[Link]:
         request, handles_http = stored_request(visit.lease), self._profile.handles_http
@@ -115,7 +121,9 @@ class Callbacks:
     def _download(self, wanted: tuple[Prepared, ...]) -> tuple[Downloaded, ...]:
         limiter, handles_http = self._site.limiter, self._profile.handles_http
         crawl, options = limiter.settings.crawl, limiter.options
-        return Downloads(crawl, options, lambda: not limiter.is_shut, self._site, handles_http=handles_http)(wanted)
+        return Downloads(
+            crawl, options, lambda: not limiter.is_shut, lambda: limiter, self._site, handles_http=handles_http
+        )(wanted)
 
     def _take(self, output: Output, result: Result, options: CrawlOptions) -> Iterator[Link]:
         if output.session_headers is not None:
@@ -133,8 +141,5 @@ class Callbacks:
 def _keep_without_page(result: Result) -> None:
     """Fits the items of a URL that gave no page for storing."""
     result.items = None if result.items == b"[]" else result.items
-    previous = result.lease.previous
-    if result.items and previous and previous.is_present and previous.items_digest != items_digest(result.items):
-        result.change = Change.CHANGED
     if result.items and result.fetch is None:
         result.fetch = Fetch(clock.now(), 0.0, {})  # items belong to a fetch

@@ -14,7 +14,7 @@ from models.reasons import Reason
 from models.records import Lease
 from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target, with_referrer
 from tasks.page.callbacks import ask, printable, stored_request
-from tasks.page.prepared import answer_of
+from tasks.page.prepared import answer_of, checked_for
 from tasks.policy import urls
 from tasks.policy.referrers import referrer
 from tasks.politeness.limiter import TurnOver
@@ -130,8 +130,13 @@ class Login:
         if not (url := urls.split(self._session.last_url or "")):
             return False
         options = self._site.limiter.options
-        # A later turn would first ask for the closed page again, so on a slow domain it would never come this far.
-        exchange, _ = self._send(url, lambda own: self._site.send(prepare(url.href, options, "GET", own), patient=True))
+        target, method, headers, body = self._after_hooks(SpiderRequest(url.href), url)
+
+        def send(own: dict[str, str]) -> Exchange:
+            # A later turn would first ask for the closed page again, so on a slow domain it would never come this far.
+            return self._site.send(prepare(target.href, options, method, own | (headers or {}), body), patient=True)
+
+        exchange, _ = self._send(url, send)
         if is_lost := self._is_logged_out(Lease("", url.href), exchange):
             self._session.last_url = None
         return is_lost
@@ -207,9 +212,12 @@ class Login:
                 return
             url = urls.split((request := requests.popleft()).url)
             assert url is not None
-            response = self._fetch(sent := HttpRequest(url, request.method, request.headers, request.body))
-            if (target := redirect_target(url, response)) and target.domain == self._domain:
-                _, method, headers, body = sent.redirected(response.status_code, target)
+            if url.domain != self._domain:
+                raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")
+            response = self._fetch(sent := self._after_hooks(request, url))
+            if (target := redirect_target(sent.url, response)) and target.domain == self._domain:
+                asked = HttpRequest(url, request.method, request.headers, request.body)  # hooks see each hop anew
+                _, method, headers, body = asked.redirected(response.status_code, target)
                 requests.appendleft(request._replace(url=target.href, method=method, headers=headers, body=body))
             elif response.status_code >= 400:
                 raise _Refused(f"{request.method} {url.origin}{url.path} answered HTTP {response.status_code}")
@@ -218,10 +226,15 @@ class Login:
         if requests:
             raise _Refused(f"it takes more than {MAX_LOGIN_REQUESTS} requests")
 
+    def _after_hooks(self, request: SpiderRequest, url: urls.Url) -> HttpRequest:
+        """Raises SpiderError."""
+        if self._pool.profile.prepares and (prepared := ask(self._pool, Call(Purpose.PREPARE, request)).prepared):
+            url, prepared = checked_for(url, prepared)
+            return HttpRequest(url, prepared.method, prepared.headers, prepared.body)
+        return HttpRequest(url, request.method, request.headers, request.body)
+
     def _fetch(self, request: HttpRequest) -> Response:
         url = request.url
-        if url.domain != self._domain:
-            raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")
         headers = self._session.headers_for(url) | (request.headers or {})
         # A later turn would start the login again, so on a slow domain it would never end.
         exchange = self._site.fetch(request._replace(headers=headers), patient=True)

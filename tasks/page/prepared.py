@@ -10,16 +10,18 @@ from typing import Any
 
 from requests import PreparedRequest, Response
 
-from models.database import DATABASE_ERRORS
+from models.database import DATABASE_ERRORS, shared_transaction
 from models.options import CrawlOptions
+from models.queries.scheduling import roots
 from models.reasons import Reason
 from tasks.fetch.exchange import Exchange, prepare
 from tasks.policy import retries, urls
 from tasks.policy.requests import complaint
-from tasks.politeness.limiter import TurnOver
+from tasks.policy.scope import root_of
+from tasks.politeness.limiter import Limiter, TurnOver
 from tasks.politeness.outside import Paused, open_site
 from tasks.politeness.site import HostDown, Site
-from tasks.spider.messages import Answer, Downloaded, Prepared
+from tasks.spider.messages import Answer, Downloaded, Prepared, SpiderError
 from tasks.system import clock, liveness
 
 _SET_BY_THE_TRANSPORT = ("connection", "content-length")
@@ -49,6 +51,17 @@ def checked(prepared: Prepared) -> tuple[urls.Url, Prepared]:
     return url, prepared._replace(headers=headers)
 
 
+def checked_for(stored: urls.Url, prepared: Prepared) -> tuple[urls.Url, Prepared]:
+    """For what is sent in place of a request. Raises SpiderError."""
+    try:
+        url, prepared = checked(prepared)
+    except ValueError as error:
+        raise SpiderError(f"the spider prepared a request that cannot be sent: {error}") from None
+    if url.domain != stored.domain:
+        raise SpiderError(f"the spider moved the request to {url.domain}: it must yield a new request for that")
+    return url, prepared
+
+
 def options_for(prepared: Prepared, options: CrawlOptions) -> CrawlOptions:
     if prepared.retries in (None, options.retries) and prepared.timeout in (None, options.timeout):
         return options
@@ -75,7 +88,8 @@ def how_to_send(prepared: Prepared, *, uses_cookies: bool) -> dict[str, Any]:
 class Downloads:
     """Fetches what a call waits for, under each site's limits and robots.txt, and past the guard.
 
-    `home` is the site of the turn that made the call, if a turn did. Raises TurnOver once it is no longer wanted.
+    They count towards the crawl's total limits through the `limiter` of each attempt. `home` is the site of the turn
+    that made the call, if a turn did. Raises TurnOver once it is no longer wanted.
     """
 
     def __init__(
@@ -83,12 +97,13 @@ class Downloads:
         crawl: str,
         options: CrawlOptions,
         is_wanted: Callable[[], bool],
+        limiter: Callable[[], Limiter],
         home: Site | None = None,
         *,
         handles_http: bool,
     ) -> None:
         self._crawl, self._options, self._is_wanted, self._home = crawl, options, is_wanted, home
-        self._handles_http = handles_http
+        self._limiter, self._handles_http = limiter, handles_http
 
     def __call__(self, wanted: tuple[Prepared, ...]) -> tuple[Downloaded, ...]:
         with liveness.waiting(), ThreadPoolExecutor(min(len(wanted), self._options.concurrency)) as threads:
@@ -126,6 +141,10 @@ class Downloads:
         request = whole_request(url, prepared, self._options)
         how = how_to_send(prepared, uses_cookies=not self._handles_http)
         with self._site(url.domain) as site:
+            if prepared.is_seed:
+                site.add_root(root := root_of(url, self._options.scope, trusted=True))
+                with shared_transaction() as connection:
+                    roots.add(connection, [(self._crawl, root)])
             return site.check_robots(url) or site.send(request, patient=True, **how)
 
     @contextlib.contextmanager
@@ -134,7 +153,7 @@ class Downloads:
         if home and domain == home.limiter.domain:
             yield home
             return
-        site = open_site(domain, self._options, math.inf, self._crawl, signed=True, home=home.limiter if home else None)
+        site = open_site(domain, self._options, math.inf, self._crawl, signed=True, home=self._limiter())
         with contextlib.closing(site):
             yield site
 

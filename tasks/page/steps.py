@@ -25,7 +25,7 @@ from tasks.policy.rendering import render_options
 from tasks.policy.requests import harmless, without_secrets
 from tasks.policy.robots import Rules
 from tasks.policy.scope import Scope, root_of
-from tasks.politeness.limiter import Limiter
+from tasks.politeness.limiter import Limiter, TurnOver
 from tasks.politeness.robots_cache import RobotsCache
 from tasks.politeness.site import HostDown, Site
 from tasks.render import auto
@@ -225,15 +225,20 @@ class PageSteps:
             visit.sent_headers.update(without_secrets({name: str(value) for name, value in request.headers.items()}))
             for name, value in session_headers.items():
                 request.headers.setdefault(name, value)
-            return self.site.send(
-                request,
-                hold=visit.hold,
-                larger=_SITEMAP_SIZE if visit.may_be_sitemap else None,
-                truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
-                # After a login, which the next turn might have to repeat.
-                patient=patient or (self.login is not None and self.login.is_recent),
-                **how,
-            )
+            try:
+                return self.site.send(
+                    request,
+                    hold=visit.hold,
+                    larger=_SITEMAP_SIZE if visit.may_be_sitemap else None,
+                    truncate_at=_CHECKED_BYTES if visit.is_only_checked else None,
+                    # After a login, which the next turn might have to repeat.
+                    patient=patient or (self.login is not None and self.login.is_recent),
+                    **how,
+                )
+            except TurnOver:
+                if self._callbacks and not self.site.limiter.is_shut:  # or it may have been broken off in flight
+                    self._callbacks.put_off(visit)
+                raise
 
         return self.login.send(lease, visit.url, send) if self.login and lease.kind != Kind.ASSET else send({})
 

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from models.records import Result, SpiderNews, storable
 from tasks.spider import host, numbered
@@ -14,13 +15,14 @@ from tasks.spider.messages import (
     CallbackTimeout,
     Launch,
     Output,
+    Prepared,
     Profile,
     Purpose,
     SpiderError,
     SpiderUnavailable,
 )
 from tasks.spider.runner import Download, SpiderPool, report_of
-from tasks.system import liveness
+from tasks.system import clock, liveness
 from tasks.system.subprocesses import LastingProcess, ProcessFailed, ProcessPool, ProcessTimeout
 
 _TIMER_SECONDS = 0.1
@@ -39,9 +41,11 @@ class LastingPool(SpiderPool):
         super().__init__(launch, 1, log)
         self._first_version, self._fatal_urls, self._is_closed = saved.state_version, fatal_urls, False
         self.news = self.saved_news = saved
-        self._uncommitted: dict[str, tuple[Purpose, Output]] = {}  # by the URL's digest, as are the next two
+        self.limiters: list[Any] = []  # of the run's turns, which can lend their threads
+        self._uncommitted: dict[str, tuple[Purpose, Output]] = {}  # by the URL's digest, as are the next three
         self._committed: set[str] = set()
         self._in_call: set[str] = set()
+        self._unsent: dict[str, tuple[Prepared, float]] = {}  # each until it is too old to send
         self._states_before: dict[str, str | None] = {}  # each call that is not committed, oldest first
         self._has_been_called = False
         if self.profile.has_lifecycle and _TIMERS not in fatal_urls:
@@ -113,6 +117,9 @@ class LastingPool(SpiderPool):
             if digest in self._committed:
                 self._is_closed = True
                 raise SpiderUnavailable("a page came again, and needs a new process")
+            unsent, until = self._unsent.pop(digest, (None, 0.0))
+            if unsent and call.purpose is Purpose.PREPARE and clock.now() < until:
+                return Output(prepared=unsent)
             self.begin(digest)
             purpose, output = self._uncommitted.get(digest) or (call.purpose, self.call(call))
             if call.purpose is Purpose.PREPARE and purpose is not Purpose.PREPARE:
@@ -132,6 +139,14 @@ class LastingPool(SpiderPool):
             else:
                 self._uncommitted[digest] = purpose, output
             return output
+
+    def note_turn(self, limiter: Any) -> None:
+        with self._changed:
+            self.limiters = [*(other for other in self.limiters if not other.is_shut), limiter]
+
+    def keep_prepared(self, digest: str, prepared: Prepared, seconds: float) -> None:
+        """For the next turn, since a middleware may count requests, or refuse one that it has seen."""
+        self._unsent[digest] = prepared, clock.now() + seconds
 
     def finish(self, output: Output, download: Download) -> Output:
         """Resumes the call until it is over."""
@@ -176,6 +191,7 @@ class LastingPool(SpiderPool):
             if result.state == "pending":
                 continue
             self.end(result.lease.digest)
+            self._unsent.pop(result.lease.digest, None)
             kept = self._uncommitted.pop(result.lease.digest, None)
             if kept and (kept[1].items != b"[]" or kept[1].request_groups):
                 self._committed.add(result.lease.digest)

@@ -45,6 +45,7 @@ class Prepared(NamedTuple):
     timeout: float | None = None
     retries: int | None = None
     meta: str | None = None  # the worker only hands it back, in `Call.prepared`
+    is_seed: bool = False  # of a download that the spider chose as it started: like a seed's, its host may be private
 
 
 class Answer(NamedTuple):

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -11,15 +12,17 @@ from typing import TypeVar
 from models.database import DATABASE_ERRORS, AnyRow, Connection, Lender, describe, is_refusal
 from models.per_process import per_process
 from models.queries.frontier import commit, lifecycle_items
-from models.queries.scheduling import crawl_settings, roots, spider_runs
-from models.records import Link, SpiderNews, storable
+from models.queries.scheduling import caps, crawl_settings, roots, spider_runs
+from models.records import CrawlSettings, HostState, Link, SpiderNews, storable
+from models.turn_messages import Reply
 from tasks.page.links import LinkMaker
 from tasks.page.prepared import Downloads
 from tasks.policy import urls
 from tasks.policy.scope import Scope, root_of
-from tasks.politeness.limiter import TurnOver
+from tasks.politeness.limiter import Limiter, TurnOver
 from tasks.spider.catalogue import Catalogue
-from tasks.spider.messages import Call, Output, Purpose, SpiderError, SpiderUnavailable
+from tasks.spider.messages import Call, Downloaded, Output, Prepared, Purpose, SpiderError, SpiderUnavailable
+from tasks.system import clock
 from tasks.turn.ahead import link_pieces
 
 logger = logging.getLogger(__name__)
@@ -45,7 +48,7 @@ class HostedRun:
         self.claim, self.has_ended, self.must_end = claim, threading.Event(), False
         self._worker, self._spiders, self._fatal_urls = worker, spiders, fatal_urls
         self._crawl, self._run, self._idle_calls = claim.crawl, claim.run, claim.idle_calls
-        self._fault: str | None = None
+        self._fault: str | None = claim.fault
         self._items = 0  # that the lifecycle's calls have stored in this run
 
     def run(self) -> None:
@@ -132,7 +135,14 @@ class HostedRun:
         self._save(output, depth=1, phase="closed", is_whole=reason == "finished" and self._fault is None)
 
     def _ask(self, call: Call) -> Output:
-        download = Downloads(self._crawl, self._options, self._is_held, handles_http=self._pool.profile.handles_http)
+        # Until a response has reached the spider, only its own code can have chosen a URL.
+        are_seeds = call.purpose is Purpose.START and call.position == 0
+
+        def download(wanted: tuple[Prepared, ...]) -> tuple[Downloaded, ...]:
+            nonlocal are_seeds
+            wanted, are_seeds = tuple(one._replace(is_seed=one.is_seed or are_seeds) for one in wanted), False
+            return self._download(wanted, lambda: self._is_wanted(call))
+
         self._pool.begin(_CALLS)
         try:
             output = self._pool.finish(self._pool.call(call), download)
@@ -147,6 +157,29 @@ class HostedRun:
         self._pool.log.flush()
         self._save(Output(), depth=1, phase="closed")
         raise _Over
+
+    def _download(self, wanted: tuple[Prepared, ...], is_wanted: Callable[[], bool]) -> tuple[Downloaded, ...]:
+        """Within the crawl's total limits, with threads that are reserved for them, or else with a turn's."""
+        crawl, options, token = self._crawl, self._options, self.claim.token
+        threads = min(len(wanted), options.concurrency, options.total_concurrency or options.concurrency)
+        settings = CrawlSettings(crawl, options, 0.0, threads, halted=False, contested=False)
+        own = Limiter("", HostState(), settings, lambda: None)
+        own.apply(Reply(crawl, threads=threads), math.inf)
+
+        def limiter() -> Limiter:
+            """A turn gives threads back only by ending, and its pages may wait for these very downloads."""
+            if not self._transact(lambda connection: caps.is_overbooked(connection, crawl, clock.now)):
+                return own
+            lenders: list[Limiter] = [turn for turn in self._pool.limiters if not turn.is_shut]
+            if not lenders:
+                raise TurnOver
+            return lenders[0]
+
+        self._transact(lambda connection: caps.reserve_threads(connection, token, threads))
+        try:
+            return Downloads(crawl, options, is_wanted, limiter, handles_http=self._pool.profile.handles_http)(wanted)
+        finally:
+            self._transact(lambda connection: caps.reserve_threads(connection, token, 0))
 
     def _note_fault(self, fault: str) -> None:
         logger.error("In the crawl %s, %s", self._crawl, fault)
@@ -189,8 +222,12 @@ class HostedRun:
             raise _Over
         return status
 
-    def _is_held(self) -> bool:
-        return self._transact(lambda connection: spider_runs.status(connection, self.claim)) is not None
+    def _is_wanted(self, call: Call) -> bool:
+        """A download may wait for good, as for a paused domain, and must not keep the spider from closing."""
+        status = self._transact(lambda connection: spider_runs.status(connection, self.claim))
+        if status is None or self.must_end:
+            return False
+        return call.purpose is Purpose.CLOSE or status.close_reason != "cancelled"
 
     def _wait(self, condition: Callable[[AnyRow], object]) -> AnyRow:
         """Also waits while the crawl is paused or interrupted."""

@@ -1,9 +1,21 @@
+import contextlib
 import itertools
 import json
 
+import pytest
+
+from tests.support.cluster import Cluster
+from tests.support.processes import CHECKOUT, open_folder
 from tests.support.shop import Shop
 from tests.support.sites import robots, site
 from tests.support.web import Reply
+
+
+@pytest.fixture(scope="module")
+def running_cluster(postgres):
+    spiders = ",".join(str(CHECKOUT / "tests" / "support" / name) for name in ("spiders.py", "signing_spider.py"))
+    with open_folder() as path, contextlib.closing(Cluster(path, postgres.create_database(), spiders=spiders)) as own:
+        yield own.start()
 
 
 def member(fleet, web, password, pages, concurrency=4):
@@ -58,3 +70,16 @@ def test_pages_that_no_login_opens_do_not_keep_an_expired_one_from_being_renewed
     web = serve(site(dict.fromkeys(closed, Reply(status=401)), shop))
     crawl = member(fleet, web, "sesame", 16, concurrency=1).finish()
     assert {url for url, outcome in crawl.outcomes().items() if outcome != "done"} == set(map(web.url, closed))
+
+
+def test_request_hooks_see_each_request_of_a_login_once(fleet, serve):
+    shop = Shop()
+
+    def signed_only(request):
+        request.path, _, query = request.path.partition("?")
+        return shop(request) if query == "signed" or request.path == "/robots.txt" else Reply(status=400)
+
+    web = serve(signed_only)
+    arguments = json.dumps({"shop": web.url(), "password": "sesame"})
+    crawl = fleet.crawl(web.url("/1"), spider="SigningMember", arguments=arguments).finish()
+    assert (crawl.items(), web.paths) == ([{"page": "/1"}], ["/login", "/login", "/account", "/1"])

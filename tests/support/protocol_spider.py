@@ -15,17 +15,19 @@ from tasks.spider.messages import Output, Prepared, Profile, Purpose, SpiderRequ
 
 
 class Scripted(Spider):
-    start, idle, closing = [{}], [], {}
+    start, idle, closing, one_process = [{}], [], {}, True
 
     def __init__(self, **arguments):
         super().__init__(**arguments)
-        self.seen, self.waiting, self.calls = [], {}, []
-        calling.profile_of = lambda _: Profile(one_process=True, prepares=True, has_lifecycle=True, handles_http=True)
+        self.seen, self.waiting, self.calls, self.prepared = [], {}, [], []
+        calling.profile_of = lambda _: Profile(
+            None, (), self.one_process, prepares=True, has_lifecycle=True, handles_http=True
+        )
         calling.perform = Scripted.perform
 
     def perform(self, call):
         self.calls.append(call.purpose)
-        if self.calls[0] is not Purpose.START:
+        if self.one_process and self.calls[0] is not Purpose.START:
             raise AssertionError("a process must get START first")
         return getattr(self, f"on_{call.purpose}")(call)
 
@@ -70,7 +72,9 @@ class Scripted(Spider):
         request, meta = call.request, json.loads(call.request.meta or "{}")
         if "answer" in meta:
             return self.output(meta["answer"])
+        self.prepared.append(request.url)
         headers = {"X-Process": str(os.getpid()), "X-Attempts": str(call.attempts), "Connection": "close"}
+        headers["X-Prepared"] = str(self.prepared.count(request.url))
         return Output(prepared=Prepared(request.method, request.url, headers)._replace(**meta))
 
     def on_callback(self, call):
@@ -83,4 +87,5 @@ class Scripted(Spider):
 
     def on_resume(self, call):
         bodies = [got.answer.body.decode() if got.answer else got.reason for got in call.downloaded]
-        return self.output(self.waiting.pop(call.token) | {"downloads": None, "items": bodies})
+        script = self.waiting.pop(call.token)
+        return self.output(script | {"downloads": None, "items": bodies, "then": {}} | script.get("then", {}))

@@ -28,7 +28,10 @@ _READ = text("""
            c.max_pages - (SELECT coalesce(sum(urls), 0)::bigint FROM engine.tallies y
                           WHERE y.crawl = c.name AND y.state IN ('leased', 'done')) AS pages,
            c.total_concurrency - (SELECT coalesce(sum(lanes), 0) FROM engine.turns t WHERE t.crawl = c.name)
-               AS threads,
+               - CASE WHEN c.has_lifecycle THEN (
+                   SELECT count(*) FROM engine.passes WHERE domain = (
+                       SELECT '#' || token FROM engine.spider_runs WHERE crawl = c.name AND expires_at > now())
+               ) ELSE 0 END AS threads,
            extract(epoch FROM k.next_ticket_at - clock_timestamp())::float AS slot_in
     FROM json_array_elements_text(:crawls) AS wanted(name)
     JOIN crawls c ON c.name = wanted.name JOIN engine.controls k ON k.crawl = c.name
@@ -44,6 +47,15 @@ _ADVANCE_SLOTS = text("""
 _SET_THREADS = text("""
     UPDATE engine.turns t SET lanes = r.lanes FROM json_to_recordset(:turns) AS r(domain text, lanes int)
     WHERE t.domain = r.domain
+""")
+
+# A spider's downloads outside a turn have a permit for each thread. They bear its host's token, and so end with it.
+_GIVE_BACK = text("""
+    DELETE FROM engine.passes WHERE domain > '#' AND domain < '$' AND domain NOT IN (
+        SELECT '#' || token FROM engine.spider_runs WHERE token <> CAST(:token AS uuid))
+""")
+_RESERVE = text("""
+    INSERT INTO engine.passes (domain, expires_at) SELECT '#' || :token, 'infinity' FROM generate_series(1, :threads)
 """)
 
 
@@ -121,6 +133,18 @@ def book_time_slot(connection: Executor, crawl: str, earliest: float, now: Clock
     slot = allowance.take_time_slots(1 + max(0, int(passing)))[-1]
     save_time_slots(connection, allowance)
     return True, slot - now()
+
+
+def reserve_threads(connection: Executor, token: str, threads: int) -> None:
+    """For the host of a spider's run, in place of those that it had. No further turn gets them."""
+    connection.execute(_GIVE_BACK, {"token": token})
+    connection.execute(_RESERVE, {"token": token, "threads": threads})
+
+
+def is_overbooked(connection: Executor, crawl: str, now: Clock) -> bool:
+    """Whether turns still hold some of the threads that are reserved."""
+    allowance = lock_allowances(connection, {crawl}, now).get(crawl)
+    return allowance is not None and (allowance.threads or 0) < 0
 
 
 def save_threads(connection: Executor, threads: dict[str, int]) -> None:

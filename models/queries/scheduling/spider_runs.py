@@ -31,7 +31,7 @@ _CLAIM = text(f"""
     SET (worker, token, expires_at) = (excluded.worker, excluded.token, excluded.expires_at),
         phase = CASE s.phase WHEN 'closed' THEN 'crawling' ELSE s.phase END
     WHERE (s.expires_at > now()) IS NOT TRUE
-    RETURNING crawl, token::text, phase, idle_calls, state, state_version, settled_state,
+    RETURNING crawl, token::text, phase, idle_calls, state, state_version, settled_state, fault,
               (SELECT run FROM crawls WHERE name = s.crawl) AS run
 """)
 
