@@ -17,6 +17,10 @@ from pgcrawl.health.vitals import problems, read_vitals
 STATES = ("pending", "leased", "done", "failed", "skipped")
 _DOMAINS_SHOWN = 10
 _ANOTHER_WORKER_HELPS = ("workers", "no_worker", "no_spider")
+_ONE_PROCESS_ELSEWHERE = (
+    "the spider's one process runs on another; pin all of its domains to one queue and give only that queue's workers "
+    "the spider, or set PGCRAWL_ONE_PROCESS = False"
+)
 _NEVER = 1000 * 365 * 86400
 
 
@@ -127,10 +131,17 @@ def bottleneck(
         advice = "see --address-rate-limit and --address-concurrency"
         return Bottleneck("address_limits", f"many domains share the address {full} and its limits; {advice}")
     served = {queue for worker in workers for queue in worker.queues or [None]}
+    with_spider = report.queues_with_spider(connection, crawl.name) if crawl.spider else served
     for domain in domains:
-        if domain["activity"] == "waiting for a turn" and not served & {domain["queue"], f"domain.{domain['name']}"}:
-            flag = f"with -Q {domain['queue']}" if domain["queue"] else "without -Q"
+        if domain["activity"] != "waiting for a turn":
+            continue
+        own = {domain["queue"], f"domain.{domain['name']}"}
+        flag = f"with -Q {domain['queue']}" if domain["queue"] else "without -Q"
+        if not served & own:
             return Bottleneck("no_worker", f"no worker serves {domain['name']}; start one {flag}")
+        if with_spider and not with_spider & own:
+            problem = _ONE_PROCESS_ELSEWHERE if crawl.one_process else f"none has the spider {crawl.spider}"
+            return Bottleneck("no_spider", f"{domain['name']} needs a worker {flag}, but {problem}")
     if report.waits_for_worker(connection, crawl.name):
         if not any(worker.turns for worker in workers):
             return Bottleneck("broker", "domains are due but reach no worker; check the broker")

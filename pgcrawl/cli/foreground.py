@@ -68,14 +68,14 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     _summarise(crawl, urls, time.monotonic() - began)
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
-    breakdown = _breakdown(session, name, items) if faults and items else None
-    has_results = bool(urls["done"] or (job.options.has_lifecycle and items and items.total > items.older))
+    breakdown = _breakdown(session, name, faults, items) if items else None
+    has_results = bool(urls["done"] or (items and items.total > items.older))
     for remark in job.remarks({*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")}):
         say(remark)
     if job.options.recrawl_seconds and session.stack:
         say("Pages are visited again while the local stack runs: keep it running with `pgcrawl up`.")
     if breakdown:
-        say(f"pgcrawl: the spider failed on {count(faults, 'URL')}, and {breakdown}")
+        say(f"pgcrawl: {breakdown}")
     elif not has_results:
         _explain_nothing(crawl)
     if feeds := job.write_feeds(session.database):
@@ -164,12 +164,16 @@ def _summarise_spider(session: Session, crawl: Any, faults: int) -> AnyRow:
     return items
 
 
-def _breakdown(session: Session, name: str, items: AnyRow) -> str | None:
-    """What makes a run in which the spider had faults a failure as a whole."""
+def _breakdown(session: Session, name: str, faults: int, items: AnyRow) -> str | None:
+    """What makes the spider's run a failure as a whole."""
+    failed = f"the spider failed on {count(faults, 'URL')}"
     with session.database.transaction() as connection:
-        if not report.any_callback_succeeded(connection, name):
-            return "no callback succeeded"
-    return "this run gave no item" if items.total == items.older else None
+        if fault := report.lifecycle_fault(connection, name):
+            cause = fault.partition("\n")[0].removesuffix(":")
+            return f"{cause}, so items may be missing (see `pgcrawl logs {shlex.quote(name)}`)"
+        if faults and not report.any_callback_succeeded(connection, name):
+            return f"{failed}, and no callback succeeded"
+    return f"{failed}, and this run gave no item" if faults and items.total == items.older else None
 
 
 def _explain_nothing(crawl: Any) -> None:

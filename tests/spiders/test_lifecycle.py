@@ -1,6 +1,7 @@
 """A worker's side of the protocol, for a spider that has a lifecycle and one process."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -32,9 +33,9 @@ def named(request):
     return gives(request.path)
 
 
-def scripted(fleet, *start, idle=(), closing=None, **options):
-    arguments = json.dumps({"start": start or [{}], "idle": idle, "closing": closing or {}})
-    own = {"spider": "Scripted", "has_lifecycle": True, "one_process": True, "scope": "any"}
+def scripted(fleet, *start, idle=(), closing=None, one_process=True, **options):
+    arguments = json.dumps({"start": start or [{}], "idle": idle, "closing": closing or {}, "one_process": one_process})
+    own = {"spider": "Scripted", "has_lifecycle": True, "one_process": one_process, "scope": "any"}
     return fleet.crawl(arguments=arguments, **own, **options)
 
 
@@ -124,6 +125,115 @@ def test_a_call_waits_for_downloads_that_keep_to_robots_txt_and_the_guard(fleet,
     crawl = scripted(fleet, *start).finish()
     assert crawl.titles() == ["address_refused", FINISHED, "far", "invalid_request", "own", "robots_disallowed", "{}"]
     assert ("/secret" in web.paths, private.requests, len(crawl.records("pages"))) == (False, [], 2)
+
+
+def test_a_download_in_start_may_be_private_like_a_seed_unless_a_response_could_have_chosen_it(fleet, serve):
+    first, second = serve(lambda _: Reply("first")), serve(lambda _: Reply("second"))
+    crawl = scripted(fleet, {"downloads": [first.url()], "then": {"downloads": [second.url(), first.url("/more")]}})
+    assert (crawl.finish().titles(), second.requests) == (["address_refused", FINISHED, "first"], [])
+
+
+def test_downloads_outside_a_turn_keep_to_the_total_limits_together_with_pages(fleet, serve):
+    wanted = threading.Event()
+
+    def reply(request):
+        if request.path.startswith("/file"):
+            wanted.set()
+        # The turn goes on, and keeps the crawl's one thread, until a download has had its go.
+        more = [] if wanted.is_set() or request.path.startswith("/file") else [web.url(f"/{len(web.requests)}")]
+        return Reply(json.dumps({"requests": more}), delay=0.05)
+
+    web = serve(reply, hosts=4)
+    files = {"downloads": [web.url(f"/file{host}", host) for host in (1, 2, 3)]}
+    start = [{"requests": [web.url()]}, {"sleep": 0.3}, files]
+    options = {"allow_networks": web.hosts, "ignore_robots": True}
+    scripted(fleet, *start, closing=files, total_concurrency=1, **options).finish()
+    assert sum(path.startswith("/file") for path in web.paths) == 6
+    assert all(earlier.end <= later.start for earlier, later in itertools.pairwise(web.requests))
+    paced = scripted(fleet, files, total_rate_limit="100/s", **options).finish()
+    assert fleet.value("SELECT next_ticket_at FROM engine.controls WHERE crawl = %s", paced.name)  # they booked slots
+    assert not fleet.sql("SELECT FROM engine.passes WHERE starts_with(domain, '#')")
+
+
+def test_a_request_that_has_to_wait_for_a_later_turn_is_prepared_once(fleet, serve):
+    web = serve(named)
+    crawl = scripted(fleet, {"requests": [web.url("/a"), web.url("/b")]}, rate_limit="0.4/s", ignore_robots=True)
+    assert crawl.finish().titles() == ["/a", "/b", FINISHED]
+    assert [request.headers["x-prepared"] for request in web.pages] == ["1", "1"]
+
+
+def test_requests_go_by_their_priority_and_then_in_the_order_in_which_they_were_made(fleet, serve):
+    web = serve(named)
+    priorities = {"/low": -1, "/first": 0, "/high": 5, "/second": 0, "/highest": 9}
+    requests = [{"url": web.url(path), "priority": priority} for path, priority in priorities.items()]
+    scripted(fleet, {"requests": requests}, concurrency=1).finish()
+    assert web.paths == ["/highest", "/high", "/first", "/second", "/low"]
+
+
+def test_a_spider_without_one_process_has_its_pages_handled_apart_from_its_lifecycle(fleet, serve):
+    # One process would drop the closing item, as a duplicate of the page's.
+    web = serve(
+        site({}, lambda request: gives(request.host, FINISHED if request.host == web.hosts[0] else "")), hosts=4
+    )
+    crawl = scripted(fleet, {"items": ["start"], "requests": web.homes}, one_process=False).finish()
+    assert [title for title in crawl.titles() if title] == sorted([*web.hosts, FINISHED, FINISHED, "start"])
+
+
+def test_items_without_a_page_are_marked_as_added_changed_and_removed(fleet, serve):
+    replies = {"/missing": Reply(status=404), "/down": Reply(status=500)}
+    web = serve(site(replies))
+
+    def home(answer, *paths):
+        return gives(requests=[prepared(web.url("/cached"), answer={"items": [answer]}), *map(web.url, paths)])
+
+    def changes():
+        return {(one["_url"].rpartition("/")[2], one["_change"]) for one in crawl.records("items", changed=True)}
+
+    replies["/"] = home("old", "/missing", "/down")
+    crawl = scripted(fleet, {"requests": [web.url()]}, closing={"items": []}, retries=0).finish()
+    assert changes() == {("cached", "added"), ("missing", "added"), ("down", "added")}
+    assert crawl.changes() == {web.url(): "added"}
+    replies["/"] = home("new", "/missing")
+    crawl.run_again()
+    assert changes() == {("cached", "changed"), ("down", "removed")}
+    assert crawl.titles() == ["404 for missing", "new"]
+
+
+def test_a_command_fails_if_start_does_and_not_because_no_item_came_from_a_page(fleet, serve):
+    web = serve(named)
+    answered, broken = (
+        prepared(web.url(f"/{n}"), answer=own) for n, own in enumerate([{"items": [1]}, {"error": "x"}])
+    )
+    sound = scripted(fleet, {"requests": [answered, broken]}, closing={"items": []}, state="paused")
+    fleet.pgcrawl("crawl", "--name", sound.name)
+    faulty = scripted(fleet, {"requests": [web.url()]}, {"error": "KeyError: 'next'"}, state="paused")
+    said = fleet.pgcrawl("crawl", "--name", faulty.name, status=1).stderr
+    assert "KeyError: 'next'" in said
+    assert "pgcrawl: the spider failed in its start call, so items may be missing" in said
+
+
+def test_status_says_that_the_one_process_does_not_serve_a_pinned_domain(fleet, serve):
+    web = serve(named)
+    fleet.sql("INSERT INTO domains (name, queue) VALUES (%s, 'abroad')", web.hosts[0])
+    fleet.sql(
+        "INSERT INTO engine.workers (name, version, queues, slots, max_slots, seen_at, spiders)"
+        " VALUES ('abroad', '0', '{abroad}', 1, 1, now() + interval '1 hour', '{}')"
+    )
+    try:
+        crawl = scripted(fleet, {"requests": [web.url()]})
+        until(lambda: crawl.count("pending"))
+        until(lambda: "with -Q abroad, but the spider's one process runs on another" in str(crawl.status()))
+    finally:
+        fleet.sql("DELETE FROM engine.workers WHERE name = 'abroad'")
+
+
+def test_a_cancel_closes_a_spider_whose_start_waits_for_a_download(fleet, serve, folder):
+    web, closed = serve(named), folder / "closed"
+    fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
+    crawl = scripted(fleet, {"downloads": [web.url()]}, closing={"note": str(closed)})
+    until(lambda: fleet.sql("SELECT FROM engine.hosts WHERE domain = %s", web.hosts[0]))
+    fleet.sql("UPDATE crawls SET state = 'cancelled' WHERE name = %s", crawl.name)
+    until(closed.exists)
 
 
 def test_each_run_starts_afresh_and_one_that_the_spider_closes_removes_nothing(fleet, serve):

@@ -13,12 +13,12 @@ from models.queries import ago, constant, given_rows, same_key, seconds_in
 from models.queries.frontier import IS_PENDING
 from models.queries.reporting.gauges import down_hosts
 from models.queries.scheduling.crawl_settings import CRAWL_LIMITS
-from models.queries.scheduling.fleet import HAS_SPIDER, IS_ALIVE
+from models.queries.scheduling.fleet import CAN_RUN, HAS_SPIDER, IS_ALIVE
 from models.reasons import SPIDER_FAULTS, Reason
 from models.tables import Id
 from models.tables.processes import workers
 from models.tables.public import crawls, domains, frontier
-from models.tables.scheduling import addresses, backlogs, controls, hosts, tallies, turns
+from models.tables.scheduling import addresses, backlogs, controls, hosts, spider_runs, tallies, turns
 from models.tables.storage import fetches, items
 from models.tables.views import active_crawls, copies
 
@@ -40,7 +40,7 @@ def list_crawls(connection: Connection, name: str | None = None) -> Sequence[Any
     sums = own.group_by(tallies.c.state, tallies.c.reason).having(urls != 0).subquery()
     query = select(
         *crawl["name", "run", "detail", "started_at", "finished_at", "spider", "recrawl_seconds", "render"],
-        *crawl["total_rate_limit", "total_concurrency"],
+        *crawl["total_rate_limit", "total_concurrency", "one_process"],
         case(((crawl.state == "running") & (until <= func.now()), "interrupted"), else_=crawl.state).label("state"),
         (until > func.now()).label("attended"),
         _as_json(sums, func.json_build_array(*sums.c), sums.c.urls.desc()).label("tallies"),
@@ -176,6 +176,19 @@ def any_worker_has_spider(connection: Connection, name: str) -> bool:
     return bool(connection.scalar(select(able.exists())))
 
 
+def queues_with_spider(connection: Connection, name: str) -> set[str | None]:
+    """Of the workers that can run the crawl's spider now. None stands for every domain that is not pinned."""
+    crawl = crawls.alias("c")
+    able = select(_worker.c.queues).join(crawl, text(CAN_RUN)).where(crawl.c.name == name, text(IS_ALIVE))
+    return {queue for queues in connection.scalars(able) for queue in queues or [None]}
+
+
+def lifecycle_fault(connection: Connection, crawl: str) -> str | None:
+    """The run's first, in a call that is about no URL."""
+    fault: str | None = connection.scalar(select(spider_runs.c.fault).filter_by(crawl=crawl))
+    return fault
+
+
 def item_count(connection: Connection, crawl: str) -> AnyRow:
     run = select(crawls.c.run).filter_by(name=crawl).scalar_subquery()
     current = frontier.join(fetches, same_key(fetches, frontier) & (fetches.c.id == frontier.c.extracted_id))
@@ -189,10 +202,12 @@ def any_callback_succeeded(connection: Connection, crawl: str) -> bool:
     url, fetch = frontier.c, fetches.c
     is_page = (fetch.status.between(200, 299) | (fetch.status == 304)) & fetch.location.is_(None) & url.kind.is_(None)
     has_items = exists().where(same_key(items, fetches), items.c.fetch_id == fetch.id)
-    done = select(url.id).join(fetches, same_key(fetches, frontier) & (fetch.id == url.fetch_id))
-    return bool(
-        connection.scalar(select(done.where(url.crawl == crawl, url.state == "done", is_page | has_items).exists()))
-    )
+    run = select(crawls.c.run).filter_by(name=crawl).scalar_subquery()
+    is_sound = url.reason.not_in(SPIDER_FAULTS) & (fetch.run == run)  # such as an errback, or a middleware's answer
+    is_current = fetch.id == case((url.state == "done", url.fetch_id), else_=url.extracted_id)
+    found = select(url.id).join(fetches, same_key(fetches, frontier) & is_current).where(url.crawl == crawl)
+    has_succeeded = case((url.state == "done", is_page | has_items), else_=is_sound & has_items)
+    return bool(connection.scalar(select(found.where(has_succeeded).exists())))
 
 
 def commonest_spider_failure(connection: Connection, crawl: str) -> AnyRow | None:

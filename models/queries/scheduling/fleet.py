@@ -17,7 +17,7 @@ IS_ALIVE = "w.seen_at > now() - interval '5 seconds'"
 _CRAWL_KEY = "'crawl:' || encode(sha256(convert_to(c.name, 'UTF8')), 'hex')"
 HAS_SPIDER = f"w.spiders && ARRAY[c.spider, {_CRAWL_KEY}]"
 # A crawl with one process runs only on the worker that announces `registry.host_key`.
-_CAN_RUN = f"CASE WHEN one_process THEN {_CRAWL_KEY} || '\\:host' = ANY (w.spiders) ELSE {HAS_SPIDER} END"
+CAN_RUN = f"CASE WHEN one_process THEN {_CRAWL_KEY} || '\\:host' = ANY (w.spiders) ELSE {HAS_SPIDER} END"
 
 
 class Presence(NamedTuple):
@@ -65,7 +65,7 @@ _CRAWLS_WITH_DUE_DOMAINS = text(f"""
     SELECT c.name, {IS_CAPPED} AS capped, (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name) AS held,
            (SELECT count(*) FROM engine.turns t WHERE t.crawl = c.name AND claim IS NULL) AS unclaimed,
            c.spider, one_process, CASE WHEN c.spider IS NOT NULL THEN (
-               SELECT json_agg(json_build_array(w.queues, {_CAN_RUN})) FROM engine.workers w WHERE {IS_ALIVE}
+               SELECT json_agg(json_build_array(w.queues, {CAN_RUN})) FROM engine.workers w WHERE {IS_ALIVE}
            ) END AS workers
     FROM {crawls_in("engine.backlogs", "due_at IS NOT NULL", "due_at")} waiting
     CROSS JOIN LATERAL (SELECT * FROM engine.active_crawls WHERE name = waiting.crawl OFFSET 0) c
