@@ -4,7 +4,7 @@ from collections import Counter
 
 import psutil
 
-from tests.support.sites import NOT_FOUND
+from tests.support.sites import NOT_FOUND, page, site
 from tests.support.waiting import until
 from tests.support.web import Reply
 
@@ -93,10 +93,34 @@ def test_a_project_that_is_killed_half_way_resumes_with_its_cookies_and_each_ite
 
     assert "Resuming" in laptop.pgcrawl(*command).stderr
     products = [
-        {"name": f"{page}-{n}", "found_on": web.url(f"/list/{page}"), "currency": "EUR"}
-        for page in range(LISTS)
+        {"name": f"{number}-{n}", "found_on": web.url(f"/list/{number}"), "currency": "EUR"}
+        for number in range(LISTS)
         for n in range(PRODUCTS)
     ]
     assert sorted(laptop.records("items.jsonl"), key=lambda item: item["name"]) == [*products, {"name": "start"}]
     times = Counter(web.paths)
     assert (times["/login"], times[f"/list/{LISTS // 2}"]) == (1, 2)
+
+
+SPREAD = """
+import os
+import scrapy
+
+class Spread(scrapy.Spider):
+    name = "spread"
+    custom_settings = {"PGCRAWL_ONE_PROCESS": False}
+
+    async def start(self):
+        yield scrapy.Request(self.home, cb_kwargs={"starter": os.getpid()})
+
+    def parse(self, response, starter):
+        yield {"page": response.css("title::text").get(), "is_apart": os.getpid() != starter}
+        yield from response.follow_all(css="a", cb_kwargs={"starter": starter})
+"""
+
+
+def test_a_spider_that_needs_no_one_process_has_its_callbacks_run_in_others(laptop, serve):
+    web = serve(site({"/": page("/a", title="home"), "/a": page(title="a")}))
+    (laptop.folder / "spread.py").write_text(SPREAD)
+    laptop.pgcrawl("crawl", "--spider", "spread.py", "-a", f"home={web.url()}", "-o", "items.jsonl")
+    assert laptop.records("items.jsonl") == [{"page": title, "is_apart": True} for title in ("home", "a")]
