@@ -27,8 +27,10 @@ _STRICTER = {
     Reason.ROBOTS_UNREACHABLE: "Unlike Scrapy, pgcrawl leaves a site alone while its robots.txt answers with an error.",
     Reason.CRAWL_DELAY_TOO_LONG: "Unlike Scrapy, pgcrawl obeys Crawl-delay, up to PGCRAWL_MAX_CRAWL_DELAY.",
 }
-_READ_BY_SCRAPY = ("SCRAPY_SETTINGS_MODULE", "SCRAPY_PROJECT", "http_proxy", "https_proxy", "no_proxy")
+_READ_BY_SCRAPY = ("SCRAPY_SETTINGS_MODULE", "SCRAPY_PROJECT", "TZ", "http_proxy", "https_proxy", "no_proxy")
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]+)["']""")
+_LOOKED_UP = re.compile(r"""(?:getenv\(|environ\.get\(|environ\[)\s*["'](\w+)["']""")
+_QUOTED_PREFIX = re.compile(r"""["']([A-Z][A-Z0-9_]*_)["'{%]""")  # as in f"SHOP_{name}"
 
 
 class ChosenScrapySpider(ChosenSpider):
@@ -106,8 +108,12 @@ class ChosenScrapySpider(ChosenSpider):
     def environment(self) -> dict[str, str | None]:
         """Only the variables that Scrapy reads or the project's code names, since the others may be secrets."""
         names = {*_READ_BY_SCRAPY, *map(str.upper, _READ_BY_SCRAPY)}
+        prefixes = set[str]()
         for file in _code_files(type(self._spider)):
-            names.update(_QUOTED_NAME.findall(file.read_text(errors="replace")))
+            code = file.read_text(errors="replace")
+            names.update(_QUOTED_NAME.findall(code), _LOOKED_UP.findall(code))
+            prefixes.update(_QUOTED_PREFIX.findall(code))
+        names.update(name for name in os.environ if name.startswith(tuple(prefixes)))
         return {name: os.environ.get(name) for name in sorted(names) if not name.startswith("PGCRAWL_")}
 
 

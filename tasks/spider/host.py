@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ def _loading(source: Source, settings: Mapping[str, Any] | None = None) -> Itera
     for name, value in source.environment:
         os.environ.pop(name, None)
         os.environ.update({} if value is None else {name: value})
+    time.tzset()
     logging.basicConfig(level=logging.INFO, format="[%(asctime)s: %(levelname)s/%(name)s] %(message)s")
     if os.access(folder := loading.working_folder(source), os.X_OK):
         os.chdir(folder)

@@ -110,7 +110,7 @@ def test_why_explains_a_request_and_reextract_repeats_the_run_without_one(runs):
 
 
 SCRIPT = """
-import os, scrapy, pgcrawl
+import os, time, scrapy, pgcrawl
 
 class Old(scrapy.Spider):
     name = "old"
@@ -120,6 +120,7 @@ class Old(scrapy.Spider):
 
     def parse(self, response):
         yield {"agent": response.json()["user-agent"], "tax": self.settings["TAX"], "home": os.environ["LIBRARY_HOME"]}
+        yield {"lower": os.getenv("shelf"), "built": os.getenv(f"KEY_{self.name.upper()}"), "zone": time.strftime("%z")}
 
 if __name__ == "__main__":
     pgcrawl.crawl(Old, name="script", settings={"TAX": "2", "FEEDS": {"script.jsonl": {}}}).wait()
@@ -127,15 +128,16 @@ if __name__ == "__main__":
 
 
 def test_a_file_and_a_class_get_the_projects_settings_and_the_commands_environment(runs):
-    """The stack was started without that variable."""
+    """The stack was started without these variables."""
     (runs.ours / "old.py").write_text(SCRIPT)
-    environment = {"LIBRARY_HOME": (home := runs.given["xml"]["home"])}
+    environment = {"LIBRARY_HOME": (home := runs.given["xml"]["home"]), "shelf": "a", "KEY_OLD": "b", "TZ": "JST-9"}
+    variables = {"lower": "a", "built": "b", "zone": "+0900"}
     script = runs.user.spawn(sys.executable, "old.py", environment=environment)
     flags = ["--user-agent", "flag/1", "-s", "TAX=3", "-O", "file.out:jl"]
     runs.user.pgcrawl("crawl", "--spider", "old.py", *flags, environment=environment)
-    assert runs.user.records("file.out") == [{"agent": "flag/1", "tax": "3", "home": home}]
+    assert runs.user.records("file.out") == [{"agent": "flag/1", "tax": "3", "home": home}, variables]
     assert script.wait(60) == 0, script.log.read_text()
-    assert runs.user.records("script.jsonl") == [{"agent": "librarybot/1.0", "tax": "2", "home": home}]
+    assert runs.user.records("script.jsonl") == [{"agent": "librarybot/1.0", "tax": "2", "home": home}, variables]
 
 
 DRAWING = """

@@ -1,4 +1,4 @@
-"""Runs the project's Twisted reactor, or its asyncio loop, in the main thread and only during calls."""
+"""Runs the project's Twisted reactor, or its asyncio loop, in the main thread, for as long as it is asked to."""
 
 import asyncio
 import functools
