@@ -1,6 +1,7 @@
 """The command's entry point, where every expected error becomes one line."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -49,6 +50,10 @@ def run() -> int:
         return error.exit_status
     except (KeyboardInterrupt, typer.Abort):
         return INTERRUPTED
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # Typer turns it into a status of 1
+            raise ending.__context__ from None
+        raise
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         message = " ".join(error.format_message().split()).rstrip(".")
@@ -60,6 +65,8 @@ def main() -> None:
     gc.set_threshold(20_000)  # a short command would spend a fifth of its time searching its imports for garbage
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error
     try:
         if any(0xD800 <= ord(character) <= 0xDFFF for argument in sys.argv for character in argument):
             say("pgcrawl: an argument is not valid text in this terminal's encoding: use UTF-8")
