@@ -9,7 +9,7 @@ from typing import Annotated, Self
 from urllib.parse import quote
 
 from pydantic import BeforeValidator, Field, FilePath, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from models.errors import UsageError
 from models.options import duration
@@ -59,6 +59,7 @@ class Settings(BaseSettings):
     turn_rate_limit: str | None = Field(default=None, pattern=r"^[0-9]+(\.[0-9]+)?(/[smh])?$")
     heartbeat_file: Path | None = None
     ca_bundle: FilePath | None = None
+    unverified_hosts: Annotated[frozenset[str], NoDecode] = frozenset()
 
     spiders: str | None = None
     spider_processes: int = Field(default=4, ge=1)
@@ -117,6 +118,15 @@ class Settings(BaseSettings):
         if file is not None and b"-----BEGIN CERTIFICATE-----" not in file.read_bytes():
             raise ValueError("it must hold certificates in PEM form")
         return file and file.resolve()
+
+    @field_validator("unverified_hosts", mode="before")
+    @classmethod
+    def _are_hosts(cls, listed: object) -> object:
+        if isinstance(listed, str):
+            listed = listed.lower().replace(",", " ").split()
+            if not all(re.fullmatch(r"[a-z0-9_.-]*[a-z0-9_-]|\[[0-9a-f:]+\]", host) for host in listed):
+                raise ValueError("it must list hosts in ASCII, without ports or wildcards, like wiki.example,10.0.0.5")
+        return listed
 
     @field_validator("api_key")
     @classmethod

@@ -18,7 +18,7 @@ from tasks.telemetry.counts import recorder
 
 MAX_REQUEST_BYTES, MAX_LIST_BYTES = 64 * 1024, 8 * 1024**2
 _LIST_PATHS = ("/api/seeds", "/api/crawls", "/v2/batch/scrape", "/v1/batch/scrape")  # they take many URLs
-SCRAPE_PATHS = ("/v2/scrape", "/v1/scrape")
+SCRAPE_PATHS, MAP_PATHS = ("/v2/scrape", "/v1/scrape"), ("/v2/map", "/v1/map")
 _READ_SECONDS, _WRITE_SECONDS = 10.0, 60.0
 CLIENT_LEFT = 499  # nginx's status for it. It is only counted, since nobody is there to read it
 _OUTCOMES = {200: "ok", 408: "failed", CLIENT_LEFT: "abandoned", 500: "failed", 503: "busy"}
@@ -54,7 +54,7 @@ class AccessControl:
             """After the body, the only message is that the client has hung up."""
             return unread.pop() if unread else await receive()
 
-        if scope["path"] not in SCRAPE_PATHS:  # a crawl can be paused however busy the slots are
+        if scope["path"] not in SCRAPE_PATHS + MAP_PATHS:  # a crawl can be paused however busy the slots are
             return await self._app(scope, replay, send)
         if not self._free:
             with recorder() as batch:
@@ -81,7 +81,8 @@ class AccessControl:
             if status := message.get("status"):
                 with recorder() as batch:
                     batch.add(f"scrapes:{_OUTCOMES.get(status, 'refused')}")
-                    batch.observe("scrape_seconds", clock.now() - began)
+                    if scope["path"] in SCRAPE_PATHS:  # a map takes many requests' time
+                        batch.observe("scrape_seconds", clock.now() - began)
             if len(data := message.get("body", b"")) <= _PIECE:
                 return await send(message)
             with contextlib.suppress(TimeoutError):  # the server then hangs up

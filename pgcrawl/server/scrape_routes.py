@@ -1,7 +1,9 @@
 """The routes that fetch while the client waits."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC
 from typing import Any
 
 import orjson
@@ -10,8 +12,9 @@ from fastapi import APIRouter, Request, Response
 from models.errors import PgcrawlError
 from models.reasons import ROBOTS_REFUSALS, Reason
 from pgcrawl.scraping import page, scraper
-from pgcrawl.server import firecrawl
-from pgcrawl.server.auth import CLIENT_LEFT, SCRAPE_PATHS, refusal
+from pgcrawl.scraping.recent import Recent, recent_page
+from pgcrawl.server import firecrawl, firecrawl_map
+from pgcrawl.server.auth import CLIENT_LEFT, MAP_PATHS, SCRAPE_PATHS, refusal
 from pgcrawl.server.policy import Policy
 from tasks.extract.problems import PROBLEMS
 from tasks.system.subprocesses import ProcessPool
@@ -37,34 +40,45 @@ _MEANINGS = {
 }
 
 
-def _answer(wanted: firecrawl.ScrapeRequest, scrape: scraper.Scrape) -> Response:
+def _answer(work: Callable[[], dict[str, Any]]) -> Response:
     try:
-        found = scrape.run()
+        values = work()
     except page.ScrapeError as error:
         status = next((status for status, reasons in _STATUSES.items() if error.reason in reasons), 500)
         return refusal(status, error.reason, str(error), max(error.retry_after, 1))
     except PgcrawlError:
         return refusal(503, "no_database", "the database does not answer")
-    return Response(
-        orjson.dumps({"success": True, "data": wanted.document(found, wanted.url)}), media_type="application/json"
-    )
+    return Response(orjson.dumps({"success": True, **values}), media_type="application/json")
+
+
+def _document(wanted: firecrawl.ScrapeRequest, scrape: scraper.Scrape, stored: Recent | None) -> dict[str, Any]:
+    try:
+        document = wanted.document(stored.page if stored else scrape.run(), wanted.url)
+    except page.ScrapeError as error:
+        if wanted.skip_tls_verification and error.reason == Reason.TLS_ERROR:
+            raise page.ScrapeError(error.reason, f"{error.detail}; skipTlsVerification has no effect here") from None
+        raise
+    metadata = document["metadata"]
+    metadata.pop("cachedAt", None)  # a page's own meta tag may have any name
+    metadata["cacheState"] = "hit" if stored else "miss"
+    if stored:
+        metadata["cachedAt"] = stored.fetched_at.astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+    return document
 
 
 def routes(policy: Policy, parsers: ProcessPool, slots: int) -> APIRouter:
     # A scrape that hangs gives up its slot before its thread.
     router, scraping = APIRouter(), ThreadPoolExecutor(2 * slots)
 
-    async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
-        """Fetch one page, under its site's robots.txt and limits."""
-        own = scraper.Scrape(wanted.order(policy.for_scrapes), parsers, hold := request.scope["hold"])
-        work, hang_up = (
-            asyncio.wrap_future(scraping.submit(_answer, wanted, own)),
-            asyncio.ensure_future(request.receive()),
-        )
+    async def in_time(
+        request: Request, own: scraper.Scrape, milliseconds: int, values: Callable[[], dict[str, Any]]
+    ) -> Response:
+        work, hang_up = asyncio.wrap_future(scraping.submit(_answer, values)), asyncio.ensure_future(request.receive())
         try:
-            seconds = wanted.timeout / 1000 + _GRACE_SECONDS
             either: list[asyncio.Future[Any]] = [work, hang_up]
-            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                either, timeout=milliseconds / 1000 + _GRACE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
             if work.done():
                 return work.result()
             own.call_off()
@@ -75,9 +89,31 @@ def routes(policy: Policy, parsers: ProcessPool, slots: int) -> APIRouter:
         finally:
             hang_up.cancel()
             if not work.done():
-                work.add_done_callback(lambda _: hold.release())
+                work.add_done_callback(lambda _: request.scope["hold"].release())
+
+    async def scrape(wanted: firecrawl.ScrapeRequest, request: Request) -> Response:
+        """Fetch one page, under its site's robots.txt and limits."""
+        own = scraper.Scrape(order := wanted.order(policy.for_scrapes), parsers, hold := request.scope["hold"])
+
+        def values() -> dict[str, Any]:
+            return {"data": _document(wanted, own, recent_page(order, wanted.max_age, parsers, hold))}
+
+        return await in_time(request, own, wanted.timeout, values)
+
+    async def map_site(wanted: firecrawl_map.MapRequest, request: Request) -> Response:
+        """List a site's URLs, from its sitemaps and the links of a few pages."""
+        own, is_v1 = wanted.mapper(policy.for_scrapes, parsers), request.scope["path"].startswith("/v1/")
+
+        def values() -> dict[str, Any]:
+            links, warning = own.map()
+            listed = [link.url if is_v1 else firecrawl_map.described(link) for link in links]
+            return {"links": listed, "warning": warning} if warning else {"links": listed}
+
+        return await in_time(request, own, wanted.timeout, values)
 
     described: Any = {status: {"model": firecrawl.Refused, "description": text} for status, text in _MEANINGS.items()}
     for path in SCRAPE_PATHS:
         router.post(path, response_model=firecrawl.Scraped, responses=described)(scrape)
+    for path, reply in zip(MAP_PATHS, (firecrawl_map.Mapped, firecrawl_map.MappedV1), strict=True):
+        router.post(path, response_model=reply, responses=described)(map_site)
     return router

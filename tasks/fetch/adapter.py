@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import random
 import ssl
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -35,6 +35,7 @@ from tasks.system import clock
 CONNECT_SECONDS = 10.0
 REDIRECT_STATUSES = (301, 302, 303, 307, 308)
 _PROXIES_TRIED = 3
+_CERTIFICATE_ADVICE = "; the operator can trust it with PGCRAWL_CA_BUNDLE, or list it in PGCRAWL_UNVERIFIED_HOSTS"
 _CERTIFICATE_REDIRECTS = 3
 _REDIRECT_BODY_SECONDS, _REDIRECT_BODY_BYTES = 1.0, 64 * 1024
 
@@ -64,17 +65,19 @@ class CrawlAdapter(BaseAdapter):
         fresh: bool = False,
         lookup_spent: float = 0.0,
         proxy: str | None = None,
+        unverified_hosts: Container[str] = (),
     ) -> Response:
         """`timeout` is the seconds for the whole response, counted from when the connection is open.
 
         `fresh` asks for a new connection, as is wise after `Dropped`. `lookup_spent` is the time that the caller has
-        spent on name lookups for this request. `proxy` takes the place of the adapter's own.
+        spent on name lookups for this request. `proxy` takes the place of the adapter's own. The certificates of
+        `unverified_hosts` are not checked.
         """
         url = urls.split(request.url or "")
         if url is None:
             raise exceptions.InvalidURL(f"not a normalised http or https URL: {request.url!r}")
         if stream or cert or proxies or verify is False:
-            raise ValueError("this adapter has no streaming, client certificates, proxies by scheme or unverified TLS")
+            raise ValueError("this adapter has no streaming, client certificates, proxies by scheme or verify=False")
         if not isinstance(body := request.body or b"", str | bytes):
             raise ValueError("this adapter sends only bodies that are bytes or text")
         body = body.encode() if isinstance(body, str) else body
@@ -82,7 +85,7 @@ class CrawlAdapter(BaseAdapter):
         seconds = float(timeout or 30)
         allowance = Allowance(seconds, truncate_at or self.max_bytes, hold, truncate=bool(truncate_at), larger=larger)
         route = Route(self.guard, min(CONNECT_SECONDS, seconds), verify if isinstance(verify, str) else None)
-        route = route._replace(lookup_seconds=seconds - lookup_spent)
+        route = route._replace(lookup_seconds=seconds - lookup_spent, is_verified=url.domain not in unverified_hosts)
         try:
             response = self._send_by_any_proxy(message, allowance, route, fresh, (proxy,) if proxy else self.proxies)
         except exceptions.RequestException:
@@ -90,7 +93,8 @@ class CrawlAdapter(BaseAdapter):
         except TimeoutError as error:
             raise exceptions.Timeout(f"no complete answer within {seconds:g} s", request=request) from error
         except ssl.SSLError as error:
-            raise exceptions.SSLError(str(error), request=request) from error
+            advice = _CERTIFICATE_ADVICE if "certificate verify failed" in str(error) else ""
+            raise exceptions.SSLError(f"{error}{advice}", request=request) from error
         except OSError as error:
             raise exceptions.ConnectionError(error.strerror or str(error), request=request) from error
         response.url, response.request = request.url or "", request

@@ -36,6 +36,7 @@ class Peer(NamedTuple):
     proxy: Proxy | None
     private_ca: str | None
     is_forwarded: bool  # the proxy reads the requests itself
+    is_verified: bool = True
 
     def may_use_http2(self) -> bool:
         with _speaks_http2_lock:

@@ -22,7 +22,7 @@ from tasks.fetch.guard import Guard
 from tasks.fetch.http2 import Http2Session
 from tasks.fetch.proxy import Proxy, check_login, greet, tunnel
 from tasks.fetch.resolver import resolve
-from tasks.fetch.tls import Chain, client_context
+from tasks.fetch.tls import Chain, client_context, unverified_context
 from tasks.policy.urls import Url
 from tasks.system import clock
 
@@ -36,9 +36,11 @@ class Route(NamedTuple):
     proxy: Proxy | None = None
     intermediates: Chain = ()  # that the server leaves out of its chain
     lookup_seconds: float = 30.0  # for all its name lookups together
+    is_verified: bool = True  # the server's certificate. A proxy's always is
 
     def peer(self, url: Url) -> Peer:
-        return Peer(url.origin, self.proxy, self.private_ca, self.proxy is not None and self.proxy.forwards(url))
+        is_forwarded = self.proxy is not None and self.proxy.forwards(url)
+        return Peer(url.origin, self.proxy, self.private_ca, is_forwarded, self.is_verified)
 
 
 def dial(channel: Channel, url: Url, route: Route, time_left: Callable[[], float]) -> None:
@@ -54,7 +56,12 @@ def dial(channel: Channel, url: Url, route: Route, time_left: Callable[[], float
             channel.addresses = _check_target(url, route.guard, min(route.lookup_seconds / 2, route.seconds))
             _dial_proxy(connection, url, route._replace(lookup_seconds=lookup_left()), route.proxy, time_left)
         if url.scheme == "https":
-            context = client_context(route.private_ca, http2=peer.may_use_http2(), intermediates=route.intermediates)
+            http2 = peer.may_use_http2()
+            context = (
+                client_context(route.private_ca, http2=http2, intermediates=route.intermediates)
+                if route.is_verified
+                else unverified_context(http2)
+            )
             if connection.start_tls(context, url.domain.strip("[]"), peer) == "h2":
                 channel.session = Http2Session(connection)
     except TimeoutError as error:

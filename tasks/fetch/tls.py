@@ -61,8 +61,15 @@ def client_context(private_ca: str | None, *, http2: bool, intermediates: Chain 
 
 
 @functools.cache
+def unverified_context(http2: bool) -> ssl.SSLContext:
+    context = _new_context(http2)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+@functools.cache
 def _usual_context(private_ca: str | None, http2: bool) -> _Context:
-    context = _new_context(private_ca, http2)
+    load_authorities(context := _new_context(http2), private_ca)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # a private CA's file may hold only an intermediate
     return context
 
@@ -70,20 +77,19 @@ def _usual_context(private_ca: str | None, http2: bool) -> _Context:
 @functools.lru_cache(maxsize=16)  # each has its own copy of the authorities
 def _completing_context(private_ca: str | None, http2: bool, intermediates: Chain) -> _Context:
     """`ssl` takes certificates only into the trust store, so here a chain must go on to a self-signed root."""
-    context = _new_context(private_ca, http2)
+    load_authorities(context := _new_context(http2), private_ca)
     context.verify_flags &= ~ssl.VERIFY_X509_PARTIAL_CHAIN
     context.load_verify_locations(cadata=b"".join(intermediates))
     context.intermediates = intermediates
     return context
 
 
-def _new_context(private_ca: str | None, http2: bool) -> _Context:
+def _new_context(http2: bool) -> _Context:
     context = _Context(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     context.set_ciphers(":".join(_CIPHERS.split()))
     context.options |= _OP_LEGACY_SERVER_CONNECT  # like Chromium, accept a server without RFC 5746
     context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])
-    load_authorities(context, private_ca)
     return context
 
 

@@ -180,15 +180,15 @@ class Site:
             limiter.release()
 
     def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
-        started, options, private_ca = clock.now(), self.limiter.options, get_settings().ca_bundle
+        started, options, settings = clock.now(), self.limiter.options, get_settings()
         limits = {"timeout": options.timeout, **limits}
         uses_cookies = limits.pop("uses_cookies", True)
         try:
             if "unresolved" in limits:
                 raise limits["unresolved"]
             self.credentials.sign(request, url, options.headers, uses_cookies=uses_cookies)
-            verify = str(private_ca) if private_ca else True
-            response = self._adapter.send(request, verify=verify, **limits)
+            verify = str(settings.ca_bundle) if settings.ca_bundle else True
+            response = self._adapter.send(request, verify=verify, unverified_hosts=settings.unverified_hosts, **limits)
         except RequestException as error:
             if self._aborted:
                 raise TurnOver from None

@@ -26,3 +26,10 @@ def test_the_local_stack_finds_authorities_that_were_named_by_a_relative_path(mo
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SSL_CERT_DIR", "own:/etc/ssl/certs")
     assert Settings().environment()["SSL_CERT_DIR"] == f"{tmp_path}/own:/etc/ssl/certs"
+
+
+@pytest.mark.parametrize("listed", ["*", "*.example.com", "https://example.com", "example.com:8443"])
+def test_unverified_hosts_are_exact_names(listed):
+    assert Settings(unverified_hosts="Wiki.test, [::1]").unverified_hosts == {"wiki.test", "[::1]"}
+    with pytest.raises(ValueError, match="without ports or wildcards"):
+        Settings(unverified_hosts=listed)

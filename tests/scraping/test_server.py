@@ -2,10 +2,12 @@ import base64
 import contextlib
 import json
 import socket
+import ssl
 import threading
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import psycopg
 import pytest
@@ -13,32 +15,22 @@ import requests
 from firecrawl import Firecrawl
 from firecrawl.v2.utils.error_handler import BadRequestError, UnauthorizedError
 
+from tests.scraping.conftest import KEY, SLOTS, UNVERIFIED_HOST
 from tests.support.documents import PICTURE, SENTENCE, docx, line, pdf
 from tests.support.postgres import sql
 from tests.support.sites import gaps, in_turn, most_at_once, most_within, page, redirect, robots, scripted, site, tree
 from tests.support.waiting import until
-from tests.support.web import Reply
+from tests.support.web import Reply, Web
 
-KEY = "a-long-random-text"
-SLOTS = 6
+HOUR = 3_600_000
 ARTICLE = Reply("""<html lang=en><title>Moles</title><meta name=description content="On moles">
     <meta property=og:title content="Moles!"><nav><a href="/home">Home</a></nav>
     <main><h1>Moles</h1><p>They <a href="dig">dig</a>.<p class=advert>Buy spades</main>""")
 
 
-@pytest.fixture(scope="module")
-def server(running_cluster):
-    flags = ["--slots", SLOTS, "--allow-network", "127.2.0.0/15", "--rate-limit", 0, "--concurrency", 8]
-    return running_cluster.start_server(*flags, environment={"PGCRAWL_API_KEY": KEY})
-
-
 @pytest.fixture
-def post(server):
-    def send(url, **options):
-        headers = {"Authorization": f"Bearer {KEY}"}
-        return requests.post(f"{server.url}/v2/scrape", json={"url": url, **options}, headers=headers)
-
-    return send
+def post(ask):
+    return lambda url, **options: ask("/v2/scrape", url=url, **options)
 
 
 def outcome(answer):
@@ -152,6 +144,97 @@ def test_what_cannot_be_scraped_gets_a_code_and_spoils_nothing(fleet, post, serv
     assert [request.path for request in web.requests].count("/robots.txt") == 1
     fleet.sql("INSERT INTO domains (name, paused) VALUES (%s, true)", web.hosts[0])
     assert outcome(post(web.url())) == (403, "paused")
+
+
+def test_a_map_renders_a_first_page_whose_links_come_from_its_script(ask, serve):
+    web = serve(site({"/": scripted("link('/a')"), "/a": page()}))
+    assert ask("/v1/map", url=web.url()).json()["links"] == [web.url(), web.url("/a")]
+
+
+@pytest.fixture
+def state_of(ask):
+    return lambda url, **options: ask("/v2/scrape", url=url, **options).json()["data"]["metadata"]["cacheState"]
+
+
+def test_a_recent_page_answers_unless_the_request_needs_more(fleet, server, state_of, serve):
+    links = ("/old", "/app", "/gone")
+    replies = {"/": page(*links), "/old": redirect("/new"), "/new": Reply("<p>Stored"), "/app": scripted("show('Hi')")}
+    web = serve(site(replies))
+    crawl = fleet.crawl(web.url()).finish()
+    replies["/new"], before = Reply("<p>Fresh"), len(web.requests)
+
+    found = Firecrawl(api_key=KEY, api_url=server.url).scrape(web.url("/old"), formats=["markdown"])
+    about = found.metadata
+    assert (found.markdown, about.cache_state, about.url, len(web.requests)) == (
+        "Stored",
+        "hit",
+        web.url("/new"),
+        before,
+    )
+    stored_at = crawl.rows("pages")[web.url("/new")].fetched_at
+    assert abs(datetime.fromisoformat(about.cached_at) - stored_at).total_seconds() < 0.001
+
+    for more in ({"maxAge": 0}, {"headers": {"X-Own": "1"}}, {"render": "always"}, {"formats": ["screenshot"]}):
+        assert state_of(web.url("/new"), **{"maxAge": HOUR} | more) == "miss", more
+    assert state_of(web.url("/new"), maxAge=HOUR, actions=[{"type": "wait", "milliseconds": 1}]) == "miss"
+    assert state_of(web.url("/new").replace("//", "//ann:secret@"), maxAge=HOUR) == "miss"
+    assert [state_of(web.url("/app"), maxAge=HOUR, fastMode=fast) for fast in (False, True)] == ["miss", "hit"]
+    assert (state_of(web.url("/gone"), maxAge=HOUR), state_of(web.url("/new"))) == ("miss", "miss")
+    fleet.sql("UPDATE engine.fetches SET fetched_at = now() - interval '2 hours' WHERE crawl = %s", crawl.name)
+    assert [state_of(web.url("/new"), maxAge=age) for age in (HOUR, 3 * HOUR, 10**400)] == ["miss", "hit", "hit"]
+
+
+def test_a_page_that_took_more_than_the_client_has_never_answers(fleet, state_of, serve):
+    replies = {"/": page(), "/enter": Reply("<a href=/>Home</a>", headers={"Set-Cookie": "session=1"})}
+    web = serve(site(replies), 8)
+    seeds = web.homes
+    crawls = [
+        fleet.crawl(seeds[0]),
+        fleet.crawl(seeds[1], headers=["X-Token: secret"]),
+        fleet.crawl(seeds[2].replace("//", "//ann:secret@")),
+        fleet.crawl(seeds[3] + "enter"),
+        fleet.crawl(seeds[4], ignore_robots=True),
+        fleet.crawl(seeds[5], allow_networks=["127.0.0.0/8"]),
+        fleet.crawl(seeds[6], user_agent="A friend"),
+    ]
+    fleet.sql(
+        """INSERT INTO frontier (crawl, url, headers) VALUES (%s, %s, '{"X-Token": "secret"}')""",
+        crawls[0].name,
+        seeds[7],
+    )
+    for crawl in crawls:
+        crawl.finish()
+    assert [state_of(url, maxAge=HOUR) for url in seeds] == ["hit"] + ["miss"] * 7
+
+    # What the options or the seeds of the first crawl might have been.
+    for change, undo in [
+        ("proxies = '{http://proxy.test}'", "proxies = '{}'"),
+        ("spider = 'shop'", "spider = NULL"),
+        ("wait_for = 'p'", "wait_for = NULL"),
+        ("run = 2", "run = 1"),
+    ]:
+        fleet.sql(f"UPDATE crawls SET {change} WHERE name = %s", crawls[0].name)
+        assert state_of(seeds[0], maxAge=HOUR) == "miss", change
+        fleet.sql(f"UPDATE crawls SET {undo} WHERE name = %s", crawls[0].name)
+    assert state_of(seeds[0], maxAge=HOUR) == "hit"
+
+
+def test_a_page_on_an_address_that_only_its_seed_allowed_is_refused(fleet, ask, server):
+    fleet.crawl(url := f"{server.url}/healthz").finish()
+    assert fleet.value("SELECT status FROM pages WHERE url = %s", url) == 200
+    assert ask("/v2/scrape", url=url, maxAge=HOUR).json()["code"] == "address_refused"
+
+
+def test_only_the_operator_can_waive_a_certificate(post, authority):
+    authority.issue_cert("another.test").configure_cert(context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+    web = Web(tree(1), tls=context)
+    web.hosts.append(UNVERIFIED_HOST)
+    with web:
+        assert post(web.url(host=1)).ok
+        refused = post(web.url(), skipTlsVerification=True)
+    assert (outcome(refused), {request.host for request in web.requests}) == ((500, "tls_error"), {UNVERIFIED_HOST})
+    for name in ("skipTlsVerification", "PGCRAWL_CA_BUNDLE", "PGCRAWL_UNVERIFIED_HOSTS"):
+        assert name in refused.json()["error"]
 
 
 def test_with_all_slots_busy_it_answers_503_without_waiting(server, post, serve):
