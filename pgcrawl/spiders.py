@@ -37,7 +37,7 @@ def through_json(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _source_of(place: str) -> Source:
     """In a Scrapy project, a spider's name wins over a folder's, which is often the same."""
-    if loading.is_in_scrapy_project(Path.cwd()) and not (place.endswith(".py") or "/" in place):
+    if loading.is_in_scrapy_project(Path.cwd()) and not (loading.is_python_file(place) or "/" in place):
         return Source(place, search_path=(str(Path.cwd()),))
     return source_at(place)
 

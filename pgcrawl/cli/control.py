@@ -79,9 +79,3 @@ def delete(name: flags.CrawlName) -> None:
 
         outcome = controls.delete(session.database, name)
     say(outcome)
-
-
-def erase(connection: "Connection", name: str) -> None:
-    from pgcrawl import controls
-
-    controls.erase(connection, name)

@@ -137,7 +137,8 @@ def crawl(
         for note in chosen.notes if chosen else ():
             say(f"pgcrawl: note: {note}")
         if chosen and chosen.has_feeds and detach:
-            say("pgcrawl: note: FEEDS are not written with --detach: use `pgcrawl export` when the crawl has ended")
+            advice = "run this command without it while the crawl goes on, or use `pgcrawl export` afterwards"
+            say(f"pgcrawl: note: FEEDS are not written with --detach: {advice}")
         if chosen and chosen.has_lifecycle and outputs and Path(outputs[0]).is_file():
             say(f"pgcrawl: note: {output} will be replaced when the crawl ends, as with Scrapy's -O")
         with open_session(Request.CRAWLERS) as session:
@@ -162,10 +163,11 @@ def demo(output: flags.Output = None, format_name: flags.Format = None, fields: 
     if not get_settings().is_local:
         raise UsageError("the demo site is out of reach of other machines' workers: unset PGCRAWL_DATABASE_URL")
     with demo_site() as home, contextlib.closing(Seeds()) as seeds, open_session(Request.CRAWLERS) as session:
-        from pgcrawl.cli import control, foreground
+        from pgcrawl import controls
+        from pgcrawl.cli import foreground
 
         with session.database.transaction() as connection:
-            control.erase(connection, DEMO_CRAWL)  # the last demo's site was on another port
+            controls.erase(connection, DEMO_CRAWL)  # the last demo's site was on another port
         say(f"Serving the demo site at {home}")
         seeds.add(parse_seed(home))
         status = foreground.run(session, Job(seeds, DEMO_CRAWL, {"rate_limit": "10/s"}), wanted, strict=True)

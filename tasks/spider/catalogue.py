@@ -13,6 +13,7 @@ from models.records import SpiderNews
 from models.settings import Settings
 from tasks.spider import registry
 from tasks.spider.lasting import LastingPool
+from tasks.spider.loading import is_python_file
 from tasks.spider.log_writer import LogWriter, Store
 from tasks.spider.messages import Launch, Source, SpiderUnavailable
 from tasks.spider.runner import SpiderPool, spider_names
@@ -25,7 +26,7 @@ _RETRY_SECONDS = 10.0
 def source_at(location: str) -> Source:
     """A module is also looked for in the current folder."""
     path = Path(location)
-    is_path = path.suffix == ".py" or path.is_dir()
+    is_path = is_python_file(path.name) or path.is_dir()
     return Source(str(path.absolute())) if is_path else Source(location, search_path=(str(Path.cwd()),))
 
 

@@ -48,12 +48,10 @@ def check_hooks(spider: type) -> None:
 def hook_names(spider: object, kind: Callable[..., Any]) -> tuple[str, ...]:
     """In the order in which they are defined, and those of base classes first."""
     own: type = type(spider)
-    return _marked(own, kind)
+    return marked(own, kind)
 
 
 @functools.cache
-def _marked(spider: type, kind: Callable[..., Any]) -> tuple[str, ...]:
-    marked = (
-        name for base in reversed(spider.__mro__) for name, value in vars(base).items() if _kind_of(value) is kind
-    )
-    return tuple(dict.fromkeys(marked))
+def marked(spider: type, kind: Callable[..., Any]) -> tuple[str, ...]:
+    names = (name for base in reversed(spider.__mro__) for name, value in vars(base).items() if _kind_of(value) is kind)
+    return tuple(dict.fromkeys(names))

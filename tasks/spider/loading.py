@@ -9,10 +9,12 @@ import re
 import sys
 import traceback
 from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tasks.spider.hooks import item_hook, marked, request_hook
 from tasks.spider.messages import Source, SpiderUnavailable
 from tasks.spider.spider import Spider, spider_name
 
@@ -43,9 +45,13 @@ def users_traceback(error: BaseException) -> str:
     return "".join(report.format()).strip()
 
 
+def is_python_file(location: str) -> bool:
+    return location.lower().endswith(".py")
+
+
 def _import_file(file: Path) -> ModuleType:
     name = _FILE_MODULE + file.stem
-    specification = importlib.util.spec_from_file_location(name, file)
+    specification = importlib.util.spec_from_file_location(name, file, loader=SourceFileLoader(name, str(file)))
     assert specification is not None
     module = sys.modules[name] = importlib.util.module_from_spec(specification)
     sys.path.append(str(file.parent))
@@ -72,7 +78,7 @@ def is_in_scrapy_project(folder: Path) -> bool:
 def _project_spiders(source: Source, overrides: Mapping[str, Any]) -> dict[str, type[Any]]:
     """Those of the Scrapy project, if the source is its folder or a name. For a file, it only sets Scrapy up."""
     path, folder = Path(source.location), working_folder(source)
-    is_file = path.suffix == ".py"
+    is_file = is_python_file(source.location)
     if is_file and _IMPORTS_SCRAPY.search(path.read_bytes()):
         is_needed = True
     elif is_in_scrapy_project(folder) and (path == folder or not (path.is_absolute() and path.is_dir())):
@@ -124,7 +130,7 @@ def find_spiders(source: Source, overrides: Mapping[str, Any] | None = None) -> 
     """pgcrawl's spiders or Scrapy's, by their names. `overrides` are Scrapy settings, as `-s` gives them."""
     path, in_project = Path(source.location), {}
     sys.path += [folder for folder in source.search_path if folder not in sys.path]
-    if source.location.endswith(".py") and not path.is_file():
+    if is_python_file(source.location) and not path.is_file():
         raise SpiderUnavailable(f"there is no file {path}")
     try:
         if source.is_pickle:
@@ -136,9 +142,11 @@ def find_spiders(source: Source, overrides: Mapping[str, Any] | None = None) -> 
         if in_project and path == working_folder(source):
             return in_project
         if path.is_dir():
-            modules = [_import_file(file) for file in sorted(path.glob("[!_.]*.py"))]
+            modules = [_import_file(file) for file in sorted(path.glob("[!_.]*.[pP][yY]"))]
+        elif is_python_file(source.location):
+            modules = [_import_file(path)]
         else:
-            modules = [_import_file(path) if path.suffix == ".py" else importlib.import_module(source.location)]
+            modules = [importlib.import_module(source.location)]
     except (Exception, SystemExit) as error:
         raise _import_failure(source, error, in_project) from None
     defined = {name: kind for module in modules for name, kind in _defined_in(module).items()}
@@ -153,6 +161,10 @@ def create_crawler(kind: type[Any], source: Source, arguments: Mapping[str, Any]
     """Scrapy's `Crawler`, with its `spider` and its final `settings`. No pipeline or extension is built."""
     from tasks.spider.scrapy.project import ProjectCrawler
 
+    own: type = kind
+    if hooks := marked(own, request_hook) + marked(own, item_hook):
+        problem = f"{kind.name} has the hook {hooks[0]}, which only a pgcrawl.Spider runs"
+        raise SpiderUnavailable(f"{problem}: use a downloader middleware or a pipeline")
     try:
         return ProjectCrawler(kind, source, arguments, overrides)
     except Exception as error:

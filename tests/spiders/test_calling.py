@@ -1,11 +1,12 @@
 import json
+import sys
 
 import pytest
 
 from pgcrawl import Request, Response, Spider, item_hook, request_hook
 from tasks.spider import calling
-from tasks.spider.loading import users_traceback
-from tasks.spider.messages import Answer, Call, Prepared, Purpose, SpiderRequest
+from tasks.spider.loading import create_crawler, find_spiders, users_traceback
+from tasks.spider.messages import Answer, Call, Prepared, Purpose, Source, SpiderRequest, SpiderUnavailable
 
 HOME = SpiderRequest("http://a.test/")
 
@@ -160,3 +161,17 @@ def test_a_wrong_value_is_reported_with_the_line_that_yielded_it(mistake, messag
 def test_a_page_that_is_not_json_is_called_so():
     with pytest.raises(json.JSONDecodeError, match="of type text/html, is not JSON"):
         Response(Request(HOME.url), 200, {"content-type": "text/html"}, b"<p>Log in").jmespath("a")
+
+
+def test_a_file_whose_suffix_is_in_capitals_is_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (file := tmp_path / "SHOP.PY").write_text("import pgcrawl\nclass Shop(pgcrawl.Spider):\n    name = 'shop'")
+    assert list(find_spiders(Source(str(file)))) == ["shop"]
+
+
+def test_a_hook_on_a_scrapy_spider_is_refused():
+    import scrapy
+
+    own = type("Own", (scrapy.Spider,), {"name": "own", "sign": request_hook(lambda self, request: None)})
+    with pytest.raises(SpiderUnavailable, match="has the hook sign"):
+        create_crawler(own, Source("own"), {}, {})
