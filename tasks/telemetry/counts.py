@@ -2,6 +2,7 @@
 
 import bisect
 import heapq
+import itertools
 import threading
 import zlib
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ ERROR_KINDS = (
 )
 BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.35, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 10.0, 30.0, 60.0)
 _BUCKETS = (*map(str, BOUNDS), "inf")
+_CENTRES = (*((low + high) / 2 for low, high in itertools.pairwise((0.0, *BOUNDS))), BOUNDS[-1])
+_WIDE_FROM = 1.0  # the buckets beyond it are so wide that they also note where in them the times lie
 
 OTHER_SITES, NO_SITE = "*", ""
 _SITES_KEPT = 64
@@ -33,8 +36,11 @@ class Batch:
         self.counts[name] = self.counts.get(name, 0) + amount
 
     def observe(self, family: str, seconds: float) -> None:
-        self.add(f"{family}:{_BUCKETS[bisect.bisect_left(BOUNDS, seconds)]}")
+        place = bisect.bisect_left(BOUNDS, seconds)
+        self.add(f"{family}:{_BUCKETS[place]}")
         self.add(f"{family}:sum", seconds)
+        if seconds > _WIDE_FROM:
+            self.add(f"{family}_offset:{_BUCKETS[place]}", seconds - _CENTRES[place])
 
     def add_to_site(self, domain: str, attempts: float, errors: float, seconds: float) -> None:
         known = self.sites.get(domain, (0, 0, 0))
@@ -87,24 +93,31 @@ def total(counts: Counts, family: str) -> float:
 
 
 class Histogram:
-    """Within a bucket, times count as evenly spread."""
+    """Within a bucket, times count as evenly spread around their mean. Without one, that is the bucket's centre."""
 
     def __init__(self, counts: Counts, family: str) -> None:
         self.buckets = [counts.get(f"{family}:{bucket}", 0.0) for bucket in _BUCKETS]
         self.count, self.seconds = sum(self.buckets), counts.get(f"{family}:sum", 0.0)
+        self._offsets = [counts.get(f"{family}_offset:{bucket}", 0.0) for bucket in _BUCKETS]
 
     def _ranges(self) -> Iterator[tuple[float, float, float]]:
-        return zip((0.0, *BOUNDS), BOUNDS, self.buckets, strict=False)
+        for low, high, count, offset in zip((0.0, *BOUNDS), BOUNDS, self.buckets, self._offsets, strict=False):
+            if count:
+                shift = 2 * offset / count
+                yield min(low + max(shift, 0), high), max(high + min(shift, 0), low), count
 
     def over(self, seconds: float) -> float:
         """How many took longer than this."""
-        shares = (count * min(1.0, max(0.0, (high - seconds) / (high - low))) for low, high, count in self._ranges())
-        return sum(shares) + self.buckets[-1]
+        return self.buckets[-1] + sum(
+            count if seconds <= low else count * (high - seconds) / (high - low)
+            for low, high, count in self._ranges()
+            if seconds < high
+        )
 
     def quantile(self, share: float) -> float | None:
         rank = share * self.count
         for low, high, count in self._ranges():
-            if count and rank <= count:
+            if rank <= count:
                 return low + (high - low) * rank / count
             rank -= count
-        return BOUNDS[-1] if self.count else None
+        return BOUNDS[-1] + self._offsets[-1] / (self.buckets[-1] or 1) if self.count else None

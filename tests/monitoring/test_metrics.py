@@ -7,7 +7,7 @@ import requests
 from models.database import connect
 from models.queries.reporting import series
 from models.version import VERSION
-from tasks.telemetry.counts import OTHER_SITES, Batch, Histogram
+from tasks.telemetry.counts import BOUNDS, OTHER_SITES, Batch, Histogram
 from tests.support.cluster import Cluster
 from tests.support.monitoring import KEY, WITH_KEY, scrape
 from tests.support.postgres import Postgres, sql
@@ -140,8 +140,19 @@ def test_a_histogram_is_exact_at_its_bounds_and_even_between_them():
         batch.observe("time", seconds)
     times = Histogram(batch.counts, "time")
     assert (times.over(0.5), times.over(0.625), times.over(60)) == (10, 6, 2)
-    assert [times.quantile(share) for share in (0.9, 0.94, 0.99)] == pytest.approx([0.5, 0.625, 60])
+    assert [times.quantile(share) for share in (0.9, 0.94, 0.99)] == pytest.approx([0.5, 0.625, 100])
     assert Histogram({}, "time").quantile(0.95) is None
+
+
+@pytest.mark.parametrize("timeout", [3, 10, 20, 30, 45, 60, 120])
+def test_requests_that_time_out_show_about_the_timeout_as_their_latency(timeout):
+    batch = Batch()
+    for late in (0.001, 0.01, 0.02):
+        batch.observe("time", timeout + late)
+    times = Histogram(batch.counts, "time")
+    assert times.quantile(0.5) == pytest.approx(timeout, abs=0.05)
+    if timeout in BOUNDS:
+        assert times.quantile(0.99) == pytest.approx(timeout, abs=0.05)
 
 
 def test_a_sample_names_a_bounded_number_of_sites_and_loses_no_attempt():
