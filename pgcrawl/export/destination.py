@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 from models.errors import PgcrawlError, UsageError
 from pgcrawl.atomic import replacing
@@ -12,6 +13,7 @@ from pgcrawl.export import folder, warc
 from pgcrawl.export.formats import WRITERS, Writer
 from pgcrawl.export.selection import ITEM_ROWS, Selection
 from pgcrawl.export.table import Record, Table
+from pgcrawl.export.zipped import write_zip
 
 MARKDOWN, FILES = "markdown", "files"
 FORMATS = (*WRITERS, *folder.LAYOUTS)
@@ -30,16 +32,28 @@ def _format_of(output: str, given: str | None, more: Collection[str]) -> str:
         endings = ", ".join(f".{name}" for name in dict.fromkeys((*WRITERS, *more)))
         advice = f"end the name in {endings}, or / for Markdown files; or give --format, as in --format files"
         raise UsageError(f"{problem}: {advice}")
-    if chosen in _EXTRAS and chosen not in more and importlib.util.find_spec(_EXTRAS[chosen][0]) is None:
+    if chosen not in more and not is_installed(chosen):
         raise UsageError(f"{chosen} needs {_EXTRAS[chosen][0]}: run `pip install 'pgcrawl[{_EXTRAS[chosen][1]}]'`")
     return chosen
 
 
+def is_installed(format_name: str) -> bool:
+    return format_name not in _EXTRAS or importlib.util.find_spec(_EXTRAS[format_name][0]) is not None
+
+
 class Destination:
     def __init__(
-        self, output: str, format_name: str | None = None, writers: Mapping[str, Writer] | None = None
+        self,
+        output: str,
+        format_name: str | None = None,
+        writers: Mapping[str, Writer] | None = None,
+        stream: BinaryIO | None = None,
     ) -> None:
-        """`writers` add formats, or take the place of ours."""
+        """`writers` add formats, or take the place of ours.
+
+        A `stream` takes the place of standard output. It gets a folder as a zip archive.
+        """
+        self._stream = stream
         self._writers = WRITERS | dict(writers or {})
         place, _, suffix = output.rpartition(":")
         if place and suffix in self._writers and format_name is None:
@@ -51,9 +65,9 @@ class Destination:
         self._layout, self._is_warc = folder.LAYOUTS.get(self._format), self._format.startswith("warc")
         if self._path is not None:
             _check_writable(self._path, is_folder=self._layout is not None)
-        elif self._format == FILES:
+        elif stream is None and self._format == FILES:
             raise UsageError("files go to a folder: add -o FOLDER/")
-        elif self._format == MARKDOWN:
+        elif stream is None and self._format == MARKDOWN:
             raise UsageError("Markdown goes to a folder: add -o FOLDER/, or ask for --fields url,markdown")
 
     def fit(self, selection: Selection, *, has_spider: bool) -> Selection:
@@ -61,8 +75,9 @@ class Destination:
         if self._layout or self._is_warc:
             if selection.rows not in (None, "pages") or selection.fields:
                 raise UsageError(f"{self._format} holds whole pages, so --rows and --fields do not apply")
-            if self._path and self._layout and selection.is_about_changes:
-                folder.check_not_whole(self._path)
+            if self._layout and selection.is_about_changes:
+                if self._path:
+                    folder.check_not_whole(self._path)
                 self._index_name = folder.INDEX_OF_CHANGES
             fields = self._layout.fields if self._layout else warc.FIELDS
             return selection._replace(rows="pages", fields=fields, raw=self._format != MARKDOWN)
@@ -75,7 +90,11 @@ class Destination:
         self._count = 0
         table = table._replace(records=self._counted(table))
         try:
-            if self._path is None:
+            if self._stream is not None and self._layout:
+                write_zip(self._stream, table, self._layout, self._index_name)
+            elif self._stream is not None:
+                self._writers[self._format](self._stream, table)
+            elif self._path is None:
                 # Not sys.stdout, which would try again at exit to write what has failed here.
                 with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
                     self._writers[self._format](stream, table)

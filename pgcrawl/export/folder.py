@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import orjson
 
@@ -95,16 +95,23 @@ LAYOUTS = {
 }
 
 
+def files_of(table: Table, layout: Layout, index: IO[bytes]) -> Iterator[tuple[str, bytes]]:
+    """Each file's name and content. Meanwhile, it writes the index."""
+    with contextlib.closing(FileNames()) as names:
+        for record in table.records:
+            name = None
+            if record["change"] != "removed":
+                name, content = layout.file(record, names)
+                yield name, content
+            entry = {"url": record["url"], **layout.about(record), "change": record["change"], "file": name}
+            index.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+
+
 def replace_folder(folder: Path, table: Table, layout: Layout, index_name: str) -> None:
     """Hidden entries at its top, like .git, are kept."""
-    with atomic.replacing_folder(folder) as new, contextlib.closing(FileNames()) as names:
+    with atomic.replacing_folder(folder) as new:
         with (new / index_name).open("wb") as index:
-            for record in table.records:
-                name = None
-                if record["change"] != "removed":
-                    name, content = layout.file(record, names)
-                    (new / name).parent.mkdir(parents=True, exist_ok=True)
-                    (new / name).write_bytes(content)
-                entry = {"url": record["url"], **layout.about(record), "change": record["change"], "file": name}
-                index.write(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE))
+            for name, content in files_of(table, layout, index):
+                (new / name).parent.mkdir(parents=True, exist_ok=True)
+                (new / name).write_bytes(content)
         check_replaceable(folder)
