@@ -1,5 +1,7 @@
 """The changes that both the command line and the dashboard can make."""
 
+import dataclasses
+import re
 import shlex
 import time
 from typing import Any
@@ -18,11 +20,12 @@ from tasks.spider import registry
 from tasks.system import bodystore
 
 _DELETE_PATIENCE = 10.0
+_HOST = re.compile(r"[a-z0-9_.-]*[a-z0-9_-]|\[[0-9a-f:]+\]")  # a URL allows more in a host than `domains` does
 
 
 def domain_named(host: str) -> str | None:
     url = normalise(host) or normalise(f"http://{host}/")
-    return url.domain if url else None
+    return url.domain if url and _HOST.fullmatch(url.domain) else None
 
 
 def pause(connection: Connection, crawl: Any) -> str:
@@ -61,6 +64,17 @@ def retry(connection: Connection, crawl: Any) -> str:
     retried = crawls.retry(connection, crawl.name)
     remarks = _go_on(connection, crawl) if retried and crawl.state != "paused" else []
     return "\n".join([*remarks, f"{retried:,} failed URL{'s' * (retried != 1)} of {crawl.name} will be tried again"])
+
+
+def run_again(connection: Connection, crawl: Any, changes: dict[str, Any]) -> str:
+    """`changes` has fields of CrawlOptions."""
+    if crawl.state not in ("finished", "cancelled"):
+        raise UsageError(f"{crawl.name} is {crawl.state}: let it finish, or cancel it first")
+    if (options := crawls.stored_options(connection, crawl.name)) is None:
+        raise UsageError(f"{crawl.name} has been deleted")
+    start = crawls.start(connection, crawl.name, dataclasses.replace(options, **changes), has_seeds=False)
+    crawls.release(connection, crawl.name, attended=False)
+    return f"{'Resumed' if start.resumed else 'Started'} run {start.run} of {crawl.name}"
 
 
 def erase(connection: Connection, name: str) -> None:

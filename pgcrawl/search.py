@@ -9,7 +9,7 @@ from models.database import AnyRow, Database
 from models.errors import UsageError
 from models.queries.reporting import gauges
 from models.queries.storage import full_text, index, stored
-from models.queries.storage.full_text import GAP, MARK
+from models.queries.storage.full_text import GAP, MARK, Place
 from tasks.extract.readers import read_all
 from tasks.extract.reading import Source, Wanted
 from tasks.maintain.entries import composed, storable
@@ -35,18 +35,19 @@ def catch_up_and_search(
     indexing_seconds: float,
     advance: Callable[[float], None] = lambda _: None,
     patience: float = 0,
+    after: Place | None = None,
 ) -> Found:
     """Indexes for a while first, unless that would slow a crawl. A `patience` of 0 waits for good."""
     deadline = clock.now() + indexing_seconds
     with database.transaction() as connection:
-        may_index = index.is_writable(connection) and not index.is_fetching_strained(connection)
+        may_index = indexing_seconds and index.is_writable(connection) and not index.is_fetching_strained(connection)
     for share in catch_up(database, crawl) if may_index else ():
         advance(share)
         if clock.now() > deadline:
             break
     began = clock.now()
     try:
-        hits = search(database, words, crawl, limit, patience)
+        hits = search(database, words, crawl, limit, patience, after)
     finally:
         with recorder() as batch:
             batch.observe("search_seconds", clock.now() - began)
@@ -54,13 +55,15 @@ def catch_up_and_search(
         return Found(hits, index.count_waiting(connection, crawl))
 
 
-def search(database: Database, words: str, crawl: str | None, limit: int, patience: float = 0) -> list[dict[str, Any]]:
+def search(
+    database: Database, words: str, crawl: str | None, limit: int, patience: float = 0, after: Place | None = None
+) -> list[dict[str, Any]]:
     with database.transaction() as connection:
         if patience:
             gauges.limit_time(connection, patience)
         if not (queries := full_text.queries(connection, searchable(composed(words) or ""), crawl)):
             raise UsageError(f"{words!r} has nothing to look for: very common words, like 'the', are not indexed")
-        rows = full_text.search(connection, queries, crawl, limit)
+        rows = full_text.search(connection, queries, crawl, limit, after)
     hits = []
     for row, text in _texts(database, rows):
         stemmer, plain = row.stemmer or full_text.DEFAULT_STEMMER, searchable(text)

@@ -4,41 +4,63 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from models.database import Connection
+from models.database import AnyRow, Connection
 from models.errors import UsageError
+from models.options import CrawlOptions
 from models.queries.reporting import report
 from models.queries.scheduling import crawl_settings
 from models.reasons import EXPLANATIONS
 from tasks.policy.identity import digest_of
 from tasks.policy.rendering import keeps_routes
 from tasks.policy.seeds import read_seed
+from tasks.policy.urls import Url
 
 
 class Story(NamedTuple):
     headline: str
     facts: list[str]
     fetches: list[dict[str, Any]]
+    crawl: str
+    url: str
+    state: str
+    parent: str | None
 
 
-def stories(connection: Connection, url: str) -> list[Story]:
+def stories(connection: Connection, url: str, crawl: str | None = None) -> list[Story]:
     """One for each crawl that knows the URL, in any spelling, and for each time that a spider repeated it."""
-    known = seed.url if (seed := read_seed(url)) else None
-    states = {crawl.name: crawl.state for crawl in report.list_crawls(connection)}
-    if known:
+    states = {own.name: own.state for own in report.list_crawls(connection, crawl)}
+    if seed := read_seed(url):
         options = crawl_settings.crawl_options(connection, set(states))
-        digests = {crawl: digest_of(known, own.ignore_params) for crawl, own in options.items()}
-        rows = report.url_rows(connection, known.domain, digests, [url, known.href])
-        if known.route:  # to a crawl without a browser, it is the page itself
-            page, others = known.without_route, options.keys() - {row.crawl for row in rows}
-            plain = {crawl: options[crawl] for crawl in others if not keeps_routes(options[crawl])}
-            digests = {crawl: digest_of(page, own.ignore_params) for crawl, own in plain.items()}
-            found = report.url_rows(connection, page.domain, digests, [page.href]) if plain else []
-            rows = [*rows, *(row for row in found if row.crawl in plain)]
-    else:
-        rows = report.url_rows(connection, "", {}, [url])
-    if not rows and not known:
+        rows = _rows(connection, url, seed.url, options)
+        if seed.is_bare and (plain := read_seed(seed.url.href.replace("https:", "http:", 1))):
+            rows += _rows(connection, plain.url.href, plain.url, options)
+    elif not (rows := list(report.url_rows(connection, "", {}, [url]))):
         raise UsageError(f"{url!r} is not an http or https URL: write it like https://example.com/")
-    return [Story(_headline(row), list(_facts(row, states.get(row.crawl))), row.fetches) for row in rows]
+    return [
+        Story(
+            _headline(row),
+            list(_facts(row, states.get(row.crawl))),
+            row.fetches,
+            row.crawl,
+            row.url,
+            row.state,
+            row.parent,
+        )
+        for row in rows
+        if crawl in (None, row.crawl)
+    ]
+
+
+def _rows(connection: Connection, spelling: str, url: Url, options: dict[str, CrawlOptions]) -> list[AnyRow]:
+    digests = {crawl: digest_of(url, own.ignore_params) for crawl, own in options.items()}
+    rows = list(report.url_rows(connection, url.domain, digests, [spelling, url.href]))
+    if url.route:  # to a crawl without a browser, it is the page itself
+        page, others = url.without_route, options.keys() - {row.crawl for row in rows}
+        plain = {crawl: options[crawl] for crawl in others if not keeps_routes(options[crawl])}
+        digests = {crawl: digest_of(page, own.ignore_params) for crawl, own in plain.items()}
+        found = report.url_rows(connection, page.domain, digests, [page.href]) if plain else []
+        rows += [row for row in found if row.crawl in plain]
+    return rows
 
 
 def in_no_crawl(url: str) -> str:

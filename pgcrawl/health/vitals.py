@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 
 from models.database import DISK_FULL, AnyRow, Connection
 from models.options import span
-from models.queries.reporting import gauges, report, series
+from models.queries.reporting import browsing, gauges, report, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index
 from models.settings import get_settings
+from pgcrawl.health.objectives import Objective
 from tasks.telemetry.counts import ERROR_KINDS, total
 
 # The rules in deploy/ alert at the same marks.
 _LATE_SECONDS = 900
 _FULL_SHARE = 0.85
 _ERROR_SHARE, _FEWEST_ERRORS = 0.1, 10
+_PAUSED_NAMED = 3
 _RECENT, _JUST_NOW = series.Window(300, series.HOUR.step), series.Window(60, series.HOUR.step)
 
 
@@ -58,6 +60,17 @@ def problems(vitals: Vitals, crawls: list[dict[str, Any]]) -> list[Problem]:
     of_the_fleet = list(_of_the_fleet(vitals))
     stuck = [] if any(problem.code == "stalled" for problem in of_the_fleet) else list(_of_the_crawls(crawls))
     return [*_of_the_database(vitals), *of_the_fleet, *stuck, *_of_the_work(vitals)]
+
+
+def concerns(connection: Connection, objectives: list[Objective]) -> Iterator[Problem]:
+    """What is no fault of the moment, but should not pass for all being well."""
+    if paused := browsing.paused_domains(connection, None, _PAUSED_NAMED + 1):
+        named = ", ".join(paused[:_PAUSED_NAMED]) + " and more" * (len(paused) > _PAUSED_NAMED)
+        yield Problem("paused", f"URLs wait on paused domains: {named}")
+    for objective in objectives:
+        if objective.budget_left is not None and objective.budget_left < 0:
+            missed = f"{objective.actual:.1%} against the goal that {objective.goal}"
+            yield Problem("objective", f"the error budget for {objective.name} is spent: {missed}")
 
 
 def _of_the_crawls(crawls: list[dict[str, Any]]) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""The routes of the dashboard and of /metrics."""
+"""The dashboard's files, the routes that fill its lists, and /metrics."""
 
 import contextlib
 import math
@@ -6,28 +6,34 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Response
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import TypeAdapter
 
-from models.database import Connection
-from models.errors import PgcrawlError, UsageError
-from models.options import is_rate
-from models.queries.admin import crawls
+from models.database import Connection, Database, row_dict
+from models.errors import PgcrawlError
+from models.queries.reporting import browsing
+from models.queries.storage.full_text import Place
 from pgcrawl import controls, why
+from pgcrawl.export.destination import FORMATS, is_installed
+from pgcrawl.export.fields import ALL_FIELDS, DEFAULT_FIELDS
 from pgcrawl.health.objectives import Objective, objectives
 from pgcrawl.search import catch_up_and_search
-from pgcrawl.server import dashboard_data, metrics
+from pgcrawl.server import dashboard_data, export_routes, metrics, orders, page_routes, replies
+from pgcrawl.server.dashboard_data import Text, packed, unpacked
 from pgcrawl.server.database_slots import PATIENCE, DatabaseSlots
 from pgcrawl.server.policy import Policy
-from pgcrawl.server.seeding import add_seeds
-from pgcrawl.status import find_crawl
 from tasks.system import clock
 from tasks.system.subprocesses import ProcessPool
 
 _STATIC = Path(__file__).with_name("static")
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {".html": "text/html", ".css": "text/css", ".svg": "image/svg+xml"}
+_TYPES |= dict.fromkeys((".js", ".mjs"), "text/javascript")
 # They hold no data, so they need no key: a browser could not send one for them.
-FILES = {"/" if file.suffix == ".html" else f"/static/{file.name}": file for file in sorted(_STATIC.iterdir())}
-OPEN_PATHS = set(FILES)
+FILES = {
+    "/" if file.suffix == ".html" else f"/static/{file.relative_to(_STATIC).as_posix()}": file
+    for file in sorted(_STATIC.rglob("*"))
+    if file.suffix in _TYPES
+}
+OPEN_PATHS = {*FILES, export_routes.LINK_PATH}  # a download's link has a ticket instead
 # Whatever a site wrote can never become markup, run, or make the browser load anything.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -35,31 +41,10 @@ _POLICY = (
 )
 _OBJECTIVES_KEPT_SECONDS = 10.0
 _INDEXING_SECONDS = 2.0
-_HITS = 20
+_SEARCH_PLACE = TypeAdapter(Place)
 
-Text = Annotated[str, Query(max_length=8192, pattern=r"^[^\x00]*$")]
-Storable = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # a pattern also refuses half a surrogate pair
-
-
-class _Order(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
-
-
-class Named(_Order):
-    name: Storable
-
-
-class Seeds(_Order):
-    crawl: Storable = "default"
-    urls: list[Storable]
-
-
-class DomainChange(Named):
-    """What is left out stays, and a limit of null returns to that of the crawls."""
-
-    rate_limit: Storable | None = None
-    concurrency: int | None = Field(default=None, ge=1, le=256)
-    paused: bool = False
+Limit = Annotated[int, Query(ge=1, le=200)]
+Status = Annotated[str | None, Query(pattern=r"^[1-9]([0-9][0-9]|xx)$", description="Like 404, or 4xx.")]
 
 
 class _Objectives:
@@ -75,13 +60,20 @@ class _Objectives:
         return self._found
 
 
-def _change_domain(connection: Connection, change: DomainChange) -> str:
-    if (domain := controls.domain_named(change.name)) is None:
-        raise UsageError(f"{change.name!r} is not a host name: write it like example.com")
-    if change.rate_limit is not None and not is_rate(change.rate_limit):
-        raise UsageError(f"{change.rate_limit!r} is not a rate: write it like 5/s, 30/m or 100/h, or 0 for no limit")
-    crawls.change_domain(connection, domain, change.model_dump(exclude={"name"}, exclude_unset=True))
-    return f"Changed {domain}"
+def _statuses(status: str) -> range:
+    return range(int(status.replace("x", "0")), int(status.replace("x", "9")) + 1)
+
+
+def _search(database: Database, words: str, crawl: str, after: str, limit: int) -> dict[str, Any]:
+    if crawl:
+        with database.transaction() as connection:
+            dashboard_data.crawl_named(connection, crawl)
+    place, indexing = unpacked(after, _SEARCH_PLACE), 0 if after else _INDEXING_SECONDS
+    hits, waiting = catch_up_and_search(
+        database, words, crawl or None, limit + 1, indexing, patience=PATIENCE, after=place
+    )
+    onward = packed([hits[limit - 1][name] for name in Place._fields]) if len(hits) > limit else None
+    return {"hits": hits[:limit], "not_indexed": waiting, "next": onward}
 
 
 def file_routes() -> APIRouter:
@@ -100,14 +92,16 @@ def file_routes() -> APIRouter:
 
 
 def data_routes(policy: Policy, parsers: ProcessPool) -> APIRouter:
+    router = APIRouter(responses=replies.REFUSALS)
+    for part in (_list_routes(policy), page_routes.routes(parsers), orders.routes(policy), export_routes.routes()):
+        router.include_router(part)
+    return router
+
+
+def _list_routes(policy: Policy) -> APIRouter:
     # Neither a busy dashboard nor a slow search may keep Prometheus waiting.
-    router, slots, searching, measuring, kept = (
-        APIRouter(),
-        DatabaseSlots(2),
-        DatabaseSlots(1),
-        DatabaseSlots(1),
-        _Objectives(),
-    )
+    slots, searching, measuring = DatabaseSlots(2), DatabaseSlots(1), DatabaseSlots(1)
+    router, kept = APIRouter(), _Objectives()
 
     @router.get("/metrics", response_class=Response)
     async def prometheus_metrics() -> Response:
@@ -117,49 +111,72 @@ def data_routes(policy: Policy, parsers: ProcessPool) -> APIRouter:
             found = await measuring.ask(lambda connection: metrics.read_metrics(connection, kept.read(connection)))
         return Response(metrics.exposition(found), media_type=metrics.CONTENT_TYPE)
 
-    @router.get("/api/overview")
-    async def overview(prefix: Text = "") -> dict[str, Any]:
-        """Problems, objectives, crawls, domains, workers and browsers."""
-        return await slots.ask(
-            lambda c: dashboard_data.overview(c, prefix) | {"objectives": [one._asdict() for one in kept.read(c)]}
-        )
+    @router.get("/api/overview", response_model=replies.Overview)
+    async def overview(prefix: Text = "") -> Any:
+        """Problems, objectives, workers and browsers, and the busiest crawls and domains."""
+        return await slots.ask(lambda connection: dashboard_data.overview(connection, prefix, kept.read(connection)))
 
-    @router.get("/api/charts")
-    async def charts(window: Literal["15m", "1h", "1d", "30d"] = "15m") -> dict[str, Any]:
+    @router.get("/api/charts", response_model=replies.Charts)
+    async def charts(window: Literal["15m", "1h", "1d", "30d"] = "15m") -> Any:
         """Rate, latency and errors over time."""
         return await slots.ask(lambda connection: dashboard_data.charts(connection, dashboard_data.WINDOWS[window]))
 
-    @router.get("/api/why")
-    async def history(url: Text) -> dict[str, Any]:
-        """What became of a URL in each crawl."""
-        found = await slots.ask(lambda connection: why.stories(connection, url))
-        return {"stories": [story._asdict() for story in found], "message": None if found else why.in_no_crawl(url)}
+    @router.get("/api/choices", response_model=replies.Choices)
+    async def choices() -> Any:
+        """A new crawl's settings on this server, and what can be exported."""
+        return {
+            "defaults": dashboard_data.settings_of(policy.defaults),
+            "formats": {name: is_installed(name) for name in FORMATS},
+            "fields": ALL_FIELDS,
+            "default_fields": DEFAULT_FIELDS,
+        }
 
-    @router.get("/api/search")
-    async def search(words: Text) -> dict[str, Any]:
+    @router.get("/api/crawls", response_model=replies.Crawls)
+    async def crawl_list(
+        contains: Text = "",
+        state: Literal["running", "paused", "finished", "cancelled"] | None = None,
+        after: Text = "",
+        limit: Limit = 25,
+    ) -> Any:
+        """The newest first."""
+        return await slots.ask(lambda connection: dashboard_data.crawl_list(connection, contains, state, after, limit))
+
+    @router.get("/api/crawl", response_model=replies.CrawlDetails)
+    async def crawl_details(name: Text) -> Any:
+        return await slots.ask(lambda connection: dashboard_data.crawl_details(connection, name))
+
+    @router.get("/api/urls", response_model=replies.Urls)
+    async def url_list(
+        crawl: Text,
+        state: Literal["pending", "leased", "done", "failed", "skipped"] | None = None,
+        status: Status = None,
+        reason: Text = "",
+        contains: Text = "",
+        after: Text = "",
+        limit: Limit = 50,
+    ) -> Any:
+        """A crawl's URLs. The status is that of the last request."""
+        wanted = browsing.UrlFilter(crawl, state, reason or None, _statuses(status) if status else None, contains)
+        return await slots.ask(lambda connection: dashboard_data.url_list(connection, wanted, after, limit))
+
+    @router.get("/api/domains", response_model=replies.SavedDomains)
+    async def saved_domains(prefix: Text = "", after: Text = "", limit: Limit = 50) -> Any:
+        """Those that have a limit of their own or are paused, by name."""
+        start = controls.domain_named(prefix) if "/" in prefix or not prefix.isascii() else prefix.lower()
+        rows = await slots.ask(lambda c: browsing.saved_domains(c, start or prefix, after, limit + 1))
+        return {"domains": list(map(row_dict, rows[:limit])), "next": rows[limit - 1].name if rows[limit:] else None}
+
+    @router.get("/api/why", response_model=replies.History)
+    async def history(url: Text, crawl: Text = "") -> Any:
+        """What became of a URL in each crawl, or in one."""
+        found = await slots.ask(lambda connection: why.stories(connection, url, crawl or None))
+        missing = f"{url} is not in {crawl}: it is not a seed, and no fetched page links to it"
+        message = None if found else missing if crawl else why.in_no_crawl(url)
+        return {"stories": [story._asdict() for story in found], "message": message}
+
+    @router.get("/api/search", response_model=replies.Hits)
+    async def search(words: Text, crawl: Text = "", after: Text = "", limit: Limit = 20) -> Any:
         """Stored pages by their text, best first."""
-        found = await searching.run(
-            lambda database: catch_up_and_search(database, words, None, _HITS, _INDEXING_SECONDS, patience=PATIENCE)
-        )
-        return found._asdict()
-
-    @router.post("/api/crawls/pause")
-    async def pause(crawl: Named) -> dict[str, str]:
-        return {"message": await slots.ask(lambda c: controls.pause(c, find_crawl(c, crawl.name)))}
-
-    @router.post("/api/crawls/resume")
-    async def resume(crawl: Named) -> dict[str, str]:
-        return {"message": await slots.ask(lambda c: controls.resume(c, find_crawl(c, crawl.name)))}
-
-    @router.post("/api/seeds")
-    async def seeds(given: Seeds) -> dict[str, str]:
-        """A URL that the crawl has already is merged with it."""
-        added = await slots.ask(lambda connection: add_seeds(connection, given.crawl, given.urls, policy))
-        return {"message": f"Added {added:,} seed{'' if added == 1 else 's'} to {given.crawl}"}
-
-    @router.post("/api/domains")
-    async def change_domain(change: DomainChange) -> dict[str, str]:
-        """For every crawl, and at once."""
-        return {"message": await slots.ask(lambda connection: _change_domain(connection, change))}
+        return await searching.run(lambda database: _search(database, words, crawl, after, limit))
 
     return router

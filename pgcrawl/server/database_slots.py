@@ -16,19 +16,19 @@ PATIENCE = 8.0  # within the 10 s that Prometheus waits
 
 
 class DatabaseSlots:
-    def __init__(self, threads: int) -> None:
-        self._threads, self._own = ThreadPoolExecutor(threads), threading.local()
+    def __init__(self, threads: int, patience: float = PATIENCE) -> None:
+        self._threads, self._own, self._patience = ThreadPoolExecutor(threads), threading.local(), patience
 
     async def run(self, work: Callable[[Database], T]) -> T:
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(self._threads.submit(self._run, work)), PATIENCE)
+            return await asyncio.wait_for(asyncio.wrap_future(self._threads.submit(self._run, work)), self._patience)
         except TimeoutError:
             raise PgcrawlError("the database did not answer in time") from None
 
     async def ask(self, work: Callable[[Connection], T]) -> T:
         def in_transaction(database: Database) -> T:
             with database.transaction() as connection:
-                gauges.limit_time(connection, PATIENCE)
+                gauges.limit_time(connection, self._patience)
                 return work(connection)
 
         return await self.run(in_transaction)

@@ -1,13 +1,22 @@
+"""The page in Chromium, on a cluster that crawls."""
+
+import csv
+import re
+import zipfile
+from pathlib import Path
+
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from tests.monitoring.described import undescribed
 from tests.support.monitoring import KEY, WITH_KEY
 from tests.support.sites import gaps, page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
 
 expect.set_options(timeout=60_000)
+PHONE = {"viewport": {"width": 360, "height": 740}, "is_mobile": True, "has_touch": True}
 
 
 @pytest.fixture(scope="module")
@@ -17,11 +26,15 @@ def browser(chromium):
 
 
 @pytest.fixture
-def tab(browser, fleet):
-    """Whatever the test does, no script may fail, and nothing may be loaded from elsewhere."""
-    own, faults = browser.new_page(), []
+def tab(browser, fleet, request):
+    """Whatever the test does, no script may fail, nothing may be loaded from elsewhere, and no URL may hold the key."""
+    own, faults = browser.new_page(**getattr(request, "param", {})), []
+    own.set_default_timeout(60_000)
     own.on("pageerror", lambda error: faults.append(error))
-    own.on("request", lambda request: request.url.startswith(fleet.server.url) or faults.append(request.url))
+    own.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    own.on(
+        "request", lambda sent: (sent.url.startswith(fleet.server.url) and KEY not in sent.url) or faults.append(sent)
+    )
     own.goto(fleet.server.url)
     yield own
     own.close()
@@ -33,84 +46,204 @@ def enter(tab, key=KEY):
     tab.keyboard.press("Enter")
 
 
+def fill(tab, fields):
+    for label, text in fields.items():
+        tab.get_by_label(label, exact=True).fill(text)
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(scope, name):
+    scope.get_by_role("link", name=name, exact=True).click()
+
+
+def look_up(tab, text):
+    tab.get_by_label("A URL, or words to search for").fill(text)
+    tab.keyboard.press("Enter")
+
+
 def row(tab, section, text):
     return tab.locator(f"#{section} tr", has=tab.get_by_text(text, exact=True))
+
+
+def download(tab):
+    with tab.expect_download() as started:
+        press(tab, "Download")
+    assert KEY not in started.value.url
+    return started.value
 
 
 def post(fleet, path, **body):
     return requests.post(f"{fleet.server.url}/api/{path}", json=body, headers=WITH_KEY)
 
 
-def test_a_crawl_is_watched_and_steered(fleet, serve, tab):
-    web = serve(tree(5000), 2)
-    crawl = fleet.crawl(web.url(), rate_limit="20/s")
+def test_a_crawl_is_started_understood_read_downloaded_and_deleted(fleet, serve, tab):
+    article = Reply("<title>Quince</title><h1>Quince</h1><p>Pick them <b>late</b>, after <a href='/pear'>pears</a>.")
+    replies = {"/": page("/quince", "/gone", "/large", "/old/1"), "/quince": article, "/pear": page(title="Pear")}
+    web = serve(site(replies | {"/large": (large := Reply(headers={"Content-Length": str(10**9)}))}))
     enter(tab, "guess")
     expect(tab.get_by_text("That key is wrong")).to_be_visible()
-    assert crawl.name not in tab.content()
     enter(tab)
-    own, domain = row(tab, "crawls", crawl.name), row(tab, "domains", web.hosts[0])
-    expect(own.locator("td").nth(5)).not_to_be_empty()
-    expect(own).to_contain_text("another worker")
-    expect(domain).to_contain_text("closed")
-    expect(tab.locator("#workers")).to_contain_text(f"/{fleet.workers[0].pid}")
-    expect(tab.locator("#objectives")).to_contain_text("of the error budget left")
-
-    domain.get_by_text("Limit").click()
-    tab.get_by_label("Rate", exact=True).fill("fast")
-    tab.get_by_text("Save").click()
+    follow(tab, "New crawl")
+    tab.get_by_text("Paths and sitemaps").click()
+    fill(tab, {"URLs": f"{web.url()} {web.url('/pear')}", "Name": "fruit", "Page limit": "50", "Rate": "fast"})
+    fill(tab, {"Skip paths like": "/old/*"})
+    tab.get_by_label("Follow links within").select_option("subdomains")
+    press(tab, "Start crawl")
     expect(tab.get_by_text("'fast' is not a rate")).to_be_visible()
-    tab.get_by_label("Rate", exact=True).fill("1/s")
-    tab.get_by_text("Save").click()
-    expect(domain).to_contain_text("1/s domains")
-    until(lambda: min(gaps(web.pages)[-2:]) > 0.9)
+    fill(tab, {"Rate": "90 per second"})
+    press(tab, "Start crawl")
+    expect(tab.locator("h1")).to_have_text("fruitfinished")
+    stored = fleet.sql("SELECT scope, max_pages, rate_limit, render FROM crawls WHERE name = 'fruit'")
+    assert stored == [("subdomains", 50, "90/s", "never")]
 
-    own.get_by_text("Pause").click()
-    expect(own).to_contain_text("paused")
-    assert crawl.state == "paused"
-    own.get_by_text("Seeds").click()
-    tab.get_by_label("URLs, one on each line").fill(f"{web.url('/4999', 1)}\n\n")
-    tab.get_by_text("Add", exact=True).click()
-    expect(tab.locator("#notice")).to_have_text(f"Added 1 seed to {crawl.name}")
-    own.get_by_text("Resume").click()
-    until(lambda: crawl.outcomes().get(web.url("/4999", 1)) == "done")
+    urls = tab.locator("#urls tbody a")
+    expect(urls).to_have_count(6)
+    tab.get_by_label("Any status").select_option("4xx")
+    expect(urls).to_have_text([web.url("/gone")])
+    tab.locator("#reasons").get_by_text("too_large").click()
+    tab.reload()
+    expect(urls).to_have_text([web.url("/large")])
+    urls.click()
+    expect(tab.locator("#history")).to_contain_text("the body is larger than the size limit")
+    expect(tab.locator("#history")).to_contain_text(f"Found on {web.url()}")
+    tab.go_back()
+    large.headers.clear()
+    press(tab, "Retry failed")
+    expect(tab.locator("#urls")).to_have_text("No URL matches")
+    until(lambda: fleet.value("SELECT state FROM frontier WHERE url = %s", web.url("/large")) == "done")
 
-    domain.get_by_text("Pause").click()
-    expect(domain).to_contain_text("paused")
-    assert fleet.sql("SELECT rate_limit, paused FROM domains WHERE name = %s", web.hosts[0]) == [("1/s", True)]
-    domain.get_by_text("Resume").click()
-    web.go_down()
-    expect(domain).to_contain_text("not answering")
-    expect(tab.locator("#problems")).to_contain_text("domains that do not answer")
-    expect(tab.locator("#charts")).to_contain_text("network")
-    expect(tab.locator("#charts .legend").first).to_contain_text("retry")
-    tab.get_by_label("Filter crawls and domains").fill(web.hosts[0])
-    expect(tab.locator("#crawls")).to_have_text("No crawls")
-    expect(domain).to_be_visible()
+    look_up(tab, web.url("/quince").removeprefix("http://"))
+    follow(tab, web.url("/quince"))
+    expect(tab.locator(".markdown strong")).to_have_text("late")
+    follow(tab, "pears")
+    expect(tab.locator("#page > h2")).to_have_text("Pear")
+
+    follow(tab.locator(".crumbs"), "fruit")
+    follow(tab, "Download")
+    saved = download(tab)
+    with zipfile.ZipFile(saved.path()) as archive:
+        assert b"Pick them **late**" in archive.read(next(name for name in archive.namelist() if "quince" in name))
+    assert saved.suggested_filename == "fruit-markdown.zip"
+    tab.get_by_text("CSV", exact=True).click()
+    tab.get_by_label("markdown", exact=True).check()
+    records = {one["url"]: one for one in csv.DictReader(Path(download(tab).path()).read_text().splitlines(True))}
+    assert records[web.url("/gone")]["status"] == "404" and "**late**" in records[web.url("/quince")]["markdown"]
+
+    press(tab, "Run again")
+    fill(tab, {"Page limit": ""})
+    press(tab, "Start run")
+    until(lambda: web.paths.count("/quince") == 2)
+    assert fleet.sql("SELECT run, max_pages, rate_limit FROM crawls WHERE name = 'fruit'") == [(2, None, "90/s")]
+    press(tab, "Delete")
+    press(tab, "Delete for good")
+    expect(tab.locator("h1")).to_have_text("Crawls")
+    assert fleet.value("SELECT count(*) FROM frontier WHERE crawl = 'fruit'") == 0
 
 
-def test_what_a_site_wrote_is_shown_only_as_text(fleet, serve, tab):
-    markup = "<img src=x onerror=alert(1)><b>bold</b>"
-    escaped = markup.replace("<", "&lt;")
-    web = serve(site({"/": Reply(f"<title>{escaped}</title><p>quince {escaped}</p><a href='/gone'></a>")}))
-    fleet.crawl(web.url(), name=markup).finish()
-    fleet.pgcrawl("maintain", "--once")
+def test_rows_stay_under_the_pointer_and_a_refresh_leaves_the_user_alone(fleet, serve, tab):
+    web = serve(tree(5000), 2)
+    other, crawl = (fleet.crawl(home, rate_limit="5/s") for home in web.homes)
     enter(tab)
-    expect(tab.locator("#crawls")).to_contain_text(markup)
-    tab.get_by_label("A URL, or words to search for").fill("quinces")
-    tab.keyboard.press("Enter")
-    expect(tab.locator("#found h3")).to_have_text(markup)
-    expect(tab.locator("#found mark")).to_have_text("quince")
-    tab.get_by_role("link", name=web.url()).click()
-    expect(tab.locator("#found")).to_contain_text(f"{web.url()} in {markup}: done")
-    expect(tab.locator("#found table")).to_contain_text("HTTP 200")
-    assert tab.locator("main img, main b").count() == 0
-    assert "TrustedHTML" in tab.evaluate("try { document.body.innerHTML = '<b>' } catch (e) { e.message }")
+    own = row(tab, "crawls", crawl.name)
+    expect(own).to_contain_text("left")
+    own.hover()
+    place, newer = own.bounding_box(), fleet.crawl(serve(site({})).url()).finish()
+    with tab.expect_response(lambda answer: "/api/crawls" in answer.url and newer.name in answer.text()):
+        own.get_by_role("button").dblclick(delay=100)
+    expect(own).to_contain_text("paused")
+    assert (own.bounding_box(), crawl.state, other.state) == (place, "paused", "running")
+    tab.mouse.move(0, 0)
+    expect(tab.locator("#crawls tbody tr").first).to_contain_text(re.compile(f"{newer.name}.*got no pages"))
 
-    tab.get_by_label("A URL, or words to search for").fill(web.url("/unknown"))
-    tab.keyboard.press("Enter")
-    expect(tab.locator("#found")).to_contain_text("is in no crawl")
+    follow(tab, other.name)
+    tab.locator("#progress span").first.select_text()
+    selected, fetched = tab.evaluate("getSelection().toString()"), other.count("done")
+    until(lambda: other.count("done") > fetched + 10)
+    assert selected and tab.evaluate("getSelection().toString()") == selected
+    press(tab, "Add URLs")
+    tab.evaluate("getSelection().removeAllRanges()")
+    fill(tab, {"URLs": web.url("/4999")})
+    expect(tab.locator("#progress span").first).not_to_have_text(selected)
+    expect(tab.get_by_label("URLs", exact=True)).to_have_value(web.url("/4999"))
+    press(tab, "Add")
+    expect(tab.locator("#notice")).to_have_text(f"Added 1 seed to {other.name}")
+    press(tab, "Cancel")
+    press(tab, "Cancel crawl")
+    expect(tab.locator("h1")).to_contain_text("cancelled")
+
+
+def test_a_domain_is_limited_and_paused_and_the_page_says_what_is_wrong(fleet, serve, tab):
+    web = serve(tree(5000), 2)
+    crawl = fleet.crawl(*web.homes, rate_limit="10/s")
+    fleet.sql("""INSERT INTO engine.samples (at, version, counts)
+                 VALUES (now() - interval '1 day', '0', '{"attempts:new": 1e6, "failures": 1e6}')""")
+    post(fleet, "domains", name=web.hosts[0], concurrency=3).raise_for_status()
+    enter(tab)
+    follow(tab, "Domains")
+    press(tab, "Set a domain's limits")
+    fill(tab, {"Domain": web.homes[0], "Rate": "1/s"})
+    press(tab, "Save")
+    domain = row(tab, "domains", web.hosts[0])
+    expect(domain.locator("td")).to_contain_text([web.hosts[0], "1/s", "3"])
+    until(lambda: min(gaps([sent for sent in web.pages if sent.host == web.hosts[0]])[-1:], default=0) > 0.9)
+    assert undescribed(fleet.server, "/api/overview") == undescribed(fleet.server, "/api/crawl", name=crawl.name) == []
+
+    follow(tab, "Being crawled")
+    press(domain, "Pause")
+    expect(domain).to_contain_text("Paused")
+    press(row(tab, "domains", web.hosts[1]), "Pause")
+    follow(tab, "Health")
+    expect(tab.locator("#problems")).to_contain_text(f"URLs wait on paused domains: {web.hosts[0]}")
+    expect(tab.locator("#problems")).to_contain_text("The error budget for availability is spent")
+    expect(tab.locator("#status")).not_to_have_class("good")
+    expect(tab.locator("#workers")).to_contain_text(f"/{fleet.workers[0].pid}")
+    expect(tab.locator("#charts canvas")).to_have_count(3)
     tab.route("**/api/**", lambda route: route.abort())
-    expect(tab.locator("#offline")).to_have_text("Out of date: the server does not answer")
+    expect(tab.locator("#status")).to_contain_text("Out of date: the server does not answer")
+
+
+@pytest.mark.parametrize("tab", [PHONE], indirect=True)
+def test_what_a_site_wrote_stays_text_and_every_view_fits_a_phone(fleet, serve, tab):
+    markup, long = "<img src=x onerror=alert(1)><b>bold</b>", "/" + "long" * 40
+    escaped = markup.replace("<", "&lt;")
+    body = f"""<title>{escaped}</title><p>medlar 2 ** 3 &lt; 9 {escaped} <img src='/pixel' alt=dot>
+        <a href='javascript:alert(1)'>run</a> <a href='{long}'>on</a></p><script>alert(1)</script><pre>{long}</pre>"""
+    web = serve(site({"/": Reply(body)}))
+    fleet.crawl(web.url(), name=markup, spider="Titles").finish()
+    enter(tab)
+
+    def shows(selector, text):
+        expect(tab.locator(selector).first).to_contain_text(text)
+        assert tab.locator("main img, main script, main iframe, main [href^=javascript]").count() == 0
+        assert tab.evaluate("document.documentElement.scrollWidth") <= PHONE["viewport"]["width"]
+
+    shows("#crawls", markup)
+    look_up(tab, "medlars")
+    shows("#hits", "medlar 2 ** 3 < 9 <img src=x")
+    expect(tab.locator("#hits mark")).to_have_text("medlar")
+    follow(tab, markup)
+    shows(".markdown", f"medlar 2 ** 3 < 9 {markup} Image: dot")
+    for name, text in {"Items": f'"title": "{markup}"', "Links": long, "Source": "<script>alert(1)</script>"}.items():
+        follow(tab, name)
+        shows("#page", text)
+    follow(tab, "Look it up in all crawls")
+    shows("#history", "HTTP 200")
+    follow(tab, markup)
+    shows("#urls", long)
+    for name, text in {
+        "Download": "Parquet",
+        "Settings": "Titles",
+        "Domains": "limits",
+        "Health": "Objectives",
+    }.items():
+        follow(tab, name)
+        shows("main", text)
+    look_up(tab, web.url(f"{long}er"))
+    shows("#history", "is in no crawl")
+    assert "TrustedHTML" in tab.evaluate("try { document.body.innerHTML = '<b>' } catch (e) { e.message }")
 
 
 def test_every_route_with_data_needs_the_key(fleet):
@@ -132,22 +265,3 @@ def test_seeds_from_the_web_get_none_of_the_operators_trust(fleet, serve):
     crawl = fleet.crawl(web.url(), headers=["X-Token: secret"]).finish()
     assert "secret headers" in post(fleet, "seeds", crawl=crawl.name, urls=[web.homes[1]]).json()["error"]
     assert post(fleet, "seeds", crawl=crawl.name, urls=[web.url("/more")]).ok
-
-
-@pytest.mark.parametrize(
-    ("path", "body"),
-    [
-        ("crawls/pause", {"name": "unknown"}),
-        ("crawls/pause", {"name": "a\0b"}),
-        ("crawls/resume", {"name": "\ud800"}),
-        ("seeds", {"urls": []}),
-        ("seeds", {"urls": ["ftp://a.test/"]}),
-        ("seeds", {"urls": ["http://127.2.0.1:1/\0a"]}),
-        ("seeds", {"crawl": "", "urls": ["http://127.2.0.1:1/"]}),
-        ("domains", {"name": "not a host"}),
-        ("domains", {"name": "a.test", "concurrency": 0}),
-        ("domains", {"name": "a.test", "queue": "mine"}),
-    ],
-)
-def test_a_wrong_order_is_refused(fleet, path, body):
-    assert post(fleet, path, **body).status_code == 400

@@ -16,6 +16,14 @@ class Term(NamedTuple):
     is_excluded: bool
 
 
+class Place(NamedTuple):
+    """Of a hit, in the order of all."""
+
+    score: float
+    url: str
+    crawl: str
+
+
 class Query(NamedTuple):
     """A page matches if it meets all the terms of one clause."""
 
@@ -84,7 +92,7 @@ _MATCHES = f"""
 _SEARCH = """
     SELECT m.*, coalesce(d.title, p.title) AS title, d.stemmer, p.sha256, p.content_type, p.charset,
            p.headers->>'content-type' AS type_header
-    FROM (SELECT * FROM ({matches}) matches ORDER BY score DESC, url, crawl LIMIT :limit) m
+    FROM (SELECT * FROM ({matches}) matches WHERE {is_later} ORDER BY score DESC, url, crawl LIMIT :limit) m
     CROSS JOIN LATERAL (
         SELECT * FROM engine.documents WHERE (crawl, domain, digest) = (m.crawl, m.domain, m.digest) OFFSET 0
     ) d
@@ -93,6 +101,7 @@ _SEARCH = """
     ) p
     ORDER BY m.score DESC, m.url, m.crawl
 """
+_IS_LATER = "(-score, url, crawl) > (-CAST(:score AS real), :url, :of_crawl)"
 _MATCHED_TEXT = text("""
     SELECT coalesce(substr(d.text, p.start + 1, p.length), left(d.text, :most)) FROM engine.documents d
     LEFT JOIN engine.passages p ON (p.crawl, p.domain, p.digest, p.start) = (d.crawl, d.domain, d.digest, :start)
@@ -124,9 +133,13 @@ def queries(connection: Connection, words: str, crawl: str | None) -> dict[Query
     return found
 
 
-def search(connection: Connection, asked: dict[Query, list[str]], crawl: str | None, limit: int) -> Sequence[AnyRow]:
+def search(
+    connection: Connection, asked: dict[Query, list[str]], crawl: str | None, limit: int, after: Place | None = None
+) -> Sequence[AnyRow]:
     """A row's `query` is the place of the one that it met, and its `start` that of its best passage."""
     values: dict[str, Any] = {"crawl": crawl, "limit": limit}
+    if after:
+        values |= {"score": after.score, "url": after.url, "of_crawl": after.crawl}
 
     def bound(value: object, kind: str = "tsquery") -> str:
         values[name := f"value{len(values)}"] = value
@@ -146,7 +159,8 @@ def search(connection: Connection, asked: dict[Query, list[str]], crawl: str | N
         for number, (query, own_stemmers) in enumerate(asked.items())
     )
     connection.execute(_USE_INDEXES)
-    return connection.execute(text(_SEARCH.format(matches="UNION ALL".join(matches))), values).all()
+    statement = _SEARCH.format(matches="UNION ALL".join(matches), is_later=_IS_LATER if after else "true")
+    return connection.execute(text(statement), values).all()
 
 
 def matched_text(connection: Connection, hit: AnyRow, most: int) -> str:

@@ -1,0 +1,164 @@
+"""The dashboard's lists. Each goes on after a key, and reads a bounded number of rows."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, literal, select, true, tuple_
+from sqlalchemy.types import Text
+
+from models.database import AnyRow
+from models.queries import looked_up, same_key
+from models.tables import Id
+from models.tables.public import crawls, domains, frontier
+from models.tables.scheduling import backlogs, tallies
+from models.tables.storage import fetches, items
+from models.tables.views import active_crawls, current_fetches
+
+_FETCHES_SAMPLED = 1000
+_LONGEST_DETAIL = 500
+
+_url, _fetch = frontier.c, fetches.c
+UrlKey = tuple[str, str]  # a domain and a digest
+
+
+class UrlFilter(NamedTuple):
+    crawl: str
+    state: str | None = None
+    reason: str | None = None
+    statuses: range | None = None
+    contains: str = ""
+
+
+def crawl_keys(
+    connection: Connection, contains: str, state: str | None, after: tuple[datetime, str] | None, limit: int
+) -> Sequence[AnyRow]:
+    """The newest first. The crawl `default` is left out until it is used."""
+    crawl = crawls.c
+    is_used = (crawl.name != "default") | exists().where(tallies.c.crawl == "default")
+    query = select(crawl.started_at, crawl.name).where(is_used, crawl.name.icontains(contains, autoescape=True))
+    query = query.where(crawl.state == state) if state else query
+    query = query.where(tuple_(crawl.started_at, crawl.name) < after) if after else query
+    return connection.execute(query.order_by(crawl.started_at.desc(), crawl.name.desc()).limit(limit)).all()
+
+
+def names_starting(connection: Connection, stem: str) -> Sequence[str]:
+    return connection.scalars(select(crawls.c.name).where(crawls.c.name.startswith(stem, autoescape=True))).all()
+
+
+def got_no_page(connection: Connection, crawl: str) -> bool:
+    """Whether every request ended in a failure, a redirect or an error page. False if there are too many to tell."""
+    some = select(_fetch.status, _fetch.error).filter_by(crawl=crawl).limit(_FETCHES_SAMPLED).subquery()
+    is_page = some.c.status.between(200, 299) & some.c.error.is_(None)
+    requests, pages = connection.execute(select(func.count(), func.count().filter(is_page))).one()
+    return not pages and requests < _FETCHES_SAMPLED
+
+
+def _last_answer(url: FromClause) -> FromClause:
+    """After a 304, it is the response that still holds."""
+    newest, answer = fetches.alias(), fetches.alias()
+    last = select(func.coalesce(newest.c.reuses, newest.c.id)).where(same_key(newest, url)).correlate(url)
+    own = answer.c.id == last.order_by(newest.c.id.desc()).limit(1).scalar_subquery()
+    return looked_up(select(*answer.c["status", "title", "location"]).where(same_key(answer, url), own))
+
+
+def _matching(wanted: UrlFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
+    query = select(*columns).where(_url.crawl == wanted.crawl, _url.kind.is_distinct_from("lifecycle"))
+    query = query.where(_url.state == wanted.state) if wanted.state else query
+    query = query.where(_url.reason == wanted.reason) if wanted.reason else query
+    return query.where(_url.url.icontains(wanted.contains, autoescape=True)) if wanted.contains else query
+
+
+def _listed(
+    connection: Connection, wanted: UrlFilter, order: tuple[str, ...], limit: int, *conditions: ColumnElement[bool]
+) -> Sequence[AnyRow]:
+    """Rows are filtered and sorted first, so that only those up to the limit have their answer looked up."""
+    columns = _url["crawl", "domain", "digest", "id", "url", "method", "state", "reason", "detail", "depth"]
+    url = _matching(wanted, *columns).where(*conditions).order_by(*_url[order]).offset(0).subquery()
+    answer = _last_answer(url)
+    query = select(
+        *url.c["domain", "id", "url", "method", "state", "reason", "depth"],
+        url.c.digest.cast(Text).label("digest"),
+        func.left(url.c.detail, _LONGEST_DETAIL).label("detail"),
+        answer,
+    ).outerjoin_from(url, answer, true())
+    query = query.where(_has_status(answer.c.status, wanted.statuses)) if wanted.statuses else query
+    return connection.execute(query.order_by(*url.c[order]).limit(limit)).all()
+
+
+def _has_status(status: ColumnElement[Any], statuses: range) -> ColumnElement[bool]:
+    return status.between(statuses[0], statuses[-1])
+
+
+def urls_as_found(connection: Connection, wanted: UrlFilter, after: int, limit: int) -> Sequence[AnyRow]:
+    """No index has this order, so it reads all the rows of the crawl."""
+    return _listed(connection, wanted, ("id",), limit, _url.id > after)
+
+
+def _within(source: FromClause, after: UrlKey | None, last: UrlKey | None) -> list[ColumnElement[bool]]:
+    def given(key: UrlKey) -> Any:
+        return tuple_(literal(key[0], Text), literal(key[1], Id))
+
+    own = tuple_(source.c.domain, source.c.digest)
+    return [*([own > given(after)] if after else []), *([own <= given(last)] if last else [])]
+
+
+def urls_by_key(
+    connection: Connection, wanted: UrlFilter, after: UrlKey | None, limit: int, window: int
+) -> tuple[Sequence[AnyRow], UrlKey | None]:
+    """The matches among the next `window` rows of the primary key, and the last of those rows unless the crawl ends."""
+    keys = select(_url.domain, _url.digest).filter_by(crawl=wanted.crawl).where(*_within(frontier, after, None))
+    end = connection.execute(keys.order_by(_url.domain, _url.digest).offset(window - 1).limit(1)).first()
+    last = (end.domain, str(end.digest)) if end else None
+    conditions = _within(frontier, after, last)
+    if wanted.statuses and wanted.statuses[0] >= 300:  # these are rare, and one pass costs less than a lookup for each
+        ever = select(_fetch.domain, _fetch.digest).filter_by(crawl=wanted.crawl).where(*_within(fetches, after, last))
+        conditions.append(tuple_(_url.domain, _url.digest).in_(ever.where(_has_status(_fetch.status, wanted.statuses))))
+    return _listed(connection, wanted, ("domain", "digest"), limit, *conditions), last
+
+
+def digest_by_spelling(connection: Connection, crawl: str, domain: str, url: str) -> str | None:
+    """For a spider's request, whose digest need not follow from its URL. It reads the domain's rows."""
+    has_spider = exists().where(crawls.c.name == crawl, crawls.c.spider.is_not(None))
+    query = select(_url.digest).filter_by(crawl=crawl, domain=domain, url=url).where(_url.fetch_id.is_not(None))
+    digest: str | None = connection.scalar(query.where(has_spider).limit(1))
+    return digest
+
+
+def links_of(connection: Connection, crawl: str, key: UrlKey, after: int, limit: int) -> tuple[list[str], int]:
+    """Some of a page's links, and the number of all."""
+    links = current_fetches.c.links
+    query = select(links[after + 1 : after + limit], func.cardinality(links))
+    found = connection.execute(query.filter_by(crawl=crawl, domain=key[0], digest=key[1])).first()
+    return (found[0] or [], found[1] or 0) if found else ([], 0)
+
+
+def items_of(connection: Connection, crawl: str, key: UrlKey, start: int, limit: int, longest: int) -> Sequence[AnyRow]:
+    """A page's current items from a position on, each as JSON of up to `longest` characters."""
+    own = {"crawl": crawl, "domain": key[0], "digest": key[1]}
+    current = select(_url.extracted_id).filter_by(**own).scalar_subquery()
+    query = select(items.c.position, func.left(items.c.data.cast(Text), longest).label("data"))
+    query = query.filter_by(**own, fetch_id=current).where(items.c.position >= start)
+    return connection.execute(query.order_by(items.c.position).limit(limit)).all()
+
+
+def saved_domains(connection: Connection, prefix: str, after: str, limit: int) -> Sequence[AnyRow]:
+    domain = domains.c
+    has_any = domain.rate_limit.is_not(None) | domain.concurrency.is_not(None) | domain.paused
+    query = select(*domain["name", "rate_limit", "concurrency", "paused"]).where(has_any, domain.name > after)
+    query = query.where(domain.name >= prefix, domain.name < prefix + "~")
+    return connection.execute(query.order_by(domain.name).limit(limit)).all()
+
+
+def paused_domains(connection: Connection, crawl: str | None, limit: int) -> list[str]:
+    """Those on which URLs wait: of one crawl, or of any that runs."""
+    whose = backlogs.c.crawl == crawl if crawl else backlogs.c.crawl.in_(select(active_crawls.c.name))
+    waits = select(backlogs.c.crawl).where(backlogs.c.domain == domains.c.name, backlogs.c.due_at.is_not(None), whose)
+    query = select(domains.c.name).where(domains.c.paused, waits.limit(1).scalar_subquery().is_not(None))
+    return list(connection.scalars(query.order_by(domains.c.name).limit(limit)))
+
+
+def has_unpaused_domain(connection: Connection, crawl: str) -> bool:
+    is_paused = exists().where(domains.c.name == backlogs.c.domain, domains.c.paused)
+    waiting = exists().where(backlogs.c.crawl == crawl, backlogs.c.due_at.is_not(None), ~is_paused)
+    return bool(connection.scalar(select(waiting)))
