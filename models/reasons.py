@@ -49,6 +49,7 @@ class Reason(StrEnum):
     NO_BROWSER = "no_browser"
     RENDER_ERROR = "render_error"
     RENDER_TIMEOUT = "render_timeout"
+    ACTION_FAILED = "action_failed"
 
 
 CALLBACK_FAULTS = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
@@ -57,7 +58,7 @@ SPIDER_FAULTS = (*CALLBACK_FAULTS, Reason.LOGIN_FAILED)
 
 EXPLANATIONS = {
     Reason.INVALID_URL: "it is not an http or https URL",
-    Reason.INVALID_REQUEST: "its method, headers or rendering options are wrong",
+    Reason.INVALID_REQUEST: "its method, headers, rendering options or actions are wrong",
     Reason.URL_TOO_LONG: "the URL is longer than servers accept",
     Reason.OUT_OF_SCOPE: "it is outside the crawl's --scope",
     Reason.EXCLUDED: "it matches --exclude",
@@ -85,6 +86,7 @@ EXPLANATIONS = {
     Reason.NO_BROWSER: "it is to be rendered, and there is no browser",
     Reason.RENDER_ERROR: "the browser could not render it whole",
     Reason.RENDER_TIMEOUT: "its scripts did not finish, or the awaited element did not appear, within --timeout",
+    Reason.ACTION_FAILED: "one of its actions could not be done in the browser",
     Reason.ROBOTS_UNREACHABLE: "robots.txt gave a server error, which forbids the whole site",
     Reason.DNS_ERROR: "its host name did not resolve",
     Reason.CONNECTION_ERROR: "the connection was refused or broke",

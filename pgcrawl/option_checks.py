@@ -8,8 +8,9 @@ from typing import Any
 
 from models.errors import UsageError
 from models.options import CrawlOptions, duration, is_rate
+from tasks.policy.actions import checked_actions, is_selector
 from tasks.policy.identity import TRACKING_PARAMETERS
-from tasks.policy.rendering import MAX_SCROLLS, MODES, is_selector
+from tasks.policy.rendering import MAX_SCROLLS, MODES
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import basic_authorization
 
@@ -116,8 +117,17 @@ def _network(text: str) -> str:
         raise UsageError(f"--allow-network {text!r} is not a network: write it like 10.0.0.0/8") from None
 
 
+def _actions(given: Any) -> tuple[dict[str, Any], ...]:
+    try:
+        return tuple(checked_actions([given] if isinstance(given, str | dict) else given))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
 def _typed(name: str, value: Any) -> Any:
     flag = "--" + name.replace("_", "-")
+    if name == "actions":
+        return _actions(value)
     if name not in FLAGS:
         raise UsageError(f"there is no option {name!r}: choose from {', '.join(sorted(FLAGS))}")
     if name in RANGES:
@@ -165,9 +175,9 @@ def _check_rendering(given: dict[str, Any]) -> None:
         raise UsageError(f"--render {given['render']!r} is unknown: choose from {', '.join(MODES)}")
     if "wait_for" in given and not is_selector(given["wait_for"]):
         raise UsageError(f"--wait-for {given['wait_for']!r} is not a CSS selector: write it like '#results li'")
-    for name in ("wait_for", "scroll", "screenshot"):
+    for name in ("wait_for", "scroll", "screenshot", "actions"):
         if given.get(name) and given.setdefault("render", "always") != "always":
-            flag = name.replace("_", "-")
+            flag = name.replace("_", "-").removesuffix("s")
             raise UsageError(f"--{flag} has every page rendered, so it does not go with --render {given['render']}")
 
 

@@ -48,7 +48,8 @@ def _network_options(context: Context) -> dict[str, Any]:
 
     given = {name: value for name, value in context.params.items() if name in OPTIONS and value}
     if given and context.params["crawl"] is not None:
-        raise UsageError(f"--crawl makes no request, so it does not go with --{next(iter(given)).replace('_', '-')}")
+        flag = next(iter(given)).replace("_", "-").replace("actions", "action")
+        raise UsageError(f"--crawl makes no request, so it does not go with --{flag}")
     return given_options(given)
 
 
@@ -82,6 +83,7 @@ def shell(
     render: Render = None,
     wait_for: flags.WaitFor = None,
     scroll: flags.Scroll = None,
+    actions: flags.Actions = None,
     timeout: Timeout = None,
     ignore_robots: flags.IgnoreRobots = False,
     allow_network: flags.AllowNetwork = None,
@@ -187,6 +189,7 @@ def parse(
     render: Render = None,
     wait_for: flags.WaitFor = None,
     scroll: flags.Scroll = None,
+    actions: flags.Actions = None,
     timeout: Timeout = None,
     ignore_robots: flags.IgnoreRobots = False,
     allow_network: flags.AllowNetwork = None,

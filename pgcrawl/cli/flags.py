@@ -1,12 +1,38 @@
 """Flags that several commands share."""
 
 import getpass
+import json
+import re
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from models.errors import UsageError
+
+
+def read_actions(given: list[str] | None) -> list[Any] | None:
+    """Lines stay as they are. JSON has one action or a list, and a file has JSON or one line for each action."""
+    actions: list[Any] = []
+    for text in given or ():
+        source = text if (is_file := text.startswith("@")) else "with JSON"
+        try:
+            if is_file:
+                data = Path(text[1:]).expanduser().read_bytes()
+                text = data.decode(json.detect_encoding(data))
+            if text.lstrip().startswith(("{", "[")):
+                actions += found if isinstance(found := json.loads(text), list) else [found]
+            else:
+                actions += [line for line in re.split(r"\r\n?|\n", text) if line.strip()] if is_file else [text]
+        except OSError as error:
+            raise UsageError(f"--action {source} cannot be read: {error.strerror}") from None
+        except UnicodeError:
+            raise UsageError(f"--action {source} is not in UTF-8") from None
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"--action {source} is not valid JSON: {error}") from None
+    return actions or None
+
 
 CrawlName = Annotated[str, Argument(metavar="NAME", help="The crawl, as `pgcrawl status` lists it.")]
 Arguments = Annotated[list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="For the spider.")]
@@ -45,6 +71,15 @@ Select = Annotated[list[str] | None, Option(metavar="CSS", help="Keep only these
 Remove = Annotated[list[str] | None, Option(metavar="CSS", help="Leave these elements out.")]
 WaitFor = Annotated[str | None, Option(metavar="CSS", help="Render, and wait until this element is there.")]
 Scroll = Annotated[int | None, Option(metavar="N", help="Render, and scroll to the end up to N times.")]
+Actions = Annotated[
+    list[str] | None,
+    Option(
+        "--action",
+        metavar="STEP",
+        callback=read_actions,
+        help="Render, and do this, like 'click 3x #more', 'write TEXT', 'press Enter' or 'wait 2s'; JSON; or @FILE.",
+    ),
+]
 LoadMedia = Annotated[bool, Option("--load-media", help="Let rendered pages load images, fonts and media.")]
 RateLimit = Annotated[str | None, Option(metavar="R", help="Per domain; 0 is no limit. Default: 5/s.")]
 IgnoreRobots = Annotated[bool, Option("--ignore-robots", help="For a site of your own.")]

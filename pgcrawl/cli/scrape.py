@@ -9,7 +9,7 @@ from models.errors import PgcrawlError, UsageError
 from pgcrawl.cli import flags
 from pgcrawl.cli.terminal import say, show_data
 
-_FORMATS = ("markdown", "html", "links", "metadata", "json")
+_FORMATS = ("markdown", "html", "links", "metadata", "actions", "json")
 Render = Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: auto.")]
 
 
@@ -24,6 +24,7 @@ def scrape(
     wait_for: flags.WaitFor = None,
     scroll: flags.Scroll = None,
     screenshot: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Render, and save a PNG.")] = None,
+    actions: flags.Actions = None,
     load_media: flags.LoadMedia = False,
     timeout: Annotated[float | None, Option(metavar="S", help="For the whole scrape. Default: 30.")] = None,
     max_bytes: Annotated[int | None, Option(metavar="N", help="The largest body. Default: 20000000.")] = None,
@@ -42,11 +43,17 @@ def scrape(
         raise UsageError(f"--format {format_name!r} is unknown: choose from {', '.join(_FORMATS)}")
     if screenshot and not screenshot.parent.is_dir():
         raise UsageError(f"--screenshot {screenshot} is in a folder that does not exist")
+    if format_name == "actions" and not actions:
+        raise UsageError(
+            "--format actions prints what actions give: add --action, like --action 'script document.title'"
+        )
     options = {name: value for name, value in context.params.items() if name in script.OPTIONS}
     options |= {"screenshot": screenshot is not None, "auth": flags.with_password(auth)}
     page = script.scrape(url, whole_page=whole_page, select=select, remove=remove, **options)
     about = {name: getattr(page, name) for name in ("url", "status", "content_type", "rendered", "warning")}
     everything = about | {name: getattr(page, name) for name in ("metadata", "markdown", "links", "html")}
+    if page.actions or format_name == "actions":
+        everything["actions"] = page.actions.as_firecrawl() if page.actions else {}
     show_data({**everything, "json": everything, "links": "\n".join(page.links)}[format_name])
     if page.warning:
         say(f"pgcrawl: warning: {page.warning}")

@@ -80,7 +80,7 @@ class Network:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback((hold := Hold(script.memory)).release)
             scrape = Scrape(order, script.open_parsers(), hold, None if handles_http else self._jar)
-            url, response, screenshot, target = scrape.download(sent)
+            url, response, screenshot, target, _ = scrape.download(sent)
         if url.origin != sent.url.origin:  # it had no scheme, and https did not answer
             request = request._replace(url=url.href)
         answer = answer_of(response, screenshot, handles_http=handles_http)

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from requests import Response
 
+from models.action_results import ActionResults
 from models.database import DATABASE_ERRORS, describe
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
@@ -32,7 +33,7 @@ from tasks.politeness.outside import Busy, Paused, open_site
 from tasks.politeness.site import Site
 from tasks.render import auto
 from tasks.render.interface import RenderFailed
-from tasks.render.renderer import Rendered, Renderer, require_browser
+from tasks.render.renderer import Interrupted, Rendered, Renderer, require_browser
 from tasks.render.subrequests import Home
 from tasks.system import clock
 from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout
@@ -56,6 +57,7 @@ class Download(NamedTuple):
     response: Response
     screenshot: bytes
     target: urls.Url | None  # of its redirect or refresh
+    actions: ActionResults | None = None
 
 
 @functools.lru_cache(maxsize=2048)
@@ -101,6 +103,8 @@ class Scrape:
         except Busy as busy:
             wait = max(1.0, busy.wait)
             raise ScrapeError(BUSY, f"its domain's limits ask for {wait:.0f} s more", wait) from None
+        except Interrupted as stop:
+            raise ScrapeError(Reason.RENDER_TIMEOUT, stop.progress or None) from None
         except TurnOver:
             raise ScrapeError(Reason.RENDER_TIMEOUT if self._is_rendering else Reason.TIMEOUT) from None
         except ProcessTimeout:
@@ -145,11 +149,12 @@ class Scrape:
         content_type = response.headers.get("content-type")
         if (
             response.status_code < 400
+            and not self._order.render_options.is_interactive
             and Source(url.href, response.content, content_type, None, None).kind is Kind.HTML
         ):
             stated = self._parse(read_refreshes, response.content, content_type)
             target, _ = refresh_targets(url, urls.resolver_for(url, routes=self._routes), response, stated)
-        return Download(url, response, screenshot, target)
+        return Download(url, response, screenshot, target, rendered.actions if rendered else None)
 
     def _site_of(self, url: urls.Url) -> Site:
         order = self._order
@@ -208,17 +213,21 @@ class Scrape:
         """The page, or the URL that it moves on to."""
         rendered, warning = self._render(site, url, response)
         response, screenshot = (rendered.response, rendered.screenshot) if rendered else (response, b"")
+        actions, render_options = rendered.actions if rendered else None, self._order.render_options
+        url = (actions and urls.split_routed(actions.url)) or url
         # Only now, so that no scrape waits for memory with a permit or a tab that another needs.
-        while not self._hold.take(len(response.content) + len(screenshot), _CHECK_SECONDS):
+        while not self._hold.take(rendered.size if rendered else len(response.content), _CHECK_SECONDS):
             if self._is_called_off:
                 raise ScrapeError(BUSY, "beside other large pages")
-        if self._order.render_options.screenshot and not screenshot:
+        if render_options.screenshot and not screenshot:
             warning = "there is no screenshot, because the response is not a successful HTML page"
+        if not rendered and any(step.number for step in render_options.steps):
+            warning = warning or "no action was done, because the response is not a successful HTML page"
         status, headers = response.status_code, response.headers
         source = Source(url.href, response.content, headers.get("content-type"), None, headers.get("content-language"))
         essence = decoding.content_type(source.content_type).essence
         if source.kind is not Kind.HTML:
-            return self._read_file(source, status, warning)
+            return dataclasses.replace(self._read_file(source, status, warning), actions=actions)
         may_move_on = bool(rendered and rendered.moves_to)
         reading = self._parse(read_page, url, source, self._order.choice, self._routes, may_move_on)
         if reading is None:
@@ -228,7 +237,7 @@ class Scrape:
         )
         if rendered and not onward and reading.text_length < LEAST_CONTENT:
             onward = rendered.moves_to
-        if onward and status < 400:
+        if onward and status < 400 and not render_options.is_interactive:  # then the browser has done the moving
             return onward
         return Page(
             url=url.href,
@@ -242,6 +251,7 @@ class Scrape:
             metadata=reading.metadata,
             screenshot=screenshot or None,
             warning=warning,
+            actions=actions,
         )
 
     def _read_file(self, source: Source, status: int, warning: str | None) -> Page:

@@ -20,7 +20,7 @@ from tasks.policy.rendering import render_options
 from tasks.system.subprocesses import ProcessPool
 
 OPTIONS = (
-    *("render", "wait_for", "scroll", "screenshot", "load_media", "timeout", "max_bytes", "allow_network"),
+    *("render", "wait_for", "scroll", "screenshot", "actions", "load_media", "timeout", "max_bytes", "allow_network"),
     *("user_agent", "header", "auth", "proxy", "ignore_robots", "rate_limit", "delay", "concurrency"),
 )
 _PARSER_BYTES = 2 * 10**9
@@ -48,7 +48,7 @@ def scrape(
 ) -> Page:
     """Fetches one page, under robots.txt and its domain's limits, without storing it. Raises ScrapeError.
 
-    The keywords are the flags of `pgcrawl scrape`, with underscores.
+    The keywords are the flags of `pgcrawl scrape`, with underscores. `actions` is a list of dicts, or of lines.
     """
     for name in options.keys() - OPTIONS:
         raise UsageError(f"a scrape has no option {name!r}: choose from {', '.join(sorted(OPTIONS))}")

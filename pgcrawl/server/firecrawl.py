@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
 
 from models.action_results import data_url
@@ -11,7 +11,8 @@ from models.options import CrawlOptions
 from pgcrawl.scraping.page import Page
 from pgcrawl.scraping.scraper import Order
 from tasks.extract.content import Choice
-from tasks.policy.rendering import RenderOptions, Step, is_selector
+from tasks.policy.actions import JSON_SCHEMA, MAX_ACTIONS, WAIT_FOR, Step, checked_actions, is_selector, steps_of
+from tasks.policy.rendering import RenderOptions
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import read_seed
 from tasks.policy.urls import MAX_URL_LENGTH
@@ -52,6 +53,7 @@ def _as_object(value: Any) -> Any:
 Selector = Annotated[str, Field(max_length=1000), AfterValidator(_selector)]
 WebUrl = Annotated[str, Field(max_length=MAX_URL_LENGTH), AfterValidator(_url)]
 Milliseconds = Annotated[int, Field(ge=0, le=_LONGEST_MILLISECONDS)]
+Actions = Annotated[list[Annotated[Any, WithJsonSchema(JSON_SCHEMA)]], AfterValidator(checked_actions)]
 FormatName = Literal["markdown", "html", "rawHtml", "links", "screenshot"]
 
 
@@ -67,19 +69,6 @@ class Strict(BaseModel):
 class Format(Strict):
     type: FormatName
     full_page: bool = False
-
-
-class Wait(Strict):
-    type: Literal["wait"]
-    milliseconds: Milliseconds = 0
-    selector: Selector | None = None
-
-
-class Scroll(Strict):
-    """To the end of the page."""
-
-    type: Literal["scroll"]
-    direction: Literal["down"] = "down"
 
 
 class Parser(Strict):
@@ -101,7 +90,7 @@ class ScrapeOptions(Strict):
     headers: Annotated[dict[str, str], AfterValidator(_headers)] = {}
     timeout: Annotated[int, Field(gt=0, le=_LONGEST_MILLISECONDS)] = 30_000
     wait_for: Milliseconds = 0
-    actions: list[Annotated[Wait | Scroll, Field(discriminator="type")]] = Field(default=[], max_length=50)
+    actions: Actions = Field(default=[], json_schema_extra={"maxItems": MAX_ACTIONS})
     fast_mode: bool = Field(default=False, description="Like render=never.")
     render: Literal["never", "auto", "always"] | None = Field(default=None, description="pgcrawl's own option.")
     # Each of these holds whatever its value, or is sent by Firecrawl's client unasked.
@@ -120,18 +109,17 @@ class ScrapeOptions(Strict):
     def _is_possible(self) -> Self:
         if self._needs_browser and (self.fast_mode or self.render == "never"):
             raise ValueError("waitFor, actions and screenshots need a browser, which fastMode or render rules out")
-        if sum(step.pause for step in self._steps) * 1000 >= self.timeout:
+        if sum(step.milliseconds for step in self._steps) >= self.timeout:
             raise ValueError("waitFor and the waits in actions must together be shorter than timeout")
         return self
 
     @property
+    def _stored_actions(self) -> tuple[dict[str, Any], ...]:
+        return (*[{"type": WAIT_FOR, "milliseconds": self.wait_for}] * bool(self.wait_for), *self.actions)
+
+    @property
     def _steps(self) -> tuple[Step, ...]:
-        steps = [Step(pause=self.wait_for / 1000)] * bool(self.wait_for)
-        for action in self.actions:
-            steps.append(
-                Step(scroll=1) if isinstance(action, Scroll) else Step(action.selector, 0, action.milliseconds / 1000)
-            )
-        return tuple(steps)
+        return tuple(steps_of(self._stored_actions))
 
     @property
     def _screenshot(self) -> str | None:
@@ -139,7 +127,7 @@ class ScrapeOptions(Strict):
 
     @property
     def _needs_browser(self) -> bool:
-        return bool(self._steps or self._screenshot)
+        return bool(self._stored_actions or self._screenshot)
 
     @property
     def choice(self) -> Choice:
@@ -149,14 +137,13 @@ class ScrapeOptions(Strict):
 
     def crawl_options(self) -> dict[str, Any]:
         """The fields of CrawlOptions that these options ask for. What they leave open is the operator's."""
-        waits = [{"type": "wait", "milliseconds": self.wait_for}] * bool(self.wait_for)
         asked = {
             "headers": tuple(map(": ".join, self.headers.items())),
             "user_agent": next((value for name, value in self.headers.items() if name.lower() == "user-agent"), None),
             "timeout": "timeout" in self.model_fields_set and self.timeout / 1000,
             "render": "always" if self._needs_browser else "never" if self.fast_mode else self.render,
             "screenshot": bool(self._screenshot),
-            "actions": (*waits, *(action.model_dump(exclude_none=True) for action in self.actions)),
+            "actions": self._stored_actions,
         }
         return {name: value for name, value in asked.items() if value}
 
@@ -196,6 +183,27 @@ class ScrapeRequest(ScrapeOptions):
         )
 
 
+class Snapshot(BaseModel):
+    url: str
+    html: str
+
+
+class Returned(BaseModel):
+    type: str = Field(description="As JavaScript's typeof says.")
+    value: Any
+
+
+class Results(BaseModel):
+    """Of the actions screenshot, scrape and executeJavascript, each in their order."""
+
+    model_config = ConfigDict(alias_generator=to_camel)
+
+    screenshots: list[str] = Field(description="Data URLs.")
+    scrapes: list[Snapshot]
+    javascript_returns: list[Returned]
+    pdfs: list[str] = Field(description="Always empty.")
+
+
 class Document(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel)
 
@@ -204,6 +212,7 @@ class Document(BaseModel):
     raw_html: str | None = None
     links: list[str] | None = None
     screenshot: str | None = Field(default=None, description="A PNG, as a data URL.")
+    actions: Results | None = None
     metadata: dict[str, Any] = Field(description="The site's own status is in statusCode.")
     warning: str | None = None
 

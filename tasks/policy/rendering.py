@@ -5,18 +5,12 @@ from typing import Any, NamedTuple
 import orjson
 
 from models.options import CrawlOptions
+from tasks.policy.actions import Step, checked_actions, steps_of
+from tasks.policy.actions import is_selector as is_selector
 
 META_KEY = "pgcrawl.render"  # in a request's meta, so that it goes wherever the request does
 MODES = ("never", "auto", "always")
 MAX_SCROLLS = 100
-
-
-class Step(NamedTuple):
-    """One of these, once the page has loaded."""
-
-    wait_for: str | None = None
-    scroll: int = 0
-    pause: float = 0.0
 
 
 class RenderOptions(NamedTuple):
@@ -25,18 +19,22 @@ class RenderOptions(NamedTuple):
     screenshot: str | None = None  # of the whole "page", or of the "window"
     load_media: bool = False
 
+    @property
+    def is_interactive(self) -> bool:
+        """Whether the browser may go on to other pages."""
+        return any(step.is_interactive for step in self.steps)
 
-def is_selector(text: object) -> bool:
-    from selectolax.lexbor import LexborHTMLParser, SelectolaxError
-
-    try:
-        return isinstance(text, str) and bool(text.strip()) and LexborHTMLParser("").css(text) is not None
-    except (SelectolaxError, UnicodeError):
-        return False
+    @property
+    def takes_pictures(self) -> bool:
+        return bool(self.screenshot) or any(step.type == "screenshot" for step in self.steps)
 
 
 def own_render_options(
-    render: object = None, wait_for: object = None, scroll: object = 0, screenshot: object = False
+    render: object = None,
+    wait_for: object = None,
+    scroll: object = 0,
+    screenshot: object = False,
+    actions: object = None,
 ) -> Any:
     """What a request keeps under META_KEY: None to leave it to the crawl, False for no browser, or its own options."""
     if not isinstance(render, bool | None) or not isinstance(screenshot, bool):
@@ -46,6 +44,7 @@ def own_render_options(
     if not isinstance(scroll, int) or not 0 <= scroll <= MAX_SCROLLS:
         raise ValueError(f"scroll takes the most times to scroll to the end, from 0 to {MAX_SCROLLS}")
     given = {"wait_for": wait_for, "scroll": int(scroll), "screenshot": screenshot}
+    given["actions"] = None if actions is None else checked_actions(actions)
     own = {name: value for name, value in given.items() if value}
     if own and render is False:
         raise ValueError(f"{next(iter(own))} needs a browser, so render cannot be False")
@@ -60,7 +59,9 @@ def render_options(options: CrawlOptions, meta: str | None = None) -> RenderOpti
         return _NEVER
     own = own if isinstance(own, dict) else {}
     wait_for, scroll = own.get("wait_for", options.wait_for), own.get("scroll", options.scroll)
-    steps = [Step(wait_for=wait_for)] * bool(wait_for) + [Step(scroll=scroll)] * bool(scroll)
+    steps = [Step("wait", wait_for)] * bool(wait_for) + [Step("scroll", times=scroll)] * bool(scroll)
+    if actions := own.get("actions", options.actions):
+        mode, steps = "always", steps + steps_of(actions)
     screenshot = "page" if own.get("screenshot", options.screenshot) else None
     return RenderOptions(mode, tuple(steps), screenshot, options.load_media)
 
@@ -78,7 +79,7 @@ def _own(meta: str) -> Any:
     own = values.get(META_KEY) if isinstance(values, dict) else None
     if not isinstance(own, dict):
         return own_render_options(own)
-    if unknown := set(own) - {"wait_for", "scroll", "screenshot"}:
+    if unknown := set(own) - {"wait_for", "scroll", "screenshot", "actions"}:
         raise ValueError(f"{META_KEY} has no option {min(unknown)!r:.100}")
     return own_render_options(True, **own)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from models.action_results import ActionResults
 from models.reasons import Reason
 from models.records import Cookie
 from tasks.fetch.allowance import Hold
@@ -19,6 +20,7 @@ class SubRequest(NamedTuple):
     method: str
     headers: dict[str, str]
     body: bytes | None
+    page: Url  # the document that the tab shows
 
 
 class Answer(NamedTuple):
@@ -27,9 +29,27 @@ class Answer(NamedTuple):
     body: bytes
 
 
+class Arrival(NamedTuple):
+    """The response to a tab's request for another page."""
+
+    answer: Answer
+    onward: SubRequest | None  # if it redirects
+
+
+class Unreachable(Exception):
+    """A tab cannot go to this page."""
+
+    def __init__(self, url: Url, cause: str, *, may_pass: bool = False) -> None:
+        super().__init__(cause)
+        self.url, self.may_pass = url, may_pass
+
+
 class SubRequestLoader(Protocol):
     def load(self, sub_request: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer | None:
         """Runs on a thread of its own. None if the request is refused or fails."""
+
+    def navigate(self, sub_request: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Arrival:
+        """As `load`, but it follows no redirect. Raises Unreachable."""
 
     def is_worth_waiting_for(self, sub_request: SubRequest) -> bool: ...
 
@@ -51,17 +71,19 @@ class Job:
 
 
 class Rendering(NamedTuple):
-    html: str
+    html: str | None  # None if its actions led to a file
     is_cut_short: bool  # a script stopped the parser, as one does that sends the browser elsewhere
     screenshot: bytes
     moves_to: Url | None  # where the page tried to send the browser
     cookies: list[Cookie]  # those of the page's domain that changed
+    actions: ActionResults | None
+    last: Answer | None  # the response that its actions led to
 
 
 class RenderFailed(Exception):
-    def __init__(self, reason: Reason, detail: str) -> None:
+    def __init__(self, reason: Reason, detail: str, *, may_pass: bool = True) -> None:
         super().__init__(detail)
-        self.reason = reason
+        self.reason, self.may_pass = reason, may_pass
 
 
 class NoBrowser(RenderFailed):
@@ -70,7 +92,7 @@ class NoBrowser(RenderFailed):
 
 
 class CalledOff(Exception):
-    pass
+    """Its message names the action that was in hand, if there was one."""
 
 
 class NodeLost(Exception):

@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from requests import Response
 
+from models.action_results import ActionResults
 from models.database import DATABASE_ERRORS
 from models.reasons import Reason
-from tasks.extract import decoding, sniffing
-from tasks.extract.xhtml import as_html
+from tasks.extract import decoding
 from tasks.fetch.adapter import whole_response
 from tasks.fetch.exchange import user_agent
-from tasks.policy.referrers import page_policy
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.urls import Url
 from tasks.politeness.limiter import TurnOver
 from tasks.render import auto
 from tasks.render.interface import Answer, CalledOff, Job, RenderFailed, Rendering
+from tasks.render.navigation import as_document
 from tasks.render.subrequests import Home, SubRequests
 from tasks.system import liveness
 
@@ -32,6 +32,17 @@ class Rendered(NamedTuple):
     screenshot: bytes
     moves_to: Url | None
     shortfall: str | None
+    actions: ActionResults | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.response.content) + len(self.screenshot) + len(self.actions.to_json() if self.actions else b"")
+
+
+class Interrupted(TurnOver):
+    def __init__(self, progress: str) -> None:
+        super().__init__()
+        self.progress = progress  # names the action that was in hand, if there was one
 
 
 def require_browser() -> None:
@@ -52,27 +63,24 @@ class Renderer:
         body, header = response.content, response.headers.get("content-type")
         if not 200 <= response.status_code < 300 or not body:
             return None
-        if not decoding.is_html(essence := decoding.content_type(header).essence, body):
+        if not decoding.is_html(decoding.content_type(header).essence, body):
             return None
         kind = auto.kind_of(body) if render_options.mode == "auto" else None
         if kind and url.route:
             kind = None  # every route has the same source, so none is taken as it comes
         elif render_options.mode == "auto" and not (kind and self._stats.calls_for_browser(kind)):
             return None
-        if sniffing.kind_of(body, header) is not sniffing.Kind.HTML:
-            return None  # a browser would store a file that is called HTML as garbled text
-        charset = decoding.sniff_charset(body, header)
-        if essence in decoding.XML_TYPES:
-            body, charset = as_html(decoding.decode(body, charset), essence).encode(errors="replace"), "utf-8"
-        policy = page_policy(response.headers.get("referrer-policy", ""))
-        document = Answer(200, {"content-type": f"text/html; charset={charset}", "referrer-policy": policy}, body)
-        changed = None
+        if (shown := as_document(body, headers := dict(response.headers.lower_items()))) is None:
+            return None
+        (document, charset), changed = shown, None
+        body = document.body
         try:
             rendering, sub_requests = self._in_browser(url, document, render_options, attempts_made)
-            if rendering.is_cut_short and len(body) > len(rendering.html):
+            if rendering.is_cut_short and len(body) > len(rendering.html or ""):
                 rendering = rendering._replace(html=decoding.decode(body, charset))
             if kind and not self._stats.is_known_to_change(kind):
-                changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), rendering.html)
+                html = rendering.html or ""
+                changed = bool(rendering.moves_to) or self._judge(url, decoding.decode(body, charset), html)
                 if not changed and sub_requests.may_differ_next_time:
                     changed = None  # with that sub-request, it might have
         finally:
@@ -80,9 +88,11 @@ class Renderer:
                 self._stats.learn(kind, changed=changed)
         if changed is False and not (render_options.screenshot or sub_requests.shortfall):
             return None
-        headers = dict(response.headers.lower_items()) | {"content-type": _UTF8_HTML}
-        page = whole_response(response.status_code, headers, rendering.html.encode())
-        return Rendered(page, rendering.screenshot, rendering.moves_to, sub_requests.shortfall)
+        status, headers, body = rendering.last or Answer(response.status_code, headers, b"")
+        if rendering.html is not None:
+            headers, body = headers | {"content-type": _UTF8_HTML}, rendering.html.encode()
+        page = whole_response(status, headers, body)
+        return Rendered(page, rendering.screenshot, rendering.moves_to, sub_requests.shortfall, rendering.actions)
 
     def _in_browser(
         self, url: Url, document: Answer, render_options: RenderOptions, attempts_made: int
@@ -91,7 +101,7 @@ class Renderer:
 
         limiter, jar = self._home.site.limiter, self._home.site.credentials.jar
         options = limiter.options
-        sub_requests = SubRequests(self._home, url, has_steps=bool(render_options.steps))
+        sub_requests = SubRequests(self._home, url, render_options.steps)
         job = Job(
             url=url,
             document=document,
@@ -106,13 +116,15 @@ class Renderer:
         )
         try:
             rendering = get_pool().render(job)
-        except CalledOff:
-            raise TurnOver from None
+        except CalledOff as progress:
+            raise Interrupted(str(progress)) from None
         except RenderFailed as failure:
             self._wait_out_local_fault(sub_requests)
-            raise RenderFailed(
-                failure.reason, "; ".join(filter(None, [str(failure), sub_requests.shortfall]))
-            ) from None
+            if limiter.is_shut and failure.reason is Reason.ACTION_FAILED:
+                raise Interrupted(str(failure)) from None  # what the action needed may have been refused
+            detail = "; ".join(filter(None, [str(failure), sub_requests.shortfall]))
+            may_pass = failure.may_pass or sub_requests.may_differ_next_time
+            raise RenderFailed(failure.reason, detail, may_pass=may_pass) from None
         finally:
             sub_requests.close()
         if limiter.is_shut:

@@ -14,6 +14,7 @@ from models.database import DATABASE_ERRORS
 from models.reasons import Reason
 from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest, redirect_target
+from tasks.policy.actions import Step, without_texts
 from tasks.policy.domains import is_same_site
 from tasks.policy.requests import complaint, crawl_headers
 from tasks.policy.retries import is_retryable
@@ -22,7 +23,7 @@ from tasks.politeness.limiter import TurnOver
 from tasks.politeness.outside import Paused, open_site
 from tasks.politeness.site import Site
 from tasks.render.cache import ResponseCache, is_cacheable
-from tasks.render.interface import Answer, SubRequest
+from tasks.render.interface import Answer, Arrival, SubRequest, Unreachable
 
 _MOST_HOPS, _MOST_PATHS, _MOST_NAMED = 10, 1000, 3
 _LONG_POLL_SECONDS, _LONG_POLLS_AWAITED = 3.0, 2
@@ -57,6 +58,21 @@ def _path(url: Url) -> str:
     return url.origin + url.path
 
 
+def _http_request(request: SubRequest) -> HttpRequest:
+    given = {name: value for name, value in request.headers.items() if not complaint("GET", {name: value})}
+    if complaint(request.method, None):
+        raise _Missing(Reason.INVALID_REQUEST)
+    headers = {name: value for name, value in given.items() if name not in _OURS_TO_SET}
+    return HttpRequest(request.url, request.method, headers, request.body)
+
+
+def _response_of(exchange: Exchange) -> Response:
+    if exchange.response is None:
+        fault = exchange.detail if exchange.is_local else None
+        raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING, local_fault=fault)
+    return exchange.response
+
+
 def _with_absolute_imports(module: bytes, source: Url) -> bytes:
     """The browser would resolve them against the URL that it asked for, and not the one that the redirect led to."""
     resolver = Resolver(source)
@@ -71,8 +87,8 @@ def _with_absolute_imports(module: bytes, source: Url) -> bytes:
 class SubRequests:
     """For one page. Close it when the page is done."""
 
-    def __init__(self, home: Home, page: Url, *, has_steps: bool) -> None:
-        self._home, self._page, self._has_steps = home, page, has_steps
+    def __init__(self, home: Home, page: Url, steps: tuple[Step, ...]) -> None:
+        self._home, self._page, self._steps = home, page, steps
         self._options = home.site.limiter.options
         self._other_sites: dict[str, Site] = {}
         self._lock = threading.Lock()
@@ -83,7 +99,7 @@ class SubRequests:
     def is_worth_waiting_for(self, request: SubRequest) -> bool:
         path = _path(request.url)
         is_long_poll = self._slow_answers[path] >= _LONG_POLLS_AWAITED or self._home.paths.get(path) == Reason.TIMEOUT
-        return self._has_steps or not is_long_poll
+        return bool(self._steps) or not is_long_poll
 
     def note_missing(self, request: SubRequest, cause: str) -> None:
         self._note(request, _Missing(cause))
@@ -112,6 +128,28 @@ class SubRequests:
             return answer
         return None
 
+    def navigate(self, request: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Arrival:
+        try:
+            exchange = self._fetch(hop := _http_request(request), request.kind, hold, is_wanted)
+            response = _response_of(exchange)
+        except _Missing as missing:
+            if missing.local_fault:
+                self._missing[request.url] = missing
+            raise Unreachable(request.url, str(missing), may_pass=missing.may_pass) from None
+        except Paused:
+            raise Unreachable(request.url, "its domain is paused") from None
+        except (TurnOver, *DATABASE_ERRORS):
+            raise Unreachable(request.url, "its domain had no time for it", may_pass=True) from None
+        if exchange.reason:
+            may_pass = exchange.reason is Reason.HTTP_ERROR
+            cause = f"HTTP {response.status_code}" if may_pass else exchange.reason
+            raise Unreachable(request.url, cause, may_pass=may_pass)
+        answer = Answer(response.status_code, dict(response.headers.lower_items()), response.content)
+        if (target := redirect_target(hop.url, response, routes=True)) is None:
+            return Arrival(answer, None)
+        url, method, headers, body = hop.redirected(response.status_code, target)
+        return Arrival(answer, request._replace(url=url, method=method, headers=headers or {}, body=body))
+
     def _remember(self, url: Url, fault: str | None) -> None:
         paths = self._home.paths
         if _path(url) in paths or len(paths) < _MOST_PATHS:
@@ -127,27 +165,22 @@ class SubRequests:
 
     def _follow(self, request: SubRequest, hold: Hold, is_wanted: Callable[[], bool]) -> Answer:
         """Redirects are followed here, because Playwright would let the browser follow them unseen."""
-        given = {name: value for name, value in request.headers.items() if not complaint("GET", {name: value})}
-        if complaint(request.method, None):
-            raise _Missing(Reason.INVALID_REQUEST)
-        headers = {name: value for name, value in given.items() if name not in _OURS_TO_SET}
-        hop = HttpRequest(request.url, request.method, headers, request.body)
+        hop = _http_request(request)
         for _ in range(_MOST_HOPS):
+            if self._is_own(hop.url) and not self._is_own(request.page):
+                raise _Missing("a page of another site asked for it, and must not use the crawl's credentials")
             exchange = self._fetch(hop, request.kind, hold, is_wanted)
             self._slow_answers[_path(request.url)] += exchange.seconds > _LONG_POLL_SECONDS
-            if exchange.response is None:
-                fault = exchange.detail if exchange.is_local else None
-                raise _Missing(str(exchange.reason), may_pass=exchange.reason in _PASSING, local_fault=fault)
-            if (target := redirect_target(hop.url, exchange.response)) is None:
-                return self._answer(request, hop.url, exchange.response)
-            hop = hop.redirected(exchange.response.status_code, target)
+            if (target := redirect_target(hop.url, response := _response_of(exchange))) is None:
+                return self._answer(request, hop.url, response)
+            hop = hop.redirected(response.status_code, target)
         raise _Missing(Reason.TOO_MANY_REDIRECTS)
 
     def _fetch(self, request: HttpRequest, kind: str, hold: Hold, is_wanted: Callable[[], bool]) -> Exchange:
         url, site, options = request.url, self._site_of(request.url), self._options
         headers = (self._home.session_headers(url) if self._home.session_headers else {}) | (request.headers or {})
         # A long poll would hold one of the domain's few requests for the whole timeout.
-        is_hurried = kind in ("xhr", "fetch") and not self._has_steps
+        is_hurried = kind in ("xhr", "fetch") and not self._steps
         longest_wait = options.timeout + (site.limiter.gap if site is self._home.site else 0)
         return site.fetch(
             request._replace(headers=headers),
@@ -184,7 +217,8 @@ class SubRequests:
         if source.origin != request.url.origin:
             # The browser takes the answer to be from where it asked, so it cannot apply the same-origin policy itself.
             headers.pop("set-cookie", None)
-            is_readable = source.origin == self._page.origin or headers.get(_ALLOW_ORIGIN) in ("*", self._page.origin)
+            origin = request.page.origin
+            is_readable = source.origin == origin or headers.get(_ALLOW_ORIGIN) in ("*", origin)
             if request.kind in ("xhr", "fetch", "document") and not is_readable:
                 raise _Missing("it redirects to an origin that the page may not read")
         headers.setdefault(_ALLOW_ORIGIN, "none")  # Playwright would otherwise allow every origin
@@ -219,7 +253,8 @@ class SubRequests:
     def shortfall(self) -> str | None:
         """Without queries, which may hold a secret."""
         missing = sorted(self._missing.copy().items(), key=lambda pair: (not pair[1].may_pass, pair[0]))
-        named = ", ".join(f"{_path(url)[:150]} ({cause})" for url, cause in missing[:_MOST_NAMED])
+        paths = ((url.origin + without_texts(self._steps, url.path), cause) for url, cause in missing[:_MOST_NAMED])
+        named = ", ".join(f"{path[:150]} ({cause})" for path, cause in paths)
         more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
         return f"rendered without {named}{more}" if missing else None
 

@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable
 
 from playwright.async_api import Error, Page, Request, Route
 
+from models.reasons import Reason
 from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.policy import urls
 from tasks.render.driver import quietly, run
-from tasks.render.interface import Answer, Job, SubRequest
+from tasks.render.interface import Answer, Job, SubRequest, Unreachable
+from tasks.render.navigation import Navigation
 
 logger = logging.getLogger(__name__)
 
@@ -33,12 +37,14 @@ _memory = ByteBudget(16 * 10**6)
 class Traffic:
     def __init__(self, job: Job, page: Page) -> None:
         self.moves_to: urls.Url | None = None
+        self.navigation = Navigation(job.url)
         self.activity = 0  # grows whenever an awaited request starts or ends
         self.is_over = False
         self._job, self._page = job, page
-        self._kinds = _ALWAYS | (_VISIBLE if job.render_options.screenshot else frozenset())
+        self._kinds = _ALWAYS | (_VISIBLE if job.render_options.takes_pictures else frozenset())
         self._kinds |= _VISIBLE | {"media"} if job.render_options.load_media else frozenset()
         self._loads = self._awaited = 0
+        self._latest: Route | None = None  # of the requests for another page
         self._counts: Counter[bool] = Counter()  # by whether they are of a kind that is always loaded
         self._asked: dict[object, SubRequest] = {}
         self._answered: set[object] = set()
@@ -59,6 +65,11 @@ class Traffic:
         """After a scroll, the page may well ask the same API again."""
         self._repeats.clear()
 
+    def start_action(self) -> None:
+        self.start_step()
+        self._counts.clear()
+        self.navigation.count = 0
+
     async def handle(self, route: Route) -> None:
         request, job = route.request, self._job
         url, is_navigation = urls.normalise(request.url), request.is_navigation_request()
@@ -68,6 +79,8 @@ class Traffic:
             await _answer(route, job.document)
         elif url is None or url.path == MARKER_PATH:
             await _refuse(route, quiet=True)
+        elif is_top and job.render_options.is_interactive:
+            await self._navigate(route, self._sub_request(request, url))
         elif is_top and url != job.url.without_route:
             self.moves_to = self.moves_to or (url if request.method == "GET" else None)
             await _refuse(route, quiet=True)
@@ -78,10 +91,11 @@ class Traffic:
                 else _refuse(route, quiet=is_navigation)
             )
         else:
-            sub_request = SubRequest(
-                url, request.resource_type, request.method, request.headers, request.post_data_buffer
-            )
-            await self._load(route, sub_request, is_top)
+            await self._load(route, self._sub_request(request, url), is_top)
+
+    def _sub_request(self, request: Request, url: urls.Url) -> SubRequest:
+        sent = (request.method, request.headers, request.post_data_buffer)
+        return SubRequest(url, request.resource_type, *sent, self.navigation.url)
 
     def _is_of_own_top_frame(self, request: Request) -> bool:
         with contextlib.suppress(Error):  # a pop-up's first request has no frame yet
@@ -100,7 +114,7 @@ class Traffic:
         except Error:
             return False
         # What a frame from elsewhere shows is no part of the page.
-        return is_own and (request.resource_type != "document" or url.domain == self._job.url.domain)
+        return is_own and (request.resource_type != "document" or url.domain == self.navigation.url.domain)
 
     async def _load(self, route: Route, sub_request: SubRequest, is_top: bool) -> None:
         self._counts[sub_request.kind in _ALWAYS] += 1
@@ -117,22 +131,55 @@ class Traffic:
         self._count(awaited)
         try:
             async with self._lanes:
-                done, loop = asyncio.Event(), asyncio.get_running_loop()
-
-                def fetch() -> None:
-                    try:
-                        self._fetch(route, sub_request, is_top)
-                    finally:
-                        loop.call_soon_threadsafe(done.set)
-
-                if not self.is_over:
-                    threading.Thread(target=fetch, name="sub-request", daemon=True).start()
-                    await done.wait()
+                await self._on_own_thread(lambda: self._fetch(route, sub_request, is_top))
         finally:
             self._answered.add(exact)
             self._paths_answered.add(path)
             self._count(-awaited)
         return None
+
+    async def _on_own_thread(self, work: Callable[[], None]) -> None:
+        done, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def run_and_tell() -> None:
+            try:
+                work()
+            finally:
+                loop.call_soon_threadsafe(done.set)
+
+        if not self.is_over:
+            threading.Thread(target=run_and_tell, name="sub-request", daemon=True).start()
+            await done.wait()
+
+    async def _navigate(self, route: Route, asked: SubRequest) -> None:
+        """As in a browser, the latest wins."""
+        self._latest = route
+
+        def is_wanted() -> bool:
+            return self._latest is route and not self.is_over
+
+        def fetch(sub_request: SubRequest) -> None:
+            hold, answer = Hold(_memory), None
+            try:
+                arrival = self._job.sub_requests.navigate(sub_request, hold, is_wanted)
+                answer = self.navigation.arrive(sub_request.url, arrival) if is_wanted() else None
+            except Unreachable as problem:
+                self.navigation.problem = problem if is_wanted() else self.navigation.problem
+            except Exception:
+                logger.exception("Leaving %s for another page failed", self._job.url.href)
+                self.navigation.problem = Unreachable(sub_request.url, Reason.INTERNAL_ERROR)
+            finally:
+                run(_answer(route, answer) if answer else _refuse(route, quiet=True))
+                hold.release()
+
+        self._count(1)
+        try:
+            await self._on_own_thread(functools.partial(fetch, self.navigation.begin(asked)))
+        except Unreachable as problem:
+            self.navigation.problem = problem
+            await _refuse(route, quiet=True)
+        finally:
+            self._count(-1)
 
     def note_unanswered(self) -> None:
         for key in self._asked.keys() - self._answered:

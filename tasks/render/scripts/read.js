@@ -54,7 +54,3 @@ function html(most, url) {
   const text = (document.doctype ? `<!DOCTYPE ${document.doctype.name}>` : "") + (top?.outerHTML ?? "");
   return [text.length > most ? null : text, isLoaded() && !isParsed, leavingFor];
 }
-
-Object.defineProperty(window, "__pgcrawl", {
-  value: Object.freeze({ loaded, rest, startScroll, scrollBack, scrollStep, height, html }),
-});

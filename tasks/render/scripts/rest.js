@@ -54,14 +54,15 @@ async function loaded(ms) {
   return isLoaded();
 }
 
-// The request for `marker` reaches the worker after those that the page made before it.
+// The request for `marker` reaches the worker after those that the page made before it. Returns whether it rests.
 async function rest(ms, marker) {
   const until = now() + ms;
   while (now() < until) {
     const before = events;
     await Promise.all([frame(), pause(QUIET)]);
     if (events !== before || timers.size || reading || !isLoaded()) continue;
-    await request(marker).catch(() => pause(4 * QUIET));
-    if (events === before && !timers.size && !reading) return;
+    await request(location.origin + marker).catch(() => pause(4 * QUIET));
+    if (events === before && !timers.size && !reading) return true;
   }
+  return false;
 }

@@ -3,14 +3,34 @@ const MOST_PANELS = 3, SMALLEST_PANEL = 100, MOST_STRIDES = 60, QUIET_STEPS = 8,
 const root = () => document.scrollingElement || document.documentElement;
 const height = () => root().scrollHeight;
 const courses = new Map();  // for each box that scrolls, how far it has got
-let ahead = [], rowsBefore = 0;
+let ahead = [], rowsBefore = 0, chosenBox = null;
 
 // An app's window often stands still, and one of its panels scrolls.
 function boxes() {
   const area = (one) => one.clientWidth * one.clientHeight;
   const scrolls = (one) => one !== root() && one.scrollHeight > one.clientHeight && one.clientHeight >= SMALLEST_PANEL;
   takeSnapshot();
+  if (chosenBox) return [chosenBox];
   return [...snapshot.panels.filter(scrolls).sort((a, b) => area(b) - area(a)).slice(0, MOST_PANELS), root()];
+}
+
+// From now on, only the box that this element is or lies in. With null, all again.
+function scrollOnly(element) {
+  const scrolls = (one) => one.scrollHeight > one.clientHeight && /auto|scroll/.test(getComputedStyle(one).overflowY);
+  chosenBox = element;
+  while (chosenBox && !scrolls(chosenBox)) chosenBox = chosenBox.parentElement;
+  if (element && (!chosenBox || chosenBox === document.documentElement)) chosenBox = root();
+  ahead = [];
+}
+
+// To the top. Returns whether anything moved.
+async function scrollUp() {
+  const moved = boxes().filter((box) => box.scrollTop);
+  for (const box of moved) {
+    courses.delete(box);
+    await moveTo(box, box.scrollTop > 0 ? 0 : -box.scrollHeight);
+  }
+  return moved.length > 0;
 }
 
 function viewOf(box) {
