@@ -13,6 +13,7 @@ from tasks.extract.relations import Target
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, Url, resolver_for
+from tasks.system import clock
 
 MOST_LINKS, MOST_CHARACTERS = 100_000, 8 * 10**6
 MOST_SITEMAPS = 100
@@ -53,8 +54,11 @@ class MapOptions(NamedTuple):
         return url._replace(href=url.origin + url.path + url.route, target=url.path)
 
     def score(self, url: Url, text: str = "") -> int:
-        """How many of the words it has."""
-        searched = f"{unquote(url.href.partition('//')[2])} {text}".casefold() if self.words else ""
+        """How many of the words it has, beyond the host name that all the map's URLs share."""
+        if not self.words:
+            return 0
+        subdomain = min((bare_host(url).removesuffix(own.host) for own in self.sections), key=len)
+        searched = f"{subdomain} {unquote(url.target + url.route)} {text}".casefold()
         return sum(word in searched for word in self.words)
 
 
@@ -62,7 +66,8 @@ class Listing(NamedTuple):
     urls: list[Url]
     sitemaps: list[Url]
     has_pages: bool  # in the map's sections, whether or not they have its words
-    is_cut: bool
+    is_cut: bool  # by the number or the length of its URLs
+    is_late: bool
 
 
 class PageLinks(NamedTuple):
@@ -82,7 +87,7 @@ def _bounded(found: Iterable[Url], most: int) -> Iterator[Url]:
             return
 
 
-def read_listing(url: Url, body: bytes, options: MapOptions) -> Listing | str:
+def read_listing(url: Url, body: bytes, options: MapOptions, deadline: float) -> Listing | str:
     """Or what is wrong with the sitemap. It gives one URL more than the map can take, if there is one."""
     try:
         for _ in range(sitemap.MAX_GZIP_LAYERS):
@@ -95,6 +100,8 @@ def read_listing(url: Url, body: bytes, options: MapOptions) -> Listing | str:
     def pages() -> Iterator[Url]:
         nonlocal has_pages
         for entry in sitemap.read_sitemap(body, url):
+            if clock.now() > deadline:
+                return
             if entry.target is Target.ASSET or not (target := resolver.resolve(entry.reference)):
                 continue
             if entry.target is Target.SITEMAP:
@@ -109,7 +116,7 @@ def read_listing(url: Url, body: bytes, options: MapOptions) -> Listing | str:
     found = pages()
     urls = list(_bounded(found, (MOST_LINKS if options.words else options.limit) + 1))
     is_cut = next(found, None) is not None
-    return Listing(urls, list(sitemaps), has_pages, is_cut)
+    return Listing(urls, list(sitemaps), has_pages, is_cut, clock.now() > deadline)
 
 
 def _short(text: str | None) -> str:

@@ -22,6 +22,7 @@ from tasks.policy.robots import Rules, forbids_following
 from tasks.policy.scope import MAX_HOPS, root_of
 from tasks.policy.traps import repetition
 from tasks.policy.urls import Resolver, Url
+from tasks.politeness.limiter import TurnOver
 from tasks.politeness.outside import Paused
 from tasks.politeness.site import Site
 from tasks.render import auto
@@ -200,7 +201,8 @@ class Mapper(Scrape):
 
     def _read_sitemap(self, url: Url, response: Response) -> None:
         """robots.txt may name a sitemap on any host, but an index only those of its own site or of the map's."""
-        listing = self._parse(map_parsing.read_listing, url, response.content, self._options)
+        deadline = self._deadline - self._order.options.timeout / 20  # so that what was read still arrives
+        listing = self._parse(map_parsing.read_listing, url, response.content, self._options, deadline)
         if isinstance(listing, str):
             raise ScrapeError(Reason.BAD_RESPONSE, listing)
         self._has_sitemap |= listing.has_pages
@@ -211,6 +213,8 @@ class Mapper(Scrape):
             if self._add(one):
                 self._in_sitemap.add(_key(one))
         self._is_full |= listing.is_cut
+        if listing.is_late:
+            raise TurnOver
 
     # Pages
 

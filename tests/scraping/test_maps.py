@@ -56,6 +56,7 @@ def test_firecrawls_client_gets_what_sitemaps_and_links_name(server, paths_in, s
     assert paths_in(web, "/posts.xml.gz")[0] == in_sitemap
     assert paths_in(web, search="Garden moles")[0] == ["/blog/garden-moles", "/blog/moles", "/x7"]
     assert paths_in(web, search="Garden moles", limit=1)[0] == ["/blog/garden-moles"]
+    assert paths_in(web, search="127")[0] == [], "every URL has the host's name"
     assert "gone.xml could not be read" in paths_in(web)[1]
 
 

@@ -180,6 +180,7 @@ def test_a_recent_page_answers_unless_the_request_needs_more(fleet, server, stat
     assert state_of(web.url("/new").replace("//", "//ann:secret@"), maxAge=HOUR) == "miss"
     assert [state_of(web.url("/app"), maxAge=HOUR, fastMode=fast) for fast in (False, True)] == ["miss", "hit"]
     assert (state_of(web.url("/gone"), maxAge=HOUR), state_of(web.url("/new"))) == ("miss", "miss")
+    fleet.sql("UPDATE crawls SET started_at = now() - interval '1 day' WHERE name = %s", crawl.name)
     fleet.sql("UPDATE engine.fetches SET fetched_at = now() - interval '2 hours' WHERE crawl = %s", crawl.name)
     assert [state_of(web.url("/new"), maxAge=age) for age in (HOUR, 3 * HOUR, 10**400)] == ["miss", "hit", "hit"]
 
@@ -212,6 +213,7 @@ def test_a_page_that_took_more_than_the_client_has_never_answers(fleet, state_of
         ("spider = 'shop'", "spider = NULL"),
         ("wait_for = 'p'", "wait_for = NULL"),
         ("run = 2", "run = 1"),
+        ("started_at = now()", "started_at = '2000-01-01'"),
     ]:
         fleet.sql(f"UPDATE crawls SET {change} WHERE name = %s", crawls[0].name)
         assert state_of(seeds[0], maxAge=HOUR) == "miss", change

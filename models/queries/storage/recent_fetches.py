@@ -8,22 +8,26 @@ from models.database import AnyRow
 from models.options import CrawlOptions
 
 # A domain's backlogs name the crawls that have been there. A crawl's options are known only for its current run, so
-# neither an earlier run's page counts, nor one that a 304 has confirmed.
+# neither an earlier run's page counts, nor one that a 304 has confirmed. A rendered page may have used the cookies
+# of any domain.
 _ANONYMOUS = text("""
-    SELECT c.name AS crawl, c.render, x.fetched_at, x.rendered, x.screenshot IS NOT NULL AS has_screenshot,
-           x.status, x.location, x.size, f.headers, f.detail
-    FROM engine.backlogs b
-    CROSS JOIN LATERAL (
-        SELECT * FROM frontier WHERE (crawl, domain, digest) = (b.crawl, b.domain, CAST(:digest AS uuid)) OFFSET 0
-    ) f
-    CROSS JOIN LATERAL (
-        SELECT * FROM engine.fetches WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id)
-        OFFSET 0
+    SELECT x.*, c.render FROM (
+        SELECT b.crawl, x.run, x.fetched_at, x.rendered, x.screenshot IS NOT NULL AS has_screenshot, x.status,
+               x.location, x.size, f.headers, f.detail
+        FROM engine.backlogs b
+        CROSS JOIN LATERAL (
+            SELECT * FROM frontier WHERE (crawl, domain, digest) = (b.crawl, :domain, CAST(:digest AS uuid)) OFFSET 0
+        ) f
+        CROSS JOIN LATERAL (
+            SELECT * FROM engine.fetches WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id)
+            OFFSET 0
+        ) x
+        WHERE b.domain = :domain AND f.url = :url AND f.state = 'done' AND x.reuses IS NULL AND x.sha256 IS NOT NULL
+          AND x.fetched_at >= now() - make_interval(secs => :seconds)
+        ORDER BY x.fetched_at DESC OFFSET 0
     ) x
-    CROSS JOIN LATERAL (SELECT * FROM crawls WHERE name = b.crawl OFFSET 0) c
-    WHERE b.domain = :domain AND f.url = :url AND f.state = 'done'
-      AND x.fetched_at >= now() - make_interval(secs => :seconds)
-      AND x.run = c.run AND x.reuses IS NULL AND x.sha256 IS NOT NULL
+    CROSS JOIN LATERAL (SELECT * FROM crawls WHERE name = x.crawl OFFSET 0) c
+    WHERE x.run = c.run AND x.fetched_at >= c.started_at
       AND c.spider IS NULL AND c.headers = '{}' AND NOT c.ignore_robots AND c.robots_agent IS NULL
       AND c.actions = '[]' AND c.wait_for IS NULL AND c.scroll = 0
       AND c.user_agent IS NOT DISTINCT FROM CAST(:user_agent AS text)
@@ -31,6 +35,7 @@ _ANONYMOUS = text("""
       AND NOT EXISTS (SELECT FROM unnest(c.allow_networks) n WHERE NOT n <<= ANY (CAST(:networks AS cidr[])))
       AND NOT EXISTS (SELECT FROM engine.logins WHERE crawl = c.name OFFSET 0)
       AND NOT EXISTS (SELECT FROM engine.cookies WHERE crawl = c.name AND domain = ANY (:parents) OFFSET 0)
+      AND NOT (x.rendered AND EXISTS (SELECT FROM engine.cookies WHERE crawl = c.name OFFSET 0))
     ORDER BY x.fetched_at DESC LIMIT :most
 """)
 
