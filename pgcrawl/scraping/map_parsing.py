@@ -53,13 +53,13 @@ class MapOptions(NamedTuple):
             return url
         return url._replace(href=url.origin + url.path + url.route, target=url.path)
 
-    def score(self, url: Url, text: str = "") -> int:
-        """How many of the words it has, beyond the host name that all the map's URLs share."""
+    def score(self, url: Url, text: str = "") -> float:
+        """How many of the words it has, beyond the host name that all share. One in its address counts a bit more."""
         if not self.words:
             return 0
         subdomain = min((bare_host(url).removesuffix(own.host) for own in self.sections), key=len)
-        searched = f"{subdomain} {unquote(url.target + url.route)} {text}".casefold()
-        return sum(word in searched for word in self.words)
+        address, text = f"{subdomain} {unquote(url.target + url.route)}".casefold(), text.casefold()
+        return sum(1.01 if word in address else word in text for word in self.words)
 
 
 class Listing(NamedTuple):

@@ -33,6 +33,7 @@ MOST_PAGES, PAGES_BESIDE_SITEMAP = 50, 10
 _MOST_REQUESTS = 200  # with redirects
 _MOST_WARNINGS = 5
 _SITEMAP_SIZE = Larger(sitemap.MAX_SITEMAP_BYTES, sitemap.is_sitemap)
+_NOT_THERE = (Reason.HTTP_ERROR, Reason.BAD_RESPONSE, Reason.ROBOTS_DISALLOWED)
 _PAGE_TYPES = ("html", "php", "asp", "jsp")
 # For all maps together. Each holds only the body that it is reading, and never while it waits for a permit.
 _bodies = ByteBudget(8 * 10**6)
@@ -41,7 +42,7 @@ _bodies = ByteBudget(8 * 10**6)
 @dataclass(slots=True)
 class MapLink:
     url: str
-    score: int = 0
+    score: float = 0
     title: str | None = None
     description: str | None = None
 
@@ -139,11 +140,11 @@ class Mapper(Scrape):
 
     @contextlib.contextmanager
     def _trying(self, url: Url, *, is_guess: bool = False) -> Iterator[None]:
-        """A URL that fails costs only itself."""
+        """A URL that fails costs only itself. A guess that proves wrong is not worth a warning."""
         try:
             yield
         except (ScrapeError, Paused) as error:
-            if not is_guess:
+            if not (is_guess and isinstance(error, ScrapeError) and error.reason in _NOT_THERE):
                 self._warnings.append(f"{url.href[:200]} could not be read: {error}")
 
     def _read_first(self, url: Url) -> Url:
