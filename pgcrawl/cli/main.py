@@ -17,7 +17,7 @@ INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for command in (
-    *(crawl.crawl, crawl.demo, scrape.scrape, serve.serve),
+    *(crawl.crawl, crawl.demo, scrape.scrape, serve.serve, serve.mcp),
     *(inspect.status, inspect.why, logs.logs, inspect.sql, canary.canary),
     *(debug.shell, debug.parse),
     *(data.export, data.reextract, data.search),

@@ -1,8 +1,10 @@
-"""`serve`."""
+"""`serve` and `mcp`."""
 
 import contextlib
 import socket
-from typing import Annotated
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Context, Option
 
@@ -15,8 +17,14 @@ from pgcrawl.server.policy import SERVED_BYTES, Policy
 from pgcrawl.session import open_session
 from pgcrawl.stack.protocol import Request
 
+if TYPE_CHECKING:
+    from tasks.system.subprocesses import ProcessPool
+
 _PARSER_BYTES = 500 * 10**6
 _SHUTDOWN_SECONDS = 30
+
+MaxBytes = Annotated[int, Option(metavar="N", help="The largest body. Crawls: 20000000.")]
+Concurrency = Annotated[int | None, Option(metavar="N", help="Requests at once per domain. Default: 2.")]
 
 
 def _listen(host: str, port: int, *, has_key: bool) -> socket.socket:
@@ -33,16 +41,44 @@ def _listen(host: str, port: int, *, has_key: bool) -> socket.socket:
     return listener
 
 
+def _policy(context: Context) -> Policy:
+    given = given_options(
+        {name: value for name, value in context.params.items() if name not in ("host", "port", "slots")}
+    )
+    if (source := context.get_parameter_source("max_bytes")) and source.name == "DEFAULT":
+        del given["max_bytes"]
+    return Policy(given)
+
+
+@contextlib.contextmanager
+def _serving() -> Iterator["ProcessPool"]:
+    """Gives the parsers. On the local stack, crawls run meanwhile."""
+    with open_session(Request.SERVE) as session:
+        from pgcrawl.scraping.parsing import start_parsers
+        from tasks.maintain.sweep import forgetting_hosts
+        from tasks.system import tuning
+
+        session.database.close()
+        tuning.raise_open_file_limit()
+        tuning.tune_allocator()
+        with (
+            contextlib.closing(start_parsers(_PARSER_BYTES)) as parsers,
+            contextlib.suppress(KeyboardInterrupt),
+            forgetting_hosts(),
+        ):
+            yield parsers
+
+
 def serve(
     context: Context,
     host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, it needs PGCRAWL_API_KEY.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 3002,
-    slots: Annotated[int, Option(metavar="N", min=1, max=1024, help="Scrapes at once. More get 503.")] = 16,
+    slots: Annotated[int, Option(metavar="N", min=1, max=1024, help="Scrapes and maps at once. More get 503.")] = 16,
     render: Render = None,
     load_media: flags.LoadMedia = False,
-    max_bytes: Annotated[int, Option(metavar="N", help="The largest body. Crawls: 20000000.")] = SERVED_BYTES,
+    max_bytes: MaxBytes = SERVED_BYTES,
     rate_limit: flags.RateLimit = None,
-    concurrency: Annotated[int | None, Option(metavar="N", help="Requests at once per domain. Default: 2.")] = None,
+    concurrency: Concurrency = None,
     allow_network: flags.AllowNetwork = None,
     user_agent: flags.UserAgent = None,
     proxy: flags.Proxy = None,
@@ -50,36 +86,44 @@ def serve(
     """Serve the dashboard, Firecrawl's API and metrics. On the local stack, also run the crawls."""
     from models.settings import get_settings
 
-    given = given_options(
-        {name: value for name, value in context.params.items() if name not in ("host", "port", "slots")}
-    )
-    if (source := context.get_parameter_source("max_bytes")) and source.name == "DEFAULT":
-        del given["max_bytes"]
-    policy, key = Policy(given), get_settings().api_key
-    with _listen(host, port, has_key=key is not None) as listener, open_session(Request.SERVE) as session:
+    policy, key = _policy(context), get_settings().api_key
+    with _listen(host, port, has_key=key is not None) as listener, _serving() as parsers:
         import uvicorn
 
-        from pgcrawl.scraping.parsing import start_parsers
         from pgcrawl.server.app import create_app
-        from tasks.maintain.sweep import forgetting_hosts
-        from tasks.system import tuning
 
-        session.database.close()
-        tuning.raise_open_file_limit()
-        tuning.tune_allocator()
+        # Unlike httptools, h11 limits the size of a request's headers.
+        config = uvicorn.Config(
+            create_app(policy, parsers, key, slots),
+            log_level="warning",
+            ws="none",
+            http="h11",
+            server_header=False,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
         address, port = listener.getsockname()[:2]
-        with contextlib.closing(start_parsers(_PARSER_BYTES)) as parsers, contextlib.suppress(KeyboardInterrupt):
-            app = create_app(policy, parsers, key, slots)
-            # Unlike httptools, h11 limits the size of a request's headers.
-            config = uvicorn.Config(
-                app,
-                log_level="warning",
-                ws="none",
-                http="h11",
-                server_header=False,
-                timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-            )
-            where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-            say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
-            with forgetting_hosts():
-                uvicorn.Server(config).run([listener])
+        where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
+        say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
+        uvicorn.Server(config).run([listener])
+
+
+def mcp(
+    context: Context,
+    slots: Annotated[int, Option(metavar="N", min=1, max=1024, help="Scrapes and maps at once. More wait.")] = 16,
+    render: Render = None,
+    load_media: flags.LoadMedia = False,
+    max_bytes: MaxBytes = SERVED_BYTES,
+    rate_limit: flags.RateLimit = None,
+    concurrency: Concurrency = None,
+    allow_network: flags.AllowNetwork = None,
+    user_agent: flags.UserAgent = None,
+    proxy: flags.Proxy = None,
+) -> None:
+    """Give an AI assistant tools to scrape, crawl and search, by MCP on standard input and output."""
+    policy = _policy(context)
+    if sys.stdin.isatty():
+        say("This command is meant to be started by an MCP client. Ctrl-D ends it.")
+    with _serving() as parsers:
+        from pgcrawl.mcp import stdio_server
+
+        stdio_server.run(policy, parsers, slots)
