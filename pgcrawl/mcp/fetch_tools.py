@@ -70,7 +70,8 @@ class FetchTools:
             Field(
                 description="Steps in a browser before the page is read, in Firecrawl's form. Like "
                 '{"type": "click", "selector": "#more"}, {"type": "write", "text": "moles"}, '
-                '{"type": "press", "key": "Enter"}, {"type": "scroll"} or {"type": "wait", "selector": ".result"}.'
+                '{"type": "press", "key": "Enter"}, {"type": "scroll"}, {"type": "wait", "selector": ".result"} or '
+                '{"type": "executeJavascript", "script": "document.title"}, whose value comes in `script_results`.'
             ),
         ] = None,
         max_age_seconds: Annotated[

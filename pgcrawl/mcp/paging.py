@@ -57,4 +57,9 @@ def part_of(page: Page, format_name: str, offset: int, most: int) -> Reply:
     about = {"url": page.url, "status": page.status, "content_type": label(page.content_type)}
     about |= {"title": label(page.metadata.get("title")), "rendered": page.rendered, "warning": label(page.warning)}
     place = {"total_characters": len(content), "next_offset": end if end < len(content) else None}
-    return present(from_a_site("the URL, the title and the content") | about | place | {"content": content[offset:end]})
+    return present(
+        from_a_site("the URL, the title, the content and any script_results")
+        | about
+        | place
+        | {"content": content[offset:end]}
+    )

@@ -30,6 +30,7 @@ _ADVICE: dict[str, str] = {
     **dict.fromkeys((Reason.DNS_ERROR, Reason.CONNECTION_ERROR), "Check the URL's spelling, or try again later."),
     Reason.ADDRESS_REFUSED: "Only the user can allow it, by starting `pgcrawl mcp` with --allow-network.",
     Reason.TOO_LARGE: "Only the user can allow more, by starting `pgcrawl mcp` with --max-bytes.",
+    Reason.ACTION_FAILED: "To check a selector, scrape the page without actions, with format set to html.",
     Reason.NO_BROWSER: "Try again with render set to never, and without actions.",
 }
 

@@ -103,7 +103,7 @@ def test_a_scrape_opens_a_hash_route_and_lists_others(post, serve):
         ({"location": {"country": "DE"}}, "location is not supported"),
         ({"formats": ["summary"]}, "'summary' is not supported"),
         ({"formats": [{"type": "screenshot", "quality": 5}]}, "quality is not supported"),
-        ({"actions": [{"type": "click", "selector": "a"}]}, "'click' is not supported"),
+        ({"actions": [{"type": "fly"}]}, "fly"),
         ({"proxy": "stealth"}, "'stealth' is not supported"),
         ({"includeTags": ["a["]}, "includeTags.0: it is not a CSS selector"),
         ({"headers": {"Host": "other"}}, "'Host' cannot be set"),
