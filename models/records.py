@@ -190,6 +190,7 @@ class Result:
     fetch: Fetch | None = None
     compressed_body: bytes = b""
     screenshot: bytes = b""
+    action_results: bytes = b""  # JSON
     links: list[Link] = field(default_factory=list)
     root: Root | None = None
     items: Items | None = None  # if extraction succeeded
@@ -201,7 +202,7 @@ class Result:
     @property
     def size(self) -> int:
         items = len(self.items) if isinstance(self.items, bytes) else 0
-        return len(self.compressed_body) + len(self.screenshot) + _JSON_COPIES * items
+        return len(self.compressed_body) + len(self.screenshot) + len(self.action_results) + _JSON_COPIES * items
 
 
 @dataclass(slots=True)

@@ -50,7 +50,7 @@ _TEXTS = (
     "wait_for",
 )
 _MOST_SECONDS = {"delay": 86400, "timeout": 3600, "max_seconds_per_domain": 10**9}
-FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS)
+FLAGS = (*RANGES, *_SWITCHES, *_LISTS, *_TEXTS, *_MOST_SECONDS, "actions")
 _TEN_YEARS = 10 * 365 * 86400
 
 
@@ -126,10 +126,10 @@ def _actions(given: Any) -> tuple[dict[str, Any], ...]:
 
 def _typed(name: str, value: Any) -> Any:
     flag = "--" + name.replace("_", "-")
-    if name == "actions":
-        return _actions(value)
     if name not in FLAGS:
         raise UsageError(f"there is no option {name!r}: choose from {', '.join(sorted(FLAGS))}")
+    if name == "actions":
+        return _actions(value)
     if name in RANGES:
         return check_count(flag, value, *RANGES[name])
     if name in _MOST_SECONDS:

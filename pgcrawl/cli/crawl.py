@@ -78,6 +78,7 @@ def crawl(
     wait_for: flags.WaitFor = None,
     scroll: flags.Scroll = None,
     screenshot: Annotated[bool, Option("--screenshot", help="Render, and keep a picture of each page.")] = False,
+    actions: flags.Actions = None,
     load_media: flags.LoadMedia = False,
     allow_network: flags.AllowNetwork = None,
     user_agent: flags.UserAgent = None,

@@ -10,6 +10,7 @@ from models.options import CrawlOptions
 from models.queries.admin import crawls
 from models.queries.frontier import replay
 from models.queries.storage import stored
+from models.queries.storage.stored_actions import action_results
 from models.reasons import Reason
 from pgcrawl import status
 from pgcrawl.scraping import script
@@ -80,10 +81,10 @@ class Network:
         with contextlib.ExitStack() as cleanup:
             cleanup.callback((hold := Hold(script.memory)).release)
             scrape = Scrape(order, script.open_parsers(), hold, None if handles_http else self._jar)
-            url, response, screenshot, target, _ = scrape.download(sent)
+            url, response, screenshot, target, actions = scrape.download(sent)
         if url.origin != sent.url.origin:  # it had no scheme, and https did not answer
             request = request._replace(url=url.href)
-        answer = answer_of(response, screenshot, handles_http=handles_http)
+        answer = answer_of(response, screenshot, actions, handles_http=handles_http)
         return Hop(request, answer, _redirected(request, response.status_code, target))
 
 
@@ -120,8 +121,9 @@ class Stored:
             if page is None or not page.status or not (body or page.location):
                 raise PgcrawlError(f"{crawl} has no stored page for {url.href}: `pgcrawl why URL` says why")
             screenshot = stored.screenshot(connection, crawl, page)
+            actions = action_results(connection, crawl, page.domain, page.digest, page.content_id)
         own = SpiderRequest(**{name: getattr(page, name) for name in SpiderRequest._fields})
-        answer = Answer(page.status, page.response_headers, read_body(*body) if body else b"", screenshot)
+        answer = Answer(page.status, page.response_headers, read_body(*body) if body else b"", screenshot, actions)
         onward = own._replace(url=page.location) if page.location and urls.split_routed(page.location) else None
         return Hop(own._replace(repeat=own.repeat or ""), answer, onward)
 

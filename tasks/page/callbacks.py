@@ -85,7 +85,8 @@ class Callbacks:
 
     def on_response(self, visit: Visit, result: Result, response: Response) -> Iterator[Link]:
         request, handles_http = stored_request(visit.lease), self._profile.handles_http
-        answer = answer_of(response, result.screenshot, handles_http=handles_http)
+        actions = visit.rendered.actions if visit.rendered else None
+        answer = answer_of(response, result.screenshot, actions, handles_http=handles_http)
         call = call_for(request, answer, (answer.status,) if handles_http else self._profile.handled_statuses)
         if call is None:
             result.items = b"[]"

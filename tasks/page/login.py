@@ -16,6 +16,7 @@ from tasks.fetch.exchange import Exchange, HttpRequest, prepare, redirect_target
 from tasks.page.callbacks import ask, printable, stored_request
 from tasks.page.prepared import answer_of, checked_for
 from tasks.policy import urls
+from tasks.policy.actions import without_actions
 from tasks.policy.referrers import referrer
 from tasks.politeness.limiter import TurnOver
 from tasks.politeness.site import Site
@@ -214,6 +215,8 @@ class Login:
             assert url is not None
             if url.domain != self._domain:
                 raise _Refused(f"it goes on to {url.domain}, but must stay on one domain: pass --cookies instead")
+            if request.repeat != without_actions(request.repeat):
+                raise _Refused("its requests are not rendered, so they cannot have actions")
             response = self._fetch(sent := self._after_hooks(request, url))
             if (target := redirect_target(sent.url, response)) and target.domain == self._domain:
                 asked = HttpRequest(url, request.method, request.headers, request.body)  # hooks see each hop anew

@@ -171,6 +171,8 @@ class Parser:
             return iter(())  # an error page's relative links lead to more error pages, without end
         resolver = page_resolver(url, page, routes=keeps_routes(options))
         onward, references = refresh_targets(url, resolver, response, page.refreshes)
+        if onward and visit.rendered and visit.render_options.is_interactive:  # a hop would do the actions again
+            references, onward = [*references, onward.href], None
         if visit.rendered and visit.rendered.moves_to and not onward:
             if len(document.visible_text(response.content.decode())) < LEAST_CONTENT:
                 onward = visit.rendered.moves_to

@@ -10,6 +10,7 @@ from typing import Any
 
 from requests import PreparedRequest, Response
 
+from models.action_results import ActionResults
 from models.database import DATABASE_ERRORS, shared_transaction
 from models.options import CrawlOptions
 from models.queries.scheduling import roots
@@ -30,11 +31,13 @@ _WORTH_RETRYING = (Reason.HTTP_ERROR, Reason.TIMEOUT, Reason.CONNECTION_ERROR, R
 _CHECK_SECONDS = 0.25
 
 
-def answer_of(response: Response, screenshot: bytes = b"", *, handles_http: bool = False) -> Answer:
+def answer_of(
+    response: Response, screenshot: bytes = b"", actions: ActionResults | None = None, *, handles_http: bool = False
+) -> Answer:
     headers = dict(response.headers.lower_items())
     if handles_http:
         headers.pop("content-encoding", None)
-    return Answer(response.status_code, headers, response.content, screenshot or None)
+    return Answer(response.status_code, headers, response.content, screenshot or None, actions)
 
 
 def checked(prepared: Prepared) -> tuple[urls.Url, Prepared]:

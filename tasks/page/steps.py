@@ -263,11 +263,12 @@ class PageSteps:
             page = visit.unchanged.response if visit.unchanged else exchange.response
             visit.rendered = self._renderer.render(visit.url, page, visit.render_options, visit.lease.attempts)
         except RenderFailed as failure:
+            visit.is_hopeless = not failure.may_pass
             return exchange._replace(response=None, reason=failure.reason, detail=str(failure))
         if visit.rendered is None:
             return exchange
         visit.unchanged = None
-        visit.hold.take(len(visit.rendered.response.content) + len(visit.rendered.screenshot))
+        visit.hold.take(visit.rendered.size)
         return exchange._replace(response=visit.rendered.response)
 
     # Parse, and call the spider

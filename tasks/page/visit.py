@@ -55,6 +55,7 @@ class Visit:
     response: Response | None = None
     unchanged: LastPage | None = None  # the stored page, after a 304
     rendered: Rendered | None = None
+    is_hopeless: bool = False  # another attempt would fail in the same way
     referrer_policy: str = DEFAULT_POLICY  # for the page's links
 
     @property
@@ -106,7 +107,7 @@ class Visit:
             return Result(lease, "pending", reason, detail, retry_in=_AWAIT_BROWSER_SECONDS)
         if exchange.during_outage:
             return Result(lease, "pending", reason, detail, retry_in=retries.back_off(1))
-        if reason in _FINAL or lease.attempts >= self.options.retries:
+        if reason in _FINAL or self.is_hopeless or lease.attempts >= self.options.retries:
             return Result(lease, "failed", reason, detail, charged=True)
         return Result(lease, "pending", reason, detail, charged=True, retry_in=retries.back_off(lease.attempts + 1))
 
@@ -128,6 +129,7 @@ class Visit:
         result.fetch, result.times.received = fetch, clock.now()
         if self.rendered:
             fetch.rendered, result.screenshot = True, self.rendered.screenshot
+            result.action_results = self.rendered.actions.to_json() if self.rendered.actions else b""
             result.detail = result.detail or self.rendered.shortfall
         fetch.status, fetch.headers = status, without_cookie_values(dict(response.headers.lower_items()))
         if self.unchanged and previous:

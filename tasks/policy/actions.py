@@ -223,10 +223,10 @@ def without_texts(steps: Iterable[Step], message: str) -> str:
     return message
 
 
-def repeat_for(actions: list[dict[str, Any]]) -> str:
-    """A request's `repeat`, by which it differs from one for the same URL with other actions or none."""
-    return _REPEAT_MARK + hashlib.sha256(orjson.dumps(actions)).hexdigest()[:32]
+def repeat_for(actions: list[dict[str, Any]], repeat: str = "") -> str:
+    """A request's `repeat`, extended so that it differs from one for the same URL with other actions or none."""
+    return repeat + _REPEAT_MARK + hashlib.sha256(orjson.dumps(actions)).hexdigest()[:32]
 
 
-def is_for_actions(repeat: str) -> bool:
-    return repeat.startswith(_REPEAT_MARK)
+def without_actions(repeat: str) -> str:
+    return repeat.partition(_REPEAT_MARK)[0]

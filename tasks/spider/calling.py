@@ -14,6 +14,7 @@ import orjson
 
 from models.records import headers_size
 from tasks.policy import urls
+from tasks.policy.actions import repeat_for, without_actions
 from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.policy.requests import complaint
 from tasks.spider.hooks import hook_names, item_hook, request_hook
@@ -41,7 +42,7 @@ CB_KWARGS_KEY = "pgcrawl.cb_kwargs"  # in a request's meta
 _BYTES_PER_REQUEST = 500
 _SPOOLED_REQUEST_BYTES = 2 * 10**6
 _options_of = operator.attrgetter(
-    "callback", "errback", "method", "body", "priority", "render", "wait_for", "scroll", "screenshot"
+    "callback", "errback", "method", "body", "priority", "render", "wait_for", "scroll", "screenshot", "actions"
 )
 
 
@@ -130,7 +131,8 @@ def start_requests(spider: Spider) -> Iterator[SpiderRequest]:
 
 def stored_request(spider: Spider, request: Request, repeats: _Repeats | None = None) -> SpiderRequest:
     callback, errback = _name_of(spider, request.callback), _name_of(spider, request.errback)
-    render_options = own_render_options(request.render, request.wait_for, request.scroll, request.screenshot)
+    rendering = (request.render, request.wait_for, request.scroll, request.screenshot)
+    render_options = own_render_options(*rendering, request.actions)
     values = request.meta if render_options is None else {**request.meta, META_KEY: render_options}
     values = {**values, CB_KWARGS_KEY: request.cb_kwargs} if request.cb_kwargs else values
     meta = to_stored_json(values).decode() if values else None
@@ -138,6 +140,7 @@ def stored_request(spider: Spider, request: Request, repeats: _Repeats | None = 
     if problem := complaint(request.method, headers):
         raise ValueError(problem)
     repeat = (repeats or _Repeats(None)).token(request) if request.dont_filter else ""
+    repeat = repeat_for(render_options["actions"], repeat) if request.actions else repeat
     sent = (request.url, request.method, headers, request.body)
     return SpiderRequest(*sent, callback, errback, meta, request.priority, repeat)
 
@@ -147,7 +150,7 @@ def _request_of(stored: SpiderRequest) -> Request:
     # A row that was inserted by SQL may hold what a spider could not ask for.
     request.headers, request.priority = stored.headers or {}, stored.priority
     request.meta = orjson.loads(stored.meta or "{}")
-    request.dont_filter = bool(stored.repeat)
+    request.dont_filter = bool(without_actions(stored.repeat))
     if isinstance(request.meta, dict):
         request.cb_kwargs = request.meta.pop(CB_KWARGS_KEY, {})
     # Taken out, so that `meta=response.meta` does not have the next page rendered too.

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from models.action_results import ActionResults
 from models.records import Items
 
 DEFAULT_CALLBACK = "parse"
@@ -59,6 +60,7 @@ class Answer(NamedTuple):
     headers: dict[str, str]
     body: bytes
     screenshot: bytes | None = None
+    actions: ActionResults | None = None
 
 
 class Downloaded(NamedTuple):

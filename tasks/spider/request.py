@@ -3,10 +3,11 @@
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlencode
 
+from tasks.policy.actions import checked_actions
 from tasks.policy.rendering import own_render_options
 from tasks.policy.requests import complaint
 from tasks.policy.seeds import read_seed
@@ -23,7 +24,7 @@ _INSTEAD = {
 _SCRAPY_META = re.compile(r"dont_\w+|download_\w+|handle_httpstatus_\w+|playwright\w*|proxy|cookiejar|max_retry_times")
 _KEPT_BY_REPLACE = (
     *("url", "callback", "method", "body", "headers", "meta", "cb_kwargs", "priority", "errback", "dont_filter"),
-    *("render", "wait_for", "scroll", "screenshot"),
+    *("render", "wait_for", "scroll", "screenshot", "actions"),
 )
 _PRIORITIES = range(-(2**31), 2**31)
 _SHORT_URL = 300
@@ -52,6 +53,7 @@ class Request:
         wait_for: str | None = None,
         scroll: int = 0,
         screenshot: bool = False,
+        actions: Sequence[Mapping[str, Any] | str] | None = None,
         **unsupported: Any,
     ) -> None:
         for name in (name for name, value in unsupported.items() if value is not None and value is not False):
@@ -62,8 +64,9 @@ class Request:
         if not isinstance(priority, int) or priority not in _PRIORITIES:
             raise ValueError("priority must be an integer of 32 bits")
         self.url, self.callback, self.errback, self.priority = seed.url.href, callback, errback, priority
-        if (render, wait_for, scroll, screenshot) != (None, None, 0, False):
-            own_render_options(render, wait_for, scroll, screenshot)
+        if (render, wait_for, scroll, screenshot, actions) != (None, None, 0, False, None):
+            own_render_options(render, wait_for, scroll, screenshot, actions)
+        self.actions = tuple(checked_actions(actions)) if actions else None
         self.render, self.wait_for, self.scroll, self.screenshot = render, wait_for, scroll, screenshot
         self.body, content_type = _encode(json, data, body)
         self.method = (method or ("GET" if self.body is None else "POST")).upper()

@@ -11,6 +11,7 @@ from lxml import etree
 from parsel import Selector, SelectorList, css2xpath
 from requests.structures import CaseInsensitiveDict
 
+from models.action_results import ActionResults
 from tasks.extract import decoding
 from tasks.policy import urls
 from tasks.spider.request import Callback, Request, requests_for
@@ -33,10 +34,16 @@ class Headers(CaseInsensitiveDict[str]):
 
 class Response:
     def __init__(
-        self, request: Request, status: int, headers: dict[str, str], body: bytes, screenshot: bytes | None = None
+        self,
+        request: Request,
+        status: int,
+        headers: dict[str, str],
+        body: bytes,
+        screenshot: bytes | None = None,
+        actions: ActionResults | None = None,
     ) -> None:
-        self.screenshot = screenshot
-        self.request, self.url, self.meta = request, request.url, request.meta
+        self.screenshot, self.actions = screenshot, actions
+        self.request, self.url, self.meta = request, actions.url if actions else request.url, request.meta
         self.cb_kwargs = request.cb_kwargs
         self.status, self.headers, self.body = status, Headers(headers), body
 

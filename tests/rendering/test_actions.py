@@ -1,3 +1,4 @@
+import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,7 +6,9 @@ import pytest
 import requests
 from firecrawl import Firecrawl
 
-from tests.support.sites import gaps, redirect, robots, scripted, site
+from tests.support.cluster import Cluster
+from tests.support.processes import open_folder
+from tests.support.sites import gaps, in_turn, redirect, robots, scripted, site
 from tests.support.web import Reply
 
 MORE = scripted(
@@ -16,6 +19,20 @@ MORE = scripted(
 VANISHING = "for (const one of document.querySelectorAll('b')) one.onclick = () => one.remove()"
 ROBOTS = robots("User-agent: *\nDisallow: /private")
 SEARCH = ["click input", "write moles & voles", "press Enter"]
+QUERIES = ["?q=a&n=1", "?q=b&n=1"]
+SPIDER = """
+import pgcrawl
+
+class Searches(pgcrawl.Spider):
+    def parse(self, response):
+        for word in ("a", "b", "a"):
+            steps = ["click input", f"write {word}", "press Enter", "script location.search"]
+            yield response.follow("/", self.found, actions=steps)
+
+    def found(self, response):
+        [returned] = response.actions.javascript_returns
+        yield {"url": response.url, "next": response.urljoin("next"), "query": returned["value"]}
+"""
 SLOW_ENOUGH = 120  # seconds
 
 
@@ -26,6 +43,15 @@ def form(attributes):
 def echo(request):
     said = " ".join([request.method, request.body.decode(), request.headers.get("cookie", "")])
     return Reply(f"<p>{said}</p><a href=next></a>")
+
+
+@pytest.fixture(scope="module")
+def running_cluster(postgres, chromium):
+    with open_folder() as path:
+        (spiders := path / "searches.py").write_text(SPIDER)
+        shared = Cluster(path, postgres.create_database(), spiders=spiders, chromium=chromium)
+        with contextlib.closing(shared):
+            yield shared.start(workers=1)
 
 
 @pytest.fixture(scope="module")
@@ -130,3 +156,32 @@ def test_limits_and_credentials_hold_wherever_a_click_leads(fleet, serve):
     assert [json.loads(done.stdout)[name] for name in ("url", "markdown")] == [other.url(), "refused"]
     assert (web.paths, sum(gaps(web.pages)) > 0.7) == (["/", "/1", "/2"], True)
     assert ["authorization" in one.headers for one in (*web.pages, *other.pages)] == [True, True, True, False]
+
+
+def test_a_crawl_does_its_actions_on_each_page_and_retries_only_what_may_pass(fleet, serve):
+    forbidden = serve(site({}))
+    replies = {
+        "/": Reply("<a href=/new/>on</a>"),
+        "/new/": in_turn(
+            Reply(status=503), Reply("<meta http-equiv=refresh content='9; url=late'><a href=next>on</a>")
+        ),
+        "/inside": Reply(f"<a href={forbidden.url()}>on</a>"),
+    }
+    web = serve(site(replies))
+    crawl = fleet.crawl(
+        web.url(), web.url("/inside"), render="auto", actions='["click a"]', max_depth=0, timeout=SLOW_ENOUGH
+    ).finish()
+    rows = crawl.rows()
+    assert set(rows) == set(map(web.url, ["/", "/inside", "/new/next", "/new/late"]))
+    assert (web.paths.count("/"), web.paths.count("/inside"), forbidden.requests) == (2, 1, [])
+    said = fleet.pgcrawl("why", web.url("/inside")).stdout
+    assert "action_failed" in said
+    assert f"action 1 (click 'a'): it led to {forbidden.url()} (address_refused)" in said
+
+
+def test_a_spiders_requests_differ_by_their_actions_whose_results_are_stored(fleet, serve):
+    web = serve(site({"/": form("action=/found/")}, echo))
+    crawl = fleet.crawl(web.url(), spider="Searches", timeout=SLOW_ENOUGH).finish()
+    expected = [{"url": web.url(f"/found/{one}"), "next": web.url("/found/next"), "query": one} for one in QUERIES]
+    assert sorted(crawl.items(), key=str) == expected
+    assert web.paths.count("/") == 3

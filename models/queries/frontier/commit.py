@@ -165,7 +165,7 @@ _STORE = text(f"""
             headers jsonb, content_type text, charset text, location text, title text, sha256 text, size bigint,
             links text[], body_at int, body_length int, reuses bigint, items json, items_digest uuid, change text,
             is_new_text boolean, is_revisit boolean, revisit_seconds float, rendered boolean, screenshot_length int,
-            trace text, reserved_id bigint, turn text, is_revisited boolean)
+            trace text, reserved_id bigint, turn text, is_revisited boolean, actions_length int)
     ), marked AS (
         UPDATE frontier f
         SET state = r.state, reason = r.reason, detail = r.detail, token = NULL,
@@ -193,11 +193,13 @@ _STORE = text(f"""
     ), fetched AS (
         INSERT INTO engine.fetches (crawl, domain, digest, id, run, fetched_at, seconds, worker, status, error,
                                     request_headers, headers, content_type, charset, location, title,
-                                    sha256, size, links, reuses, rendered, screenshot)
+                                    sha256, size, links, reuses, rendered, screenshot, action_results)
         SELECT crawl, domain, digest, id, run, clock_timestamp() - make_interval(secs => age), seconds, :worker, status,
                reason, request_headers, headers, content_type, charset, location, title,
                decode(sha256, 'hex'), size, links, reuses, rendered,
-               substring(CAST(:bodies AS bytea) FROM body_at + body_length FOR nullif(screenshot_length, 0))
+               substring(CAST(:bodies AS bytea) FROM body_at + body_length FOR nullif(screenshot_length, 0)),
+               substring(CAST(:bodies AS bytea) FROM body_at + body_length + screenshot_length
+                         FOR nullif(actions_length, 0))
         FROM marked WHERE id IS NOT NULL
     ), bodies AS (
         INSERT INTO engine.bodies AS b (crawl, domain, sha256, data)
@@ -358,10 +360,11 @@ def store(connection: Executor, worker: str, finished: Finished, now: float) -> 
             body_at=body_at,
             body_length=len(result.compressed_body),
             screenshot_length=len(result.screenshot),
+            actions_length=len(result.action_results),
         )
         if is_final and turn.recrawl_seconds:
             row["revisit_seconds"] = revisit_seconds(turn.recrawl_seconds, result)
         rows.append(row)
-        body_at += len(result.compressed_body) + len(result.screenshot)
-    bodies = b"".join(data for _, result in finished for data in (result.compressed_body, result.screenshot))
+        body_at += len(result.compressed_body) + len(result.screenshot) + len(result.action_results)
+    bodies = b"".join(data for _, one in finished for data in (one.compressed_body, one.screenshot, one.action_results))
     connection.execute(_STORE, {"results": to_json(rows), "bodies": bodies, "worker": worker})

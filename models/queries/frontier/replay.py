@@ -63,6 +63,7 @@ _PAGES = f"""
            f.priority, f.depth, f.hops, f.seed, f.parent, f.kind, f.repeat, f.fetch_id AS current_id, x.id AS fetch_id,
            c.status, c.headers AS response_headers, c.location, c.sha256, c.size,
            c.id AS content_id, coalesce(octet_length(c.screenshot), 0) AS screenshot_size,
+           coalesce(octet_length(c.action_results), 0) AS actions_size,
            (f.change IS NULL AND (f.state IN ('pending', 'leased') OR f.failing_since_run > 1)) IS TRUE AS is_gap
     FROM ({{requests}}) r
     LEFT JOIN LATERAL (
