@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from scrapy.settings import default_settings
 
 from pgcrawl.scrapy.settings_as_options import LONGEST_TIMEOUT, MOST_BYTES, domain_of_slot, is_set, read
+from tasks.spider.scrapy.page_methods import ACTIONS
 
 
 class Finding(NamedTuple):
@@ -41,7 +42,7 @@ _NOTED_SETTINGS = {
     "ROBOTSTXT_PARSER": "pgcrawl reads robots.txt as RFC 9309 says",
 }
 # Of a key of `meta` or a signal that the spider's code names.
-_NO_PAGE = "a callback gets the rendered page, and not the browser. Use --wait-for CSS or --scroll N"
+_NO_PAGE = "a callback gets the rendered page, and not the browser. Use playwright_page_methods"
 _WHOLE = "a response reaches the spider only when it is complete. Limit its size with DOWNLOAD_MAXSIZE"
 _REFUSED_NAMES = {
     **dict.fromkeys(("playwright_include_page", "playwright_page_init_callback"), _NO_PAGE),
@@ -61,7 +62,6 @@ _FEED_SIGNALS = dict.fromkeys(
     "the command writes FEEDS after the spider has closed, so use them then",
 )
 _OF_THE_QUEUE = ("scheduler", "_slot", "slot", "spider_is_idle")
-_PAGE_WAITS = ("wait_for_selector", "wait_for_load_state", "wait_for_timeout")
 _KNOWN_HANDLERS = ("scrapy.core.downloader.handlers.", "scrapy_playwright.")
 
 
@@ -203,8 +203,8 @@ def _in_spider(settings: Any, spider: Any) -> Iterator[Finding]:
     unasked = set(_unasked(code))
     for node in code:
         match node:
-            case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in _PAGE_WAITS:
-                yield Finding(f"PageMethod({method!r}) is not supported: {_NO_PAGE}", True)
+            case ast.Call(ast.Name("PageMethod"), [ast.Constant(method), *_]) if method not in ACTIONS:
+                yield Finding(f"PageMethod({method!r}) is not supported: use one of {', '.join(ACTIONS)}", True)
             case ast.Attribute(ast.Name("response"), "protocol" | "ip_address" | "certificate" as part):
                 yield Finding(f"response.{part} is always None: a spider is not told about the connection")
             case ast.Constant(word) | ast.Name(word) | ast.Attribute(attr=word) | ast.keyword(word) if (

@@ -82,15 +82,15 @@ def test_what_a_spider_or_its_base_asks_for_is_found_in_its_code():
 
     class Clicking(scrapy.Spider):
         def parse(self, response):
-            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("wait_for_selector", "p")]})
-            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("click", "a")]})
+            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("click", "p")]})
+            yield response.follow("/", meta={"playwright_page_methods": [PageMethod("hover", "a")]})
             yield response.follow("/", meta={"playwright_include_page": True, "peer": response.ip_address})
 
     class Local(Clicking):
         start_urls = ("ftp://a.test/list",)
 
     refused = [text.split()[0] for text, changes_items in findings(Settings(), Local("local")) if changes_items]
-    assert refused == ["PageMethod('click')", "playwright_include_page", "start_urls"]
+    assert refused == ["PageMethod('hover')", "playwright_include_page", "start_urls"]
     assert any(text.startswith("response.ip_address") for text, _ in findings(Settings(), Local("local")))
 
 

@@ -148,11 +148,13 @@ class Drawing(scrapy.Spider):
 
     async def start(self):
         wait = types.SimpleNamespace(method="wait_for_selector", args=["h1"])  # as scrapy-playwright's PageMethod
-        yield scrapy.Request(self.home + "/drawn?1", meta={"playwright": True, "playwright_page_methods": [wait]})
+        script = "(mark) => { document.querySelector('h1').append(mark); history.pushState(0, '', '?3') }"
+        methods = [wait, types.SimpleNamespace(method="evaluate", args=[script], kwargs={"arg": "!"})]
+        yield scrapy.Request(self.home + "/drawn?1", meta={"playwright": True, "playwright_page_methods": methods})
         yield scrapy.Request(self.home + "/drawn?2")
 
     def parse(self, response):
-        yield {"heading": response.css("h1::text").get(), "flags": response.flags}
+        yield {"heading": response.css("h1::text").get(), "flags": response.flags + [response.url[-2:]]}
 """
 
 
@@ -160,7 +162,7 @@ def test_only_a_request_that_asks_for_playwright_is_rendered(runs):
     (runs.ours / "drawing.py").write_text(DRAWING)
     runs.user.pgcrawl("crawl", "--spider", "drawing.py", f"-ahome={runs.given['csv']['home']}", "-o", "drawn.jsonl")
     found = {item["heading"]: item["flags"] for item in runs.user.records("drawn.jsonl")}
-    assert found == {"late": ["playwright"], None: []}
+    assert found == {"late!": ["playwright", "?3"], None: ["?2"]}
 
 
 def test_a_pipeline_that_cannot_open_stops_the_command_with_its_traceback(runs):

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from pgcrawl.option_checks import given_options
 from pgcrawl.server.firecrawl import ScrapeOptions
 from tasks.policy.actions import checked_actions, repeat_for
 from tasks.policy.rendering import render_options
+from tasks.spider.scrapy.page_methods import as_actions
 
 
 @pytest.mark.parametrize(
@@ -71,3 +73,19 @@ def test_a_job_keeps_the_numbers_that_its_client_gave():
     options = render_options(CrawlOptions(**asked.crawl_options()))
     assert [(step.type, step.number) for step in options.steps] == [("wait", 0), ("write", 1)]
     assert (options.mode, "hunter2" in repr(options)) == ("always", False)
+
+
+def test_page_methods_become_actions_or_are_refused():
+    def method(name, *args, **kwargs):
+        return SimpleNamespace(method=name, args=args, kwargs=kwargs)
+
+    methods = [method("fill", "#q", value="a"), method("wait_for_load_state"), method("click", "b", timeout=5)]
+    actions = as_actions([*methods, method("wait_for_timeout", timeout=20.0)])
+    assert actions == checked_actions([{"type": "write", "selector": "#q", "text": "a"}, "click b", "wait 20"])
+    for wrong in (
+        method("hover", "a"),
+        method("click", "a", button="right"),
+        method("wait_for_selector", "a", "hidden"),
+    ):
+        with pytest.raises(ValueError, match=f"{wrong.method}'? is not supported"):
+            as_actions([wrong])

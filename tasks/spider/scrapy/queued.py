@@ -17,6 +17,7 @@ from scrapy import Request
 
 from tasks.policy.rendering import META_KEY, own_render_options
 from tasks.spider.messages import RequestGroup, SpiderRequest
+from tasks.spider.scrapy.page_methods import as_actions
 from tasks.spider.scrapy.tagged import Tags, Unstorable, is_immutable
 
 # Its value is JSON in a string, since Postgres would reorder the keys of an object.
@@ -24,8 +25,8 @@ _KEY = "pgcrawl.scrapy"
 _IN_THE_ROW = ("url", "method", "body", "priority", "callback", "errback", "_class")
 _TOP_PRIORITY = 2**31 - 1  # that a row can hold
 _PAGE_METHODS = "playwright_page_methods"
-_WAITS = ("wait_for_load_state", "wait_for_timeout")  # a render waits until the page has settled
-_MADE_ANEW = ("redirect_urls", "redirect_reasons", "handle_httpstatus_list", _PAGE_METHODS)  # never changed in place
+_RENDERING = (_PAGE_METHODS, META_KEY)
+_MADE_ANEW = ("redirect_urls", "redirect_reasons", "handle_httpstatus_list", *_RENDERING)  # never changed in place
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -38,13 +39,12 @@ def _render_options(meta: dict[str, Any]) -> Any:
         return None
     if meta.get("playwright_include_page"):
         raise Unsupported("playwright_include_page is not supported: the callback gets only the rendered HTML")
-    methods, selectors = meta.get(_PAGE_METHODS) or (), list[str]()
-    for step in methods.values() if isinstance(methods, dict) else methods:
-        if step.method == "wait_for_selector" and not selectors:
-            selectors.append(step.args[0] if step.args else step.kwargs["selector"])
-        elif step.method not in _WAITS:
-            raise Unsupported(f"{_PAGE_METHODS} may wait for one selector, and cannot run {step.method!r:.100}")
-    return own_render_options(True, *selectors)
+    if (methods := meta.get(_PAGE_METHODS)) is None:
+        return meta.get(META_KEY, True)  # a redirect or a retry of a request that was read from its row
+    try:
+        return own_render_options(True, actions=as_actions(methods.values() if isinstance(methods, dict) else methods))
+    except ValueError as error:
+        raise Unsupported(f"{_PAGE_METHODS}: {error}") from None
 
 
 class Rows:
@@ -83,8 +83,8 @@ class Rows:
             }
         if fields.get("encoding") == "utf-8":
             del fields["encoding"]
-        if _PAGE_METHODS in request.meta:
-            fields["meta"] = {key: value for key, value in request.meta.items() if key != _PAGE_METHODS}
+        if _PAGE_METHODS in request.meta or META_KEY in request.meta:
+            fields["meta"] = {key: value for key, value in request.meta.items() if key not in _RENDERING}
         if type(request) is not Request:
             fields["class"] = self.tags.name_of(type(request))
         written: dict[str, Any] = self.tags.write(fields)
@@ -141,7 +141,9 @@ class Rows:
         fields["headers"] = (row.headers or {}) | {
             name: [value.encode("latin-1") for value in values] for name, values in headers.items()
         }
-        fields["meta"] = {name: value for name, value in meta.items() if name != META_KEY} | fields.get("meta", {})
+        if not isinstance(meta.get(META_KEY), dict):
+            meta.pop(META_KEY, None)
+        fields["meta"] = meta | fields.get("meta", {})
         fields |= {"callback": self._method(row.callback), "errback": self._method(row.errback)}
         return kind(**{"url": row.url, "priority": row.priority} | fields, method=row.method, body=row.body), None
 

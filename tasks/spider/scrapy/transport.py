@@ -72,6 +72,7 @@ def response_to(request: Any, downloaded: Downloaded) -> Any:
         raise exceptions.DownloadCancelledError(f"the body is larger than download_maxsize, {most} bytes")
     headers = Headers({name: [_as_sent(line) for line in text.split("\n")] for name, text in answer.headers.items()})
     url, flags = (request.url, ["playwright"]) if request.meta.get("playwright") else (urldefrag(request.url)[0], None)
+    url = answer.actions.url if answer.actions and flags else url
     kind = responsetypes.from_args(headers=headers, url=url, body=answer.body)
     return kind(url=url, status=answer.status, headers=headers, body=answer.body, flags=flags)
 
