@@ -81,7 +81,7 @@ def test_the_result_is_the_page_that_the_actions_lead_to(server, serve):
         "/enter": Reply(status=303, headers={"Location": "/home/#/start", "Set-Cookie": "in=1"}),
         "/app": scripted(app, "<a id=go href=/app/two></a><style>a { display: block; height: 9px }</style>"),
         "/all": scripted(VANISHING, "<b>1</b> and <b>2</b>"),
-        "/files": Reply("<a href=/gone.txt target=_blank>text</a>"),
+        "/files": Reply("<a href=/gone.txt target=_blank download>text</a>"),
         "/gone.txt": Reply("gone", status=410, headers={"Content-Type": "text/plain"}),
     }
     web = serve(site(replies, echo))

@@ -24,7 +24,11 @@ function stayInTab() {
     const isFrame = [...document.querySelectorAll("iframe, frame")].some((one) => one.name === target);
     if (element && target && !target.match(/^_(self|top|parent)$/i) && !isFrame) element.setAttribute(name, "_self");
   };
-  addEventListener("click", (event) => retarget(event.composedPath().find((one) => one.matches?.("a, area"))), true);
+  addEventListener("click", (event) => {
+    const link = event.composedPath().find((one) => one.matches?.("a, area"));
+    retarget(link);
+    if (link?.protocol?.startsWith("http")) link.removeAttribute("download");  // the worker fetches the file instead
+  }, true);
   addEventListener("submit", ({ target, submitter }) => { retarget(target); retarget(submitter, "formtarget"); }, true);
   const submit = HTMLFormElement.prototype.submit;
   HTMLFormElement.prototype.submit = function () { retarget(this); submit.call(this); };
