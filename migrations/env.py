@@ -7,7 +7,7 @@ from sqlalchemy import text
 
 from models.database import connect
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
-from models.tables import metadata, processes, public, scheduling, storage  # noqa: F401
+from models.tables import jobs, metadata, processes, public, scheduling, storage  # noqa: F401
 
 
 def is_ours(name: str | None, kind: str, _parents: object) -> bool:

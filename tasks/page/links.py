@@ -62,7 +62,7 @@ class LinkMaker:
 
     def children(self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool) -> Iterator[Link]:
         depth, committed = page.depth + 1, self._committed
-        for target in targets:
+        for target in targets if self._is_followed(page, options) else ():
             if committed.get(target.href, depth + 1) > depth:
                 link = self._link(target, digest_of(target, options.ignore_params), depth, 0, page, options)
                 if nofollow:
@@ -70,12 +70,20 @@ class LinkMaker:
                     link.reason, link.needs_root = Reason.NOFOLLOW, None
                 yield link
 
+    def _is_followed(self, page: Lease, options: CrawlOptions) -> bool:
+        if page.kind == Kind.SITEMAP:
+            return True
+        is_external = options.external_links and (url := split(page.url)) and self._scope.is_external(url, options)
+        return not (options.skip_links or is_external)
+
     def sitemaps(self, page: Lease, targets: list[Url], options: CrawlOptions, *, anywhere: bool) -> Iterator[Link]:
         """robots.txt may name a sitemap on any host, but an index only those within the crawl's scope."""
+        if not (self._is_followed(page, options) or (anywhere and options.sitemaps)):
+            return
         for target in targets:
             if self._committed.get(target.href) != 0:
                 link = self._link(target, digest_of(target, options.ignore_params), 0, page.hops + 1, page, options)
-                link.kind = Kind.SITEMAP
+                link.kind, link.priority = Kind.SITEMAP, -options.pages_first
                 if not anywhere and target.domain != self._domain and options.scope != "any":
                     link.needs_root = covering_domains(target.domain, options.scope)
                 yield link
@@ -86,7 +94,8 @@ class LinkMaker:
         digest = digest_of(target, options.ignore_params, method, body, page.repeat)
         link = self._link(target, digest, page.depth, page.hops + 1, page, options, page.kind == Kind.ASSET)
         link.kind, link.redirected = None if page.kind == Kind.BARE else page.kind, True
-        return _carrying(link, page._replace(method=method, headers=headers, body=body))
+        priority = page.priority + options.pages_first
+        return _carrying(link, page._replace(method=method, headers=headers, body=body, priority=priority))
 
     def assets(self, page: Lease, targets: list[Url], options: CrawlOptions) -> Iterator[Link]:
         for target in targets:
@@ -132,7 +141,8 @@ class LinkMaker:
     ) -> Link:
         reason = self._scope.refusal(target, depth, hops, options, is_asset, as_leaf=True)
         link = Link(self._crawl, target.domain, digest, target.href, depth, page.seed, page.url, reason, hops=hops)
-        is_bound = options.scope != "any" and depth > 0 and not (is_asset or options.check_links)
+        may_leave = is_asset or options.check_links or options.external_links
+        is_bound = options.scope != "any" and depth > 0 and not may_leave
         if link.domain != self._domain and is_bound and reason is not Reason.URL_TOO_LONG:
             link.needs_root = covering_domains(link.domain, options.scope)
         return link

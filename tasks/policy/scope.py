@@ -8,6 +8,7 @@ from models.options import CrawlOptions
 from models.reasons import Reason
 from models.records import Root
 from tasks.policy.domains import with_parents
+from tasks.policy.path_rules import path_refusal
 from tasks.policy.urls import MAX_URL_LENGTH, Url, literal_address
 
 MAX_HOPS = 20
@@ -86,6 +87,16 @@ class Scope:
             return any((url.port, path[: slash.end()]) in self._prefixes for slash in re.finditer("/", path))
         return True
 
+    def is_external(self, url: Url, options: CrawlOptions) -> bool:
+        """Whether a URL of this domain is on none of the crawl's sites, and is fetched only for `external_links`."""
+        ports = self._family_ports if options.scope == "subdomains" else self._own_ports
+        return options.external_links and options.scope != "any" and url.port not in ports
+
+    def _is_within(self, url: Url, options: CrawlOptions) -> bool:
+        if options.path_prefix and self._own_ports and not f"{url.path}/".startswith(options.path_prefix):
+            return False
+        return self._covers(url, options.scope)
+
     def refusal(
         self, url: Url, depth: int, hops: int, options: CrawlOptions, is_asset: bool = False, *, as_leaf: bool = False
     ) -> Reason | None:
@@ -100,8 +111,10 @@ class Scope:
             return None
         if hops > MAX_HOPS:
             return Reason.TOO_MANY_REDIRECTS
-        if not may_be_outside:
-            if url.domain == self._domain and not self._covers(url, options.scope):
+        # For a link to another domain, only that domain's turn can tell.
+        is_external = options.external_links and (url.domain != self._domain or self.is_external(url, options))
+        if not (may_be_outside or is_external):
+            if url.domain == self._domain and not self._is_within(url, options):
                 return Reason.OUT_OF_SCOPE
             if options.allowed_domains and set(options.allowed_domains).isdisjoint(with_parents(url.domain)):
                 return Reason.OUT_OF_SCOPE
@@ -111,4 +124,4 @@ class Scope:
             return Reason.NOT_INCLUDED
         if options.max_depth is not None and depth > options.max_depth and not (as_leaf and is_asset):
             return Reason.MAX_DEPTH
-        return None
+        return path_refusal(url, options, is_external=is_external) if depth else None

@@ -12,7 +12,7 @@ from tests.support.waiting import until
 
 ROLE = 'Seed "er" 100%:a'
 REFUSED = [
-    *(f"SELECT {column} FROM crawls" for column in ("headers", "proxies", "arguments", "*", "crawls")),
+    *(f"SELECT {column} FROM crawls" for column in ("headers", "proxies", "arguments", "actions", "*", "crawls")),
     *(f"SELECT {column} FROM frontier" for column in ("headers", "body")),
     "SELECT name FROM crawls WHERE headers[1] LIKE 'A%'",
     "INSERT INTO frontier (url) VALUES ('x') RETURNING headers",
@@ -70,7 +70,7 @@ def test_the_role_is_refused(granted, statement):
 
 def test_a_role_with_more_rights_is_not_called_limited_and_rights_can_be_revoked(cluster):
     cluster.sql("CREATE ROLE all_reader LOGIN NOINHERIT IN ROLE pg_read_all_data; CREATE ROLE passing LOGIN")
-    assert "more rights, like SELECT on crawls.arguments" in cluster.pgcrawl("grant", "all_reader", status=2).stderr
+    assert "more rights, like SELECT on crawls.actions" in cluster.pgcrawl("grant", "all_reader", status=2).stderr
     assert not cluster.value("SELECT has_column_privilege('all_reader', 'frontier', 'url', 'INSERT')")
     assert "cannot be limited" in cluster.pgcrawl("grant", "pgcrawl", status=2).stderr
     cluster.pgcrawl("grant", "public", status=2)

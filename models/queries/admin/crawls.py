@@ -13,6 +13,7 @@ from models.queries.frontier import requeue
 from models.queries.scheduling import crawl_settings
 from models.queries.storage import spider_logs
 from models.tables import Time
+from models.tables.jobs import jobs
 from models.tables.public import crawls, domains
 from models.tables.scheduling import backlogs, controls, link_updates, roots, spider_runs, tallies, turns, wakeups
 from models.tables.storage import bodies, cookies, documents, fetches, items, logins, omissions, templates, unindexed
@@ -141,10 +142,11 @@ def has_live_turn(connection: Connection, name: str) -> bool:
 
 
 def delete_crawl(connection: Connection, name: str) -> None:
-    """Turns go first, so that no worker can commit into what is being deleted.
+    """Turns go before URLs, so that no worker can commit into what is being deleted.
 
     The tallies stay: the trigger counts them down to nothing, and deleting them would race with beat's folding.
     """
+    connection.execute(delete(jobs).filter_by(crawl=name))  # a server locks its job before the crawl
     connection.execute(delete(turns).filter_by(crawl=name))
     requeue.delete_urls(connection, name)
     stored = (fetches, bodies, items, unindexed, documents, templates, omissions)

@@ -7,8 +7,11 @@ from models.queries.admin.pg_catalog import SCHEMAS, public_relations, run_scrip
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 
 SEED_COLUMNS = ("url", "crawl", "priority", "due_at", "method", "headers", "body", "callback", "errback", "meta")
-# A request's body may be a login form.
-_SECRETS = ("crawls.headers", "crawls.proxies", "crawls.arguments", "frontier.headers", "frontier.body")
+# A request's body may be a login form, and an action may type a password.
+_SECRETS = (
+    *("crawls.headers", "crawls.proxies", "crawls.arguments", "crawls.actions"),
+    *("frontier.headers", "frontier.body"),
+)
 
 _ROLE = text(f"""
     SELECT rolsuper OR rolcreaterole OR rolreplication OR pg_has_role(r.oid, c.relowner, 'MEMBER') AS is_mighty

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, case, delete, false, select, text, update
+from sqlalchemy import ColumnElement, Connection, case, delete, false, select, text, tuple_, update
 from sqlalchemy.dialects.postgresql import insert
 
 from models.options import CrawlOptions
@@ -153,10 +153,19 @@ def uncancel(connection: Connection, crawl: str) -> None:
     _change(connection, crawl, frontier.c.reason == "cancelled", state="pending", reason=None)
 
 
+def reopen_capped(connection: Connection, crawl: str, most: int) -> None:
+    """After max_pages was raised: those that would have been fetched next."""
+    url = frontier.c
+    best = select(url.domain, url.digest).filter_by(crawl=crawl, state="skipped", reason=Reason.MAX_PAGES.value)
+    best = best.order_by(url.priority.desc(), url.depth, url.id).limit(most).correlate(None)
+    _change(connection, crawl, tuple_(url.domain, url.digest).in_(best), state="pending", reason=None)
+
+
 def reopen(connection: Connection, crawl: str, options: CrawlOptions, states: list[str]) -> None:
     """For a new run, or new options."""
+    may_leave = options.check_links or options.external_links
     stays_skipped = {
-        "out_of_scope": options.scope != "any" and not options.check_links,  # each domain would need a turn to say so
+        "out_of_scope": options.scope != "any" and not may_leave,  # each domain would need a turn to say so
         "nofollow": not options.ignore_robots,  # only the page that has the link can tell
         "not_reached": options.is_steered,
     }
