@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from models.database import AnyRow, Database
+from models.options import CrawlOptions
 from models.queries.admin import crawls
 from models.queries.reporting import export
 from models.queries.storage import stored
+from models.queries.storage.stored_actions import action_results
 from models.reasons import Reason
 from models.settings import get_settings
 from pgcrawl.export.page_records import read_sources
@@ -41,30 +43,55 @@ def find_stored(database: Database, crawl: str, url: str) -> AnyRow | None:
     """A row of `export.read_pages`, with `fetched_at` and `request_headers`."""
     with database.short_transaction() as connection:
         options = crawls.stored_options(connection, crawl)
+    if options is None or (key := _key_of(url, options)) is None:
+        return None
+    rows = export.read_pages(database, crawl, [key], request=True)
+    last = after_redirects(database, crawl, options, rows[0]) if rows else None
+    return last if last and last.status is not None and last.location is None else None
+
+
+def _key_of(url: str, options: CrawlOptions) -> export.Key | None:
+    if (seed := read_seed(url)) is None:
+        return None
+    target = seed.url if keeps_routes(options) else seed.url.without_route
+    return export.Key(target.domain, digest_of(target, options.ignore_params))
+
+
+def after_redirects(database: Database, crawl: str, options: CrawlOptions, row: AnyRow) -> AnyRow:
+    """The row that a URL's row leads to. If that has a `location` too, they loop, or the URL there is unknown."""
+    seen = {row.digest}
     for _ in range(MAX_HOPS + 1):
-        if options is None or (seed := read_seed(url)) is None:
+        onward = row.url.replace("https:", "http:", 1) if row.reason == Reason.NO_HTTPS else row.location
+        key = _key_of(onward, options) if onward else None
+        rows = export.read_pages(database, crawl, [key], request=True) if key else ()
+        if not rows or rows[0].digest in seen:
             break
-        target = seed.url if keeps_routes(options) else seed.url.without_route
-        key = export.Key(target.domain, digest_of(target, options.ignore_params))
-        rows = export.read_pages(database, crawl, [key], request=True)
-        if rows and rows[0].reason == Reason.NO_HTTPS:
-            url = target.href.replace("https:", "http:", 1)
-        elif not rows or rows[0].status is None:
-            break
-        elif rows[0].location is None:
-            return rows[0]
-        else:
-            url = rows[0].location
-    return None
+        seen.add((row := rows[0]).digest)
+    return row
 
 
 def convert_stored(
-    database: Database, parsers: ProcessPool, crawl: str, row: AnyRow, choice: Choice, deadline: float = math.inf
+    database: Database,
+    parsers: ProcessPool,
+    crawl: str,
+    row: AnyRow,
+    choice: Choice,
+    deadline: float = math.inf,
+    source: Source | None = None,
 ) -> Page:
-    """For a row of `export.read_pages`. `deadline`, on `clock.now`, also bounds the wait for a parser."""
-    [source] = read_sources(database, crawl, [row if row.sha256 else None])
-    with database.short_transaction() as connection:
-        screenshot = stored.screenshot(connection, crawl, row)
+    """For a row of `export.read_pages`, whose `source` the caller may have read already.
+
+    `deadline`, on `clock.now`, also bounds the wait for a parser.
+    """
+    if source is None:
+        [source] = read_sources(database, crawl, [row if row.sha256 else None])
+    screenshot = actions = None
+    if row.rendered:
+        with database.short_transaction() as connection:
+            screenshot = stored.screenshot(connection, crawl, row)
+            actions = action_results(connection, crawl, row.domain, row.digest, row.content_id)
+    url = actions.url if actions and actions.url and urls.split_routed(actions.url) else row.url
+    source = source and source._replace(url=url)
 
     def parse(function: Callable[..., Any], *arguments: object) -> Any:
         try:
@@ -74,7 +101,7 @@ def convert_stored(
                 raise
             raise ScrapeError(TOO_COSTLY, row.content_type) from None
 
-    page = Page(row.url, row.status, row.content_type, row.rendered, "", "", "", [], {}, screenshot)
+    page = Page(url, row.status, row.content_type, row.rendered, "", "", "", [], {}, screenshot, actions=actions)
     if source is None:
         return page
     return _web_page(page, source, choice, parse) if source.kind is Kind.HTML else _file(page, source, parse)

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -18,6 +18,10 @@ from models.schema import REVISION, current_revision
 from models.version import VERSION
 from pgcrawl.server import dashboard, firecrawl, scrape_routes
 from pgcrawl.server.auth import AccessControl, refusal
+from pgcrawl.server.database_slots import DatabaseSlots
+from pgcrawl.server.jobs import job_routes
+from pgcrawl.server.jobs.keeper import JobKeeper
+from pgcrawl.server.jobs.lifetime import JobRefused
 from pgcrawl.server.policy import Policy
 from tasks.system.subprocesses import ProcessPool
 from tasks.telemetry.saving import Saver
@@ -32,8 +36,8 @@ def _is_database_ready(database: Database) -> bool:
     return False
 
 
-@contextlib.asynccontextmanager
-async def _saving_counts(_: FastAPI) -> AsyncIterator[None]:
+@contextlib.contextmanager
+def _saving_counts() -> Iterator[None]:
     """It folds them too, since a server needs no beat."""
     saver, over = Saver(Database(), folds=True), threading.Event()
 
@@ -49,8 +53,15 @@ async def _saving_counts(_: FastAPI) -> AsyncIterator[None]:
 
 
 def create_app(policy: Policy, parsers: ProcessPool, key: str | None, slots: int) -> FastAPI:
+    keeper, for_jobs = JobKeeper(policy), DatabaseSlots(4)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with _saving_counts(), keeper.running():
+            yield
+
     # FastAPI's own pages load their scripts from a CDN.
-    app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=_saving_counts)
+    app = FastAPI(title="pgcrawl", version=VERSION, docs_url=None, redoc_url=None, lifespan=lifespan)
     app.add_middleware(
         AccessControl, key=key, slots=slots, open_paths={"/healthz", "/readyz", "/openapi.json", *dashboard.OPEN_PATHS}
     )
@@ -58,6 +69,7 @@ def create_app(policy: Policy, parsers: ProcessPool, key: str | None, slots: int
     app.include_router(dashboard.file_routes())
     app.include_router(dashboard.data_routes(policy, parsers), dependencies=with_key)
     app.include_router(scrape_routes.routes(policy, parsers, slots), dependencies=with_key)
+    app.include_router(job_routes.routes(policy, keeper, for_jobs), dependencies=with_key)
     probing, database = ThreadPoolExecutor(1), Database()
     probes: list[asyncio.Future[bool]] = []
 
@@ -83,9 +95,15 @@ def create_app(policy: Policy, parsers: ProcessPool, key: str | None, slots: int
         is_wrong = isinstance(error, UsageError)
         return refusal(400 if is_wrong else 503, "bad_request" if is_wrong else "no_database", str(error))
 
+    @app.exception_handler(JobRefused)
+    async def not_for_this_job(_: Request, error: JobRefused) -> Response:
+        answer = refusal(error.status, error.code, str(error))
+        answer.headers.update({"Retry-After": "10"} if error.status == 429 else {})
+        return answer
+
     @app.exception_handler(HTTPException)
     async def unknown(_: Request, error: HTTPException) -> Response:
-        advice = "" if error.status_code == 400 else ": pgcrawl serves /, /metrics, and POST /v2/scrape"
+        advice = "" if error.status_code == 400 else ": /openapi.json lists what pgcrawl serves"
         return refusal(error.status_code, "bad_request", error.detail + advice)
 
     @app.exception_handler(Exception)

@@ -16,7 +16,7 @@ from pgcrawl.server.policy import Policy
 from tasks.fetch.guard import Guard
 from tasks.policy.requests import crawl_headers
 from tasks.policy.scope import root_of
-from tasks.policy.seeds import read_seed
+from tasks.policy.seeds import Seed, read_seed
 from tasks.policy.urls import Url, literal_address
 from tasks.render.machine import why_no_local_browser
 
@@ -53,6 +53,16 @@ def add_seeds(connection: Connection, crawl: str, texts: list[str], policy: Poli
     return _insert(connection, crawl, texts, guard, may_get_headers)
 
 
+def checked_seed(text: str, guard: Guard) -> Seed:
+    """A host name is judged only when it is looked up."""
+    if (seed := read_seed(text)) is None:
+        raise UsageError(f"{text!r} is not an http or https URL: write it like https://example.com/")
+    address = literal_address("127.0.0.1" if seed.url.domain == "localhost" else seed.url.domain)
+    if address and not guard.allows(str(address)):
+        raise UsageError(f"{seed.url.domain} is not public: start the server or the crawl with --allow-network")
+    return seed
+
+
 def _insert(
     connection: Connection, crawl: str, texts: list[str], guard: Guard, may_get_headers: Callable[[Url], bool]
 ) -> int:
@@ -61,11 +71,7 @@ def _insert(
     if not texts:
         raise UsageError("give at least one URL")
     for text in texts:
-        if (seed := read_seed(text)) is None:
-            raise UsageError(f"{text!r} is not an http or https URL: write it like https://example.com/")
-        address = literal_address("127.0.0.1" if seed.url.domain == "localhost" else seed.url.domain)
-        if address and not guard.allows(str(address)):
-            raise UsageError(f"{seed.url.domain} is not public: start the server or the crawl with --allow-network")
+        seed = checked_seed(text, guard)
         if not may_get_headers(seed.url):
             raise UsageError(f"{crawl} would send its secret headers to {seed.url.origin}: add this seed by SQL")
     admission.insert_seeds(connection, crawl, texts)

@@ -1,0 +1,54 @@
+import contextlib
+
+import pytest
+
+from models.database import Database
+from models.queries.admin import crawls
+from pgcrawl import controls
+from pgcrawl.server.jobs import lifetime
+from pgcrawl.server.jobs.job_requests import CrawlRequest
+from pgcrawl.server.policy import Policy
+from tests.support.postgres import sql
+
+POLICY, URL = Policy({"render": "never"}), "https://a.test/"
+
+
+@pytest.fixture
+def own(database):
+    with contextlib.closing(Database(database)) as opened:
+        yield opened
+
+
+def start(own, ended=True, **options):
+    with own.transaction() as connection:
+        wanted = CrawlRequest.model_validate({"url": URL} | options)
+        name = lifetime.start(connection, wanted, lifetime.read_seeds([URL], POLICY), POLICY, None)
+        if ended:
+            lifetime.cancel(connection, name)
+            lifetime.end(connection, name, None, "cancelled")
+    return name
+
+
+def test_only_old_jobs_expire_and_only_their_own_crawls_with_them(own, database):
+    start(own)
+    run_again, resumed, with_event = start(own), start(own), start(own, webhook=URL)
+    stalled, paused = start(own, ended=False), start(own, ended=False)
+    sql(database, "INSERT INTO crawls (name, state, finished_at) VALUES ('mine', 'finished', now())")
+    sql(database, "UPDATE crawls SET run = 2 WHERE name = %s", run_again)
+    with own.transaction() as connection:
+        crawls.resume(connection, resumed, detach=True)
+        crawls.pause(connection, paused)
+    sql(database, "UPDATE crawls SET finished_at = finished_at - interval '25 h'")
+    sql(database, "UPDATE engine.jobs SET changed_at = changed_at - interval '25 h'")
+    recent = start(own)
+    while lifetime.expire(own):
+        pass
+    jobs = {with_event: "cancelled", stalled: "failed", paused: "scraping", recent: "cancelled"}
+    assert dict(sql(database, "SELECT crawl, status FROM engine.jobs")) == jobs
+    assert {row.name for row in sql(database, "SELECT name FROM crawls")} == {
+        *("default", "mine", run_again, resumed, *jobs)
+    }
+
+    with own.transaction() as connection:
+        controls.erase(connection, with_event)
+    assert sql(database, "SELECT FROM engine.webhook_events") == []
