@@ -41,6 +41,7 @@ def test_only_old_jobs_expire_and_only_their_own_crawls_with_them(own, database)
     sql(database, "UPDATE crawls SET finished_at = finished_at - interval '25 h'")
     sql(database, "UPDATE engine.jobs SET changed_at = changed_at - interval '25 h'")
     recent = start(own)
+    lifetime.fail_stalled(own)
     while lifetime.expire(own):
         pass
     jobs = {with_event: "cancelled", stalled: "failed", paused: "scraping", recent: "cancelled"}

@@ -1,10 +1,13 @@
 """Firecrawl's options, judged by the documents that a job gives."""
 
+import threading
+
 import pytest
 
 from tests.jobs.api import name_of, paths
 from tests.support.documents import PICTURE, SENTENCE, docx
 from tests.support.sites import gaps, most_at_once, page, redirect, robots, site, tree
+from tests.support.waiting import until
 from tests.support.web import Reply
 
 
@@ -75,6 +78,15 @@ def test_the_limit_counts_neither_sitemaps_nor_redirects_nor_copies(api, serve, 
     assert len(set(paths(found))) == len(found["data"]) == limit
     assert ("/home" in paths(found), "/" in paths(found, "sourceURL")) == (True, True)
     assert len(web.pages) < 100
+
+
+def test_a_page_that_a_missing_sitemap_redirects_to_is_not_lost(api, serve):
+    home = Reply(page("/start").body, until=threading.Event())
+    web = serve(site({"/": home, "/sitemap.xml": redirect("/start"), "/start": page()}))
+    job = api.start(url=web.url())
+    until(lambda: "/start" in web.paths)
+    home.until.set()
+    assert paths(api.finish(job)) == ["/", "/start"]
 
 
 def test_an_external_page_is_fetched_but_not_followed(api, serve):

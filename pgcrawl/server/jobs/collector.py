@@ -26,7 +26,7 @@ from pgcrawl.scraping.page import ScrapeError
 from pgcrawl.scraping.stored_page import after_redirects, convert_stored
 from pgcrawl.server.jobs import lifetime
 from pgcrawl.server.jobs.job_limits import LARGEST_DOCUMENT, MOST_URLS
-from pgcrawl.server.jobs.job_requests import CrawlRequest, restored
+from pgcrawl.server.jobs.job_requests import SITEMAP_ENDINGS, CrawlRequest, restored
 from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Source
 from tasks.policy.path_rules import INDEX_FILES, path_refusal
@@ -155,9 +155,14 @@ class Collector:
 
     def _end_of(self, database: Database, url: AnyRow, row: AnyRow | None) -> AnyRow | None:
         """What its redirects lead to. The URL that begins them answers for those in between."""
-        if row is None or url.kind == Kind.SITEMAP or (url.hops and row.location):
+        if row is None or (url.hops and row.location) or (url.kind == Kind.SITEMAP and not self._is_page(row)):
             return None
         return after_redirects(database, self.name, self._options, row)
+
+    def _is_page(self, sitemap: AnyRow) -> bool:
+        """A missing sitemap may redirect to a page, whose row then keeps that kind though links lead to it too."""
+        is_html = sitemap.state == "done" and sitemap.status < 300 and sitemap.charset is not None
+        return is_html and not (self._options.skip_links or sitemap.url.endswith(SITEMAP_ENDINGS))
 
     def _is_open(self, end: AnyRow) -> bool:
         """A loop of redirects may yet open up, as when a site hands out a cookie."""

@@ -90,7 +90,7 @@ def _warning(job: AnyRow) -> str:
         f"It failed, since {lifetime.STALLED}.": job.status == "failed",
         f"URLs that failed: {job.errors:,}. The job's errors list them.": job.errors,
         f"URLs that wait to be tried again: {job.postponed:,}.": job.postponed,
-        f"URLs that robots.txt forbids: {job.forbidden:,}.": job.forbidden,
+        "Some URLs are forbidden by robots.txt.": job.forbidden,
         f"Events that the webhook did not take: {job.undelivered:,}.": job.undelivered,
     }
     return " ".join(remark for remark, holds in remarks.items() if holds)

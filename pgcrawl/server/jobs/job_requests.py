@@ -15,6 +15,7 @@ from tasks.policy.urls import Url
 CRAWL, BATCH = "crawl", "batch_scrape"  # as webhooks name them
 EventType = Literal["started", "page", "completed", "failed"]
 
+SITEMAP_ENDINGS = (".xml", ".xml.gz")
 _RETRIES = 2
 _FILE_NAME = re.compile(r"\.[A-Za-z0-9]{2,}$")
 # Links to these are not followed, since they give no text.
@@ -105,7 +106,7 @@ class CrawlRequest(JobRequest):
 
     def crawl_options(self, start: Url) -> dict[str, Any]:
         """`delay` is a total limit, since a rate for the domain would slow every other crawl on it too."""
-        is_sitemap = start.path.endswith((".xml", ".xml.gz"))
+        is_sitemap = start.path.endswith(SITEMAP_ENDINGS)
         options = self._shared_options(self.scrape_options) | self._scope(start)
         if self.delay:
             options |= {"total_rate_limit": f"{1 / max(self.delay, 0.001):.9f}/s", "total_concurrency": 1}

@@ -15,6 +15,7 @@ from pgcrawl.server.jobs.collector import Collector
 from pgcrawl.server.jobs.webhooks import Webhooks
 from pgcrawl.server.policy import Policy
 from tasks.extract.readers import MOST_BYTES, start_readers
+from tasks.system import clock
 from tasks.system.subprocesses import ProcessPool
 
 logger = logging.getLogger(__name__)
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 _THREADS = 2  # so that a page which is slow to convert holds up only its own job
 _BUSY_SECONDS, _IDLE_SECONDS, _TROUBLE_SECONDS = 0.1, 1.0, 2.0
 _LEASE_SECONDS, _EXPIRY_SECONDS, _PARSER_IDLE_SECONDS = 5.0, 10.0, 30.0
+_GRACE_SECONDS = 3600  # after a start, since a job may have stalled only because everything was stopped
 
 
 class JobKeeper:
@@ -94,8 +96,12 @@ class JobKeeper:
             collector.work(database, parsers)
 
     def _expire_again_and_again(self) -> None:
+        began = clock.now()
+
         def expire_all() -> None:
             with contextlib.closing(Database()) as database:
+                if clock.now() - began > _GRACE_SECONDS:
+                    lifetime.fail_stalled(database)
                 while lifetime.expire(database) and not self._over.is_set():
                     pass
 

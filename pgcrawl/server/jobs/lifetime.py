@@ -204,13 +204,16 @@ def end(connection: Connection, name: str, webhook: dict[str, Any] | None, statu
     announce(connection, name, webhook, "failed" if error else "completed", error=error)
 
 
-def expire(database: Database) -> bool:
-    """Deletes one old job. Returns whether there was one."""
+def fail_stalled(database: Database) -> None:
     with database.transaction() as connection:
         job_rows.keep_paused(connection)
         for job in job_rows.stalled(connection, KEEP_SECONDS):
             _stop(connection, job.crawl)
             end(connection, job.crawl, job.webhook, "failed")
+
+
+def expire(database: Database) -> bool:
+    """Deletes one old job. Returns whether there was one."""
     with database.transaction() as connection:
         old = job_rows.take_expired(connection, KEEP_SECONDS, KEEP_SECONDS_WITH_EVENTS)
         if old and not old.is_adopted:
