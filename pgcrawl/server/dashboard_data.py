@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 WINDOWS = {"15m": series.Window(900, series.HOUR.step), "1h": series.HOUR, "1d": series.DAY, "30d": series.MONTH}
 _CRAWLS_SHOWN, _DOMAINS_SHOWN = 30, 20
-_MOST_SORTED = 20_000  # a larger crawl's URLs are listed in the order of the primary key, so many at a time
-_SCAN_SECONDS = 0.4
+_WINDOW = 20_000  # a larger crawl's URLs are listed in the order of the primary key, so many at a time
+_SCAN_SECONDS, _MOST_IN_ONE_PASS = 0.4, 4_000_000
 
 Text = Annotated[str, Query(max_length=8192, pattern=r"^[^\x00]*$")]
 _Position = Annotated[int, Field(ge=0, lt=2**63)]
@@ -119,34 +119,35 @@ def crawl_details(connection: Connection, name: str) -> dict[str, Any]:
 def url_list(connection: Connection, wanted: browsing.UrlFilter, after: str, limit: int) -> dict[str, Any]:
     """A list keeps the order that it began in, even if the crawl outgrows it."""
     crawl, place = crawl_named(connection, wanted.crawl), unpacked(after, _URL_PLACE)
-    onward: object
     if not any(wanted.state in (None, state) and wanted.reason in (None, why) for state, why, _ in crawl.tallies):
-        rows, onward = [], None
-    elif isinstance(place, int) or (place is None and sum(url_counts(crawl).values()) <= _MOST_SORTED):
-        rows = list(browsing.urls_as_found(connection, wanted, place or 0, limit + 1))
-        onward = rows[limit - 1].id if len(rows) > limit else None
-    else:
-        rows, onward = _scan(connection, wanted, place, limit)
-    return {"urls": list(map(_listed, rows[:limit])), "next": None if onward is None else packed(onward)}
-
-
-def _scan(
-    connection: Connection, wanted: browsing.UrlFilter, place: browsing.UrlKey | None, limit: int
-) -> tuple[list[AnyRow], browsing.UrlKey | None]:
-    """Until the page is full, the crawl ends or the time is up."""
+        return _listed([], None)
+    if isinstance(place, int) or (place is None and sum(url_counts(crawl).values()) <= _WINDOW):
+        return _as_found(connection, wanted, place or 0, limit)
     rows, deadline = list[AnyRow](), clock.now() + _SCAN_SECONDS
     while True:
-        found, place = browsing.urls_by_key(connection, wanted, place, limit + 1 - len(rows), _MOST_SORTED)
+        found, place = browsing.urls_by_key(connection, wanted, place, limit + 1 - len(rows), _WINDOW)
         rows += found
         if len(rows) > limit:
-            return rows, (rows[limit - 1].domain, rows[limit - 1].digest)
+            return _listed(rows[:limit], (rows[limit - 1].domain, rows[limit - 1].digest))
+        # Matches are rare. Reading a table from front to back is many times quicker than by its key.
+        if place and not after and browsing.rows_in_all(connection) <= _MOST_IN_ONE_PASS:
+            return _as_found(connection, wanted, 0, limit)
         if place is None or clock.now() > deadline:
-            return rows, place
+            return _listed(rows, place)
 
 
-def _listed(row: AnyRow) -> dict[str, Any]:
-    shown = {name: value for name, value in row_dict(row).items() if name not in ("id", "domain", "digest")}
-    return shown | {"key": packed((row.domain, row.digest))}
+def _as_found(connection: Connection, wanted: browsing.UrlFilter, after: int, limit: int) -> dict[str, Any]:
+    rows = browsing.urls_as_found(connection, wanted, after, limit + 1)
+    return _listed(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
+
+
+def _listed(rows: Sequence[AnyRow], onward: object) -> dict[str, Any]:
+    urls = [
+        {name: value for name, value in row_dict(row).items() if name not in ("id", "domain", "digest")}
+        | {"key": packed((row.domain, row.digest))}
+        for row in rows
+    ]
+    return {"urls": urls, "next": None if onward is None else packed(onward)}
 
 
 def _backlog(row: Any) -> dict[str, Any]:

@@ -81,10 +81,14 @@ def test_filters_find_the_few_urls_of_a_crawl_that_is_too_large_to_sort(own):
         SELECT crawl, domain, digest, 1, now(), 0, '', status FROM frontier, unnest('{404, 503}'::int[]) status
         WHERE crawl = 'large' AND state = 'failed' ORDER BY status""")
     failed = sorted(f"http://large.test/{n}" for n in range(1000, 25001, 1000))
-    assert sorted(listed(own, "large", state="failed", limit=7)) == sorted(listed(own, "large", status="5xx")) == failed
-    assert len(listed(own, "large", reason="timeout")) == 12
-    assert listed(own, "large", contains="TEST/24999") == ["http://large.test/24999"]
-    assert listed(own, "large", status="404") == listed(own, "large", contains="%") == []
+    for rows in (25_000, 10**8):  # in a large database, the filters go by the key alone
+        own.sql("UPDATE pg_class SET reltuples = %s WHERE relname = 'frontier'", rows)
+        assert sorted(listed(own, "large", state="failed", limit=7)) == failed
+        assert sorted(listed(own, "large", status="5xx")) == failed
+        assert len(listed(own, "large", reason="timeout")) == 12
+        assert listed(own, "large", contains="TEST/24999") == ["http://large.test/24999"]
+        assert listed(own, "large", status="404") == listed(own, "large", contains="%") == []
+    own.sql("ANALYZE frontier")
 
 
 def test_every_reply_is_described(own):

@@ -1,10 +1,10 @@
-"""The dashboard's lists. Each goes on after a key, and reads a bounded number of rows."""
+"""The dashboard's lists. Each goes on after a key, and none needs an index of its own."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, literal, select, true, tuple_
+from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, literal, select, text, true, tuple_
 from sqlalchemy.types import Text
 
 from models.database import AnyRow
@@ -17,6 +17,10 @@ from models.tables.views import active_crawls, current_fetches
 
 _FETCHES_SAMPLED = 1000
 _LONGEST_DETAIL = 500
+
+_ROWS_IN_ALL = text(
+    "SELECT sum(reltuples) FROM pg_class WHERE oid IN ('frontier'::regclass, 'engine.fetches'::regclass)"
+)
 
 _url, _fetch = frontier.c, fetches.c
 UrlKey = tuple[str, str]  # a domain and a digest
@@ -90,9 +94,22 @@ def _has_status(status: ColumnElement[Any], statuses: range) -> ColumnElement[bo
     return status.between(statuses[0], statuses[-1])
 
 
+def _ever_had_status(wanted: UrlFilter, *conditions: ColumnElement[bool]) -> list[ColumnElement[bool]]:
+    """Any but 200 is rare, and then one pass over the requests costs less than a lookup for each URL."""
+    if not wanted.statuses or 200 in wanted.statuses:
+        return []
+    ever = select(_fetch.domain, _fetch.digest).filter_by(crawl=wanted.crawl)
+    return [tuple_(_url.domain, _url.digest).in_(ever.where(_has_status(_fetch.status, wanted.statuses), *conditions))]
+
+
 def urls_as_found(connection: Connection, wanted: UrlFilter, after: int, limit: int) -> Sequence[AnyRow]:
     """No index has this order, so it reads all the rows of the crawl."""
-    return _listed(connection, wanted, ("id",), limit, _url.id > after)
+    return _listed(connection, wanted, ("id",), limit, _url.id > after, *_ever_had_status(wanted))
+
+
+def rows_in_all(connection: Connection) -> float:
+    """About how many a pass over the URLs and requests of all crawls would read."""
+    return float(connection.scalar(_ROWS_IN_ALL))
 
 
 def _within(source: FromClause, after: UrlKey | None, last: UrlKey | None) -> list[ColumnElement[bool]]:
@@ -110,10 +127,7 @@ def urls_by_key(
     keys = select(_url.domain, _url.digest).filter_by(crawl=wanted.crawl).where(*_within(frontier, after, None))
     end = connection.execute(keys.order_by(_url.domain, _url.digest).offset(window - 1).limit(1)).first()
     last = (end.domain, str(end.digest)) if end else None
-    conditions = _within(frontier, after, last)
-    if wanted.statuses and wanted.statuses[0] >= 300:  # these are rare, and one pass costs less than a lookup for each
-        ever = select(_fetch.domain, _fetch.digest).filter_by(crawl=wanted.crawl).where(*_within(fetches, after, last))
-        conditions.append(tuple_(_url.domain, _url.digest).in_(ever.where(_has_status(_fetch.status, wanted.statuses))))
+    conditions = *_within(frontier, after, last), *_ever_had_status(wanted, *_within(fetches, after, last))
     return _listed(connection, wanted, ("domain", "digest"), limit, *conditions), last
 
 
