@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from models.database import DISK_FULL, Connection, row_dict
 from models.errors import UsageError
 from models.options import domain_limits, request_interval
-from models.queries.reporting import gauges, report, series
+from models.queries.reporting import browsing, gauges, report, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index
 from models.reasons import Reason
@@ -15,7 +15,7 @@ from pgcrawl.health.objectives import objectives
 from pgcrawl.health.vitals import problems, read_vitals
 
 STATES = ("pending", "leased", "done", "failed", "skipped")
-_DOMAINS_SHOWN = 10
+_DOMAINS_SHOWN, _PAUSED_NAMED = 10, 3
 _ANOTHER_WORKER_HELPS = ("workers", "no_worker", "no_spider")
 _ONE_PROCESS_ELSEWHERE = (
     "the spider's one process runs on another; pin all of its domains to one queue and give only that queue's workers "
@@ -101,6 +101,11 @@ def describe_domain(row: Any) -> dict[str, Any]:
     }
 
 
+def _are_paused(domains: list[str]) -> str:
+    *first, last = [*domains[:_PAUSED_NAMED], "more"] if len(domains) > _PAUSED_NAMED else domains
+    return f"{', '.join(first)} and {last} are paused" if first else f"{last} is paused"
+
+
 def bottleneck(
     connection: Connection, crawl: Any, workers: Sequence[Any], domains: list[dict[str, Any]]
 ) -> Bottleneck | None:
@@ -110,6 +115,9 @@ def bottleneck(
         return Bottleneck("no_worker", "no worker is running; start one with `pgcrawl up` or `pgcrawl worker`")
     if not fleet.any_beat_leads(connection):
         return Bottleneck("no_beat", "beat is not running; start it with `celery -A tasks beat`")
+    paused = browsing.paused_domains(connection, crawl.name, _PAUSED_NAMED + 1)
+    if paused and not browsing.has_unpaused_domain(connection, crawl.name):
+        return Bottleneck("sites", _are_paused(paused))
     if crawl.spider and not report.any_worker_has_spider(connection, crawl.name):
         advice = "start one with `pgcrawl worker --spider FILE`, or see the workers' logs"
         return Bottleneck("no_spider", f"no worker has the spider {crawl.spider}; {advice}")
@@ -154,6 +162,8 @@ def bottleneck(
         return Bottleneck("workers", "the workers are out of cpu; another worker, on another machine, would help")
     if len(domains) == 1 and domains[0]["activity"] not in ("fetching", "waiting for a turn"):
         return Bottleneck("sites", f"{domains[0]['name']} is {domains[0]['activity']}")
+    if paused:
+        return Bottleneck("sites", f"{_are_paused(paused)}; the other domains go on")
     return Bottleneck("sites", "the sites' limits and response times; another worker would not help")
 
 

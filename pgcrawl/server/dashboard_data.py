@@ -18,7 +18,7 @@ from models.reasons import EXPLANATIONS
 from pgcrawl.health.objectives import Objective
 from pgcrawl.health.vitals import concerns, problems, read_vitals
 from pgcrawl.server.replies import CrawlSettings
-from pgcrawl.status import describe_browser, describe_domain, describe_progress, is_used, url_counts
+from pgcrawl.status import describe_browser, describe_domain, describe_progress, url_counts
 from tasks.system import clock
 from tasks.telemetry.counts import ATTEMPT_KINDS, ERROR_KINDS, Counts, Histogram
 
@@ -54,6 +54,11 @@ def crawl_named(connection: Connection, name: str) -> AnyRow:
     return found[0]
 
 
+def _in_order(connection: Connection, keys: Sequence[AnyRow]) -> list[AnyRow]:
+    found = {crawl.name: crawl for crawl in report.list_crawls(connection, [key.name for key in keys])}
+    return [found[key.name] for key in keys if key.name in found]
+
+
 def _got_no_page(connection: Connection, crawl: AnyRow) -> bool:
     """A spider may want error pages, or make its items without any request."""
     urls = url_counts(crawl)
@@ -74,18 +79,14 @@ def _described(connection: Connection, rows: Sequence[AnyRow], workers: Sequence
 
 def overview(connection: Connection, prefix: str, objectives: list[Objective]) -> dict[str, Any]:
     """Only the crawls and domains whose names begin with the prefix."""
-    vitals = read_vitals(connection)
-    used = [crawl for crawl in reversed(report.list_crawls(connection)) if is_used(crawl)]
-    open_crawls = {crawl.name for crawl in used if crawl.state not in ("finished", "cancelled")}
-    named = [crawl for crawl in used if crawl.name.startswith(prefix)]
-    named.sort(key=lambda crawl: (crawl.state != "running", crawl.name not in open_crawls))
-    domains = report.notable_domains(connection, list(open_crawls), prefix.lower(), _DOMAINS_SHOWN)
-    described = _described(connection, named[:_CRAWLS_SHOWN], vitals.workers)
+    vitals, foremost = read_vitals(connection), browsing.foremost_crawls(connection, prefix, _CRAWLS_SHOWN)
+    domains = report.notable_domains(connection, browsing.open_crawls(connection), prefix.lower(), _DOMAINS_SHOWN)
+    described = _described(connection, _in_order(connection, foremost), vitals.workers)
     return {
         "problems": [one._asdict() for one in (*problems(vitals, described), *concerns(connection, objectives))],
         "objectives": [one._asdict() for one in objectives],
         "crawls": described,
-        "more_crawls": max(0, len(named) - _CRAWLS_SHOWN),
+        "more_crawls": foremost[0].total - len(foremost) if foremost else 0,
         "domains": [describe_domain(row) | {"crawl": row.crawl, **_backlog(row)} for row in domains],
         "workers": [row_dict(worker) for worker in vitals.workers],
         "browsers": [describe_browser(row) for row in vitals.browsers],
@@ -95,9 +96,8 @@ def overview(connection: Connection, prefix: str, objectives: list[Objective]) -
 
 def crawl_list(connection: Connection, contains: str, state: str | None, after: str, limit: int) -> dict[str, Any]:
     keys = browsing.crawl_keys(connection, contains, state, unpacked(after, _CRAWL_PLACE), limit + 1)
-    rows = [row for key in keys[:limit] for row in report.list_crawls(connection, key.name)]
     return {
-        "crawls": _described(connection, rows, report.list_workers(connection)),
+        "crawls": _described(connection, _in_order(connection, keys[:limit]), report.list_workers(connection)),
         "next": packed(tuple(keys[limit - 1])) if len(keys) > limit else None,
     }
 

@@ -1,6 +1,6 @@
 """The dashboard's lists. Each goes on after a key, and none needs an index of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -22,7 +22,12 @@ _ROWS_IN_ALL = text(
     "SELECT sum(reltuples) FROM pg_class WHERE oid IN ('frontier'::regclass, 'engine.fetches'::regclass)"
 )
 
+# The best plan depends on the crawl and the filter.
+_PLAN_AFRESH = text("SELECT set_config('plan_cache_mode', 'force_custom_plan', true)")
+
 _url, _fetch = frontier.c, fetches.c
+_IS_USED = (crawls.c.name != "default") | exists().where(tallies.c.crawl == "default")
+_IS_OPEN = crawls.c.state.in_(["running", "paused"])
 UrlKey = tuple[str, str]  # a domain and a digest
 
 
@@ -37,13 +42,26 @@ class UrlFilter(NamedTuple):
 def crawl_keys(
     connection: Connection, contains: str, state: str | None, after: tuple[datetime, str] | None, limit: int
 ) -> Sequence[AnyRow]:
-    """The newest first. The crawl `default` is left out until it is used."""
+    """The newest first."""
     crawl = crawls.c
-    is_used = (crawl.name != "default") | exists().where(tallies.c.crawl == "default")
-    query = select(crawl.started_at, crawl.name).where(is_used, crawl.name.icontains(contains, autoescape=True))
+    query = select(crawl.started_at, crawl.name).where(_IS_USED, crawl.name.icontains(contains, autoescape=True))
     query = query.where(crawl.state == state) if state else query
     query = query.where(tuple_(crawl.started_at, crawl.name) < after) if after else query
     return connection.execute(query.order_by(crawl.started_at.desc(), crawl.name.desc()).limit(limit)).all()
+
+
+def foremost_crawls(connection: Connection, prefix: str, limit: int) -> Sequence[AnyRow]:
+    """Those that run, then those that could, and then the newest. Each has the `total` that have the prefix."""
+    crawl = crawls.c
+    query = select(crawl.name, func.count().over().label("total"))
+    query = query.where(_IS_USED, crawl.name.startswith(prefix, autoescape=True))
+    is_active = crawl.name.in_(select(active_crawls.c.name)) & (crawl.state == "running")
+    order = (is_active.desc(), _IS_OPEN.desc(), crawl.started_at.desc(), crawl.name.desc())
+    return connection.execute(query.order_by(*order).limit(limit)).all()
+
+
+def open_crawls(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(crawls.c.name).where(_IS_OPEN)))
 
 
 def names_starting(connection: Connection, stem: str) -> Sequence[str]:
@@ -66,19 +84,29 @@ def _last_answer(url: FromClause) -> FromClause:
     return looked_up(select(*answer.c["status", "title", "location"]).where(same_key(answer, url), own))
 
 
-def _matching(wanted: UrlFilter, *columns: Any) -> Select[*tuple[Any, ...]]:
-    query = select(*columns).where(_url.crawl == wanted.crawl, _url.kind.is_distinct_from("lifecycle"))
-    query = query.where(_url.state == wanted.state) if wanted.state else query
-    query = query.where(_url.reason == wanted.reason) if wanted.reason else query
-    return query.where(_url.url.icontains(wanted.contains, autoescape=True)) if wanted.contains else query
+def _has_status(status: ColumnElement[Any], statuses: range) -> ColumnElement[bool]:
+    return status.between(statuses[0], statuses[-1])
 
 
-def _listed(
-    connection: Connection, wanted: UrlFilter, order: tuple[str, ...], limit: int, *conditions: ColumnElement[bool]
-) -> Sequence[AnyRow]:
-    """Rows are filtered and sorted first, so that only those up to the limit have their answer looked up."""
-    columns = _url["crawl", "domain", "digest", "id", "url", "method", "state", "reason", "detail", "depth"]
-    url = _matching(wanted, *columns).where(*conditions).order_by(*_url[order]).offset(0).subquery()
+def _matches(url: FromClause, wanted: UrlFilter) -> Iterator[ColumnElement[bool]]:
+    yield url.c.kind.is_distinct_from("lifecycle")
+    if wanted.state:
+        yield url.c.state == wanted.state
+    if wanted.reason:
+        yield url.c.reason == wanted.reason
+    if wanted.contains:
+        yield url.c.url.icontains(wanted.contains, autoescape=True)
+
+
+def _rows_of(crawl: str) -> Select[*tuple[Any, ...]]:
+    key = _url["crawl", "domain", "digest"]
+    return select(*key, *_url["id", "url", "method", "kind", "state", "reason", "detail", "depth"]).filter_by(
+        crawl=crawl
+    )
+
+
+def _answered(url: FromClause, statuses: range | None) -> Select[*tuple[Any, ...]]:
+    """For rows that are sorted already, so that only those up to a limit have their answer looked up."""
     answer = _last_answer(url)
     query = select(
         *url.c["domain", "id", "url", "method", "state", "reason", "depth"],
@@ -86,25 +114,18 @@ def _listed(
         func.left(url.c.detail, _LONGEST_DETAIL).label("detail"),
         answer,
     ).outerjoin_from(url, answer, true())
-    query = query.where(_has_status(answer.c.status, wanted.statuses)) if wanted.statuses else query
-    return connection.execute(query.order_by(*url.c[order]).limit(limit)).all()
-
-
-def _has_status(status: ColumnElement[Any], statuses: range) -> ColumnElement[bool]:
-    return status.between(statuses[0], statuses[-1])
-
-
-def _ever_had_status(wanted: UrlFilter, *conditions: ColumnElement[bool]) -> list[ColumnElement[bool]]:
-    """Any but 200 is rare, and then one pass over the requests costs less than a lookup for each URL."""
-    if not wanted.statuses or 200 in wanted.statuses:
-        return []
-    ever = select(_fetch.domain, _fetch.digest).filter_by(crawl=wanted.crawl)
-    return [tuple_(_url.domain, _url.digest).in_(ever.where(_has_status(_fetch.status, wanted.statuses), *conditions))]
+    return query.where(_has_status(answer.c.status, statuses)) if statuses else query
 
 
 def urls_as_found(connection: Connection, wanted: UrlFilter, after: int, limit: int) -> Sequence[AnyRow]:
     """No index has this order, so it reads all the rows of the crawl."""
-    return _listed(connection, wanted, ("id",), limit, _url.id > after, *_ever_had_status(wanted))
+    rows = _rows_of(wanted.crawl).where(_url.id > after, *_matches(frontier, wanted))
+    if wanted.statuses and 200 not in wanted.statuses:  # these are rare, so one pass costs less than a lookup for each
+        ever = select(_fetch.domain, _fetch.digest).filter_by(crawl=wanted.crawl)
+        rows = rows.where(tuple_(_url.domain, _url.digest).in_(ever.where(_has_status(_fetch.status, wanted.statuses))))
+    url = rows.order_by(_url.id).offset(0).subquery()
+    connection.execute(_PLAN_AFRESH)
+    return connection.execute(_answered(url, wanted.statuses).order_by(url.c.id).limit(limit)).all()
 
 
 def rows_in_all(connection: Connection) -> float:
@@ -112,23 +133,23 @@ def rows_in_all(connection: Connection) -> float:
     return float(connection.scalar(_ROWS_IN_ALL))
 
 
-def _within(source: FromClause, after: UrlKey | None, last: UrlKey | None) -> list[ColumnElement[bool]]:
-    def given(key: UrlKey) -> Any:
-        return tuple_(literal(key[0], Text), literal(key[1], Id))
-
-    own = tuple_(source.c.domain, source.c.digest)
-    return [*([own > given(after)] if after else []), *([own <= given(last)] if last else [])]
-
-
 def urls_by_key(
     connection: Connection, wanted: UrlFilter, after: UrlKey | None, limit: int, window: int
 ) -> tuple[Sequence[AnyRow], UrlKey | None]:
     """The matches among the next `window` rows of the primary key, and the last of those rows unless the crawl ends."""
-    keys = select(_url.domain, _url.digest).filter_by(crawl=wanted.crawl).where(*_within(frontier, after, None))
-    end = connection.execute(keys.order_by(_url.domain, _url.digest).offset(window - 1).limit(1)).first()
-    last = (end.domain, str(end.digest)) if end else None
-    conditions = *_within(frontier, after, last), *_ever_had_status(wanted, *_within(fetches, after, last))
-    return _listed(connection, wanted, ("domain", "digest"), limit, *conditions), last
+    rows = _rows_of(wanted.crawl).order_by(_url.domain, _url.digest)
+    if after:
+        rows = rows.where(tuple_(_url.domain, _url.digest) > tuple_(literal(after[0], Text), literal(after[1], Id)))
+    url = rows.limit(window).subquery()
+    query = _answered(url, wanted.statuses).where(*_matches(url, wanted)).order_by(url.c.domain, url.c.digest)
+    connection.execute(_PLAN_AFRESH)
+    found = connection.execute(query.limit(limit)).all()
+    # Rows that were added meanwhile make the window end sooner, so none is passed over.
+    end = connection.execute(rows.with_only_columns(_url.domain, _url.digest).offset(window - 1).limit(1)).first()
+    if end is None:
+        return found, None
+    last = (end.domain, str(end.digest))
+    return [row for row in found if (row.domain, row.digest) <= last], last
 
 
 def digest_by_spelling(connection: Connection, crawl: str, domain: str, url: str) -> str | None:

@@ -34,7 +34,8 @@ def _as_json(rows: FromClause, value: ColumnElement[Any], order: ColumnElement[A
     return select(listed).select_from(rows).scalar_subquery()
 
 
-def list_crawls(connection: Connection, name: str | None = None) -> Sequence[AnyRow]:
+def list_crawls(connection: Connection, name: str | list[str] | None = None) -> Sequence[AnyRow]:
+    """One, some or all."""
     crawl, until, urls = crawls.c, controls.c.attended_until, func.sum(tallies.c.urls).label("urls")
     own = select(tallies.c.state, tallies.c.reason, urls).where(tallies.c.crawl == crawl.name).correlate(crawls)
     sums = own.group_by(tallies.c.state, tallies.c.reason).having(urls != 0).subquery()
@@ -45,7 +46,9 @@ def list_crawls(connection: Connection, name: str | None = None) -> Sequence[Any
         (until > func.now()).label("attended"),
         _as_json(sums, func.json_build_array(*sums.c), sums.c.urls.desc()).label("tallies"),
     ).outerjoin(controls, controls.c.crawl == crawl.name)
-    query = query if name is None else query.where(crawl.name == name)
+    query = (
+        query if name is None else query.where(crawl.name.in_(name) if isinstance(name, list) else crawl.name == name)
+    )
     return connection.execute(query.order_by(crawl.started_at, crawl.name)).all()
 
 
