@@ -163,9 +163,9 @@ class _Download(Response):
         except BrokenPipeError:
             pass
         except PgcrawlError as error:
+            logger.warning("The download of %s failed: %s", self._export.file_name(), error)
             if not self._has_begun:
                 raise
-            logger.warning("The download of %s was broken off: %s", self._export.file_name(), error)
         finally:
             outlet.is_cut = True
             watching.cancel()

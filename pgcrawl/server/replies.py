@@ -91,6 +91,7 @@ class Crawl(_Reply):
     domains: list[DomainState]
     urls_per_second: float
     seconds_left: float | None
+    max_pages: int | None
     got_no_page: bool = Field(description="It has finished, and no request gave a page.")
 
 

@@ -41,14 +41,13 @@ def list_crawls(connection: Connection, name: str | list[str] | None = None) -> 
     sums = own.group_by(tallies.c.state, tallies.c.reason).having(urls != 0).subquery()
     query = select(
         *crawl["name", "run", "detail", "started_at", "finished_at", "spider", "recrawl_seconds", "render"],
-        *crawl["total_rate_limit", "total_concurrency", "one_process"],
+        *crawl["total_rate_limit", "total_concurrency", "one_process", "max_pages"],
         case(((crawl.state == "running") & (until <= func.now()), "interrupted"), else_=crawl.state).label("state"),
         (until > func.now()).label("attended"),
         _as_json(sums, func.json_build_array(*sums.c), sums.c.urls.desc()).label("tallies"),
     ).outerjoin(controls, controls.c.crawl == crawl.name)
-    query = (
-        query if name is None else query.where(crawl.name.in_(name) if isinstance(name, list) else crawl.name == name)
-    )
+    if name is not None:
+        query = query.where(crawl.name.in_(name) if isinstance(name, list) else crawl.name == name)
     return connection.execute(query.order_by(crawl.started_at, crawl.name)).all()
 
 

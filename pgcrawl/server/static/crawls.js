@@ -8,6 +8,7 @@ const HARMLESS = ["sites", "total_limits"];
 
 export const isOver = ({ state }) => state === "finished" || state === "cancelled";
 const toGo = ({ urls }) => urls.pending + urls.leased;
+const withinLimit = (crawl) => Math.max(0, Math.min(toGo(crawl), (crawl.max_pages ?? Infinity) - crawl.urls.done));
 // Beat takes a moment to see new URLs in a crawl that had finished.
 const stateOf = (crawl) => (crawl.state === "finished" && toGo(crawl) ? "starting" : crawl.got_no_page ? "got no pages" : crawl.state);
 const TONES = { running: "accent", starting: "accent", paused: "warn", interrupted: "warn", finished: "good", "got no pages": "bad" };
@@ -24,7 +25,8 @@ export function remark(crawl) {
   if (detail) return [sentence(detail), "warn"];
   if (stateOf(crawl) === "got no pages") {
     const [reason] = [...Object.keys(reasons.failed), ...(urls.done ? [] : Object.keys(reasons.skipped))];
-    return [`It got no page: ${reason ?? (urls.done ? "the site gave only errors or redirects" : "it has no URLs")}`, "bad"];
+    const cause = crawl.explanations?.[reason] ?? reason ?? (urls.done ? "the site gave only errors or redirects" : "it has no URLs");
+    return [plain(`it got no page: ${cause}`), "bad"];
   }
   if (!isOver(crawl) || toGo(crawl)) return [`${counted(toGo(crawl), "URL")} waiting`, "quiet"];
   const limited = reasons.skipped.max_pages ? ", at its page limit" : "";
@@ -32,12 +34,14 @@ export function remark(crawl) {
 }
 
 export function Progress({ crawl }) {
-  const over = crawl.urls.done + crawl.urls.failed, all = over + toGo(crawl);
+  const over = crawl.urls.done + crawl.urls.failed, all = over + withinLimit(crawl);
   return html`<${Bar} share=${over / (all || 1)} tone=${TONES[stateOf(crawl)] ?? "quiet"} /> <span>${count(over)} of ${count(all)}</span>`;
 }
 
-export const speed = ({ state, urls_per_second: rate, seconds_left: left }) =>
-  state === "running" && rate > 0 && `${number(rate)}/s${left ? `, ${span(left)} left` : ""}`;
+export function speed(crawl) {
+  const rate = crawl.urls_per_second, left = withinLimit(crawl);
+  return crawl.state === "running" && rate > 0 && `${number(rate)}/s${left ? `, ${span(left / rate)} left` : ""}`;
+}
 
 export const PauseOrResume = ({ crawl: { name, state } }) =>
   html`<${Action} kind="toggle" act=${() => change(`crawls/${state === "running" ? "pause" : "resume"}`, { name })}>${state === "running" ? "Pause" : "Resume"}<//>`;
