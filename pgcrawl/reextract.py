@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from models.action_results import ActionResults
 from models.database import AnyRow, Connection, Database
 from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.queries.frontier import commit, replay
 from models.queries.storage import listing, stored
+from models.queries.storage.stored_actions import action_results
 from models.reasons import Reason
 from models.records import Items, Kind, Lease, Link, StoredBody
 from models.settings import get_settings
@@ -128,10 +130,12 @@ class Replay:
         with self._database.short_transaction() as connection:
             return replay.next_pages(connection, self._crawl, after)
 
-    def _call(self, page: AnyRow, body: StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
+    def _call(
+        self, page: AnyRow, body: StoredBody | None, screenshot: bytes | None, actions: ActionResults | None
+    ) -> Output | SpiderError | None:
         if page.location or body is None:
             return None
-        answer = Answer(page.status, page.response_headers, read_body(*body), screenshot)
+        answer = Answer(page.status, page.response_headers, read_body(*body), screenshot, actions)
         wanted = call_for(stored_request(lease_of(page)), answer, self._pool.profile.handled_statuses)
         try:
             return self._pool.call(wanted) if wanted else Output()
@@ -145,12 +149,18 @@ class Replay:
         self._has_gaps |= any(row.is_gap for row in rows)
         self._without_page([row for row in rows if not _is_for_spider(row)])
         for group in listing.by_size(
-            filter(_is_for_spider, rows), lambda page: (page.size or 0) + page.screenshot_size
+            filter(_is_for_spider, rows), lambda page: (page.size or 0) + page.screenshot_size + page.actions_size
         ):
             with self._database.short_transaction() as connection:
                 bodies = stored.read_bodies(connection, self._crawl, group)
                 screenshots = [stored.screenshot(connection, self._crawl, page) for page in group]
-            for page, outcome in zip(group, threads.map(self._call, group, bodies, screenshots), strict=True):
+                actions = [
+                    action_results(connection, self._crawl, page.domain, page.digest, page.content_id)
+                    if page.actions_size
+                    else None
+                    for page in group
+                ]
+            for page, outcome in zip(group, threads.map(self._call, group, bodies, screenshots, actions), strict=True):
                 with self._database.short_transaction() as connection:
                     self._store(connection, page, outcome)
 

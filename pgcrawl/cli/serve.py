@@ -96,7 +96,8 @@ def serve(
         config = uvicorn.Config(
             create_app(policy, parsers, key, slots),
             log_level="warning",
-            ws="none",
+            ws="websockets-sansio",
+            ws_max_size=1024,  # a watcher sends nothing
             http="h11",
             server_header=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,

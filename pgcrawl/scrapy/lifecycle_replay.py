@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+from models.action_results import ActionResults
 from models.database import AnyRow, Connection
 from models.errors import PgcrawlError
 from models.queries.frontier import lifecycle_items
@@ -76,12 +77,14 @@ class LifecycleReplay(Replay):
 
         return self._lasting.finish(self._lasting.call(call), download), not missed
 
-    def _call(self, page: AnyRow, body: StoredBody | None, screenshot: bytes | None) -> Output | SpiderError | None:
+    def _call(
+        self, page: AnyRow, body: StoredBody | None, screenshot: bytes | None, actions: ActionResults | None
+    ) -> Output | SpiderError | None:
         if body is None:
             self._has_gaps = True
             return None
         headers = {name: value for name, value in page.response_headers.items() if name != "content-encoding"}
-        answer = Answer(page.status, headers, read_body(*body), screenshot)
+        answer = Answer(page.status, headers, read_body(*body), screenshot, actions)
         return self._outcome(page, Call(Purpose.CALLBACK, stored_request(lease_of(page)), answer))
 
     def _outcome(self, page: AnyRow, call: Call) -> Output | SpiderError | None:

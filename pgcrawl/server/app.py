@@ -19,7 +19,7 @@ from models.version import VERSION
 from pgcrawl.server import dashboard, firecrawl, scrape_routes
 from pgcrawl.server.auth import AccessControl, refusal
 from pgcrawl.server.database_slots import DatabaseSlots
-from pgcrawl.server.jobs import job_routes
+from pgcrawl.server.jobs import job_routes, watching
 from pgcrawl.server.jobs.keeper import JobKeeper
 from pgcrawl.server.jobs.lifetime import JobRefused
 from pgcrawl.server.policy import Policy
@@ -70,6 +70,7 @@ def create_app(policy: Policy, parsers: ProcessPool, key: str | None, slots: int
     app.include_router(dashboard.data_routes(policy, parsers), dependencies=with_key)
     app.include_router(scrape_routes.routes(policy, parsers, slots), dependencies=with_key)
     app.include_router(job_routes.routes(policy, keeper, for_jobs), dependencies=with_key)
+    app.include_router(watching.routes(for_jobs, key))
     probing, database = ThreadPoolExecutor(1), Database()
     probes: list[asyncio.Future[bool]] = []
 

@@ -100,7 +100,7 @@ class ScrapeOptions(Strict):
     parsers: list[_Parsers] = Field(default=[Parser(type="pdf")], min_length=1, max_length=1)
     parse_pdf: Literal[True] = Field(default=True, alias="parsePDF")
     block_ads: bool = Field(default=True, description="Ignored.")
-    max_age: int = Field(default=0, description="Ignored: every page is fetched anew.")
+    max_age: int = Field(default=0, description="A scrape may answer from a page that was stored this many ms ago.")
     store_in_cache: bool = Field(default=False, description="Ignored: no page is stored.")
     origin: str | None = Field(default=None, description="Ignored.")
     integration: str | None = Field(default=None, description="Ignored.")

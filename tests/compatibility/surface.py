@@ -98,7 +98,9 @@ def add_fields(place: str, schema: Any, models: Any, *, is_input: bool) -> None:
     for value in [schema["const"]] if "const" in schema else schema.get("enum", either):
         has["routes"].add(f"{place} = {value}")
     if is_input and "properties" in schema:
-        requires[place] = sorted({*requires.get(place, ()), *schema.get("required", ())})
+        tag = schema["properties"].get("type", {}).get("const")  # each kind of a tagged union has its own needs
+        key = f"{place}.type = {tag}" if tag else place
+        requires[key] = sorted({*requires.get(key, ()), *schema.get("required", ())})
     for name, field in schema.get("properties", {}).items():
         has["routes"].add(f"{place}.{name}")
         add_fields(f"{place}.{name}", field, models, is_input=is_input)

@@ -29,5 +29,8 @@ def test_all_that_a_release_offered_is_still_there(present, release, kind):
 
 def test_nothing_that_a_release_offered_requires_more(present, release):
     before = recorded(release)["requires"]
+    # An old release recorded the needs of all the kinds of a tagged union together.
+    kinds = [name for name in recorded(release)["has"]["routes"] if ".type = " in name]
+    before = {name: before.get(name.rpartition(".type = ")[0], []) for name in kinds} | before
     added = {name: set(present["requires"].get(name, ())) - set(required) for name, required in before.items()}
     assert {name: required for name, required in added.items() if required} == {}

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from firecrawl import Firecrawl
 from firecrawl.v2.types import ScrapeOptions
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from models.settings import Settings
 from tests.jobs.api import KEY
@@ -69,6 +71,21 @@ def test_the_python_client(api, serve, stuck):
     waiting = client.start_crawl(stuck)
     assert (waiting.id, stuck) in [(one.id, one.url) for one in client.get_active_crawls().crawls]
     assert (client.cancel_crawl(waiting.id), client.get_crawl_status(waiting.id).status) == (True, "cancelled")
+
+
+def test_a_watcher_gets_each_document_over_a_websocket_if_it_has_the_key(api, serve):
+    client, documents, done = Firecrawl(api_key=KEY, api_url=api.url), [], threading.Event()
+    job = client.start_crawl(serve(tree(5)).url())
+    watcher = client.watcher(job.id, poll_interval=60)
+    watcher.add_event_listener("document", lambda event: documents.append(event["data"]["metadata"]["title"]))
+    watcher.add_event_listener("done", lambda _: done.set())
+    watcher.start()
+    assert done.wait(60) and sorted(documents) == list("01234")
+    address = job.url.replace("http", "ws", 1)
+    with connect(address, subprotocols=[KEY], proxy=None) as socket:  # as JavaScript sends it
+        assert [json.loads(message)["type"] for message in socket] == ["catchup", *["document"] * 5, "done"]
+    with pytest.raises(InvalidStatus, match="403"):
+        connect(address, subprotocols=["wrong"], proxy=None)
 
 
 def test_the_javascript_client(api, serve, stuck):

@@ -185,3 +185,5 @@ def test_a_spiders_requests_differ_by_their_actions_whose_results_are_stored(fle
     expected = [{"url": web.url(f"/found/{one}"), "next": web.url("/found/next"), "query": one} for one in QUERIES]
     assert sorted(crawl.items(), key=str) == expected
     assert web.paths.count("/") == 3
+    fleet.pgcrawl("reextract", crawl.name, "--spider", fleet.folder / "searches.py")
+    assert sorted(crawl.items(), key=str) == expected
