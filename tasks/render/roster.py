@@ -35,6 +35,7 @@ class Roster:
         self._shunned_until: dict[str, float] = {}
         self._last_loss = ""
         self._failed_start = ("", -math.inf)
+        self._owns_local = False
 
     def usable(self, connection: Connection) -> list[AnyRow]:
         """With those that are starting or recovering, which are worth a short wait."""
@@ -55,6 +56,7 @@ class Roster:
         with shared_transaction() as connection:
             if not browsers.claim(connection, local_node(), _START_SECONDS):
                 return
+        self._owns_local = True
         threading.Thread(target=self._run_local, name="local browser", daemon=True).start()
 
     @cores.unpinned()
@@ -71,6 +73,7 @@ class Roster:
             for line in process.stderr:
                 last_words = line.decode(errors="replace").strip() or last_words
             status = process.wait()
+        self._owns_local = False
         if status > 0:
             self._failed_start = (last_words[:500], clock.now())
         if status:
@@ -80,7 +83,9 @@ class Roster:
     def note_loss(self, lease: browsers.TabLease, cause: str) -> None:
         """Drops the browser for everyone, until it registers again. One that fails only us is avoided for longer."""
         self._last_loss = f"the browser {lease.browser} does not work from here: {cause}"
-        logger.warning("The browser %s is dropped, and its pages go elsewhere: %s", lease.browser, cause)
+        # The local browser ends with the process that started it. If the database stopped first, its row is left.
+        level = logging.INFO if lease.browser == local_node().name and not self._owns_local else logging.WARNING
+        logger.log(level, "The browser %s is dropped, and its pages go elsewhere: %s", lease.browser, cause)
         self._losses[lease.browser] += 1
         if (losses := self._losses[lease.browser]) > 1:
             self._shunned_until[lease.browser] = clock.now() + min(2.0 ** min(losses, 10), _LONGEST_SHUNNING)
