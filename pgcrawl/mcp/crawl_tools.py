@@ -178,6 +178,8 @@ class CrawlTools:
         def read(database: Database) -> Reply:
             with database.transaction() as connection:
                 _find(connection, crawl)
+            if read_seed(url) is None:
+                raise UsageError("url: it must be an http or https URL")
             if (row := find_stored(database, crawl, url)) is None:
                 raise UsageError(f"{crawl} has no page for this URL: `why` says why not, and `scrape` fetches it now")
             deadline = clock.now() + _PATIENCE

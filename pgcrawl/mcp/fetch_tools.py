@@ -9,6 +9,7 @@ import orjson
 from cachetools import TTLCache
 from pydantic import Field
 
+from models.errors import UsageError
 from pgcrawl.mcp import paging
 from pgcrawl.mcp.paging import Address, Characters, Format, Offset, Reply, WholePage
 from pgcrawl.scraping.map_parsing import MOST_LINKS
@@ -30,6 +31,21 @@ _MAP_LINKS = MOST_LINKS // 5
 _LONGEST_RESULTS = 10_000
 
 Seconds = Annotated[float, Field(ge=0.1, le=300, description="The most time for the whole call.")]
+
+
+def facts_of(page: Page, *, has_selector: bool) -> Reply:
+    """Its scripts' results, and a warning about whatever the reply lacks."""
+    facts, warnings = {}, [paging.label(page.warning)]
+    if has_selector and not page.markdown:
+        warnings.append("`select` matched no text. To check it, ask for format html")
+    if page.actions and page.actions.javascript_returns:
+        results = orjson.dumps(page.actions.javascript_returns).decode()
+        facts["script_results"] = results[:_LONGEST_RESULTS]
+        if len(results) > _LONGEST_RESULTS:
+            warnings.append(f"script_results is cut to {_LONGEST_RESULTS:,} of its {len(results):,} characters")
+    if page.actions and (page.actions.screenshots or page.actions.scrapes):
+        warnings.append("what `screenshot` and `scrape` actions take is left out: the content is the last page's")
+    return paging.present(facts | {"warning": "; ".join(filter(None, warnings)) or None})
 
 
 class FetchTools:
@@ -66,7 +82,7 @@ class FetchTools:
             Field(description="Whether a browser runs the page's scripts. Try `always` if content is missing."),
         ] = None,
         actions: Annotated[
-            list[dict[str, Any]] | None,
+            list[dict[str, Any] | str] | None,
             Field(
                 description="Steps in a browser before the page is read, in Firecrawl's form. Like "
                 '{"type": "click", "selector": "#more"}, {"type": "write", "text": "moles"}, '
@@ -87,27 +103,28 @@ class FetchTools:
         A long page comes in parts: repeat the call with `offset` set to `next_offset`, which fetches nothing again.
         Check `status`, since a site's error page is returned like any other.
         """
+        if actions and render == "never":
+            raise UsageError("actions need a browser: leave `render` out")
         asked = {"url": url, "onlyMainContent": not whole_page, "includeTags": [select] if select else None}
         wanted = ScrapeRequest.model_validate(
             asked | {"render": render, "actions": actions, "timeout": round(timeout_seconds * 1000)}
         )
         key = wanted.model_dump_json(exclude={"timeout"})
         if not offset or (kept := self._pages.get(key)) is None:
+            if offset and actions:  # doing them again could send a form twice
+                raise UsageError("no page is kept for these arguments: start at offset 0, which does the actions again")
             self._pages[key] = kept = await self._fetch(wanted, max_age_seconds)
-        page, facts = kept
-        return paging.part_of(page, format, offset, max_characters) | facts
+        page, source = kept
+        return paging.part_of(page, format, offset, max_characters) | source | facts_of(page, has_selector=bool(select))
 
     async def _fetch(self, wanted: ScrapeRequest, max_age_seconds: int) -> tuple[Page, Reply]:
         def work() -> tuple[Page, Reply]:
             try:
                 if stored := recent_page(order, max_age_seconds * 1000, self._parsers, hold):
                     return stored.page, {"stored_at": stored.fetched_at.isoformat()}
-                page = scrape.run()
+                return scrape.run(), {}
             finally:
                 hold.release()
-            if not (page.actions and page.actions.javascript_returns):
-                return page, {}
-            return page, {"script_results": orjson.dumps(page.actions.javascript_returns).decode()[:_LONGEST_RESULTS]}
 
         async with self._slots:
             scrape = Scrape(order := wanted.order(self._policy.for_scrapes), self._parsers, hold := Hold(memory))

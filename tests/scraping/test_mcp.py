@@ -1,10 +1,13 @@
 import asyncio
 import json
 import threading
+from types import SimpleNamespace
 
 import pytest
 from mcp import Client, StdioServerParameters
 
+from models.action_results import ActionResults
+from pgcrawl.mcp.fetch_tools import facts_of
 from pgcrawl.mcp.paging import CHARACTERS, fitting
 from tests.support.sites import page, robots, site, tree
 from tests.support.waiting import until
@@ -72,6 +75,7 @@ async def crawls_and_reads(assistant, web):
     [story] = (await assistant.call("why", url=web.url("/private"), crawl=name))["found"]
     assert "robots.txt" in story["facts"][0]
     assert "never found" in (await assistant.call("why", url=web.url("/other"), crawl=name))["explanation"]
+    assert "http or https" in await assistant.fail("read_page", crawl=name, url="not a URL")
     assert "`why`" in await assistant.fail("read_page", crawl=name, url=web.url("/private"))
     assert "already a crawl" in await assistant.fail("crawl", url=web.url(), name=name)
 
@@ -89,6 +93,10 @@ async def explains_mistakes(assistant, web, outside):
         assert "--allow-network" in await assistant.fail(tool, url=outside.url())
         assert "http or https" in await assistant.fail(tool, url="file:///etc/passwd")
     assert outside.requests == []
+    assert "matched no text" in (await assistant.call("scrape", url=web.url(), select=".none"))["warning"]
+    assert "action 2 (click): selector" in await assistant.fail("scrape", url=web.url(), actions=["scroll", "click"])
+    assert "leave `render` out" in await assistant.fail("scrape", url=web.url(), actions=["scroll"], render="never")
+    assert "start at offset 0" in await assistant.fail("scrape", url=web.url(), actions=["press Enter"], offset=1)
     assert "tell the user" in await assistant.fail("scrape", url=web.url("/private"))
     assert "it takes url, max_pages" in await assistant.fail("crawl", url=web.url(), limit=5)
     assert (await assistant.fail("crawl", url=web.url(), max_pages=0)).startswith("max_pages: ")
@@ -130,3 +138,17 @@ def test_an_assistant_does_its_work_on_a_stack_that_ends_with_the_connection(lap
 @pytest.mark.parametrize(("length", "rows"), [(10, 50), (CHARACTERS // 3, 2), (2 * CHARACTERS, 1)])
 def test_a_list_ends_where_it_would_grow_too_long_but_always_moves_on(length, rows):
     assert len(fitting([{"url": "x" * length}] * 50)) == rows
+
+
+@pytest.mark.parametrize(
+    ("results", "warning"),
+    [
+        ({"javascript_returns": [{"value": "x"}]}, "the page's own"),
+        ({"javascript_returns": [{"value": "x" * CHARACTERS}]}, "the page's own; script_results is cut to 10,000"),
+        ({"screenshots": [b"picture"]}, "the page's own; what `screenshot`"),
+    ],
+)
+def test_a_reply_says_which_results_of_actions_it_lacks(results, warning):
+    scraped = SimpleNamespace(warning="the page's own", actions=ActionResults("", **results))
+    said = facts_of(scraped, has_selector=False)["warning"]
+    assert (said.startswith(warning), said.count(";")) == (True, warning.count(";"))
