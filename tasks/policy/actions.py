@@ -149,8 +149,8 @@ def _from_line(line: str) -> dict[str, Any]:
         return {"type": "write", "text": rest} if kind == "write" else {"type": SCRIPT, "script": rest}
     action: dict[str, Any] = {"type": kind if kind in _TYPES else None}  # the line may be a password that lost its verb
     rest = rest.strip()
-    if rest.startswith("?") and kind == "click":
-        action["optional"], rest = True, rest[1:].strip()
+    if kind == "click" and (found := re.match(r"([0-9]+x\s+)?\?\s*", rest)):
+        action["optional"], rest = True, (found[1] or "") + rest[found.end() :]
     if kind == "scroll" and (found := re.match(r"(up|down)(\s+|$)", rest)):
         action["direction"], rest = found[1], rest[found.end() :]
     if found := re.match(r"([0-9]{1,9})x(\s+|$)", rest):

@@ -18,6 +18,7 @@ from tasks.spider.scrapy.page_methods import as_actions
     [
         ("click ul > li a", {"type": "click", "selector": "ul > li a"}),
         ("click ?5x text=More", {"type": "click", "selector": "text=More", "times": 5, "optional": True}),
+        ("click 5x ?.more", {"type": "click", "selector": ".more", "times": 5, "optional": True}),
         ("click:a:has-text('Next')", {"type": "click", "selector": "a:has-text('Next')", "all": False}),
         ("write  3x ?", {"type": "write", "text": " 3x ?"}),
         ("press 2x ctrl++", {"type": "press", "key": "Control++", "times": 2}),
