@@ -163,7 +163,7 @@ def test_a_crawl_does_its_actions_on_each_page_and_retries_only_what_may_pass(fl
     replies = {
         "/": Reply("<a href=/new/>on</a>"),
         "/new/": in_turn(
-            Reply(status=503), Reply("<meta http-equiv=refresh content='9; url=late'><a href=next>on</a>")
+            Reply(status=503), Reply("<meta http-equiv=refresh content='600; url=late'><a href=next>on</a>")
         ),
         "/inside": Reply(f"<a href={forbidden.url()}>on</a>"),
     }
