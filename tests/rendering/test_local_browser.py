@@ -1,18 +1,20 @@
 import contextlib
-import socket
+import logging
 
 from models.database import Database
 from models.queries.scheduling import browsers
-from tasks.render.roster import local_node
-from tests.support.sites import app
+from tasks.render import roster
 
 
-def test_a_scrape_quietly_replaces_the_local_browser_of_a_command_that_has_ended(cluster, serve, chromium):
-    with socket.socket() as closed, contextlib.closing(Database(cluster.database)) as database:
-        closed.bind(("127.0.0.1", 0))
-        left = local_node()._replace(endpoint=f"ws://127.0.0.1:{closed.getsockname()[1]}/")
-        with database.transaction() as connection:
-            browsers.register(connection, left, seconds=600)
-        flags, settings = ["--render", "always", "--timeout", 120], {"PGCRAWL_CHROMIUM": str(chromium)}
-        done = cluster.pgcrawl("scrape", serve(app(1)).url(), *flags, environment=settings)
-    assert ("Page 0" in done.stdout, done.stderr) == (True, "")
+def test_losing_a_browser_is_a_warning_unless_it_is_the_local_one_of_another_process(database, monkeypatch, caplog):
+    local = roster.local_node()._replace(endpoint="ws://local.invalid/")
+    nodes = [local, local._replace(name="node", kind="node")]
+    with contextlib.closing(Database(database)) as own, caplog.at_level(logging.INFO, roster.__name__):
+        monkeypatch.setattr(roster, "shared_transaction", own.transaction)
+        for node in nodes:
+            with own.transaction() as connection:
+                browsers.register(connection, node, seconds=600)
+            roster.Roster().note_loss(browsers.TabLease(1, node.name, node.protocol, node.endpoint), "ECONNREFUSED")
+        with own.transaction() as connection:
+            assert not any(one.endpoint for one in browsers.alive(connection))
+    assert [record.levelname for record in caplog.records] == ["INFO", "WARNING"]
