@@ -15,6 +15,7 @@ MAX_ACTIONS, MAX_TIMES, MAX_REPEATS, MAX_SCREENSHOTS = 50, 100, 200, 10
 MAX_WAIT_MILLISECONDS = 300_000
 SCRIPT = "executeJavascript"
 WAIT_FOR = "waitFor"  # Firecrawl's option, as a crawl stores it: a wait before the actions, which has no number
+_SHORTEST_SECRET = 4  # a shorter text is hidden only as a whole word, or every message would be garbled
 _REPEAT_MARK = "actions:"
 _INTERACTIVE = ("click", "write", "press", SCRIPT)
 _TEXT_SELECTOR = re.compile(r""":(?:has-text|text-is|text)\((?:"[^"]*"|'[^']*')\)|:visible\b""")
@@ -219,7 +220,8 @@ def without_texts(steps: Iterable[Step], message: str) -> str:
     texts = {step.text for step in steps if step.text}
     forms = {one for text in texts for one in (text, quote(text), quote(text, ""), orjson.dumps(text).decode()[1:-1])}
     for form in sorted(forms, key=len, reverse=True):
-        message = message.replace(form, "***")
+        edges = (r"(?<!\w)", r"(?!\w)") if len(form) < _SHORTEST_SECRET else ("", "")
+        message = re.sub(re.escape(form).join(edges), "***", message)
     return message
 
 

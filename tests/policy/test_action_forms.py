@@ -8,7 +8,7 @@ from models.options import CrawlOptions
 from pgcrawl.cli import flags
 from pgcrawl.option_checks import given_options
 from pgcrawl.server.firecrawl import ScrapeOptions
-from tasks.policy.actions import checked_actions, repeat_for
+from tasks.policy.actions import checked_actions, repeat_for, without_texts
 from tasks.policy.rendering import render_options
 from tasks.spider.scrapy.page_methods import as_actions
 
@@ -90,3 +90,8 @@ def test_page_methods_become_actions_or_are_refused():
     ):
         with pytest.raises(ValueError, match=f"{wrong.method}'? is not supported"):
             as_actions([wrong])
+
+
+def test_a_short_text_is_hidden_only_as_a_whole_word():
+    steps = [SimpleNamespace(text=text) for text in ("e", "hunter2")]
+    assert without_texts(steps, "the end: e, xhunter2x") == "the end: ***, x***x"
