@@ -1,18 +1,24 @@
-"""Turns a response into a scrape's formats. It runs in another process, which a page may hang or blow up."""
+"""Turns a response into a scrape's formats. The readers run in another process, which a page may hang or blow up."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pgcrawl.scraping.page import Page, ScrapeError
 from tasks.extract.content import Choice
-from tasks.extract.decoding import query_encoding
+from tasks.extract.decoding import decode_text, query_encoding
 from tasks.extract.document import read_document, visible_text
 from tasks.extract.markup import parse_shallow
 from tasks.extract.metadata import read_metadata
+from tasks.extract.problems import NOT_TEXT, PROBLEMS
 from tasks.extract.readers import limit_memory, start_readers
 from tasks.extract.reading import Reading, Source, Wanted, html_of, read, read_tree
+from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.policy.urls import Resolver, Url, resolver_for
 from tasks.system.subprocesses import ProcessPool
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 10, 10**6
+_TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 
 
 class ParsedPage(NamedTuple):
@@ -65,3 +71,21 @@ def read_file(source: Source) -> tuple[str, dict[str, Any], str | None]:
     limit_memory(len(source.body))
     reading = read(source, Wanted(markdown=True, metadata=True))
     return reading.markdown or "", _known(reading), reading.problem
+
+
+def with_file(page: Page, source: Source, parse: Callable[..., Any]) -> Page:
+    """Text of any type comes as it is, and a document is converted by way of `parse`."""
+    body, essence = source.body, page.content_type
+    is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
+    if is_text and source.kind in (Kind.PROSE, Kind.OTHER):
+        text = decode_text(body, source.content_type)
+        return dataclasses.replace(page, markdown=text, html=text)
+    if page.status >= 400 or not body:
+        return page
+    if source.kind not in DOCUMENTS:
+        raise ScrapeError(NOT_TEXT, essence)
+    markdown, metadata, problem = parse(read_file, source)
+    if problem and not markdown:
+        raise ScrapeError(problem, essence)
+    warning = f"{problem}: {PROBLEMS[problem]}" if problem else page.warning
+    return dataclasses.replace(page, markdown=markdown, metadata=metadata, warning=warning)

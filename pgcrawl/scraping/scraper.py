@@ -1,6 +1,5 @@
 """One URL's way through a scrape: robots.txt, its domain's limits, redirects, the browser, and the formats."""
 
-import dataclasses
 import functools
 import threading
 from collections.abc import Callable
@@ -14,12 +13,12 @@ from models.errors import PgcrawlError
 from models.options import CrawlOptions
 from models.reasons import Reason
 from pgcrawl.scraping.page import BUSY, PAUSED, Page, ScrapeError
-from pgcrawl.scraping.parsing import read_file, read_page, read_refreshes
+from pgcrawl.scraping.parsing import read_page, read_refreshes, with_file
 from tasks.extract import decoding
 from tasks.extract.content import Choice
-from tasks.extract.problems import NOT_TEXT, PROBLEMS, TOO_COSTLY
+from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Source
-from tasks.extract.sniffing import DOCUMENTS, Kind
+from tasks.extract.sniffing import Kind
 from tasks.fetch.allowance import Hold
 from tasks.fetch.cookies import Jar
 from tasks.fetch.exchange import LEAST_CONTENT, Exchange, HttpRequest, redirect_target, refresh_targets
@@ -41,7 +40,6 @@ from tasks.system.subprocesses import ProcessFailed, ProcessPool, ProcessTimeout
 T = TypeVar("T")
 
 _STATS_SECONDS, _CHECK_SECONDS = 3600, 0.1
-_TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 
 
 class Order(NamedTuple):
@@ -227,7 +225,8 @@ class Scrape:
         source = Source(url.href, response.content, headers.get("content-type"), None, headers.get("content-language"))
         essence = decoding.content_type(source.content_type).essence
         if source.kind is not Kind.HTML:
-            return dataclasses.replace(self._read_file(source, status, warning), actions=actions)
+            empty = Page(url.href, status, essence, False, "", "", "", [], {}, None, warning, actions=actions)
+            return self._read_file(empty, source)
         may_move_on = bool(rendered and rendered.moves_to)
         reading = self._parse(read_page, url, source, self._order.choice, self._routes, may_move_on)
         if reading is None:
@@ -254,25 +253,10 @@ class Scrape:
             actions=actions,
         )
 
-    def _read_file(self, source: Source, status: int, warning: str | None) -> Page:
-        """Text of any type comes as it is, and a document is converted."""
-        body, kind, essence = source.body, source.kind, decoding.content_type(source.content_type).essence
-        page = Page(source.url, status, essence, False, "", "", "", [], {}, None, warning)
-        is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
-        if is_text and kind in (Kind.PROSE, Kind.OTHER):
-            text = decoding.decode_text(body, source.content_type)
-            return dataclasses.replace(page, markdown=text, html=text)
-        if status >= 400 or not body:
-            return page
-        if kind not in DOCUMENTS:
-            raise ScrapeError(NOT_TEXT, essence)
+    def _read_file(self, page: Page, source: Source) -> Page:
         try:
-            markdown, metadata, problem = self._parse(read_file, source)
+            return with_file(page, source, self._parse)
         except ProcessFailed as failure:
             if isinstance(failure, ProcessTimeout) or failure.in_setup:
                 raise
-            raise ScrapeError(TOO_COSTLY, essence) from None
-        if problem and not markdown:
-            raise ScrapeError(problem, essence)
-        warning = f"{problem}: {PROBLEMS[problem]}" if problem else warning
-        return dataclasses.replace(page, markdown=markdown, metadata=metadata, warning=warning)
+            raise ScrapeError(TOO_COSTLY, page.content_type) from None

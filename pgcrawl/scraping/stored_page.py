@@ -15,20 +15,18 @@ from models.reasons import Reason
 from models.settings import get_settings
 from pgcrawl.export.page_records import read_sources
 from pgcrawl.scraping.page import Page, ScrapeError
-from pgcrawl.scraping.parsing import read_file, read_page
+from pgcrawl.scraping.parsing import read_page, with_file
 from tasks.extract import decoding
 from tasks.extract.content import Choice
-from tasks.extract.problems import NOT_TEXT, PROBLEMS, TOO_COSTLY
+from tasks.extract.problems import TOO_COSTLY
 from tasks.extract.reading import Source
-from tasks.extract.sniffing import DOCUMENTS, Kind
+from tasks.extract.sniffing import Kind
 from tasks.policy import urls
 from tasks.policy.identity import digest_of
 from tasks.policy.rendering import keeps_routes
 from tasks.policy.scope import MAX_HOPS
 from tasks.policy.seeds import read_seed
 from tasks.system.subprocesses import ProcessFailed, ProcessPool
-
-_TEXT_TYPES = ("json", "xml", "javascript", "yaml")
 
 
 def read_stored(
@@ -104,7 +102,7 @@ def convert_stored(
     page = Page(url, row.status, row.content_type, row.rendered, "", "", "", [], {}, screenshot, actions=actions)
     if source is None:
         return page
-    return _web_page(page, source, choice, parse) if source.kind is Kind.HTML else _file(page, source, parse)
+    return _web_page(page, source, choice, parse) if source.kind is Kind.HTML else with_file(page, source, parse)
 
 
 def _web_page(page: Page, source: Source, choice: Choice, parse: Callable[..., Any]) -> Page:
@@ -118,21 +116,3 @@ def _web_page(page: Page, source: Source, choice: Choice, parse: Callable[..., A
         links=reading.links,
         metadata=reading.metadata,
     )
-
-
-def _file(page: Page, source: Source, parse: Callable[..., Any]) -> Page:
-    """Text of any type comes as it is, and a document is converted."""
-    body, essence = source.body, page.content_type
-    is_text = (essence.startswith("text/") or essence.endswith(_TEXT_TYPES)) if essence else b"\0" not in body
-    if is_text and source.kind in (Kind.PROSE, Kind.OTHER):
-        text = decoding.decode_text(body, source.content_type)
-        return dataclasses.replace(page, markdown=text, html=text)
-    if page.status >= 400 or not body:
-        return page
-    if source.kind not in DOCUMENTS:
-        raise ScrapeError(NOT_TEXT, essence)
-    markdown, metadata, problem = parse(read_file, source)
-    if problem and not markdown:
-        raise ScrapeError(problem, essence)
-    warning = f"{problem}: {PROBLEMS[problem]}" if problem else None
-    return dataclasses.replace(page, markdown=markdown, metadata=metadata, warning=warning)
