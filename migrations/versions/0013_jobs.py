@@ -1,4 +1,4 @@
-"""Jobs, their results and their webhooks' events, and the options by which their crawls follow links."""
+"""Jobs, their results and their webhooks' events, their crawls' options, and the pages that `maxAge` may not use."""
 
 from alembic import op
 
@@ -63,8 +63,55 @@ CREATE TABLE engine.webhook_events (
     due_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (crawl, id)
 );
+
+CREATE TABLE engine.cache_exclusions (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    crawl text COLLATE "C" NOT NULL,
+    run integer,
+    domain text COLLATE "C"
+);
+CREATE INDEX cache_exclusions_by_crawl ON engine.cache_exclusions (crawl, domain);
+"""
+
+# Nothing says which options a run has had so far.
+EARLIER_RUNS = """
+INSERT INTO engine.cache_exclusions (crawl, run)
+SELECT name, run FROM crawls WHERE EXISTS (SELECT FROM engine.fetches WHERE crawl = name);
+"""
+
+# A change excludes its whole run, since workers go on with the old options for a while. For that reason, it also
+# excludes a run that begins while a turn is left of the one before. Like the other triggers, these only append.
+TRIGGERS = """
+CREATE FUNCTION engine.exclude_changed_run() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM engine.turns WHERE crawl = NEW.name)
+       OR NEW.run = OLD.run AND (SELECT sum(urls) FROM engine.tallies WHERE crawl = NEW.name) > 0 THEN
+        INSERT INTO engine.cache_exclusions (crawl, run) VALUES (NEW.name, NEW.run);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER exclude_changed_run AFTER UPDATE ON crawls FOR EACH ROW WHEN (
+    (OLD.headers, OLD.spider, OLD.actions, OLD.wait_for, OLD.scroll, OLD.ignore_robots, OLD.robots_agent,
+     OLD.user_agent, OLD.proxies, OLD.allow_networks)
+    IS DISTINCT FROM
+    (NEW.headers, NEW.spider, NEW.actions, NEW.wait_for, NEW.scroll, NEW.ignore_robots, NEW.robots_agent,
+     NEW.user_agent, NEW.proxies, NEW.allow_networks)
+) EXECUTE FUNCTION engine.exclude_changed_run();
+
+CREATE FUNCTION engine.exclude_cookie_domains() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO engine.cache_exclusions (crawl, domain)
+    SELECT DISTINCT crawl, domain FROM old_rows k
+    WHERE NOT EXISTS (SELECT FROM engine.cache_exclusions WHERE (crawl, domain) = (k.crawl, k.domain) OFFSET 0);
+    RETURN NULL;
+END $$;
+CREATE TRIGGER exclude_cookie_domains AFTER DELETE ON engine.cookies REFERENCING OLD TABLE AS old_rows
+    FOR EACH STATEMENT EXECUTE FUNCTION engine.exclude_cookie_domains();
 """
 
 
 def upgrade() -> None:
-    op.get_bind().exec_driver_sql(TABLES)
+    for script in (TABLES, EARLIER_RUNS, TRIGGERS):
+        op.get_bind().exec_driver_sql(script)

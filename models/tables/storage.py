@@ -171,3 +171,14 @@ logins = private_table(
     Column("origin", Name, primary_key=True),
     NotNull("header", Text),
 )
+
+# Pages that never answer a scrape, though their crawl's options and cookies no longer say why. A row is for a `run`
+# whose options changed, for a `domain` that had a cookie, or else for the whole crawl. Triggers add the first two.
+cache_exclusions = private_table(
+    "cache_exclusions",
+    Column("id", BigInteger, Identity(always=True), primary_key=True),
+    NotNull("crawl", Name),
+    Column("run", Integer),
+    Column("domain", Name),
+    Index("cache_exclusions_by_crawl", "crawl", "domain"),
+)

@@ -101,7 +101,7 @@ class ScrapeOptions(Strict):
     parse_pdf: Literal[True] = Field(default=True, alias="parsePDF")
     block_ads: bool = Field(default=True, description="Ignored.")
     max_age: int = Field(default=0, description="A scrape may answer from a page that was stored this many ms ago.")
-    store_in_cache: bool = Field(default=False, description="Ignored: no page is stored.")
+    store_in_cache: bool = Field(default=True, description="If false, no page of a job answers a later scrape.")
     origin: str | None = Field(default=None, description="Ignored.")
     integration: str | None = Field(default=None, description="Ignored.")
 

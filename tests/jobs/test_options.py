@@ -163,3 +163,16 @@ def test_what_cannot_be_honoured_is_named(api, serve):
     assert api.call("POST", "/v2/batch/scrape", with_picture).json()["code"] == "no_browser"
     assert [api.call("GET", f"/v2/crawl/{job}").status_code for job in ("default", "%00")] == [404, 404]
     assert web.requests == []
+
+
+def test_a_job_that_is_not_to_be_cached_answers_no_scrape(api, serve):
+    web, uncached = serve(site({"/": Reply("<p>Text")}), hosts=3), {"storeInCache": False}
+    jobs = [
+        api.start("/v2/batch/scrape", urls=web.homes[:1]),
+        api.start("/v2/batch/scrape", urls=web.homes[1:2], **uncached),
+        api.start(url=web.homes[2], sitemap="skip", scrapeOptions=uncached),
+    ]
+    for job in jobs:
+        api.finish(job)
+    scraped = [api.call("POST", "/v2/scrape", {"url": url, "maxAge": 10**7}).json() for url in web.homes]
+    assert [one["data"]["metadata"]["cacheState"] for one in scraped] == ["hit", "miss", "miss"]

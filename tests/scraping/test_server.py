@@ -216,9 +216,17 @@ def test_a_page_that_took_more_than_the_client_has_never_answers(fleet, state_of
         ("started_at = now()", "started_at = '2000-01-01'"),
     ]:
         fleet.sql(f"UPDATE crawls SET {change} WHERE name = %s", crawls[0].name)
+        fleet.sql("DELETE FROM engine.cache_exclusions WHERE crawl = %s", crawls[0].name)  # as if it had been so always
         assert state_of(seeds[0], maxAge=HOUR) == "miss", change
         fleet.sql(f"UPDATE crawls SET {undo} WHERE name = %s", crawls[0].name)
     assert state_of(seeds[0], maxAge=HOUR) == "hit"
+
+    # What a crawl had counts after it is gone.
+    for crawl in crawls[1:]:
+        dropped = "headers = '{}', ignore_robots = false, allow_networks = '{}', user_agent = NULL"
+        fleet.sql(f"UPDATE crawls SET {dropped} WHERE name = %s", crawl.name)
+        fleet.sql("DELETE FROM engine.cookies WHERE crawl = %s", crawl.name)
+    assert [state_of(url, maxAge=HOUR) for url in seeds] == ["hit"] + ["miss"] * 7
 
 
 def test_a_page_on_an_address_that_only_its_seed_allowed_is_refused(fleet, ask, server):

@@ -16,7 +16,18 @@ from models.tables import Time
 from models.tables.jobs import jobs
 from models.tables.public import crawls, domains
 from models.tables.scheduling import backlogs, controls, link_updates, roots, spider_runs, tallies, turns, wakeups
-from models.tables.storage import bodies, cookies, documents, fetches, items, logins, omissions, templates, unindexed
+from models.tables.storage import (
+    bodies,
+    cache_exclusions,
+    cookies,
+    documents,
+    fetches,
+    items,
+    logins,
+    omissions,
+    templates,
+    unindexed,
+)
 
 ATTENDANCE_SECONDS = 10
 
@@ -152,6 +163,7 @@ def delete_crawl(connection: Connection, name: str) -> None:
     stored = (fetches, bodies, items, unindexed, documents, templates, omissions)
     for own in (*stored, roots, link_updates, cookies, logins, backlogs, wakeups, controls, spider_runs):
         connection.execute(delete(own).filter_by(crawl=name))
+    connection.execute(delete(cache_exclusions).filter_by(crawl=name))  # after the cookies, whose trigger adds some
     connection.execute(delete(crawls).filter_by(name=name))
     spider_logs.forget(connection, name)
 

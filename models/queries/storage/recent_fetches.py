@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, insert, text
 
 from models.database import AnyRow
 from models.options import CrawlOptions
+from models.tables.storage import cache_exclusions
 
 # A domain's backlogs name the crawls that have been there. A crawl's options are known only for its current run, so
 # neither an earlier run's page counts, nor one that a 304 has confirmed. A rendered page may have used the cookies
-# of any domain.
+# of any domain. The trigger `exclude_changed_run` watches the same options as are tested here.
 _ANONYMOUS = text("""
     SELECT x.*, c.render FROM (
         SELECT b.crawl, x.run, x.fetched_at, x.rendered, x.screenshot IS NOT NULL AS has_screenshot, x.status,
@@ -36,6 +37,11 @@ _ANONYMOUS = text("""
       AND NOT EXISTS (SELECT FROM engine.logins WHERE crawl = c.name OFFSET 0)
       AND NOT EXISTS (SELECT FROM engine.cookies WHERE crawl = c.name AND domain = ANY (:parents) OFFSET 0)
       AND NOT (x.rendered AND EXISTS (SELECT FROM engine.cookies WHERE crawl = c.name OFFSET 0))
+      AND NOT EXISTS (SELECT FROM engine.cache_exclusions
+                      WHERE crawl = c.name AND domain IS NULL AND coalesce(run, c.run) = c.run OFFSET 0)
+      AND NOT EXISTS (SELECT FROM engine.cache_exclusions WHERE crawl = c.name AND domain = ANY (:parents) OFFSET 0)
+      AND NOT (x.rendered AND EXISTS (
+          SELECT FROM engine.cache_exclusions WHERE crawl = c.name AND domain IS NOT NULL OFFSET 0))
     ORDER BY x.fetched_at DESC LIMIT :most
 """)
 
@@ -56,6 +62,10 @@ def anonymous_fetches(
     values = {"url": url, "digest": digest, "domain": parents[0], "parents": parents, "seconds": seconds, "most": most}
     values |= {"user_agent": client.user_agent, "proxies": [*client.proxies], "networks": [*client.allow_networks]}
     return connection.execute(_ANONYMOUS, values).all()
+
+
+def exclude_crawl(connection: Connection, crawl: str) -> None:
+    connection.execute(insert(cache_exclusions).values(crawl=crawl))
 
 
 def seeded_addresses(connection: Connection, crawl: str, most: int) -> Sequence[str]:

@@ -14,6 +14,7 @@ from models.queries.frontier import commit, requeue
 from models.queries.jobs import job_rows, webhook_events
 from models.queries.jobs.job_rows import SCRAPING
 from models.queries.scheduling import browsers, roots
+from models.queries.storage import recent_fetches
 from models.reasons import Reason
 from models.records import Kind, Link
 from models.settings import get_settings
@@ -97,6 +98,8 @@ def start(
     asked = wanted.crawl_options(seeds.first) if isinstance(wanted, CrawlRequest) else wanted.batch_options()
     options = _with_browser(connection, asked, policy)
     seeding.start_crawl(connection, name, seeds.texts, options)
+    if not (wanted.scrape_options if isinstance(wanted, CrawlRequest) else wanted).store_in_cache:
+        recent_fetches.exclude_crawl(connection, name)
     if is_crawl:
         _widen(connection, name, seeds.first, options)
     webhook = wanted.webhook.model_dump(mode="json") if wanted.webhook else None
