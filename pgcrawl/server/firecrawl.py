@@ -73,6 +73,8 @@ class Format(Strict):
 
 class Parser(Strict):
     type: Literal["pdf"]
+    mode: Literal["auto", "fast"] = "auto"
+    max_pages: Annotated[int, Field(ge=1)] | None = Field(default=None, description="Ignored.")
 
 
 _Parsers = Annotated[Parser, BeforeValidator(_as_object, json_schema_input_type=Parser | Literal["pdf"])]
@@ -97,8 +99,8 @@ class ScrapeOptions(Strict):
     mobile: Literal[False] = False
     skip_tls_verification: bool = Field(default=False, description="Ignored: only the operator can allow that.")
     proxy: Literal["auto", "basic"] | None = Field(default=None, description="Ignored: the operator sets the proxies.")
-    parsers: list[_Parsers] = Field(default=[Parser(type="pdf")], min_length=1, max_length=1)
-    parse_pdf: Literal[True] = Field(default=True, alias="parsePDF")
+    parsers: list[_Parsers] = Field(default=[], max_length=1, description="Ignored: a document is always converted.")
+    parse_pdf: bool = Field(default=True, alias="parsePDF", description="Ignored too.")
     block_ads: bool = Field(default=True, description="Ignored.")
     max_age: int = Field(default=0, description="A scrape may answer from a page that was stored this many ms ago.")
     store_in_cache: bool = Field(default=True, description="If false, no page of a job answers a later scrape.")

@@ -37,14 +37,14 @@ def _why_no_browser(connection: Connection) -> str | None:
     return None if browsers.alive(connection) else why_no_local_browser()
 
 
-def add_seeds(connection: Connection, crawl: str, texts: list[str], policy: Policy) -> int:
-    """A crawl that does not exist is started with the server's options."""
+def add_seeds(connection: Connection, crawl: str, texts: list[str], policy: Policy, *, knows_headers: bool = False) -> int:
+    """A crawl that does not exist is started with the server's options. Who `knows_headers` may send them anywhere."""
     check_name(crawl, "a crawl's name")
     if (options := crawls.stored_options(connection, crawl)) is None:
         return start_crawl(connection, crawl, texts, policy.defaults)
     if any(found.state == "cancelled" for found in report.list_crawls(connection, crawl)):
         raise UsageError(f"{crawl} is cancelled: resume it first")
-    has_secrets = crawl_headers(options.headers).private
+    has_secrets = not knows_headers and crawl_headers(options.headers).private
 
     def may_get_headers(url: Url) -> bool:
         return not has_secrets or roots.is_trusted(connection, crawl, root_of(url, options.scope, trusted=True))

@@ -147,6 +147,9 @@ def test_what_cannot_be_honoured_is_named(api, serve):
         ({"limit": 50_001}, "50000"),
         ({"delay": 61}, "delay"),
         ({"scrapeOptions": {"formats": ["json"]}}, "scrapeOptions.formats"),
+        ({"scrapeOptions": {"headers": {"X.Y": "1"}}}, "'X.Y'"),
+        ({"scrapeOptions": {"headers": {"X-Name": "Zoë"}}}, "'X-Name'"),
+        ({"scrapeOptions": {"parsers": [{"type": "pdf", "mode": "ocr"}]}}, "ocr"),
         ({"webhook": api.url}, "not public"),
         ({"webhook": {"url": web.url(), "headers": {"A": "b\r\nC: d"}}}, "webhook.headers"),
         ({"webhook": {"url": web.url(), "metadata": {"n": 2**70}}}, "64 bits"),
@@ -176,3 +179,19 @@ def test_a_job_that_is_not_to_be_cached_answers_no_scrape(api, serve):
         api.finish(job)
     scraped = [api.call("POST", "/v2/scrape", {"url": url, "maxAge": 10**7}).json() for url in web.homes]
     assert [one["data"]["metadata"]["cacheState"] for one in scraped] == ["hit", "miss", "miss"]
+
+
+def test_only_who_knows_a_batchs_headers_may_send_them_to_another_site(api, serve):
+    web, secret = serve(site({"/": page()}), hosts=2), {"headers": {"X-Token": "1"}}
+    job = api.start("/v2/batch/scrape", urls=web.homes[:1], **secret)
+    more = {"urls": web.homes[1:], "appendToId": name_of(job)}
+    assert api.call("POST", "/v2/batch/scrape", more).status_code == 400
+    api.start("/v2/batch/scrape", **more, **secret)
+    assert len(api.finish(job)["data"]) == 2
+    assert [request.headers["x-token"] for request in web.pages] == ["1", "1"]
+
+
+def test_each_way_to_name_a_parser_is_accepted(api, serve):
+    web = serve(site({"/": page()}))
+    for options in ({"parsers": []}, {"parsers": [{"type": "pdf", "mode": "fast", "maxPages": 2}]}, {"parsePDF": False}):
+        assert api.call("POST", "/v2/scrape", {"url": web.url()} | options).ok, options

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, model_validator
 
+from models.errors import UsageError
 from pgcrawl.server.firecrawl import ScrapeOptions, Strict, WebUrl
 from pgcrawl.server.jobs.job_limits import LONGEST_PATTERN, MOST_PATTERNS, MOST_URLS
 from tasks.policy.path_rules import compile_regex, path_depth
@@ -17,6 +18,7 @@ EventType = Literal["started", "page", "completed", "failed"]
 
 SITEMAP_ENDINGS = (".xml", ".xml.gz")
 _RETRIES = 2
+_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")  # a crawl stores no other
 _FILE_NAME = re.compile(r"\.[A-Za-z0-9]{2,}$")
 # Links to these are not followed, since they give no text.
 NO_PAGES = (
@@ -71,6 +73,9 @@ class JobRequest(Strict):
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=apart)
 
     def _shared_options(self, scrape_options: ScrapeOptions) -> dict[str, Any]:
+        for name, value in scrape_options.headers.items():
+            if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
+                raise UsageError(f"headers: {name[:100]!r} needs a name of letters, digits, - and _, and an ASCII value")
         shared = {"retries": _RETRIES, "pages_first": True, "total_concurrency": self.max_concurrency}
         return shared | scrape_options.crawl_options()
 
