@@ -99,6 +99,18 @@ CREATE TRIGGER exclude_changed_run AFTER UPDATE ON crawls FOR EACH ROW WHEN (
      NEW.user_agent, NEW.proxies, NEW.allow_networks)
 ) EXECUTE FUNCTION engine.exclude_changed_run();
 
+CREATE FUNCTION engine.exclude_request_domain() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO engine.cache_exclusions (crawl, domain) SELECT OLD.crawl, OLD.domain
+    WHERE NOT EXISTS (SELECT FROM engine.cache_exclusions WHERE (crawl, domain) = (OLD.crawl, OLD.domain));
+    RETURN NULL;
+END $$;
+CREATE TRIGGER exclude_request_domain AFTER UPDATE OF headers ON frontier FOR EACH ROW WHEN (
+    OLD.admitted AND OLD.headers IS DISTINCT FROM NEW.headers
+    AND CASE WHEN jsonb_typeof(OLD.headers) = 'object' THEN OLD.headers - 'Referer' <> '{}' END
+) EXECUTE FUNCTION engine.exclude_request_domain();
+
 CREATE FUNCTION engine.exclude_cookie_domains() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

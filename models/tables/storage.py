@@ -172,8 +172,8 @@ logins = private_table(
     NotNull("header", Text),
 )
 
-# Pages that never answer a scrape, though their crawl's options and cookies no longer say why. A row is for a `run`
-# whose options changed, for a `domain` that had a cookie, or else for the whole crawl. Triggers add the first two.
+# Pages that never answer a scrape, though nothing else says why any more. Triggers add a row for a `run` whose options
+# changed, and for a `domain` that lost a cookie or a request's own headers. A row with neither is for the whole crawl.
 cache_exclusions = private_table(
     "cache_exclusions",
     Column("id", BigInteger, Identity(always=True), primary_key=True),

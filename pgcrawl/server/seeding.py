@@ -37,7 +37,9 @@ def _why_no_browser(connection: Connection) -> str | None:
     return None if browsers.alive(connection) else why_no_local_browser()
 
 
-def add_seeds(connection: Connection, crawl: str, texts: list[str], policy: Policy, *, knows_headers: bool = False) -> int:
+def add_seeds(
+    connection: Connection, crawl: str, texts: list[str], policy: Policy, *, knows_headers: bool = False
+) -> int:
     """A crawl that does not exist is started with the server's options. Who `knows_headers` may send them anywhere."""
     check_name(crawl, "a crawl's name")
     if (options := crawls.stored_options(connection, crawl)) is None:

@@ -193,5 +193,9 @@ def test_only_who_knows_a_batchs_headers_may_send_them_to_another_site(api, serv
 
 def test_each_way_to_name_a_parser_is_accepted(api, serve):
     web = serve(site({"/": page()}))
-    for options in ({"parsers": []}, {"parsers": [{"type": "pdf", "mode": "fast", "maxPages": 2}]}, {"parsePDF": False}):
+    for options in (
+        {"parsers": []},
+        {"parsers": [{"type": "pdf", "mode": "fast", "maxPages": 2}]},
+        {"parsePDF": False},
+    ):
         assert api.call("POST", "/v2/scrape", {"url": web.url()} | options).ok, options

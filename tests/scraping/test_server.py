@@ -226,6 +226,7 @@ def test_a_page_that_took_more_than_the_client_has_never_answers(fleet, state_of
         dropped = "headers = '{}', ignore_robots = false, allow_networks = '{}', user_agent = NULL"
         fleet.sql(f"UPDATE crawls SET {dropped} WHERE name = %s", crawl.name)
         fleet.sql("DELETE FROM engine.cookies WHERE crawl = %s", crawl.name)
+    fleet.sql("UPDATE frontier SET headers = NULL WHERE crawl = %s", crawls[0].name)
     assert [state_of(url, maxAge=HOUR) for url in seeds] == ["hit"] + ["miss"] * 7
 
 

@@ -75,7 +75,9 @@ class JobRequest(Strict):
     def _shared_options(self, scrape_options: ScrapeOptions) -> dict[str, Any]:
         for name, value in scrape_options.headers.items():
             if not (_HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable()):
-                raise UsageError(f"headers: {name[:100]!r} needs a name of letters, digits, - and _, and an ASCII value")
+                raise UsageError(
+                    f"headers: {name[:100]!r} needs a name of letters, digits, - and _, and an ASCII value"
+                )
         shared = {"retries": _RETRIES, "pages_first": True, "total_concurrency": self.max_concurrency}
         return shared | scrape_options.crawl_options()
 

@@ -171,7 +171,7 @@ def _append(connection: Connection, wanted: BatchRequest, name: str, seeds: Seed
         raise UsageError(f"a batch may have at most {MOST_URLS:,} URLs")
     if len(spellings) > len(before.urls):
         _require_room(active - (job.status == SCRAPING))
-        seeding.add_seeds(connection, name, seeds.texts, policy, knows_headers=wanted.headers == first.headers)
+        seeding.add_seeds(connection, name, seeds.texts, policy, knows_headers=own["headers"] == others["headers"])
         job_rows.change(connection, name, urls=spellings, page_limit=len(spellings), status=SCRAPING)
     return name
 
