@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from models.errors import UsageError
@@ -10,6 +12,30 @@ def test_a_rate_is_understood_or_refused():
     for text in ("", "fast", "-1/s", "5/d", "5/ms", "1e3", "1,5/s", "9" * 20, "\N{ARABIC-INDIC DIGIT FIVE}/s"):
         with pytest.raises(UsageError, match="is not a rate"):
             typed_in.rate(text)
+
+
+def test_a_list_is_understood_as_it_is_pasted():
+    urls = ["http://a.com/x", "b.org"]
+    for shape in (
+        "- {}\n* {}",
+        "1. {}\n2) {}",
+        "\N{BULLET} {}\N{LINE SEPARATOR}\N{BULLET}\t{}",
+        "{},\n{};",
+        '[\n  "{}",\n  "{}"\n]',
+        '["{}", "{}"]',
+        '["{}","{}"]',
+        "<{}> <{}>",
+        "[One]({})\n- [Two]({})",
+        "# mine\n\n\ufeff{}\u200b\n{}",
+        "Name\tWebsite\nAcme Inc\t{}\t12\n\t{}\tBest Ltd",
+    ):
+        assert typed_in.seeds([shape.format(*urls)]) == urls, shape
+
+
+def test_a_line_that_is_not_understood_is_named_and_never_dropped():
+    for line in ("intranet", "Acme\t12", "see http://a.com/", "http://a.com,Acme", "a.com\thtp://b.com", "my site.zzz"):
+        with pytest.raises(UsageError, match=re.escape(repr(line))):
+            typed_in.seeds([line, "http://c.com/"])
 
 
 def test_a_line_is_split_only_between_urls():

@@ -5,7 +5,7 @@ export const RENDERING = { auto: "When a page needs it", never: "Never", always:
 
 export const lines = (text) => text.split("\n").map((line) => line.trim()).filter(Boolean);
 export const UrlsField = () => html`
-  <${Field} label="URLs" hint="One on each line. Without a scheme, https is tried first.">
+  <${Field} label="URLs" hint="One on each line, or pasted from a list or a spreadsheet. Without a scheme, https is tried first.">
     <textarea name="urls" rows="4" required autofocus spellcheck=${false} autocapitalize="off" placeholder="https://example.com/docs/" />
   <//>`;
 
