@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import codecs
 import concurrent.futures
 import contextlib
 import hashlib
@@ -57,6 +58,7 @@ class Export(BaseModel):
     fields: Storable | None = Field(default=None, max_length=2000, description="Names, with commas between them.")
     changed: bool = False
     distinct: bool = False
+    byte_order_mark: bool = Field(default=False, description="For csv. Without it, Excel misreads all but ASCII.")
 
     def file_name(self) -> str:
         stem = re.sub(r"[^\w.-]+", "_", self.crawl).strip("._") or "crawl"
@@ -172,10 +174,13 @@ class _Download(Response):
         return None
 
     def _write(self, outlet: _Outlet, file: BinaryIO | None = None) -> None:
+        file = file or cast("BinaryIO", outlet)
+        if self._export.byte_order_mark and self._export.format == "csv":
+            file.write(codecs.BOM_UTF8)
         try:
             with contextlib.closing(Database()) as database:
                 with database.transaction() as connection:
-                    destination, selection = self._export.prepare(connection, file or cast("BinaryIO", outlet))
+                    destination, selection = self._export.prepare(connection, file)
                 table = read_table(database, self._export.crawl, selection)
                 destination.write(table._replace(records=outlet.guard(self._of_one_crawl(database, table.records))))
         except DATABASE_ERRORS as error:

@@ -4,11 +4,15 @@ import csv
 import re
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
 
 import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
+from models.reasons import EXPLANATIONS
+from pgcrawl.status import bottleneck
 from tests.monitoring.described import undescribed
 from tests.support.monitoring import KEY, WITH_KEY
 from tests.support.sites import gaps, page, site, tree
@@ -129,7 +133,9 @@ def test_a_crawl_is_started_understood_read_downloaded_and_deleted(fleet, serve,
     assert saved.suggested_filename == "fruit-markdown.zip"
     tab.get_by_text("CSV", exact=True).click()
     tab.get_by_label("markdown", exact=True).check()
-    records = {one["url"]: one for one in csv.DictReader(Path(download(tab).path()).read_text().splitlines(True))}
+    table = Path(download(tab).path()).read_text()
+    assert table.startswith("\N{BYTE ORDER MARK}url,")
+    records = {one["url"]: one for one in csv.DictReader(table[1:].splitlines(True))}
     assert records[web.url("/gone")]["status"] == "404" and "**late**" in records[web.url("/quince")]["markdown"]
 
     press(tab, "Run again")
@@ -168,8 +174,9 @@ def test_rows_stay_under_the_pointer_and_a_refresh_leaves_the_user_alone(fleet, 
     fill(tab, {"URLs": web.url("/4999")})
     expect(tab.locator("#progress span").first).not_to_have_text(selected)
     expect(tab.get_by_label("URLs", exact=True)).to_have_value(web.url("/4999"))
-    press(tab, "Add")
-    expect(tab.locator("#notice")).to_have_text(f"Added 1 seed to {other.name}")
+    with tab.expect_response("**/api/seeds") as added:  # the notice is shown only for some seconds
+        press(tab, "Add")
+    assert added.value.json() == {"message": f"Added 1 seed to {other.name}"}
     press(tab, "Cancel")
     press(tab, "Cancel crawl")
     expect(tab.locator("h1")).to_contain_text("cancelled")
@@ -211,7 +218,8 @@ def test_a_domain_is_limited_and_paused_and_the_page_says_what_is_wrong(fleet, s
 def test_what_a_site_wrote_stays_text_and_every_view_fits_a_phone(fleet, serve, tab):
     markup, long = "<img src=x onerror=alert(1)><b>bold</b>", "/" + "long" * 40
     escaped = markup.replace("<", "&lt;")
-    body = f"""<title>{escaped}</title><p>medlar 2 ** 3 &lt; 9 {escaped} <img src='/pixel' alt=dot>
+    body = f"""<html lang=en><title>{escaped}</title>
+        <p>{"w" * 900} medlar 2 ** 3 &lt; 9 {escaped} <img src='/pixel' alt=dot>
         <a href='javascript:alert(1)'>run</a> <a href='{long}'>on</a></p><script>alert(1)</script><pre>{long}</pre>"""
     web = serve(site({"/": Reply(body)}))
     fleet.crawl(web.url(), name=markup, spider="Titles").finish()
@@ -226,6 +234,7 @@ def test_what_a_site_wrote_stays_text_and_every_view_fits_a_phone(fleet, serve, 
     look_up(tab, "medlars")
     shows("#hits", "medlar 2 ** 3 < 9 <img src=x")
     expect(tab.locator("#hits mark")).to_have_text("medlar")
+    expect(tab.locator("#hits")).to_contain_text("ww\N{HORIZONTAL ELLIPSIS}ww")
     follow(tab, markup)
     shows(".markdown", f"medlar 2 ** 3 < 9 {markup} Image: dot")
     for name, text in {"Items": f'"title": "{markup}"', "Links": long, "Source": "<script>alert(1)</script>"}.items():
@@ -246,6 +255,23 @@ def test_what_a_site_wrote_stays_text_and_every_view_fits_a_phone(fleet, serve, 
     look_up(tab, web.url(f"{long}er"))
     shows("#history", "is in no crawl")
     assert "TrustedHTML" in tab.evaluate("try { document.body.innerHTML = '<b>' } catch (e) { e.message }")
+
+
+def test_urls_and_explanations_are_written_for_someone_without_a_terminal(fleet, serve, tab):
+    path, hidden = "/\u65e5\u672c \u8a9e", "/%E2%80%AE%FF%C3"  # a mark that reverses text, and bytes that are no UTF-8
+    web = serve(site({"/": page(quote(path), hidden)}))
+    crawl = fleet.crawl(web.url()).finish()
+    enter(tab)
+    follow(tab, crawl.name)
+    expect(tab.locator("#urls")).to_contain_text(hidden)
+    fill(tab, {"Filter by a part of the URL": path})
+    expect(tab.locator("#urls tbody a")).to_have_text([web.url(path.replace(" ", "%20"))])
+
+    texts = [*EXPLANATIONS.values(), bottleneck(None, SimpleNamespace(state="running"), [], []).explanation]
+    texts.append(post(fleet, "crawls/resume", name=crawl.name).json()["message"])
+    reworded = "texts => import('./static/words.js').then(words => texts.map(words.plain))"
+    assert [text for text in tab.evaluate(reworded, texts) if re.search("--|`|PGCRAWL_|pgcrawl crawl", text)] == []
+    assert tab.evaluate(reworded, ["http://a.test/--scope"]) == ["http://a.test/--scope"]
 
 
 def test_every_route_with_data_needs_the_key(fleet):

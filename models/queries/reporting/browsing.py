@@ -3,8 +3,22 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
-from sqlalchemy import ColumnElement, Connection, FromClause, Select, exists, func, literal, select, text, true, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    exists,
+    func,
+    literal,
+    or_,
+    select,
+    text,
+    true,
+    tuple_,
+)
 from sqlalchemy.types import Text
 
 from models.database import AnyRow
@@ -28,6 +42,8 @@ _PLAN_AFRESH = text("SELECT set_config('plan_cache_mode', 'force_custom_plan', t
 _url, _fetch = frontier.c, fetches.c
 _IS_USED = (crawls.c.name != "default") | exists().where(tallies.c.crawl == "default")
 _IS_OPEN = crawls.c.state.in_(["running", "paused"])
+_NEVER_ENCODED = "!#$%&'()*+,/:;=?@[\\]^`{|}"
+
 UrlKey = tuple[str, str]  # a domain and a digest
 
 
@@ -95,7 +111,9 @@ def _matches(url: FromClause, wanted: UrlFilter) -> Iterator[ColumnElement[bool]
     if wanted.reason:
         yield url.c.reason == wanted.reason
     if wanted.contains:
-        yield url.c.url.icontains(wanted.contains, autoescape=True)
+        # A URL is stored percent-encoded, unless it could not be read.
+        spellings = dict.fromkeys((wanted.contains, quote(wanted.contains, safe=_NEVER_ENCODED)))
+        yield or_(*(url.c.url.icontains(text, autoescape=True) for text in spellings))
 
 
 def _rows_of(crawl: str) -> Select[*tuple[Any, ...]]:

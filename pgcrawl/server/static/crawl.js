@@ -5,7 +5,7 @@ import { Download } from "./download.js";
 import { LimitFields, limitsOf, lines, RENDERING, SCOPES, UrlsField } from "./new_crawl.js";
 import { Outcome } from "./page.js";
 import { Action, Box, change, Choose, Facts, Form, html, Line, Loaded, openDialog, Steady, Table, Tabs, to } from "./ui.js";
-import { count, moment, plain, rate } from "./words.js";
+import { count, moment, plain, rate, readable } from "./words.js";
 
 const PAGE_SIZE = 50;
 const STATES = { done: "Fetched", failed: "Failed", skipped: "Skipped", pending: "Waiting", leased: "In progress" };
@@ -79,10 +79,10 @@ async function fillPage(path, query, showPart) {
 
 function Urls({ crawl, query: { state, status, reason, contains, after } }) {
   const reasons = [...new Set(Object.values(crawl.reasons).flatMap(Object.keys))].sort().map((own) => [own, own]);
-  const about = (row) => (row.reason ? [row.reason, row.detail?.split("\n")[0]].filter(Boolean).join(": ") : row.location ? `Redirects to ${row.location}` : row.title ?? row.detail ?? "");
+  const about = (row) => (row.reason ? [row.reason, row.detail?.split("\n")[0]].filter(Boolean).join(": ") : row.location ? `Redirects to ${readable(row.location)}` : row.title ?? row.detail ?? "");
   const columns = [
     ["URL", "lead", (row) => html`
-      <a class="line" title=${row.url} href=${to("page", { crawl: crawl.name, url: row.url, key: crawl.spider || row.method !== "GET" ? row.key : "" })}>${row.method !== "GET" && `${row.method} `}${row.url}</a>
+      <a class="line" title=${row.url} href=${to("page", { crawl: crawl.name, url: row.url, key: crawl.spider || row.method !== "GET" ? row.key : "" })}>${row.method !== "GET" && `${row.method} `}${readable(row.url)}</a>
       <${Line} text=${about(row)} tone="small ${row.state === "failed" ? "bad" : "quiet"}" />`],
     ["Outcome", "w4 bare", (row) => html`<${Outcome} ...${row} />`],
     ["Depth", "w1", (row) => row.depth],

@@ -1,7 +1,7 @@
 // The list of crawls, and what is said of a crawl wherever it is shown.
 import { Charts } from "./charts.js";
 import { Action, Bar, Box, change, Choose, html, Line, Loaded, Pill, Table, to } from "./ui.js";
-import { count, counted, moment, number, plain, sentence, span } from "./words.js";
+import { count, counted, moment, number, plain, span } from "./words.js";
 
 const STATES = Object.entries({ running: "Running", paused: "Paused", finished: "Finished", cancelled: "Cancelled" });
 const HARMLESS = ["sites", "total_limits"];
@@ -22,7 +22,7 @@ export function remark(crawl) {
     const [cause] = bottleneck.explanation.split("; another worker would not help");
     return cause !== bottleneck.explanation && HARMLESS.includes(bottleneck.code) ? [`Paced by ${cause}`, "quiet"] : [plain(bottleneck.explanation), "warn"];
   }
-  if (detail) return [sentence(detail), "warn"];
+  if (detail) return [plain(detail), "warn"];
   if (stateOf(crawl) === "got no pages") {
     const [reason] = [...Object.keys(reasons.failed), ...(urls.done ? [] : Object.keys(reasons.skipped))];
     const cause = crawl.explanations?.[reason] ?? reason ?? (urls.done ? "the site gave only errors or redirects" : "it has no URLs");

@@ -48,7 +48,7 @@ const BUSY = [
   ["Domain", "lead", (row) => html`
     <${Line} tone="strong" text=${row.name} />
     <${Line} tone="small ${row.breaker === "open" ? "bad" : row.paused ? "warn" : "quiet"}" text=${sentence(row.activity)} />`],
-  ["Crawl", "w4 wide-only", ({ crawl }) => html`<a class="line" href=${to("crawl", { name: crawl })}>${crawl}</a>`],
+  ["Crawl", "w4 whole-row", ({ crawl }) => html`<a title=${crawl} href=${to("crawl", { name: crawl })}>${crawl}</a>`],
   ["Rate", "w4", (row) => sourced(rate(row.rate_limit), row.rate_source)],
   ["At once", "w4", (row) => sourced(row.concurrency, row.concurrency_source)],
   ["Waiting", "w2", (row) => count(row.backlog) + (row.backlog_is_more ? "+" : "")],

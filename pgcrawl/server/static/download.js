@@ -21,6 +21,7 @@ async function save(crawl, typed) {
   if (typed.rows === "pages" && !fields.length) throw new Error("Choose at least one column");
   const { url, file_name: name } = await post("downloads", {
     crawl, format: typed.format, rows: typed.rows, fields: fields.join() || null, changed: "changed" in typed, distinct: "distinct" in typed,
+    byte_order_mark: "mark" in typed,
   });
   Object.assign(document.createElement("a"), { href: url, download: name }).click();
   notify(`Downloading ${name}`);
@@ -49,6 +50,7 @@ export class Download extends Component {
             <${Check} name="distinct" label="Leave out duplicate pages" />
             ${crawl.run > 1 && html`<${Check} name="changed" label="Only what changed in the last run" />`}
           </div>`}
+        ${format === "csv" && html`<${Check} name="mark" label="Mark it as UTF-8, which Excel needs to show letters like é and я" defaultChecked />`}
         ${!isWhole && html`<p class="warn">The crawl has not finished, so the file has what is fetched so far.</p>`}
       <//></div>`}
     <//>`;

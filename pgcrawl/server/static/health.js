@@ -1,6 +1,6 @@
 import { Charts } from "./charts.js";
 import { Bar, Choose, html, Line, Loaded, Table, to } from "./ui.js";
-import { count, number, percent, sentence } from "./words.js";
+import { count, number, percent, plain } from "./words.js";
 
 const WINDOWS = [["1h", "1 hour"], ["1d", "1 day"], ["30d", "30 days"]];
 const GENTLE = ["paused", "objective"];
@@ -14,7 +14,7 @@ const bar = (tone, text, more) => html`
 export const StatusBar = () => html`
   <${Loaded} path="overview" every=${4000} waiting=${bar("quiet", "Connecting …")} failed=${(error) => bar("bad", `Out of date: ${error.message}`)}>
     ${({ problems }) => !problems.length ? bar("good", "Nothing needs attention")
-      : bar(problems.every(({ code }) => GENTLE.includes(code)) ? "warn" : "bad", sentence(problems[0].explanation), problems.length - 1)}
+      : bar(problems.every(({ code }) => GENTLE.includes(code)) ? "warn" : "bad", plain(problems[0].explanation), problems.length - 1)}
   <//>`;
 
 function objective({ goal, actual, budget_left: left, detail }) {
@@ -52,7 +52,7 @@ export const HealthView = ({ query }) => html`
   <${Loaded} path="overview" every=${3000}>${({ problems, objectives, workers, browsers, beat }) => html`
     ${problems.length > 0 && html`
       <h2>Needs attention</h2>
-      <ul id="problems" class="card problems">${problems.map(({ explanation }) => html`<li>${sentence(explanation)}</li>`)}</ul>`}
+      <ul id="problems" class="card problems">${problems.map(({ explanation }) => html`<li>${plain(explanation)}</li>`)}</ul>`}
     <h2>Objectives</h2>
     <div id="objectives" class="cards">${objectives.map(objective)}</div>
     <h2>Workers ${!beat && html`<span class="bad">Beat is not running</span>`}</h2>

@@ -2,7 +2,7 @@
 import { get } from "./api.js";
 import { Markdown } from "./markdown.js";
 import { Facts, html, Loaded, Pager, Pill, Tabs, to, withQuery } from "./ui.js";
-import { bytes, counted, latency, moment, plain } from "./words.js";
+import { bytes, counted, latency, moment, plain, readable } from "./words.js";
 
 const STATES = { done: "fetched", pending: "waiting", leased: "in progress" };
 
@@ -13,7 +13,7 @@ export function Outcome({ state, status }) {
 }
 
 function Story({ story: { crawl, state, facts, fetches, parent } }) {
-  const link = (url) => html`<a href=${to("page", { crawl, url })}>${url}</a>`;
+  const link = (url) => html`<a href=${to("page", { crawl, url })}>${readable(url)}</a>`;
   const fact = (text) => (parent && text.startsWith(`found on ${parent}`) ? ["Found on ", link(parent), text.slice(`found on ${parent}`.length)] : plain(text));
   return html`
     <div class="story">
@@ -34,12 +34,12 @@ function Story({ story: { crawl, state, facts, fetches, parent } }) {
 
 export const HistoryView = ({ query: { url } }) => html`
   <div class="narrow">
-    <div class="heading"><h1 class="url">${url}</h1></div>
+    <div class="heading"><h1 class="url">${readable(url)}</h1></div>
     <${Loaded} path="why" query=${{ url }}>${({ stories, message }) => html`
       <div id="history" class="stack">
         ${message && html`<p class="card empty">${message}</p>`}
         ${stories.map((story) => html`
-          <div class="card"><h3><a href=${to("page", { crawl: story.crawl, url: story.url })}>${story.url}</a></h3><${Story} story=${story} /></div>`)}
+          <div class="card"><h3><a href=${to("page", { crawl: story.crawl, url: story.url })}>${readable(story.url)}</a></h3><${Story} story=${story} /></div>`)}
       </div>`}
     <//>
   </div>`;
@@ -60,7 +60,7 @@ const Items = ({ wanted, after }) => html`
 const Links = ({ wanted, after, linkTo }) => html`
   <${Loaded} path="page/links" query=${{ ...wanted, after }}>${({ links, total, next }) => html`
     <p class="quiet">${counted(total, "link")}</p>
-    <ul class="links">${links.map((url) => html`<li><a class="line" title=${url} href=${linkTo(url)}>${url}</a></li>`)}</ul>
+    <ul class="links">${links.map((url) => html`<li><a class="line" title=${url} href=${linkTo(url)}>${readable(url)}</a></li>`)}</ul>
     <${Pager} next=${next} />`}
   <//>`;
 
@@ -89,9 +89,9 @@ function Stored({ page, wanted, query }) {
   const tabs = [["", "Text"], ["markdown", "Markdown"], ["items", "Items"], ["links", "Links"], ["html", "Source"], page.has_screenshot && ["screenshot", "Screenshot"]];
   return html`
     <div class="card" id="page">
-      <h2 dir="auto">${title ?? "No title"}</h2>
+      <h2 dir="auto" class="brief" title=${title}>${title || "No title"}</h2>
       <p class="quiet">${[`HTTP ${page.status}`, page.content_type, page.size && bytes(page.size), page.rendered && "rendered", moment(page.fetched_at)].filter(Boolean).join(" · ")}</p>
-      <${Facts} facts=${{ "Leads to": page.url !== wanted.url && page.url, Description: description, Author: author, Published: published, Language: language }} />
+      <${Facts} facts=${{ "Leads to": readable(page.url) !== readable(wanted.url) && readable(page.url), Description: description, Author: author, Published: published, Language: language }} />
       <div class="tabbar"><${Tabs} name="tab" tabs=${tabs} query=${query} /></div>
       <${Content} page=${page} wanted=${wanted} query=${query} />
     </div>`;
@@ -104,7 +104,7 @@ export function PageView({ query }) {
   return html`
     <p class="crumbs"><a href=${to("")}>Crawls</a> / <a href=${to("crawl", { name: crawl })}>${crawl}</a></p>
     <div class="heading">
-      <h1 class="url">${url}</h1>
+      <h1 class="url">${readable(url)}</h1>
       ${/^https?:\/\//i.test(url) && html`<a class="button" href=${url} target="_blank" rel="noopener noreferrer">Open the original</a>`}
     </div>
     <${Loaded} path="why" query=${{ url, crawl }} every=${(found) => isOpen(found) && 2000}>${({ stories, message }) => {

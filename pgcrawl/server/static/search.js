@@ -1,11 +1,15 @@
 import { get } from "./api.js";
 import { Box, Component, html, Loaded, Pager, Steady, to } from "./ui.js";
-import { counted } from "./words.js";
+import { counted, readable } from "./words.js";
+
+const UNSPACED = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]/u;
+// A snippet has so many words, however long they are.
+const shortened = (text) => text.replace(/(\S{60})\S{10,}(\S{60})/gu, "$1…$2");
 
 const Hit = ({ hit: { crawl, url, title, snippet_parts: parts } }) => html`
-  <h3 dir="auto"><a href=${to("page", { crawl, url })}>${title || url}</a></h3>
-  <p class="line small quiet">${url} · ${crawl}</p>
-  <p dir="auto">${parts.map((part, n) => (n % 2 ? html`<mark>${part}</mark>` : part))}</p>`;
+  <h3 dir="auto" class="brief"><a href=${to("page", { crawl, url })}>${title || readable(url)}</a></h3>
+  <p class="line small quiet">${readable(url)} · ${crawl}</p>
+  <p dir="auto">${parts.map((part, n) => (n % 2 ? html`<mark>${part}</mark>` : shortened(part)))}</p>`;
 
 // While pages wait for the indexer, the search is repeated until it has them all.
 const Results = ({ words, crawl, after }) => html`
@@ -13,7 +17,8 @@ const Results = ({ words, crawl, after }) => html`
     <p id="indexing" class="line quiet" role="status">${waiting > 0 ? `Still indexing ${counted(waiting, "page")}. The results fill in by themselves.` : "Best matches first"}</p>
     <section id="hits" class="card flush">
       <${Steady} rows=${hits} keyOf=${(hit) => JSON.stringify([hit.crawl, hit.url])}>${(shown) => html`
-        ${!shown.length && html`<p class="empty">No page matches${waiting > 0 && " yet"}</p>`}
+        ${!shown.length && html`<p class="empty">No page matches${waiting > 0 && " yet"}
+          ${UNSPACED.test(words) && html`<small>Text without spaces is not split into words. Search for a whole phrase, as it stands on the page.</small>`}</p>`}
         ${shown.map(({ key, row }) => html`<article key=${key}><${Hit} hit=${row} /></article>`)}
         <${Pager} next=${next} />`}
       <//>

@@ -2,7 +2,7 @@
 import { get, post, queryOf } from "./api.js";
 import htm from "./vendor/htm-3.1.1/htm.mjs";
 import { Component, h } from "./vendor/preact-11.3.0/preact.mjs";
-import { plain } from "./words.js";
+import { plain, withoutCommands } from "./words.js";
 
 export { Component, h, render } from "./vendor/preact-11.3.0/preact.mjs";
 export const html = htm.bind(h);
@@ -24,7 +24,7 @@ export const isSelecting = () => getSelection().anchorNode?.parentElement?.close
 
 export async function change(path, body) {
   const reply = await post(path, body);
-  notify(reply.message);
+  notify(withoutCommands(reply.message));
   tell("changed");
   return reply;
 }

@@ -17,9 +17,46 @@ function scaled(value, units) {
 export const span = (seconds) => scaled(Math.ceil(seconds), [["d", 86400], ["h", 3600], ["min", 60], ["s", 1]]);
 export const bytes = (size) => scaled(size, [["MB", 1e6], ["kB", 1e3], ["bytes", 1]]);
 
-// The server explains things in the command line's terms. These are the names of the same settings in the forms.
-const NAMES = {
-  "--max-pages": "its page limit", "--max-depth": "the depth limit", "--scope": "scope", "--timeout": "the timeout",
-  "--include": "“Only paths like”", "--exclude": "“Skip paths like”", "--max-bytes": "the size limit",
-};
-export const plain = (text) => sentence(text.replace(/(?<=^| )--[a-z-]+/g, (flag) => NAMES[flag] ?? flag));
+// Letters are shown as a browser's address bar shows them. What is invisible, or means something in a URL, stays encoded.
+export const readable = (url) => url.replace(/(%[c-f][0-9a-f](%[89ab][0-9a-f])+)/gi, (encoded) => {
+  try {
+    const character = decodeURIComponent(encoded);
+    return /^[\p{L}\p{M}\p{N}]$/u.test(character) && !/\p{DI}/u.test(character) ? character : encoded;
+  } catch {
+    return encoded;
+  }
+});
+
+// The server explains things in the command line's terms. These say the same to someone who has only this page.
+const WORDING = Object.entries({
+  "--max-pages-per-domain": "its page limit",
+  "--max-seconds-per-domain": "its time limit",
+  "--max-pages": "its page limit",
+  "--max-depth": "the depth limit",
+  "--max-bytes": "the size limit",
+  "--scope": "scope",
+  "--timeout": "the timeout",
+  "--include": "“Only paths like”",
+  "--exclude": "“Skip paths like”",
+  "PGCRAWL_MAX_CRAWL_DELAY": "this server",
+  "PGCRAWL_CALLBACK_SECONDS": "its time limit",
+  "; --allow-traps fetches it": "",
+  "; mend it and run `pgcrawl reextract`": "",
+  "; see --address-rate-limit and --address-concurrency": "",
+  "--allow-network permits one": "whoever runs this server can allow it",
+  "start the server or the crawl with --allow-network": "whoever runs this server can allow it, by starting it with --allow-network",
+  "start one with `pgcrawl up` or `pgcrawl worker`": "whoever runs this server has to start one",
+  "start one with `pgcrawl worker --spider FILE`, or see the workers' logs": "whoever runs this server has to start one that has it",
+  "start it with `celery -A tasks beat`": "whoever runs this server has to start it",
+  "another `pgcrawl browser`": "another browser",
+  "is `pgcrawl maintain` running?": "the indexer may have stopped",
+  ": `pgcrawl status` lists them": "",
+});
+const COMMANDS = [
+  [/ (Go on|Start its next run) with: pgcrawl crawl --name .*/g, ""],
+  [/run `pgcrawl resume .*` first/, "resume it first"],
+];
+// Only where it begins a word, since a URL may hold anything.
+const reword = (text, [from, to]) => text.replaceAll(from, (found, at) => (/^[;:]/.test(from) || !/\S/.test(text[at - 1] ?? "") ? to : found));
+export const withoutCommands = (text) => COMMANDS.reduce((own, [from, to]) => own.replace(from, to), text);
+export const plain = (text) => sentence(WORDING.reduce(reword, withoutCommands(text)));
