@@ -91,20 +91,23 @@ def serve(
         import uvicorn
 
         from pgcrawl.server.app import create_app
+        from pgcrawl.server.http_protocol import BoundedProtocol
+        from tasks.system import tuning
 
-        # Unlike httptools, h11 limits the size of a request's headers.
         config = uvicorn.Config(
             create_app(policy, parsers, key, slots),
             log_level="warning",
             ws="websockets-sansio",
             ws_max_size=1024,  # a watcher sends nothing
-            http="h11",
+            http=BoundedProtocol,
+            loop="uvloop",
             server_header=False,
             timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
         )
         address, port = listener.getsockname()[:2]
         where = f"http://{f'[{address}]' if ':' in address else address}:{port}"
         say(f"Serving {where}/v2/scrape with {count(slots, 'slot')}, and the dashboard at {where}/")
+        tuning.tune_collector()
         uvicorn.Server(config).run([listener])
 
 

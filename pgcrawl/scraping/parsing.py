@@ -42,7 +42,9 @@ def _known(reading: Reading) -> dict[str, Any]:
     return {name: value for name, value in (reading.metadata or {}).items() if value and name != "canonical"}
 
 
-def read_page(url: Url, source: Source, choice: Choice, routes: bool, measures_text: bool) -> ParsedPage | None:
+def read_page(
+    url: Url, source: Source, choice: Choice, routes: bool, measures_text: bool, guesses_language: bool = False
+) -> ParsedPage | None:
     """None if it would be out of all proportion to the page, whose size is what bounds a server's memory."""
     limit_memory(len(source.body))
     document = read_document(source.body, source.content_type)
@@ -52,7 +54,8 @@ def read_page(url: Url, source: Source, choice: Choice, routes: bool, measures_t
     html = html_of(source._replace(charset=document.charset)) or ""
     tree = parse_shallow(html)
     tags = ({"title": document.title} if document.title else {}) | read_metadata(tree, resolver)
-    reading = read_tree(tree, html, source, Wanted(markdown=True, metadata=True, html=True, choice=choice))
+    wanted = Wanted(markdown=True, metadata=True, html=True, choice=choice, guesses_language=guesses_language)
+    reading = read_tree(tree, html, source, wanted)
     markdown, chosen = reading.markdown or "", reading.html or ""
     if len(markdown) + len(chosen) + sum(map(len, links)) > _MOST_GROWTH * len(source.body) + _ALWAYS_ALLOWED:
         return None

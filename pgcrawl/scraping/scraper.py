@@ -48,6 +48,7 @@ class Order(NamedTuple):
     render_options: RenderOptions
     choice: Choice = Choice()
     trusted: bool = False  # the operator's own URL, which may name a private address
+    guesses_language: bool = False  # a server does not, to keep its parsers small
 
 
 class Download(NamedTuple):
@@ -228,7 +229,8 @@ class Scrape:
             empty = Page(url.href, status, essence, False, "", "", "", [], {}, None, warning, actions=actions)
             return self._read_file(empty, source)
         may_move_on = bool(rendered and rendered.moves_to)
-        reading = self._parse(read_page, url, source, self._order.choice, self._routes, may_move_on)
+        choice, guesses = self._order.choice, self._order.guesses_language
+        reading = self._parse(read_page, url, source, choice, self._routes, may_move_on, guesses)
         if reading is None:
             raise ScrapeError(Reason.TOO_LARGE, "its links and Markdown would be many times the size of the page")
         onward, _ = refresh_targets(

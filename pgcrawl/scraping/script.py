@@ -63,7 +63,9 @@ def scrape(
     hold = Hold(memory)
     try:
         return scraper.Scrape(
-            scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True), parsers, hold
+            scraper.Order(seed, chosen, render_options(chosen), choice, trusted=True, guesses_language=True),
+            parsers,
+            hold,
         ).run()
     finally:
         hold.release()

@@ -25,7 +25,7 @@ def language_tag(text: str | None) -> str | None:
     return "-".join(filter(None, (_ALIASES.get(language, language), script.title(), region.upper())))
 
 
-def read_language(tree: LexborHTMLParser, declared: Declared, header: str | None) -> str | None:
+def read_language(tree: LexborHTMLParser, declared: Declared, header: str | None, guesses: bool = True) -> str | None:
     """The header comes late, since servers often send one for a whole site."""
     stated = itertools.chain(
         (node.attrs.get(name) for node in (tree.root, tree.body) if node is not None for name in ("lang", "xml:lang")),
@@ -34,7 +34,7 @@ def read_language(tree: LexborHTMLParser, declared: Declared, header: str | None
         declared.stated(declared.works[:1] + declared.pages[:1], "inLanguage"),
         [header],
     )
-    return next(filter(None, map(language_tag, stated)), None) or _detected(tree)
+    return next(filter(None, map(language_tag, stated)), None) or (_detected(tree) if guesses else None)
 
 
 def _detected(tree: LexborHTMLParser) -> str | None:

@@ -16,12 +16,12 @@ _NAMES = frozenset({"description", "keywords", "robots", "author", "generator"})
 _MOST_ENTRIES = 100
 
 
-def describe(tree: LexborHTMLParser, url: str, base: str, language: str | None) -> dict[str, Any]:
-    """`language` is the header Content-Language. The tree is left as it is."""
+def describe(tree: LexborHTMLParser, url: str, base: str, language: str | None, guesses: bool = True) -> dict[str, Any]:
+    """`language` is the header Content-Language; `guesses` is for a page that states none. The tree is not changed."""
     declared = Declared(tree, url, base)
     title, heading = read_headline(tree, declared)
     around = surroundings(tree, heading)
-    language = read_language(tree, declared, language)
+    language = read_language(tree, declared, language, guesses)
     descriptions = (
         *declared.meta("description", "og:description", "twitter:description", "dc.description"),
         *declared.stated(declared.works[:1] + declared.products[:1] + declared.pages[:1], "description"),

@@ -57,6 +57,7 @@ class Wanted(NamedTuple):
     html: bool = False
     chunk_size: int | None = None  # to split the Markdown too
     title: bool = False  # the metadata, but a document is not converted just for that
+    guesses_language: bool = True  # of a web page that states none. The detector's models take 22 MB
 
 
 class Reading(NamedTuple):
@@ -107,7 +108,8 @@ def _read_body(source: Source, wanted: Wanted) -> Reading:
 def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted) -> Reading:
     """For a caller that has parsed the page already, with `parse_shallow`. It changes the tree."""
     base, choice = content.base_of(tree, source.url), wanted.choice
-    metadata = describe(tree, source.url, base, source.language) if wanted.metadata or wanted.title else None
+    is_described = wanted.metadata or wanted.title
+    metadata = describe(tree, source.url, base, source.language, wanted.guesses_language) if is_described else None
     unmatched = tuple(css for css in (*choice.select, *choice.remove) if tree.css_first(css) is None)
     is_chosen = wanted.markdown or wanted.main_text or wanted.html
     root = content.chosen(tree, choice, wanted.template) if is_chosen else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import re
 import threading
 from collections.abc import Coroutine
@@ -17,6 +18,7 @@ T = TypeVar("T")
 
 _CONNECT_SECONDS, _CLOSE_SECONDS = 20.0, 3.0
 _PING_SECONDS = 1.0
+_NODE_OPTIONS = "--max-semi-space-size=1"  # the driver only passes messages on, and needs no large young generation
 
 
 @per_process
@@ -96,7 +98,7 @@ class Links:
         return await asyncio.shield(self._links[endpoint])
 
     async def _connect(self, endpoint: str, protocol: str) -> Link:
-        self._driver = self._driver or asyncio.ensure_future(async_playwright().start())
+        self._driver = self._driver or asyncio.ensure_future(_start())
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 chromium = (await asyncio.shield(self._driver)).chromium
@@ -123,6 +125,16 @@ class Links:
 
 def _may_work(connecting: asyncio.Future[Link]) -> bool:
     return not (connecting.done() and (connecting.exception() or connecting.result().lost))
+
+
+async def _start() -> Playwright:
+    """Playwright takes no flags for Node, so they go through the environment, unless the user has some there."""
+    is_ours = os.environ.setdefault("NODE_OPTIONS", _NODE_OPTIONS) == _NODE_OPTIONS
+    try:
+        return await async_playwright().start()
+    finally:
+        if is_ours:
+            os.environ.pop("NODE_OPTIONS", None)
 
 
 async def _stop(driver: asyncio.Future[Playwright]) -> None:

@@ -242,3 +242,9 @@ def test_a_scrape_gets_the_tags_as_written_and_what_they_lack():
         "keywords": "boats",
         "og:type": "article",
     }
+
+
+def test_a_scrape_guesses_the_language_only_if_it_is_asked_to():
+    prose = "<p>The boats come back to the harbour in the evening, when the tide is high enough for them. " * 6
+    asked = normalise(URL), Source(URL, prose.encode(), "text/html"), Choice(), False, False
+    assert [read_page(*asked, guesses).metadata.get("language") for guesses in (True, False)] == ["en", None]
