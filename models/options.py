@@ -56,7 +56,7 @@ class CrawlOptions:
     one_process: bool = False
     robots_agent: str | None = None  # a User-Agent header, whose group in robots.txt applies instead of pgcrawl's
     actions: tuple[dict[str, Any], ...] = field(default=(), repr=False)  # done in the browser, on every page
-    # Jobs set the rest, to follow links as Firecrawl does.
+    # Jobs set the next eight, to follow links as Firecrawl does.
     include_regex: tuple[str, ...] = ()  # RE2 expressions, searched for in a link's path
     exclude_regex: tuple[str, ...] = ()
     regex_on_url: bool = False  # or in its whole URL
@@ -65,6 +65,8 @@ class CrawlOptions:
     skip_links: bool = False  # only sitemaps' entries are followed
     external_links: bool = False  # a linked page of another site is fetched, but its own links are not followed
     pages_first: bool = False  # redirects' targets go first and sitemaps last, so that a page limit is spent on pages
+    follow_unsafe: bool = False  # with credentials too, links that log out, delete, edit or otherwise act are followed
+    obey_nofollow: bool = False  # a link with rel=nofollow is not followed
 
     @property
     def is_steered(self) -> bool:

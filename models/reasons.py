@@ -18,6 +18,7 @@ class Reason(StrEnum):
     ROBOTS_DISALLOWED = "robots_disallowed"
     CRAWL_DELAY_TOO_LONG = "crawl_delay_too_long"
     NOFOLLOW = "nofollow"
+    UNSAFE = "unsafe"
     TRAP = "trap"
     NO_HTTPS = "no_https"
     ADDRESS_REFUSED = "address_refused"
@@ -46,6 +47,7 @@ class Reason(StrEnum):
     CALLBACK_ERROR = "callback_error"
     CALLBACK_TIMEOUT = "callback_timeout"
     LOGIN_FAILED = "login_failed"
+    SESSION_ENDED = "session_ended"
     NO_BROWSER = "no_browser"
     RENDER_ERROR = "render_error"
     RENDER_TIMEOUT = "render_timeout"
@@ -70,7 +72,8 @@ EXPLANATIONS = {
     Reason.TOO_MANY_REDIRECTS: "too many redirects led to it",
     Reason.ROBOTS_DISALLOWED: "robots.txt forbids it",
     Reason.CRAWL_DELAY_TOO_LONG: "robots.txt asks for a longer Crawl-delay than PGCRAWL_MAX_CRAWL_DELAY allows",
-    Reason.NOFOLLOW: "only pages that say nofollow link to it",
+    Reason.NOFOLLOW: "every link to it says nofollow, or is on a page that does",
+    Reason.UNSAFE: "the crawl is logged in, and a request for it may change something; --follow-unsafe fetches it",
     Reason.TRAP: "it looks like part of an endless space of URLs; --allow-traps fetches it",
     Reason.NO_HTTPS: "the seed had no scheme and https did not answer, so http was tried",
     Reason.ADDRESS_REFUSED: "its address is not public; --allow-network permits one",
@@ -83,6 +86,7 @@ EXPLANATIONS = {
     Reason.CALLBACK_ERROR: "the spider raised an error; mend it and run `pgcrawl reextract`",
     Reason.CALLBACK_TIMEOUT: "the spider did not finish within PGCRAWL_CALLBACK_SECONDS",
     Reason.LOGIN_FAILED: "the spider could not log in",
+    Reason.SESSION_ENDED: "the site no longer accepts the login; run the crawl again with new --cookies or credentials",
     Reason.NO_BROWSER: "it is to be rendered, and there is no browser",
     Reason.RENDER_ERROR: "the browser could not render it whole",
     Reason.RENDER_TIMEOUT: "its scripts did not finish, or the awaited element did not appear, within --timeout",

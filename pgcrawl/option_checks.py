@@ -32,6 +32,8 @@ _SWITCHES = (
     "ignore_tracking",
     "allow_traps",
     "ignore_robots",
+    "follow_unsafe",
+    "obey_nofollow",
     "check_links",
     "assets",
     "screenshot",

@@ -68,6 +68,8 @@ crawls = Table(
     NotNull("skip_links", Boolean, server_default="false"),
     NotNull("external_links", Boolean, server_default="false"),
     NotNull("pages_first", Boolean, server_default="false"),
+    NotNull("follow_unsafe", Boolean, server_default="false"),
+    NotNull("obey_nofollow", Boolean, server_default="false"),
     *limit_checks(),
     CheckConstraint("length(name) BETWEEN 1 AND 100", "crawl_name_has_1_to_100_characters"),
     CheckConstraint("state IN ('running', 'paused', 'cancelled', 'finished')", "crawl_state_is_known"),

@@ -59,6 +59,10 @@ def crawl(
     ignore_param: Annotated[list[str] | None, Option(metavar="NAME", help="It does not make a URL distinct.")] = None,
     ignore_tracking: Annotated[bool, Option("--ignore-tracking", help="Ignore tracking and session ones.")] = False,
     allow_traps: Annotated[bool, Option("--allow-traps", help="Fetch what looks like an endless space.")] = False,
+    follow_unsafe: Annotated[
+        bool, Option("--follow-unsafe", help="With a login, also follow links that log out, delete or edit.")
+    ] = False,
+    obey_nofollow: Annotated[bool, Option("--obey-nofollow", help="Follow no link marked rel=nofollow.")] = False,
     ignore_robots: flags.IgnoreRobots = False,
     max_depth: Annotated[int | None, _number("Links to follow from a seed.")] = None,
     max_pages: Annotated[int | None, _number("Pages in all.")] = None,
