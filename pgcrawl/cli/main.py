@@ -5,34 +5,41 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from models.errors import PgcrawlError
 from pgcrawl.cli import browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape, serve
+from pgcrawl.cli.help_layout import Command, Overview
 from pgcrawl.cli.terminal import say
 
 INTERRUPTED = 130
 
-app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for command in (
-    *(crawl.crawl, crawl.demo, scrape.scrape, serve.serve, serve.mcp),
-    *(inspect.status, inspect.why, logs.logs, inspect.sql, canary.canary),
-    *(debug.shell, debug.parse),
-    *(data.export, data.reextract, data.search),
-    *(control.pause, control.resume, control.cancel, control.retry, control.delete),
-    *(operate.up, operate.down, operate.migrate, operate.worker, operate.maintain, browser.browser),
-    *(keep.backup, keep.restore, keep.grant),
-):
-    app.command()(command)
+# Each command also has examples, in help_text.py.
+_GROUPS: dict[str, list[Callable[..., object]]] = {
+    "Fetch pages": [crawl.crawl, scrape.scrape, crawl.demo],
+    "Use the results": [data.export, data.search, inspect.sql],
+    "See what happened": [inspect.status, inspect.why, logs.logs],
+    "Control a crawl": [control.pause, control.resume, control.cancel, control.retry, control.delete],
+    "Work on a spider": [debug.shell, debug.parse, data.reextract],
+    "Run a service": [serve.serve, serve.mcp, operate.up, operate.down],
+    "Run a cluster": [operate.worker, browser.browser, operate.maintain, canary.canary],
+    "Look after the database": [operate.migrate, keep.backup, keep.restore, keep.grant],
+}
+
+app = typer.Typer(cls=Overview, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for heading, commands in _GROUPS.items():
+    for command in commands:
+        app.command(cls=Command, rich_help_panel=heading)(command)
 
 
 @app.callback(invoke_without_command=True)
 def overview(
     context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False
 ) -> None:
-    """A web crawler that keeps its state in Postgres. Try `pgcrawl demo`."""
+    """A web crawler that keeps its state in Postgres."""
     if version:
         from models.version import VERSION
 
