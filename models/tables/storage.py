@@ -80,6 +80,8 @@ unindexed = private_table(
 
 # A page's content, words and likeness. Only an original has `bands`, by which its copies find it.
 # `stemmer` names a text search configuration. A row without one is from 0.2.0: it has English words and no content.
+# The anchors are three arrays of one length, which Postgres compresses; a row for each would take many times the room.
+# They are null in a row of an earlier release. `meta_robots` is null unless the page was read as HTML.
 documents = private_table(
     "documents",
     *url_key(primary_key=True),
@@ -103,6 +105,12 @@ documents = private_table(
     Column("language", Text),
     Column("structured", Json),
     Column("problem", Text),
+    Column("anchor_urls", ARRAY(Text)),
+    Column("anchor_texts", ARRAY(Text)),
+    Column("anchor_rels", ARRAY(Text)),
+    Column("meta_robots", Text),
+    Column("meta_description", Text),
+    Index("documents_without_anchors", "crawl", postgresql_where="anchor_urls IS NULL"),
     Index("documents_stemmers", "stemmer", "crawl", postgresql_where="stemmer IS NOT NULL"),
     Index("documents_old", "crawl", postgresql_where="stemmer IS NULL"),
     Index("documents_words", "words", postgresql_using="gin"),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnClause, Table, TableClause, Text, column, table
+from sqlalchemy import ColumnClause, Integer, Table, TableClause, Text, column, table
 
 from models.schema import PRIVATE_SCHEMA
 from models.tables.public import crawls, frontier
@@ -36,3 +36,11 @@ current_fetches = _view(
 
 # The pages that repeat another.
 copies = _view("copies", *_columns(documents, "crawl domain digest"), column("duplicate_of", Text))
+
+# Each indexed page's links, as the public view `anchors` has them, with the page's key.
+page_anchors = _view(
+    "page_anchors",
+    *_columns(documents, "crawl domain digest url"),
+    *(column(name, Text) for name in ("to_url", "text", "rel")),
+    column("position", Integer),
+)

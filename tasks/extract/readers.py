@@ -155,7 +155,8 @@ def _after_failure(readers: _Readers, source: Source, wanted: Wanted, failure: P
     """It is tried as plain text. A page is then tried once more, whole and without metadata."""
     cause = failure if failure.message or isinstance(failure, ProcessTimeout) else "died, or ran out of memory"
     plain = wanted._replace(markdown=False, main_text=wanted.markdown or wanted.main_text)
-    plainest = plain._replace(metadata=False, title=False, choice=wanted.choice._replace(main_only=False))
+    whole = wanted.choice._replace(main_only=False)
+    plainest = plain._replace(metadata=False, title=False, hyperlinks=False, choice=whole)
     for simpler in dict.fromkeys((plain, plainest) if source.kind is Kind.HTML else (plain,)):
         if simpler == wanted:
             continue

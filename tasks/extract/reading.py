@@ -13,6 +13,7 @@ from tasks.extract.chunks import Chunk, split
 from tasks.extract.content import Choice
 from tasks.extract.conversion import Unreadable, printable
 from tasks.extract.dates import parse_date
+from tasks.extract.hyperlinks import Hyperlinks, read_hyperlinks
 from tasks.extract.language import detect_language, language_tag
 from tasks.extract.markdown import to_markdown, to_text
 from tasks.extract.markup import parse_shallow
@@ -21,6 +22,7 @@ from tasks.extract.problems import EMPTY, NOT_TEXT, TOO_COSTLY
 from tasks.extract.sniffing import DOCUMENTS, Kind, kind_of
 from tasks.extract.template import Template
 from tasks.extract.xhtml import as_html
+from tasks.policy.urls import resolver_for, split_routed
 
 _MOST_GROWTH, _ALWAYS_ALLOWED = 30, 5 * 10**6  # characters of a document's text, for each of its bytes and beyond them
 _LONGEST_PROPERTY, _SAMPLE = 1000, 2000
@@ -58,6 +60,8 @@ class Wanted(NamedTuple):
     chunk_size: int | None = None  # to split the Markdown too
     title: bool = False  # the metadata, but a document is not converted just for that
     guesses_language: bool = True  # of a web page that states none. The detector's models take 22 MB
+    hyperlinks: bool = False
+    routes: bool = False  # a link keeps its hash route
 
 
 class Reading(NamedTuple):
@@ -70,6 +74,7 @@ class Reading(NamedTuple):
     html: str | None = None  # what a page's Markdown is made from, with absolute links
     chunks: list[Chunk] | None = None
     unmatched: tuple[str, ...] | None = None  # the chosen selectors that match nothing in a web page
+    hyperlinks: Hyperlinks | None = None
 
 
 def html_of(source: Source) -> str | None:
@@ -111,6 +116,7 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     is_described = wanted.metadata or wanted.title
     metadata = describe(tree, source.url, base, source.language, wanted.guesses_language) if is_described else None
     unmatched = tuple(css for css in (*choice.select, *choice.remove) if tree.css_first(css) is None)
+    hyperlinks = _hyperlinks(tree, source, base, wanted) if wanted.hyperlinks else None
     is_chosen = wanted.markdown or wanted.main_text or wanted.html
     root = content.chosen(tree, choice, wanted.template) if is_chosen else None
     part = _with_absolute_links(root, base) if wanted.html else None
@@ -120,9 +126,15 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     if wanted.text:
         fresh = parse_shallow(html) if is_chosen else tree
         text = to_text(content.chosen(fresh, choice._replace(main_only=False), Template()))
-    return Reading(
-        markdown, main_text, text, anchors(root) if wanted.chunk_size else (), metadata, html=part, unmatched=unmatched
-    )
+    headings = anchors(root) if wanted.chunk_size else ()
+    return Reading(markdown, main_text, text, headings, metadata, html=part, unmatched=unmatched, hyperlinks=hyperlinks)
+
+
+def _hyperlinks(tree: LexborHTMLParser, source: Source, base: str, wanted: Wanted) -> Hyperlinks | None:
+    """Resolved as the crawler resolves them."""
+    url, encoding = split_routed(source.url), decoding.query_encoding(source.charset or "utf-8")
+    stated = None if base == source.url else base
+    return url and read_hyperlinks(tree, resolver_for(url, stated, encoding, routes=wanted.routes))
 
 
 def _with_absolute_links(root: LexborNode | None, base: str) -> str:

@@ -50,17 +50,27 @@ def _as_ascii_superset(body: bytes) -> bytes:
     return decoding.decode(body, charset).encode() if (charset := decoding.bom_charset(body)) else body
 
 
-def is_sitemap(start: bytes) -> bool:
-    """From the first bytes of a body, compressed or not."""
+def _peek(start: bytes) -> bytes:
     start = start[:_PEEK_BYTES]
     for _ in range(MAX_GZIP_LAYERS):
         if start.startswith(GZIP_MAGIC):
             try:
                 start = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(start, _PEEK_BYTES)
             except zlib.error:
-                return False
-    start = _as_ascii_superset(start)
+                return b""
+    return _as_ascii_superset(start)
+
+
+def is_sitemap(start: bytes) -> bool:
+    """From the first bytes of a body, compressed or not."""
+    start = _peek(start)
     return bool(_ROOT.match(start) or _LIST_START.match(start))
+
+
+def is_feed(start: bytes) -> bool:
+    """Whether a body that `is_sitemap` accepts is RSS or Atom."""
+    root = _ROOT.match(_peek(start))
+    return root is not None and root[2] not in (b"urlset", b"sitemapindex")
 
 
 def read_sitemap(body: bytes, url: Url) -> Iterator[Entry]:

@@ -14,6 +14,7 @@ from models import records
 from models.database import AnyRow, Connection
 from models.queries.storage import index
 from tasks.extract import similarity
+from tasks.extract.hyperlinks import Hyperlinks
 from tasks.extract.problems import EMPTY
 from tasks.extract.reading import Reading
 from tasks.maintain.passages import Passage, passages_of, stemmer_for
@@ -34,7 +35,7 @@ class Entry(NamedTuple):
         """What to try in turn when Postgres refuses it."""
         yield Entry(self.columns | {"structured": None}, self.passages)
         nothing = dict.fromkeys(("title", "text", "markdown", "description", "author", "language", "structured"))
-        yield Entry(self.columns | nothing | {"problem": STORE_REFUSED}, [Passage(0, 0, "")])
+        yield Entry(self.columns | nothing | _hyperlinks(None) | {"problem": STORE_REFUSED}, [Passage(0, 0, "")])
 
 
 def storable(text: str | None) -> str | None:
@@ -67,9 +68,20 @@ def _canonical(page: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> di
     }
 
 
+def _hyperlinks(found: Hyperlinks | None) -> dict[str, Any]:
+    anchors = found.anchors if found else []
+    return {
+        "anchor_urls": [anchor.url for anchor in anchors],
+        "anchor_texts": [composed(storable(anchor.text)) for anchor in anchors],
+        "anchor_rels": [storable(anchor.rel) for anchor in anchors],
+        "meta_robots": found and storable(found.robots),
+        "meta_description": found and composed(storable(found.description)),
+    }
+
+
 def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmers: Container[str]) -> dict[str, Any]:
     if len(reading.main_text or "") + len(reading.markdown or "") > _STORED_CHARACTERS:
-        reading = Reading(metadata=reading.metadata, problem=STORE_REFUSED)
+        reading = Reading(metadata=reading.metadata, hyperlinks=reading.hyperlinks, problem=STORE_REFUSED)
     metadata, text = reading.metadata or {}, composed(storable(reading.main_text))
     # What has no text, or too much to compare, is a copy only of the very same bytes.
     compared = text if text and len(text) <= _COMPARED_CHARACTERS else page.sha256.hex()
@@ -77,6 +89,7 @@ def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmer
         **{name: getattr(page, name) for name in ("crawl", "domain", "digest", "url")},
         **{name: storable(metadata.get(name)) for name in ("description", "author", "language")},
         **_canonical(page, metadata.get("canonical"), ignored),
+        **_hyperlinks(reading.hyperlinks),
         **similarity.fingerprint(compared, page.crawl)._asdict(),
         "title": composed(page.title or storable(metadata.get("title"))),
         "text": text,

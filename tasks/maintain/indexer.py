@@ -1,4 +1,4 @@
-"""Reads queued pages, and stores their text, their words for search, and which of them repeat another.
+"""Reads queued pages, and stores their text, their links, their words for search, and which of them repeat another.
 
 Pages are read while no transaction is open. Only storing them takes the crawl's lock.
 """
@@ -16,6 +16,7 @@ from tasks.extract.reading import Reading, Source, Wanted
 from tasks.extract.sniffing import may_have_text
 from tasks.maintain import entries
 from tasks.maintain.templates import Templates, Version
+from tasks.policy.rendering import keeps_routes
 from tasks.system import clock
 from tasks.system.bodystore import read_body
 from tasks.telemetry.outputs import tracer
@@ -59,7 +60,8 @@ class Indexer:
             self.is_done = True
             return
         group, size, stored_at = list[_Done](), 0, clock.now()
-        for job, reading in read_all(self._jobs(rows), self._processes):
+        wanted = Wanted(markdown=True, main_text=True, metadata=True, hyperlinks=True, routes=keeps_routes(options))
+        for job, reading in read_all(self._jobs(rows, wanted), self._processes):
             entry = None
             if job.page.is_present:
                 reading = reading or Reading(problem=NOT_TEXT)
@@ -74,7 +76,7 @@ class Indexer:
         if group:
             yield self._store(group)
 
-    def _jobs(self, rows: Sequence[AnyRow]) -> Iterator[tuple[_Job, Source | None, Wanted]]:
+    def _jobs(self, rows: Sequence[AnyRow], wanted: Wanted) -> Iterator[tuple[_Job, Source | None, Wanted]]:
         places: dict[str, list[AnyRow]] = {}
         for row in rows:
             places.setdefault(row.digest, []).append(row)
@@ -90,7 +92,7 @@ class Indexer:
                     site = self._templates.site(page.domain, page.url) if page.charset else None
                 template, version = self._templates.version(site) if site else Version()
                 job = _Job(page, [row.id for row in places[page.digest]], began, site, version)
-                yield job, source, Wanted(markdown=True, main_text=True, metadata=True, template=template)
+                yield job, source, wanted._replace(template=template)
                 if clock.now() > deadline:
                     return
 
@@ -134,7 +136,7 @@ class Indexer:
 
 
 def review(database: Database, crawl: str | None, processes: int | None = None) -> Iterator[None]:
-    """Queues the pages that 0.2.0 indexed, and checks the templates of crawls that have come to rest.
+    """Queues the pages that an earlier release indexed, and checks the templates of crawls that have come to rest.
 
     It yields between its steps.
     """

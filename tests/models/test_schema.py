@@ -37,7 +37,9 @@ def test_the_migrations_equal_the_models(postgres, database):
         assert set(sql(database, description)) == set(sql(from_models, description)) != set()
 
 
-@pytest.mark.parametrize("view", [views.active_crawls, views.current_fetches, views.copies], ids=str)
+@pytest.mark.parametrize(
+    "view", [views.active_crawls, views.current_fetches, views.copies, views.page_anchors], ids=str
+)
 def test_the_views_have_the_columns_that_queries_use(database, view):
     with connect(database) as connection:
         real = {column["name"]: column["type"] for column in inspect(connection).get_columns(view.name, view.schema)}
@@ -107,17 +109,18 @@ def test_a_migration_gives_way_to_a_worker_that_locks_in_another_order(postgres,
 
 
 @pytest.mark.slow
-def test_a_user_s_own_table_called_documents_stays_the_user_s(postgres, folder):
+@pytest.mark.parametrize("name", ["documents", "anchors"])
+def test_a_user_s_own_table_with_a_later_view_s_name_stays_the_user_s(postgres, folder, name):
     old = Cluster(folder, postgres.create_database("template0"))
     assert old.alembic("upgrade", "0008") == 0
-    old.sql("CREATE TABLE documents (id integer)")
+    old.sql(f"CREATE TABLE {name} (id integer)")
     old.pgcrawl("migrate")
     old.pgcrawl("grant", "beside_documents")
-    assert old.sql("SELECT id FROM documents") == old.sql("SELECT markdown FROM pgcrawl_documents") == []
+    assert old.sql(f"SELECT id FROM {name}") == old.sql(f"SELECT text FROM pgcrawl_{name}") == []
     may_read = "SELECT has_table_privilege('beside_documents', %s, 'SELECT')"
-    assert [old.value(may_read, name) for name in ("documents", "pgcrawl_documents")] == [False, True]
+    assert [old.value(may_read, own) for own in (name, f"pgcrawl_{name}")] == [False, True]
     with connect(old.database) as connection:  # or a restore would take it for pgcrawl's, and drop it
-        assert pg_catalog.some_data(connection) == "table public.documents"
+        assert pg_catalog.some_data(connection) == f"table public.{name}"
 
 
 def test_the_defaults_in_sql_are_those_of_the_command_line(database):

@@ -8,13 +8,14 @@ _FIXED_NAMES = (
     *("crawls", "domains", "frontier", VERSION_TABLE),
     *("pages", "screenshots", "links", "items", "item_history", "duplicates"),
 )
-# A user's own table may be called `documents`, so the view is known by a private column that it reads.
-_DOCUMENTS_VIEW = text(f"""
+# A user's own table may be called `documents` or `anchors`, so each view is known by a private column that it reads.
+_LATER_VIEWS = text(f"""
     SELECT DISTINCT c.relname::text FROM pg_class c JOIN pg_rewrite r ON r.ev_class = c.oid
     JOIN pg_depend d ON (d.classid, d.objid) = (r.tableoid, r.oid)
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.refobjid, d.refobjsubid)
     JOIN pg_class source ON source.oid = a.attrelid AND source.relnamespace = to_regnamespace('{PRIVATE_SCHEMA}')
     WHERE c.relname IN ('documents', 'pgcrawl_documents') AND a.attname = 'stemmer'
+       OR c.relname IN ('anchors', 'pgcrawl_anchors') AND a.attname = 'to_url'
 """)
 
 SCHEMAS = f"(SELECT oid FROM pg_namespace WHERE nspname IN (current_schema(), '{PRIVATE_SCHEMA}'))"
@@ -67,7 +68,7 @@ def public_schema(connection: Connection) -> str:
 
 def public_relations(connection: Connection) -> list[str]:
     """A test holds these equal to what the migrations make. Any other table or view beside them is a user's own."""
-    return [*_FIXED_NAMES, *connection.scalars(_DOCUMENTS_VIEW)]
+    return [*_FIXED_NAMES, *connection.scalars(_LATER_VIEWS)]
 
 
 def foreign_object(connection: Connection, *, is_migrated: bool) -> str | None:

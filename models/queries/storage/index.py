@@ -51,10 +51,10 @@ _DEQUEUE = text(f"""
 """)
 _ENQUEUE = text("INSERT INTO engine.unindexed (crawl, domain, digest) VALUES (:crawl, :domain, CAST(:digest AS uuid))")
 
-# Old entries have no stemmer. They wait until the queue is empty, so that none is queued twice.
+# Old entries have no anchors. They wait until the queue is empty, so that none is queued twice.
 _HAS_NO_QUEUE = "(SELECT min(id) FROM engine.unindexed WHERE crawl = {}) IS NULL"
 _WITH_OLD_ENTRIES = f"""
-    SELECT crawl FROM {crawls_in("engine.documents", "stemmer IS NULL", "crawl")} old
+    SELECT crawl FROM {crawls_in("engine.documents", "anchor_urls IS NULL", "crawl")} old
     WHERE crawl = coalesce(:crawl, crawl) AND {_HAS_NO_QUEUE.format("old.crawl")}
 """
 # Originals go first, or a copy would become the original.
@@ -62,11 +62,11 @@ ORIGINALS_FIRST = "ORDER BY original_digest IS NOT NULL"
 _ENQUEUE_OLD = text(f"""
     INSERT INTO engine.unindexed (crawl, domain, digest)
     SELECT crawl, domain, digest FROM engine.documents
-    WHERE stemmer IS NULL AND crawl = :crawl AND {_HAS_NO_QUEUE.format(":crawl")} {ORIGINALS_FIRST}, domain
+    WHERE anchor_urls IS NULL AND crawl = :crawl AND {_HAS_NO_QUEUE.format(":crawl")} {ORIGINALS_FIRST}, domain
 """)
 _COUNT_OLD = text(f"""
     SELECT count(*) FROM (
-        SELECT FROM engine.documents WHERE stemmer IS NULL AND crawl = ANY (ARRAY({_WITH_OLD_ENTRIES}))
+        SELECT FROM engine.documents WHERE anchor_urls IS NULL AND crawl = ANY (ARRAY({_WITH_OLD_ENTRIES}))
         LIMIT {MOST_COUNTED}
     ) old
 """)
@@ -93,11 +93,13 @@ _FORGET = text("""
 _ADD = text("""
     INSERT INTO engine.documents (crawl, domain, digest, url, words, sketch, bands, canonical, canonical_domain,
                                   canonical_digest, original_domain, original_digest, stemmer, is_split, title, text,
-                                  markdown, description, author, published, language, structured, problem)
+                                  markdown, description, author, published, language, structured, problem, anchor_urls,
+                                  anchor_texts, anchor_rels, meta_robots, meta_description)
     VALUES (:crawl, :domain, CAST(:digest AS uuid), :url, CAST(:words AS tsvector), :sketch, CAST(:bands AS bigint[]),
             :canonical, :canonical_domain, CAST(:canonical_digest AS uuid), :original_domain,
             CAST(:original_digest AS uuid), :stemmer, :is_split, :title, :text, :markdown, :description, :author,
-            :published, :language, CAST(:structured AS jsonb), :problem)
+            :published, :language, CAST(:structured AS jsonb), :problem, CAST(:anchor_urls AS text[]),
+            CAST(:anchor_texts AS text[]), CAST(:anchor_rels AS text[]), :meta_robots, :meta_description)
 """)
 _ADD_PASSAGES = text("""
     INSERT INTO engine.passages (crawl, domain, digest, stemmer, start, length, words)
