@@ -56,6 +56,15 @@ def pgbouncer():
     return ["env", f"LD_LIBRARY_PATH={_libraries(root)}", program]
 
 
+def php():
+    """The command to run, with none of the machine's settings."""
+    program = packaged("php-cli", "/usr/bin/php.default", with_dependencies=True).resolve()
+    root = program.parents[2]
+    extensions = [f"-dextension={next(root.glob(f'usr/lib/php/*/{name}.so'))}" for name in ("ctype", "iconv")]
+    libraries = [] if root == Path("/") else ["env", f"LD_LIBRARY_PATH={_libraries(root)}"]
+    return [*libraries, program, "-n", *extensions]
+
+
 def alertmanager(folder):
     """The program to run in that folder. Its templates' path is compiled in, so an unpacked one gets a relative one."""
     program = packaged("prometheus-alertmanager", "/usr/bin/prometheus-alertmanager")
