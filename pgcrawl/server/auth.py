@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import hmac
 import math
 from collections.abc import Collection
@@ -68,7 +69,7 @@ class AccessControl:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), self._key.encode()):
                 return refusal(401, "unauthorized", "send PGCRAWL_API_KEY as `Authorization: Bearer KEY`")
-        elif not _is_from_this_machine(headers):
+        elif not _is_from_this_machine(headers.get("host", "localhost")):
             return refusal(403, "forbidden", "without PGCRAWL_API_KEY, only programs on this machine are served")
         if scope["method"] == "POST" and not headers.get("content-type", "").lower().startswith("application/json"):
             return refusal(415, "bad_request", "send JSON, with `Content-Type: application/json`")
@@ -101,10 +102,11 @@ class AccessControl:
             self._free += 1
 
 
-def _is_from_this_machine(headers: Headers) -> bool:
+@functools.lru_cache(maxsize=16)
+def _is_from_this_machine(host: str) -> bool:
     """A web page that the operator visits can reach loopback too, under a host name of its own."""
     with contextlib.suppress(ValueError):
-        return is_loopback(URL(f"//{headers.get('host', 'localhost')}").hostname or "")
+        return is_loopback(URL(f"//{host}").hostname or "")
     return False
 
 
