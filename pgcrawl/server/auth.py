@@ -12,6 +12,7 @@ from starlette.datastructures import URL, Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from pgcrawl.server.scrape_slots import ScrapeSlots
 from tasks.fetch.allowance import ByteBudget, Hold
 from tasks.policy.urls import is_loopback
 from tasks.system import clock
@@ -35,7 +36,7 @@ def refusal(status: int, code: str, error: str, retry_after: float = 1.0) -> Res
 
 class AccessControl:
     def __init__(self, app: ASGIApp, key: str | None, slots: int, open_paths: Collection[str]) -> None:
-        self._app, self._key, self._free, self._open_paths = app, key, slots, open_paths
+        self._app, self._key, self._slots, self._open_paths = app, key, ScrapeSlots(slots), open_paths
         self._memory = ByteBudget(_BODIES_IN_MEMORY)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,7 +58,7 @@ class AccessControl:
 
         if scope["path"] not in SCRAPE_PATHS + MAP_PATHS:  # a crawl can be paused however busy the slots are
             return await self._app(scope, replay, send)
-        if not self._free:
+        if not self._slots.take(clock.now()):
             with recorder() as batch:
                 batch.add("scrapes:busy")
             return await refusal(503, "no_slot", "all slots are busy")(scope, receive, send)
@@ -93,13 +94,12 @@ class AccessControl:
                         await send({"type": message["type"], "body": data[start : start + _PIECE], "more_body": more})
             return None
 
-        self._free -= 1
         hold, began = Hold(self._memory), clock.now()
         try:
             await self._app({**scope, "hold": hold}, replay, send_in_pieces)
         finally:
             hold.release()
-            self._free += 1
+            self._slots.give_back(clock.now() - began)
 
 
 @functools.lru_cache(maxsize=16)
