@@ -7,11 +7,11 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from tasks.extract.declared import meta_tags, one_line
 from tasks.extract.markdown import to_text
+from tasks.policy.robots import SEARCH_AGENTS
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver
 
 _LONGEST_TEXT = 300
 _MOST_CHARACTERS = 10**7  # of all of a page's anchors
-SEARCH_AGENTS = ("robots", "googlebot", "bingbot", "pgcrawl")
 
 
 class Anchor(NamedTuple):
@@ -24,6 +24,7 @@ class Hyperlinks(NamedTuple):
     anchors: list[Anchor]  # in the page's order. One that repeats another in all three values is left out
     robots: str  # the contents of the meta tags for search engines, one to a line
     description: str | None  # only the meta tag of that name
+    canonical: str | None
 
 
 def _names(node: LexborNode) -> Iterator[str | None]:
@@ -50,11 +51,13 @@ def _anchors(tree: LexborHTMLParser, resolver: Resolver) -> Iterator[Anchor]:
             yield Anchor(target.href, text, rel or None)
 
 
-def read_hyperlinks(tree: LexborHTMLParser, resolver: Resolver) -> Hyperlinks:
-    """The tree is not changed."""
+def read_hyperlinks(tree: LexborHTMLParser, resolver: Resolver, canonical: str | None) -> Hyperlinks:
+    """`canonical` is as the page writes it. The tree is not changed."""
+    named = resolver.resolve(canonical) if canonical else None
     tags = [(name, one_line(content)) for name, content in meta_tags(tree)]
     return Hyperlinks(
         list(dict.fromkeys(_anchors(tree, resolver))),
-        "\n".join(content for name, content in tags if name in SEARCH_AGENTS),
+        "\n".join(content for name, content in tags if name in ("robots", *SEARCH_AGENTS)),
         next((content for name, content in tags if name == "description" and content), None),
+        named.href if named else None,
     )

@@ -116,7 +116,7 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     is_described = wanted.metadata or wanted.title
     metadata = describe(tree, source.url, base, source.language, wanted.guesses_language) if is_described else None
     unmatched = tuple(css for css in (*choice.select, *choice.remove) if tree.css_first(css) is None)
-    hyperlinks = _hyperlinks(tree, source, base, wanted) if wanted.hyperlinks else None
+    hyperlinks = _hyperlinks(tree, source, base, wanted, metadata or {}) if wanted.hyperlinks else None
     is_chosen = wanted.markdown or wanted.main_text or wanted.html
     root = content.chosen(tree, choice, wanted.template) if is_chosen else None
     part = _with_absolute_links(root, base) if wanted.html else None
@@ -130,11 +130,15 @@ def read_tree(tree: LexborHTMLParser, html: str, source: Source, wanted: Wanted)
     return Reading(markdown, main_text, text, headings, metadata, html=part, unmatched=unmatched, hyperlinks=hyperlinks)
 
 
-def _hyperlinks(tree: LexborHTMLParser, source: Source, base: str, wanted: Wanted) -> Hyperlinks | None:
+def _hyperlinks(
+    tree: LexborHTMLParser, source: Source, base: str, wanted: Wanted, metadata: dict[str, Any]
+) -> Hyperlinks | None:
     """Resolved as the crawler resolves them."""
     url, encoding = split_routed(source.url), decoding.query_encoding(source.charset or "utf-8")
     stated = None if base == source.url else base
-    return url and read_hyperlinks(tree, resolver_for(url, stated, encoding, routes=wanted.routes))
+    return url and read_hyperlinks(
+        tree, resolver_for(url, stated, encoding, routes=wanted.routes), metadata.get("canonical")
+    )
 
 
 def _with_absolute_links(root: LexborNode | None, base: str) -> str:

@@ -34,9 +34,17 @@ def target_of(attributes: Mapping[str, str | None]) -> Target | None:
     return Target.PAGE if is_alternate and attributes.get("hreflang") else None
 
 
-def header_links(header: str) -> Iterator[tuple[Target, str]]:
+def _entries(header: str) -> Iterator[tuple[str, dict[str, str]]]:
     """requests' own parser cuts a URL at its first semicolon."""
     for reference, parameters in _ENTRY.findall(header):
         named = {name.lower(): quoted or bare for name, quoted, bare in reversed(_PARAMETER.findall(parameters))}
-        if target := target_of(named):
-            yield target, reference
+        yield reference, named
+
+
+def header_links(header: str) -> Iterator[tuple[Target, str]]:
+    return ((target, reference) for reference, named in _entries(header) if (target := target_of(named)))
+
+
+def canonical_in_header(header: str) -> str | None:
+    found = (reference for reference, named in _entries(header) if "canonical" in named.get("rel", "").lower().split())
+    return next(found, None)

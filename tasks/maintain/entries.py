@@ -8,7 +8,6 @@ from datetime import date
 from typing import Any, NamedTuple
 
 import orjson
-from requests.utils import parse_header_links
 
 from models import records
 from models.database import AnyRow, Connection
@@ -17,6 +16,8 @@ from tasks.extract import similarity
 from tasks.extract.hyperlinks import Hyperlinks
 from tasks.extract.problems import EMPTY
 from tasks.extract.reading import Reading
+from tasks.extract.relations import canonical_in_header
+from tasks.fetch.exchange import as_sent
 from tasks.maintain.passages import Passage, passages_of, stemmer_for
 from tasks.policy.identity import digest_of
 from tasks.policy.urls import MAX_URL_LENGTH, Resolver, normalise
@@ -54,8 +55,7 @@ def _json(value: object) -> str | None:
 
 
 def _canonical(page: AnyRow, stated: str | None, ignored: tuple[str, ...]) -> dict[str, Any]:
-    in_header = (link["url"] for link in parse_header_links(page.link_header or "") if link.get("rel") == "canonical")
-    own, stated = normalise(page.url), stated or next(in_header, None)
+    own, stated = normalise(page.url), stated or canonical_in_header(as_sent(page.link_header or ""))
     target = Resolver(own).resolve(stated) if own and stated else None
     target = target if target and len(target.href) <= MAX_URL_LENGTH else None
     digest = digest_of(target, ignored) if target else None
@@ -88,7 +88,7 @@ def columns_of(page: AnyRow, reading: Reading, ignored: tuple[str, ...], stemmer
     return {
         **{name: getattr(page, name) for name in ("crawl", "domain", "digest", "url")},
         **{name: storable(metadata.get(name)) for name in ("description", "author", "language")},
-        **_canonical(page, metadata.get("canonical"), ignored),
+        **_canonical(page, reading.hyperlinks.canonical if reading.hyperlinks else None, ignored),
         **_hyperlinks(reading.hyperlinks),
         **similarity.fingerprint(compared, page.crawl)._asdict(),
         "title": composed(page.title or storable(metadata.get("title"))),

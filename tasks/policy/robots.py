@@ -15,6 +15,7 @@ from cachetools import LRUCache, cached
 from tasks.policy.urls import Url
 
 PRODUCT_TOKEN = "pgcrawl"
+SEARCH_AGENTS = ("googlebot", "bingbot", PRODUCT_TOKEN)
 MAX_ROBOTS_BYTES = 512 * 1024
 MAX_ROBOTS_HOPS = 5
 _CACHED_BYTES = 40 * 10**6
@@ -45,6 +46,14 @@ def robots_text(body: bytes) -> str:
 
 
 def forbids_following(directives: str) -> bool:
+    return _forbids("nofollow", directives, (PRODUCT_TOKEN,))
+
+
+def forbids_indexing(directives: str) -> bool:
+    return _forbids("noindex", directives, SEARCH_AGENTS)
+
+
+def _forbids(word: str, directives: str, agents: tuple[str, ...]) -> bool:
     """For a meta tag's content, or X-Robots-Tag headers with one to a line. `agent:` governs the rest of its line."""
     if "no" not in (directives := directives.lower()):
         return False
@@ -53,8 +62,8 @@ def forbids_following(directives: str) -> bool:
         for directive in line.split(","):
             agent, colon, rest = (part.strip() for part in directive.partition(":"))
             if colon and re.fullmatch("[a-z_*-]+", agent) and not agent.startswith(("max-", "unavailable_after")):
-                is_for_us, directive = agent in (PRODUCT_TOKEN, "*"), rest
-            if is_for_us and {"nofollow", "none"} & set(re.split(r"[\s;]+", directive)) and ":" not in directive:
+                is_for_us, directive = agent in (*agents, "*"), rest
+            if is_for_us and {word, "none"} & set(re.split(r"[\s;]+", directive)) and ":" not in directive:
                 return True
     return False
 
