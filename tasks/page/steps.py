@@ -197,7 +197,8 @@ class PageSteps:
     # Fetch and render
 
     def _fetch(self, visit: Visit) -> Exchange:
-        conditions = {} if visit.is_only_checked or visit.handles_http else freshness.conditions(visit.lease)
+        is_unconditional = visit.is_only_checked or visit.handles_http
+        conditions = {} if is_unconditional else freshness.conditions(visit.lease, visit.options.headers)
         exchange = self._send(visit, conditions)
         if conditions and exchange.response is not None and exchange.response.status_code == 304:
             visit.unchanged = self._history.last_page(visit.lease, visit.hold)
