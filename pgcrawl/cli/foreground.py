@@ -45,12 +45,9 @@ def detach(session: Session, job: Job) -> int:
     return 0
 
 
-def run(session: Session, job: Job, output: Output | None, *, strict: bool, verbose: bool = False) -> int:
-    """Returns the exit status."""
-    name, began, has_spider = job.name, time.monotonic(), job.options.spider is not None
-    output = output and output.fit(has_spider=has_spider)
-    if output:
-        output.warn()
+def attend(session: Session, job: Job, *, verbose: bool = False) -> Any:
+    """Starts the run, shows its progress, and returns the crawl once it is over."""
+    name = job.name
     log = LogReader(session.database, name, from_now=True) if verbose else None
     try:
         _start(session, job, attended=True)
@@ -64,6 +61,16 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     except LastingOutage:
         _let_go(session, name)
         raise
+    return crawl
+
+
+def run(session: Session, job: Job, output: Output | None, *, strict: bool, verbose: bool = False) -> int:
+    """Returns the exit status."""
+    name, began, has_spider = job.name, time.monotonic(), job.options.spider is not None
+    output = output and output.fit(has_spider=has_spider)
+    if output:
+        output.warn()
+    crawl = attend(session, job, verbose=verbose)
     urls = status.url_counts(crawl)
     _summarise(crawl, urls, time.monotonic() - began)
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)

@@ -21,6 +21,14 @@ EXAMPLES = {
         "A page's main content, as Markdown": "pgcrawl scrape https://example.com/",
         "Its links, once its scripts have run": "pgcrawl scrape https://example.com/ --render always --format links",
     },
+    "audit": {
+        "A site's faults, with every row in a file": "pgcrawl audit https://example.com/ -o faults.csv",
+        "Fail a CI job on a fault of a site that it has built": (
+            "pgcrawl audit http://localhost:8000/ --rate-limit 0 --strict"
+        ),
+        "Also check images, and links to other sites": "pgcrawl audit https://example.com/ --assets --check-links",
+        "A stored crawl, without one kind of fault": "pgcrawl audit docs --ignore-code missing_description",
+    },
     "serve": {"The dashboard and the API, on this machine only": "pgcrawl serve --port 3002"},
     "mcp": {"The command to put in an MCP client's settings": "pgcrawl mcp"},
     "status": {
@@ -71,11 +79,11 @@ EXAMPLES = {
 }
 
 FLAG_GROUPS = {
-    "Where to start": "--seeds --url-column --seeds-encoding --sitemaps --crawl",
+    "Where to start": "--seeds --url-column --seeds-encoding --sitemaps --no-sitemaps --crawl",
     "The server": "--host --port --slots",
     "The run": "--name --detach --strict --verbose --recrawl --queue --dry-run",
     "Output": "--output --overwrite-output --format --rows --fields --chunk-size",
-    "Which results to write": "--type --changed --since --distinct --fresh",
+    "Which results to write": "--ignore-code --type --changed --since --distinct --fresh",
     "Which part of a page to write": "--select --remove --whole-page",
     "Which links to follow": (
         "--scope --include --exclude --check-links --assets --ignore-param --ignore-tracking --allow-traps "

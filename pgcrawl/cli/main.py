@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from models.errors import PgcrawlError
-from pgcrawl.cli import browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape, serve
+from pgcrawl.cli import audit, browser, canary, control, crawl, data, debug, inspect, keep, logs, operate, scrape, serve
 from pgcrawl.cli.help_layout import Command, Overview
 from pgcrawl.cli.terminal import say
 
@@ -19,7 +19,7 @@ INTERRUPTED = 130
 
 # Each command also has examples, in help_text.py.
 _GROUPS: dict[str, list[Callable[..., object]]] = {
-    "Fetch pages": [crawl.crawl, scrape.scrape, crawl.demo],
+    "Fetch pages": [crawl.crawl, scrape.scrape, audit.audit, crawl.demo],
     "Use the results": [data.export, data.search, inspect.sql],
     "See what happened": [inspect.status, inspect.why, logs.logs],
     "Control a crawl": [control.pause, control.resume, control.cancel, control.retry, control.delete],

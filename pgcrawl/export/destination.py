@@ -17,16 +17,19 @@ from pgcrawl.export.zipped import write_zip
 
 MARKDOWN, FILES = "markdown", "files"
 FORMATS = (*WRITERS, *folder.LAYOUTS)
+_ROW_FORMATS = ("jsonl", "json", "csv", "parquet")
 _ENDINGS = {f".{name}": name for name in WRITERS} | {".ndjson": "jsonl", ".jl": "jsonl", "/": MARKDOWN}
 _EXTRAS = {"parquet": ("pyarrow", "parquet"), "warc": ("warcio", "warc"), "warc.gz": ("warcio", "warc")}
 
 
-def _format_of(output: str, given: str | None, more: Collection[str]) -> str:
+def _format_of(output: str, given: str | None, more: Collection[str], *, only_rows: bool) -> str:
     known = _ENDINGS | {f".{name}": name for name in more}
     by_name = next((name for ending, name in known.items() if output.lower().endswith(ending)), None)
     chosen = (
         by_name if (given, by_name) == ("warc", "warc.gz") else given or by_name or ("jsonl" if output == "-" else "")
     )
+    if only_rows and chosen not in _ROW_FORMATS:
+        raise UsageError(f"rows are written as jsonl, json, csv or parquet: end {output} so, or give that as --format")
     if chosen not in (*FORMATS, *more):
         problem = f"there is no format {given!r}" if given else f"cannot tell the format of {output}"
         endings = ", ".join(f".{name}" for name in dict.fromkeys((*WRITERS, *more)))
@@ -48,19 +51,21 @@ class Destination:
         format_name: str | None = None,
         writers: Mapping[str, Writer] | None = None,
         stream: BinaryIO | None = None,
+        *,
+        only_rows: bool = False,
     ) -> None:
-        """`writers` add formats, or take the place of ours.
+        """`writers` add formats, or take the place of ours. `only_rows` is for records that are no pages.
 
         A `stream` takes the place of standard output. It gets a folder as a zip archive.
         """
-        self._stream = stream
+        self._stream, self._remedy = stream, "write them again" if only_rows else "run `pgcrawl export`"
         self._writers = WRITERS | dict(writers or {})
         place, _, suffix = output.rpartition(":")
         if place and suffix in self._writers and format_name is None:
             output, format_name = place, suffix
         self.name = "standard output" if output == "-" else output
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)
-        self._format = _format_of(output, format_name, writers or ())
+        self._format = _format_of(output, format_name, writers or (), only_rows=only_rows)
         self._count, self._index_name = 0, folder.INDEX
         self._layout, self._is_warc = folder.LAYOUTS.get(self._format), self._format.startswith("warc")
         if self._path is not None:
@@ -106,7 +111,7 @@ class Destination:
         except BrokenPipeError:
             raise
         except OSError as error:
-            advice = "the results are still in the database; mend that and run `pgcrawl export`"
+            advice = f"the results are still in the database; mend that and {self._remedy}"
             raise PgcrawlError(f"cannot write {self.name} ({error.strerror or error}): {advice}") from None
         return self._count
 

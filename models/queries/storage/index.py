@@ -50,6 +50,13 @@ _DEQUEUE = text(f"""
     WITH u AS (DELETE FROM engine.unindexed WHERE crawl = :crawl AND id = ANY (:ids) RETURNING *) {_WITH_PAGE}
 """)
 _ENQUEUE = text("INSERT INTO engine.unindexed (crawl, domain, digest) VALUES (:crawl, :domain, CAST(:digest AS uuid))")
+# A commit queues a page whose body has changed, but a header can name the canonical URL too.
+_ENQUEUE_NEW_LINK_HEADERS = text("""
+    INSERT INTO engine.unindexed (crawl, domain, digest)
+    SELECT crawl, domain, digest FROM engine.fetches WHERE crawl = :crawl AND status < 300
+    GROUP BY crawl, domain, digest HAVING count(DISTINCT coalesce(headers->>'link', '')) > 1
+                                      AND bool_or(headers->>'link' ILIKE '%canonical%')
+""")
 
 # Old entries have no anchors. They wait until the queue is empty, so that none is queued twice.
 _HAS_NO_QUEUE = "(SELECT min(id) FROM engine.unindexed WHERE crawl = {}) IS NULL"
@@ -147,6 +154,10 @@ def dequeue(connection: Connection, crawl: str, ids: list[int]) -> dict[int, Any
 
 def enqueue(connection: Connection, crawl: str, domain: str, digest: str) -> None:
     connection.execute(_ENQUEUE, {"crawl": crawl, "domain": domain, "digest": digest})
+
+
+def enqueue_new_link_headers(connection: Connection, crawl: str) -> None:
+    connection.execute(_ENQUEUE_NEW_LINK_HEADERS, {"crawl": crawl})
 
 
 def crawls_with_old_entries(connection: Connection, crawl: str | None) -> list[str]:
