@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import shlex
 import time
 from typing import Any
 
@@ -14,6 +13,7 @@ from models.queries.reporting import report
 from models.queries.storage import index, retention
 from models.reasons import Reason
 from models.settings import get_settings
+from pgcrawl.advice import command, crawl_again
 from pgcrawl.status import find_crawl
 from tasks.policy.urls import normalise
 from tasks.spider import registry
@@ -41,12 +41,12 @@ def _go_on(connection: Connection, crawl: Any) -> list[str]:
     crawls.resume(connection, crawl.name, detach=not crawl.attended)
     if report.list_workers(connection):
         return []
-    return [f"No worker is running. Go on with: pgcrawl crawl --name {shlex.quote(crawl.name)}"]
+    return [f"No worker is running. Go on with: {crawl_again(crawl.name)}"]
 
 
 def resume(connection: Connection, crawl: Any) -> str:
     if crawl.state == "finished":
-        return f"{crawl.name} has finished. Start its next run with: pgcrawl crawl --name {shlex.quote(crawl.name)}"
+        return f"{crawl.name} has finished. Start its next run with: {crawl_again(crawl.name)}"
     return "\n".join([*_go_on(connection, crawl), f"Resumed {crawl.name}"])
 
 
@@ -60,7 +60,7 @@ def cancel(connection: Connection, crawl: Any) -> str:
 
 def retry(connection: Connection, crawl: Any) -> str:
     if crawl.state == "cancelled":
-        raise UsageError(f"{crawl.name} is cancelled: run `pgcrawl resume {shlex.quote(crawl.name)}` first")
+        raise UsageError(f"{crawl.name} is cancelled: run `{command('resume', crawl.name)}` first")
     retried = crawls.retry(connection, crawl.name)
     remarks = _go_on(connection, crawl) if retried and crawl.state != "paused" else []
     return "\n".join([*remarks, f"{retried:,} failed URL{'s' * (retried != 1)} of {crawl.name} will be tried again"])

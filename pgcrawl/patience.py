@@ -1,6 +1,5 @@
 """How long a command or a script waits for a fault on our own side to clear."""
 
-import shlex
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from models.queries.storage import spider_logs
 from models.reasons import Reason
 from models.settings import get_settings
 from pgcrawl import status
+from pgcrawl.advice import command
 
 # Before anything has worked, a wrong setting is likelier than an outage, and most of all a wrong proxy.
 _FIRST_SECONDS, _FIRST_SECONDS_WITH_PROXY = 30.0, 10.0
@@ -25,7 +25,7 @@ class LastingOutage(PgcrawlError):
 
 
 def no_spider(crawl: str, spider: str) -> str:
-    failed = f"`pgcrawl logs {shlex.quote(crawl)}` shows why a worker could not load it"
+    failed = f"`{command('logs', crawl)}` shows why a worker could not load it"
     if get_settings().is_local:
         return f"no worker has the spider {spider}: {failed}"
     return (

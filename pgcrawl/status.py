@@ -16,6 +16,7 @@ from pgcrawl.health.vitals import problems, read_vitals
 
 STATES = ("pending", "leased", "done", "failed", "skipped")
 _DOMAINS_SHOWN, _PAUSED_NAMED = 10, 3
+_ACTIVE_SHOWN, _RECENT_SHOWN = 10, 5
 _ANOTHER_WORKER_HELPS = ("workers", "no_worker", "no_spider")
 _ONE_PROCESS_ELSEWHERE = (
     "the spider's one process runs on another; pin all of its domains to one queue and give only that queue's workers "
@@ -38,12 +39,18 @@ class Outage(NamedTuple):
 def find_crawl(connection: Connection, name: str) -> Any:
     found = report.list_crawls(connection, name)
     if not found:
-        raise UsageError(f"there is no crawl named {name!r}: `pgcrawl status` lists them")
+        raise UsageError(f"there is no crawl named {name!r}: `pgcrawl status --all` lists them")
     return found[0]
 
 
 def url_counts(crawl: Any) -> dict[str, int]:
     return {state: sum(urls for own, _, urls in crawl.tallies if own == state) for state in STATES}
+
+
+def urls_to_go(urls: dict[str, int], max_pages: int | None) -> int:
+    """Of those that are known. The limit is on the pages that a run stores, so a failure uses none of it."""
+    waiting = urls["pending"] + urls["leased"]
+    return waiting if max_pages is None else max(0, min(waiting, max_pages - urls["done"]))
 
 
 def is_over(crawl: Any) -> bool:
@@ -178,7 +185,7 @@ def _freshness(connection: Connection, crawl: Any) -> dict[str, float | None] | 
 def describe_progress(
     connection: Connection, crawl: Any, workers: Sequence[Any], rates: dict[str, float]
 ) -> dict[str, Any]:
-    """The time left is for the URLs that are known so far."""
+    """The time left is for the URLs that are known so far, up to `max_pages`."""
     is_open, urls = crawl.state not in ("finished", "cancelled"), url_counts(crawl)
     rows = report.open_domains(connection, crawl.name, _DOMAINS_SHOWN) if is_open else []
     domains = [describe_domain(row) for row in rows]
@@ -197,7 +204,8 @@ def describe_progress(
         "bottleneck": held_by and held_by._asdict() | {"another_worker_helps": held_by.code in _ANOTHER_WORKER_HELPS},
         "domains": domains,
         "urls_per_second": rate,
-        "seconds_left": (urls["pending"] + urls["leased"]) / rate if rate else None,
+        "seconds_left": urls_to_go(urls, crawl.max_pages) / rate if rate else None,
+        "max_pages": crawl.max_pages,
     }
 
 
@@ -206,7 +214,16 @@ def describe_crawl(
 ) -> dict[str, Any]:
     upkeep = {"freshness": _freshness(connection, crawl), "index_lag": index.lag(connection, crawl.name)._asdict()}
     rates = series.crawl_rates(connection) if rates is None else rates
-    return describe_progress(connection, crawl, workers, rates) | upkeep
+    described = describe_progress(connection, crawl, workers, rates)
+    shown = len(described["domains"])
+    total = report.count_open_domains(connection, crawl.name) if shown == _DOMAINS_SHOWN else shown
+    return described | upkeep | {"more_domains": max(0, total - shown)}
+
+
+def _list_every_domain(connection: Connection, described: dict[str, Any]) -> None:
+    if described["more_domains"]:
+        rows = report.open_domains(connection, described["name"], None)
+        described |= {"domains": [describe_domain(row) for row in rows], "more_domains": 0}
 
 
 def is_used(crawl: Any) -> bool:
@@ -219,11 +236,30 @@ def describe_browser(row: Any) -> dict[str, Any]:
     return shown | {"ready": row.endpoint is not None, "loopback_only": row.machine is not None}
 
 
-def snapshot(connection: Connection, name: str | None) -> dict[str, Any]:
-    """What `status --json` prints."""
-    crawls = [find_crawl(connection, name)] if name is not None else filter(is_used, report.list_crawls(connection))
+def active_and_recent(connection: Connection) -> tuple[list[str], dict[str, int]]:
+    """A few crawls of each kind, and how many others there are in each state."""
+    active, recent, others = list[str](), list[str](), Counter[str]()
+    for crawl in browsing.crawls_by_activity(connection):
+        names, most = (active, _ACTIVE_SHOWN) if crawl.is_active else (recent, _RECENT_SHOWN)
+        if len(names) < most:
+            names.append(crawl.name)
+        else:
+            others[crawl.state] += 1
+    return active + recent, dict(others)
+
+
+def snapshot(connection: Connection, chosen: str | list[str] | None, *, every_domain: bool = False) -> dict[str, Any]:
+    """What `status --json` prints: of one crawl, of some in the given order, or of all."""
+    if isinstance(chosen, str):
+        crawls = [find_crawl(connection, chosen)]
+    else:
+        crawls = list(filter(is_used, report.list_crawls(connection, chosen)))
+        if chosen:
+            crawls.sort(key=lambda crawl: chosen.index(crawl.name))
     vitals, rates = read_vitals(connection), series.crawl_rates(connection)
     described = [describe_crawl(connection, crawl, vitals.workers, rates) for crawl in crawls]
+    for crawl in described if every_domain else ():
+        _list_every_domain(connection, crawl)
     return {
         "crawls": described,
         "workers": [row_dict(worker) for worker in vitals.workers],

@@ -1,10 +1,10 @@
 """What an audit tells a person: the faults by their code, and what was not checked."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 
 from models.database import AnyRow
 from pgcrawl import status
+from pgcrawl.advice import command
 from pgcrawl.auditing import Findings
 from pgcrawl.cli.terminal import count
 
@@ -31,7 +31,7 @@ def lines(findings: Findings, *, is_written: bool, ignored: Sequence[str]) -> It
         flags = [word for code in ignored for word in ("--ignore-code", code)]
         yield from (
             "",
-            f"Save every row with: {shlex.join(['pgcrawl', 'audit', crawl.name, *flags, '-o', 'faults.csv'])}",
+            f"Save every row with: {command('audit', crawl.name, *flags, '-o', 'faults.csv')}",
         )
 
 

@@ -1,11 +1,11 @@
 """`export`, `reextract` and `search`. None of them sends a request."""
 
-import shlex
 from typing import Annotated
 
 from typer import Argument, Context, Option
 
 from models.errors import UsageError
+from pgcrawl.advice import crawl_again
 from pgcrawl.cli import flags
 from pgcrawl.cli.debug import without_pipelines
 from pgcrawl.cli.output import Output
@@ -110,7 +110,7 @@ def reextract(
             say(f"It failed on {count(tally.failures, 'page')}, whose items stay as they were.")
             say(f"The first was {tally.first_failure}")
         if new:
-            advice = f"Fetch them with: pgcrawl crawl --name {shlex.quote(name)}" if queue else "--queue adds them."
+            advice = f"Fetch them with: {crawl_again(name)}" if queue else "--queue adds them."
             say(f"The spider asks for {count(new, 'new URL')}. {advice}")
         if dry_run:
             say("Nothing was stored. Run it without --dry-run to replace the items.")

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import shlex
 import time
 from typing import Any
 
@@ -10,12 +9,14 @@ from models.database import DATABASE_ERRORS, AnyRow, describe
 from models.errors import PgcrawlError
 from models.queries.admin import crawls
 from models.queries.reporting import report
-from models.reasons import EXPLANATIONS, SPIDER_FAULTS, Reason
+from models.reasons import SPIDER_FAULTS
 from pgcrawl import status
+from pgcrawl.advice import command
 from pgcrawl.cli.logs import LogReader
 from pgcrawl.cli.output import Output
 from pgcrawl.cli.progress import Progress, phase
-from pgcrawl.cli.terminal import by_reason, count, say
+from pgcrawl.cli.run_summary import RunSummary
+from pgcrawl.cli.terminal import count, say
 from pgcrawl.job import Job
 from pgcrawl.patience import LastingOutage, OutageWatch, no_spider
 from pgcrawl.session import Session
@@ -41,7 +42,7 @@ def detach(session: Session, job: Job) -> int:
         with session.database.transaction() as connection:
             if not report.any_worker_has_spider(connection, job.name):
                 say(f"It waits, because {no_spider(job.name, job.options.spider)}")
-    say(f"Follow it with: pgcrawl status {shlex.quote(job.name)}")
+    say(f"Follow it with: {command('status', job.name)}")
     return 0
 
 
@@ -71,8 +72,9 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     if output:
         output.warn()
     crawl = attend(session, job, verbose=verbose)
-    urls = status.url_counts(crawl)
-    _summarise(crawl, urls, time.monotonic() - began)
+    urls, summary = status.url_counts(crawl), RunSummary(session.database, crawl)
+    for line in summary.lines(time.monotonic() - began):
+        say(line)
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
     breakdown = _breakdown(session, name, faults, items) if items else None
@@ -84,16 +86,16 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
     if breakdown:
         say(f"pgcrawl: {breakdown}")
     elif not has_results:
-        _explain_nothing(crawl)
+        say(f"pgcrawl: {summary.why_nothing()}")
     if feeds := job.write_feeds(session.database):
         say(f"Wrote {count(feeds, 'file')} for FEEDS")
     if output is None:
-        say(f"Save the results with: pgcrawl export {shlex.quote(name)} -o {'items' if has_spider else 'pages'}.jsonl")
+        say(f"Save the results with: {command('export', name, '-o', 'items.jsonl' if has_spider else 'pages.jsonl')}")
     else:
         try:
             output.write(session.database, name)
         except KeyboardInterrupt:
-            say(f"Interrupted. The crawl is complete: save it with `pgcrawl export {shlex.quote(name)}`.")
+            say(f"Interrupted. The crawl is complete: save it with `{command('export', name)}`.")
             raise
     if has_results and strict and (urls["failed"] or (items and not items.total)):
         return 3
@@ -135,27 +137,18 @@ def _watch(session: Session, name: str, progress: Progress, outage: OutageWatch,
                 fault = outage.look(crawl, workers)
                 outage.require_spider(connection, crawl, workers)
                 if crawl.state == "paused":
-                    note = f"paused: {crawl.detail or f'go on with `pgcrawl resume {name}`'}"
+                    note = "paused: " + (crawl.detail or f"go on with `{command('resume', name)}`")
                 elif fault:
                     note = f"waiting: {fault}"
                 elif time.monotonic() - changed_at > _DIAGNOSE_SECONDS:
                     held_by = status.describe_progress(connection, crawl, workers, {})["bottleneck"]
                     note = held_by and f"waiting: {held_by['explanation']}"
             _show_log(log)
-            progress.update(urls, note)
+            progress.update(urls, note, crawl.max_pages)
         except DATABASE_ERRORS as error:
             outage.without_database(describe(error))
             progress.update(None, f"waiting for the database: {describe(error)}")
         time.sleep(_POLL_SECONDS)
-
-
-def _summarise(crawl: Any, urls: dict[str, int], seconds: float) -> None:
-    say(f"{crawl.state.capitalize()} after {seconds:.1f} s: {count(urls['done'], 'page')} stored")
-    if crawl.state == "finished" and crawl.detail:
-        say(f"  {crawl.detail}")
-    for state in ("failed", "skipped"):
-        if urls[state]:
-            say(f"  {state}: {by_reason(status.reason_counts(crawl, state)) or urls[state]}")
 
 
 def _summarise_spider(session: Session, crawl: Any, faults: int) -> AnyRow:
@@ -177,13 +170,7 @@ def _breakdown(session: Session, name: str, faults: int, items: AnyRow) -> str |
     with session.database.transaction() as connection:
         if fault := report.lifecycle_fault(connection, name):
             cause = fault.partition("\n")[0].removesuffix(":")
-            return f"{cause}, so items may be missing (see `pgcrawl logs {shlex.quote(name)}`)"
+            return f"{cause}, so items may be missing (see `{command('logs', name)}`)"
         if faults and not report.any_callback_succeeded(connection, name):
             return f"{failed}, and no callback succeeded"
     return f"{failed}, and this run gave no item" if faults and items.total == items.older else None
-
-
-def _explain_nothing(crawl: Any) -> None:
-    reasons = [*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")]
-    cause = f", because {EXPLANATIONS[Reason(reasons[0])]}" if reasons and reasons[0] in EXPLANATIONS else ""
-    say(f"pgcrawl: nothing could be fetched{cause} (see `pgcrawl why URL`)")

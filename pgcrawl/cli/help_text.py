@@ -34,6 +34,7 @@ EXAMPLES = {
     "status": {
         "The active and the recent crawls": "pgcrawl status",
         "One crawl, with its domains": "pgcrawl status shop",
+        "Every crawl and domain": "pgcrawl status --all",
         "Every crawl, for a program": "pgcrawl status --json",
     },
     "why": {"A page that is missing from the results": "pgcrawl why https://example.com/private/"},

@@ -17,14 +17,17 @@ if TYPE_CHECKING:
 
 
 def status(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: every crawl.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print it as JSON.")] = False,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="Default: the active and recent crawls.")] = None,
+    everything: Annotated[bool, Option("--all", help="Show every crawl, domain and worker.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print it as JSON, with every crawl and worker.")] = False,
 ) -> None:
     """Show crawls, their domains' limits, the workers, the objectives, and what is wrong."""
     with open_session() as session, session.database.transaction() as connection:
-        from pgcrawl.status import snapshot
+        from pgcrawl.status import active_and_recent, snapshot
 
-        found = snapshot(connection, name)
+        is_brief = name is None and not (everything or as_json)
+        chosen, others = active_and_recent(connection) if is_brief else (name, {})
+        found = snapshot(connection, chosen, every_domain=everything)
     if as_json:
         import orjson
 
@@ -32,7 +35,7 @@ def status(
     else:
         from pgcrawl.cli.reports import show_status
 
-        show_status(found)
+        show_status(found, others, everything=everything)
 
 
 def why(url: Annotated[str, Argument(metavar="URL", help="In any spelling.")]) -> int:

@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from models.errors import PgcrawlError, UsageError
+from pgcrawl.advice import crawl_again
 from pgcrawl.cli.progress import phase
 from pgcrawl.cli.terminal import count, say
 from pgcrawl.session import open_session
@@ -76,14 +76,14 @@ def _show_crawls(connection: "Connection") -> None:
 
     is_local = get_settings().is_local
     for crawl in report.list_crawls(connection):
-        urls, name = url_counts(crawl), shlex.quote(crawl.name)
+        urls = url_counts(crawl)
         if crawl.name == "default" and not any(urls.values()):
             continue
         line = f"  {crawl.name}: {crawl.state}, {count(urls['done'], 'page')} stored, {urls['pending']:,} to go"
         if is_local and crawl.spider and urls["pending"] and not registry.read(registry.crawl_key(crawl.name)):
             line += f". Its spider {crawl.spider} is not in a backup: run its `pgcrawl crawl --spider` command again"
         elif crawl.state == "interrupted" or (is_local and crawl.state == "running"):
-            line += f". Go on with: pgcrawl crawl --name {name}"
+            line += f". Go on with: {crawl_again(crawl.name)}"
         say(line)
 
 

@@ -1,29 +1,31 @@
 """Live progress: a bar on a terminal, and a line now and then in a log."""
 
 import contextlib
+import math
 import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Self
 
+from models.options import span
 from pgcrawl.cli.terminal import harmless, say
 
 if TYPE_CHECKING:
     import rich.progress
 
 _LOG_SECONDS = 5.0
-_RATE_SECONDS = 5.0
+_RATE_SECONDS = 15.0
 _QUIET_SECONDS = 0.3
 
 
 def _terminal_bar() -> "rich.progress.Progress":
-    from rich import console, progress
+    from rich import console, progress, table
 
     columns = (
         progress.SpinnerColumn(),
         progress.BarColumn(12),
-        progress.TextColumn("{task.description}", markup=False),
+        progress.TextColumn("{task.description}", markup=False, table_column=table.Column(overflow="fold")),
     )
     return progress.Progress(*columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False)
 
@@ -50,6 +52,10 @@ def phase(activity: str) -> Iterator[Callable[[float], None]]:
         yield advance
 
 
+def time_left(seconds: float) -> str:
+    return span(math.ceil(seconds))
+
+
 class Progress:
     def __init__(self) -> None:
         self._bar = _terminal_bar() if sys.stderr.isatty() else None
@@ -70,18 +76,22 @@ class Progress:
     def _rate(self, done: int) -> float:
         now = time.monotonic()
         self._history.append((now, done))
-        while now - self._history[0][0] > _RATE_SECONDS:
+        while len(self._history) > 2 and now - self._history[0][0] > _RATE_SECONDS:
             self._history.popleft()
         then, done_then = self._history[0]
-        return (done - done_then) / (now - then) if now > then else 0.0
+        return max(0, done - done_then) / (now - then) if now > then else 0.0
 
-    def update(self, urls: dict[str, int] | None, note: str | None) -> None:
+    def update(self, urls: dict[str, int] | None, note: str | None, max_pages: int | None = None) -> None:
+        from pgcrawl.status import urls_to_go  # slow to import, and every command loads this module
+
         if urls is not None:
-            over, left = urls["done"] + urls["failed"], urls["pending"] + urls["leased"]
+            over, left = urls["done"] + urls["failed"], urls_to_go(urls, max_pages)
             self._counts = (
                 f"{urls['done']:,} done, {left:,} to go, {urls['failed']:,} failed, {urls['skipped']:,} skipped"
             )
-            self._counts += "" if note else f", {self._rate(urls['done']):,.1f} pages/s"
+            rate = self._rate(urls["done"])
+            if not note:
+                self._counts += f", {rate:,.1f} pages/s" + (f", {time_left(left / rate)} left" if left and rate else "")
             if self._bar:
                 self._bar.update(self._bar.task_ids[0], completed=over, total=over + max(left, 1))
         if self._bar:

@@ -4,32 +4,50 @@ from typing import TYPE_CHECKING, Any
 
 from models.options import span
 from models.queries.storage.index import MOST_COUNTED
+from pgcrawl.advice import command, crawl_again
+from pgcrawl.cli.progress import time_left
 from pgcrawl.cli.terminal import by_reason, count, show, show_table
+from pgcrawl.status import urls_to_go
 
 if TYPE_CHECKING:
     from pgcrawl.why import Story
 
+_MOST_DOMAINS, _LEAST_DOMAINS = 20, 2  # of all crawls together, and of each
+_MOST_PROCESSES = 20
+_SEE_ALL = "Show all with: pgcrawl status --all"
 
-def show_status(snapshot: dict[str, Any]) -> None:
-    for crawl in snapshot["crawls"]:
+
+def show_status(snapshot: dict[str, Any], others: dict[str, int], *, everything: bool) -> None:
+    """`others` counts the crawls that the snapshot leaves out, by their state."""
+    crawls, workers, nodes = snapshot["crawls"], snapshot["workers"], snapshot["browsers"]
+    domains_each = max(_LEAST_DOMAINS, _MOST_DOMAINS // max(1, sum(bool(crawl["domains"]) for crawl in crawls)))
+    for crawl in crawls:
         _show_crawl(crawl)
+        _show_domains(crawl, None if everything else domains_each)
         show()
-    if not snapshot["crawls"]:
+    if others:
+        show(f"{count(sum(others.values()), 'more crawl')}: {by_reason(others)}\n{_SEE_ALL}\n")
+    if not crawls:
         show("No crawls yet. Start one with `pgcrawl crawl URL`.\n")
-    show(f"Beat is {'running' if snapshot['beat'] else 'not running'}; {count(len(snapshot['workers']), 'worker')}")
-    if snapshot["workers"]:
+    most = None if everything else _MOST_PROCESSES
+    show(f"Beat is {'running' if snapshot['beat'] else 'not running'}; {count(len(workers), 'worker')}")
+    if workers:
         columns = ("worker", "version", "turns", "slots", "max", "cpu", "memory", "queues", "short of")
-        show_table(columns, [_worker(worker) for worker in snapshot["workers"]], "  ")
-    if nodes := snapshot["browsers"]:
+        _show_processes(columns, [_worker(worker) for worker in workers], most)
+    if nodes:
         show(count(len(nodes), "browser"))
-        header = ("browser", "kind", "open", "tabs", "pages", "serves")
-        show_table(
-            header, [(b["name"], b["kind"], b["open_tabs"], b["tabs"], b["pages"], _serves(b)) for b in nodes], "  "
-        )
+        rows = [[b["name"], b["kind"], b["open_tabs"], b["tabs"], b["pages"], _serves(b)] for b in nodes]
+        _show_processes(("browser", "kind", "open", "tabs", "pages", "serves"), rows, most)
     show("Objectives")
     show_table(("objective", "now", "error budget"), [_objective(one) for one in snapshot["objectives"]], "  ")
     for problem in snapshot["problems"]:
         show(f"Needs attention: {problem['explanation']}")
+
+
+def _show_processes(columns: tuple[str, ...], rows: list[list[object]], most: int | None) -> None:
+    show_table(columns, shown := rows[:most], "  ")
+    if more := len(rows) - len(shown):
+        show(f"  {count(more, f'more {columns[0]}')}. {_SEE_ALL}")
 
 
 def _worker(worker: dict[str, Any]) -> list[object]:
@@ -55,7 +73,10 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
     )
     show("  " + ", ".join(f"{number:,} {state}" for state, number in crawl["urls"].items()))
     if crawl["seconds_left"]:
-        show(f"  {crawl['urls_per_second']:,.1f} URLs/s, so {span(crawl['seconds_left'])} for those that are known")
+        left = urls_to_go(crawl["urls"], crawl["max_pages"])
+        is_capped = left < urls_to_go(crawl["urls"], None)
+        what = f"the {left:,} that --max-pages still allows" if is_capped else "those that are known"
+        show(f"  {crawl['urls_per_second']:,.1f} URLs/s, so {time_left(crawl['seconds_left'])} for {what}")
     for state, reasons in crawl["reasons"].items():
         if reasons:
             show(f"  {'waiting' if state == 'pending' else state}: {by_reason(reasons)}")
@@ -65,9 +86,12 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
         more = " or more" if lag["pages"] == MOST_COUNTED else ""
         show(f"  not yet indexed for search: {count(lag['pages'], 'page')}{more}, for up to {span(lag['seconds'])}")
     if crawl["state"] == "interrupted":
-        show(f"  go on with: pgcrawl crawl --name {crawl['name']}")
+        show(f"  go on with: {crawl_again(crawl['name'])}")
     if crawl["bottleneck"]:
         show(f"  held back: {crawl['bottleneck']['explanation']}")
+
+
+def _show_domains(crawl: dict[str, Any], most: int | None) -> None:
     rows = [
         (
             domain["name"],
@@ -75,10 +99,12 @@ def _show_crawl(crawl: dict[str, Any]) -> None:
             f"{domain['concurrency']} ({domain['concurrency_source']})",
             domain["activity"],
         )
-        for domain in crawl["domains"]
+        for domain in crawl["domains"][:most]
     ]
     if rows:
         show_table(("domain", "rate limit", "at once", "now"), rows, "  ")
+    if more := len(crawl["domains"]) - len(rows) + crawl["more_domains"]:
+        show(f"  {count(more, 'more domain')}. Show all with: {command('status', crawl['name'], '--all')}")
 
 
 def show_story(story: "Story") -> None:

@@ -23,6 +23,7 @@ _EXTRAS = {"parquet": ("pyarrow", "parquet"), "warc": ("warcio", "warc"), "warc.
 
 
 def _format_of(output: str, given: str | None, more: Collection[str], *, only_rows: bool) -> str:
+    given = given if given is None or given in more else given.lower()
     known = _ENDINGS | {f".{name}": name for name in more}
     by_name = next((name for ending, name in known.items() if output.lower().endswith(ending)), None)
     chosen = (
@@ -61,7 +62,7 @@ class Destination:
         self._stream, self._remedy = stream, "write them again" if only_rows else "run `pgcrawl export`"
         self._writers = WRITERS | dict(writers or {})
         place, _, suffix = output.rpartition(":")
-        if place and suffix in self._writers and format_name is None:
+        if place and not self._writers.keys().isdisjoint((suffix, suffix.lower())) and format_name is None:
             output, format_name = place, suffix
         self.name = "standard output" if output == "-" else output
         self._path = None if output == "-" else Path(os.path.expanduser(output))  # noqa: PTH111 (that one raises)

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable
 
+from pgcrawl.advice import command
 from pgcrawl.export.selection import Selection
 from tasks.extract.problems import PARTIAL, PROBLEMS
 
@@ -58,9 +59,9 @@ class Summary:
         for code in filter(self._problems.get, PARTIAL):
             lines.append(f"{_pages(self._problems[code])} gave only some text ({code}): {PROBLEMS[code]}")
         if self._problems:
-            command = ["pgcrawl", "export", self._crawl, "--rows", "pages", "--fields", "url,problem"]
-            command += [word for flag in flags for word in flag] + ["--whole-page"] * self._selection.whole_page
+            words = ["--rows", "pages", "--fields", "url,problem"]
+            words += [word for flag in flags for word in flag] + ["--whole-page"] * self._selection.whole_page
             types = ",".join(name.removesuffix("/") for name in self._selection.type)
-            command += ["--type", types] if types else []
-            lines.append(f"""List them with: {shlex.join(command)} | grep -v '"problem":null'""")
+            words += ["--type", types] if types else []
+            lines.append(f"""List them with: {command("export", self._crawl, *words)} | grep -v '"problem":null'""")
         return lines

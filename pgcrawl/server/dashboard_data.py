@@ -72,8 +72,7 @@ def _got_no_page(connection: Connection, crawl: AnyRow) -> bool:
 def _described(connection: Connection, rows: Sequence[AnyRow], workers: Sequence[AnyRow]) -> list[dict[str, Any]]:
     rates = series.crawl_rates(connection)
     return [
-        describe_progress(connection, crawl, workers, rates)
-        | {"max_pages": crawl.max_pages, "got_no_page": _got_no_page(connection, crawl)}
+        describe_progress(connection, crawl, workers, rates) | {"got_no_page": _got_no_page(connection, crawl)}
         for crawl in rows
     ]
 

@@ -94,6 +94,14 @@ class Processes:
         assert traceback or "Traceback" not in done.stderr, done.stderr
         return done
 
+    def paste(self, line):
+        """Runs a command as a person would who copies it into a shell."""
+        environment = self.environment | {"PATH": f"{self.programs}{os.pathsep}{self.environment['PATH']}"}
+        shell = ["bash", "-o", "pipefail", "-c", line]
+        done = subprocess.run(shell, env=environment, cwd=self.folder, capture_output=True, text=True, timeout=150)
+        assert done.returncode == 0, (line, done.stderr)
+        return done.stdout
+
     def close(self):
         for process in reversed(self._started):
             kill(process)

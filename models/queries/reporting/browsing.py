@@ -23,9 +23,10 @@ from sqlalchemy.types import Text
 
 from models.database import AnyRow
 from models.queries import looked_up, same_key
+from models.queries.reporting.report import CRAWL_STATE
 from models.tables import Id
 from models.tables.public import crawls, domains, frontier
-from models.tables.scheduling import backlogs, tallies
+from models.tables.scheduling import backlogs, controls, tallies
 from models.tables.storage import fetches, items
 from models.tables.views import active_crawls, current_fetches
 
@@ -74,6 +75,17 @@ def foremost_crawls(connection: Connection, prefix: str, limit: int) -> Sequence
     is_active = crawl.name.in_(select(active_crawls.c.name)) & (crawl.state == "running")
     order = (is_active.desc(), _IS_OPEN.desc(), crawl.started_at.desc(), crawl.name.desc())
     return connection.execute(query.order_by(*order).limit(limit)).all()
+
+
+def crawls_by_activity(connection: Connection) -> Sequence[AnyRow]:
+    """Running, paused and interrupted ones, and then the rest. Within each, the latest to start or stop comes first."""
+    crawl = crawls.c
+    is_active = _IS_OPEN | ((crawl.state == "finished") & crawl.recrawl_seconds.is_not(None))
+    query = select(crawl.name, CRAWL_STATE, is_active.label("is_active"))
+    query = query.outerjoin_from(crawls, controls, controls.c.crawl == crawl.name).where(_IS_USED)
+    last_seen = func.greatest(crawl.started_at, crawl.finished_at, controls.c.attended_until)
+    by_state = (CRAWL_STATE.in_([state]).desc() for state in ("running", "paused", "interrupted"))
+    return connection.execute(query.order_by(*by_state, last_seen.desc(), crawl.name.desc())).all()
 
 
 def open_crawls(connection: Connection) -> list[str]:

@@ -22,6 +22,11 @@ _KEY = (_url.domain, _url.digest.cast(Text).label("digest"))
 _TOTAL = func.count().over().label("total")
 _ITEMS_AT_ONCE = 5000
 
+_IS_PAGE = (fetches.c.status < 300) | fetches.c.reuses.is_not(None)
+_HAS_PAGE = select(_IS_PAGE).where(same_key(fetches, frontier), fetches.c.id == _url.fetch_id).scalar_subquery()
+# For a URL that has a change. It may be marked only for the items of its errback.
+IS_CHANGED_PAGE = (_url.change == "removed") | _HAS_PAGE
+
 
 class Filter(NamedTuple):
     crawl: str
@@ -63,10 +68,7 @@ def page_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:
     is_kept = _url.fetch_id.is_not(None) & ((_url.change != "removed") | (_url.state != "skipped"))
     if not chosen.is_about_changes:
         return _url_keys(database, chosen, _url.state.in_(["done", "failed"]) | is_kept)
-    # A URL may be marked only for the items of its errback.
-    is_page = (fetches.c.status < 300) | fetches.c.reuses.is_not(None)
-    has_page = select(is_page).where(same_key(fetches, frontier), fetches.c.id == _url.fetch_id).scalar_subquery()
-    return _url_keys(database, chosen, (_url.change == "removed") | has_page)
+    return _url_keys(database, chosen, IS_CHANGED_PAGE)
 
 
 def chunk_keys(database: Database, chosen: Filter) -> Iterator[Sequence[AnyRow]]:

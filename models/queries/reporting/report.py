@@ -27,6 +27,8 @@ _MOST_REPEATS = 20
 
 _worker = workers.alias("w")  # as IS_ALIVE and HAS_SPIDER name it
 _IS_OPEN = backlogs.c.due_at.is_not(None)
+_IS_DESERTED = (crawls.c.state == "running") & (controls.c.attended_until <= func.now())
+CRAWL_STATE = case((_IS_DESERTED, "interrupted"), else_=crawls.c.state).label("state")  # with `controls` joined
 
 
 def _as_json(rows: FromClause, value: ColumnElement[Any], order: ColumnElement[Any]) -> ColumnElement[Any]:
@@ -42,7 +44,7 @@ def list_crawls(connection: Connection, name: str | list[str] | None = None) -> 
     query = select(
         *crawl["name", "run", "detail", "started_at", "finished_at", "spider", "recrawl_seconds", "render"],
         *crawl["total_rate_limit", "total_concurrency", "one_process", "max_pages"],
-        case(((crawl.state == "running") & (until <= func.now()), "interrupted"), else_=crawl.state).label("state"),
+        CRAWL_STATE,
         (until > func.now()).label("attended"),
         _as_json(sums, func.json_build_array(*sums.c), sums.c.urls.desc()).label("tallies"),
     ).outerjoin(controls, controls.c.crawl == crawl.name)
@@ -99,7 +101,7 @@ def _described(shown: FromClause) -> Select[*tuple[Any, ...]]:
     )
 
 
-def _soonest(crawl: Any, limit: int) -> Select[*tuple[Any, ...]]:
+def _soonest(crawl: Any, limit: int | None) -> Select[*tuple[Any, ...]]:
     own = select(*backlogs.c["crawl", "domain", "due_at"]).where(backlogs.c.crawl == crawl, _IS_OPEN)
     return own.order_by(backlogs.c.due_at).limit(limit)
 
@@ -108,10 +110,14 @@ def _pending(crawl: Any, domain: Any) -> Select[*tuple[Any, ...]]:
     return select(frontier.c.reason, frontier.c.detail).filter_by(crawl=crawl, domain=domain).where(IS_PENDING)
 
 
-def open_domains(connection: Connection, crawl: str, limit: int) -> Sequence[AnyRow]:
+def open_domains(connection: Connection, crawl: str, limit: int | None) -> Sequence[AnyRow]:
     """The crawl's domains that have URLs left, soonest first."""
     shown = _soonest(crawl, limit).subquery()
     return connection.execute(_described(shown).order_by(shown.c.due_at)).all()
+
+
+def count_open_domains(connection: Connection, crawl: str) -> int:
+    return connection.execute(select(func.count()).where(backlogs.c.crawl == crawl, _IS_OPEN)).scalar_one()
 
 
 def _notable(names: list[str], prefix: str, limit: int) -> FromClause:
