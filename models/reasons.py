@@ -19,6 +19,7 @@ class Reason(StrEnum):
     CRAWL_DELAY_TOO_LONG = "crawl_delay_too_long"
     NOFOLLOW = "nofollow"
     UNSAFE = "unsafe"
+    LOGIN_REQUIRED = "login_required"
     TRAP = "trap"
     NO_HTTPS = "no_https"
     ADDRESS_REFUSED = "address_refused"
@@ -57,6 +58,9 @@ class Reason(StrEnum):
 CALLBACK_FAULTS = (Reason.CALLBACK_ERROR, Reason.CALLBACK_TIMEOUT)
 ROBOTS_REFUSALS = (Reason.ROBOTS_DISALLOWED, Reason.CRAWL_DELAY_TOO_LONG)
 SPIDER_FAULTS = (*CALLBACK_FAULTS, Reason.LOGIN_FAILED)
+# The details of two skips, which statements tell from others with the same reason.
+REL_NOFOLLOW = "rel=nofollow, under --obey-nofollow"
+SCRIPTED_LINK = "its links are for a script to send, and not as GET"  # so a plain link to it is followed
 
 EXPLANATIONS = {
     Reason.INVALID_URL: "it is not an http or https URL",
@@ -74,6 +78,7 @@ EXPLANATIONS = {
     Reason.CRAWL_DELAY_TOO_LONG: "robots.txt asks for a longer Crawl-delay than PGCRAWL_MAX_CRAWL_DELAY allows",
     Reason.NOFOLLOW: "every link to it says nofollow, or is on a page that does",
     Reason.UNSAFE: "the crawl is logged in, and a request for it may change something; --follow-unsafe fetches it",
+    Reason.LOGIN_REQUIRED: "it asks for a login, although the crawl has one that other pages accept",
     Reason.TRAP: "it looks like part of an endless space of URLs; --allow-traps fetches it",
     Reason.NO_HTTPS: "the seed had no scheme and https did not answer, so http was tried",
     Reason.ADDRESS_REFUSED: "its address is not public; --allow-network permits one",

@@ -100,6 +100,7 @@ class Access(NamedTuple):
     cookies: list[Cookie]
     logins: dict[str, str]  # the Authorization header for each origin
     is_complete: bool = False  # it has the host's own cookies too, and not only those of its parent domains
+    cookie_domains: list[str] | None = None  # those that the user has given the crawl cookies for
 
 
 @dataclass(slots=True)
@@ -126,6 +127,7 @@ class Link:
     redirected: bool = False
     errback: str | None = None
     repeat: str | None = None
+    detail: str | None = None  # of its reason
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from models.settings import get_settings
 
 PRIVATE_SCHEMA = "engine"
 VERSION_TABLE = "pgcrawl_version"
-REVISION = 15  # the newest migration; a constant, because loading Alembic to ask takes most of a second
+REVISION = 16  # the newest migration; a constant, because loading Alembic to ask takes most of a second
 OLDEST_POSTGRES = 15
 
 

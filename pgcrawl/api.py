@@ -142,6 +142,8 @@ class _Attendant:
             with self._session.database.transaction() as connection:
                 crawls.attend(connection, self._name)
                 if status.is_over(found := status.find_crawl(connection, self._name)):
+                    if message := status.lost_session(connection, found):
+                        logger.warning("%s", message)
                     return True
                 self._outage.look(found, workers := report.list_workers(connection))
                 self._outage.require_spider(connection, found, workers)

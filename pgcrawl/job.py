@@ -112,7 +112,7 @@ class Job:
             start = crawls.start(connection, name, options, has_seeds=bool(first))
             if first or self._spider:
                 crawls.set_domain_limits(connection, name, self._domain_limits)
-            access.save_cookies(connection, [(name, cookie) for cookie in self._cookies])
+            access.give_cookies(connection, name, self._cookies)
             load_seeds(connection, name, options, first)
         for number, batch in enumerate(batches, 2):
             with database.short_transaction() as connection:

@@ -11,6 +11,7 @@ from models.queries.reporting import browsing, gauges, report, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index
 from models.reasons import Reason
+from pgcrawl.advice import crawl_again
 from pgcrawl.health.objectives import objectives
 from pgcrawl.health.vitals import problems, read_vitals
 
@@ -64,6 +65,19 @@ def reason_counts(crawl: Any, state: str) -> dict[str, int]:
         if own == state and reason:
             counts[reason] += urls
     return dict(counts.most_common())
+
+
+def lost_session(connection: Connection, crawl: Any) -> str | None:
+    """What to tell the user, if a site has stopped accepting the crawl's credentials."""
+    urls = sum(urls for _, reason, urls in crawl.tallies if reason == Reason.SESSION_ENDED)
+    if not urls:
+        return None
+    return (
+        f"the session has ended: {report.some_detail(connection, crawl.name, Reason.SESSION_ENDED)}.\n"
+        f"{urls:,} URL{' is' if urls == 1 else 's are'} left, and no stored page was replaced. "
+        "Log in again, and go on with the new --cookies, --auth or --header, like this:\n"
+        f"  {crawl_again(crawl.name)} --cookies cookies.txt"
+    )
 
 
 def has_reason(crawl: Any, reason: Reason) -> bool:

@@ -1,6 +1,7 @@
 """The private tables that say what may be fetched, and when."""
 
 from sqlalchemy import Column, Identity, Index, PrimaryKeyConstraint, func, text
+from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.types import BigInteger, Boolean, Double, Integer, LargeBinary, SmallInteger, Text
 
 from models.tables import Id, Json, Name, NotNull, Time, limit_checks, private_table, url_key
@@ -100,6 +101,7 @@ controls = private_table(
     NotNull("releasing", Boolean, server_default="false"),  # its deferred URLs, batch by batch
     Column("recrawl_seconds", Double),  # the target that its revisits are timed for
     Column("rescheduling", Json),  # how far beat has come in timing them anew
+    Column("cookie_domains", ARRAY(Text)),  # of the cookies that a user gave it
     Index("controls_recrawls", "crawl", postgresql_where="recrawl_seconds IS NOT NULL OR rescheduling IS NOT NULL"),
 )
 
@@ -141,6 +143,7 @@ link_updates = private_table(
     NotNull("followed", Boolean, server_default="false"),
     Column("redirected_to", Text),
     Column("kind", Text),
+    Column("unsafe", Text),  # why, if the link shows it to be
 )
 
 hosts = private_table(

@@ -77,7 +77,7 @@ def run(session: Session, job: Job, output: Output | None, *, strict: bool, verb
         say(line)
     faults = sum(status.reason_counts(crawl, "failed").get(reason, 0) for reason in SPIDER_FAULTS)
     items = _summarise_spider(session, crawl, faults) if has_spider else None
-    breakdown = _breakdown(session, name, faults, items) if items else None
+    breakdown = _lost_session(session, crawl) or (_breakdown(session, name, faults, items) if items else None)
     has_results = bool(urls["done"] or (items and items.total > items.older))
     for remark in job.remarks({*status.reason_counts(crawl, "failed"), *status.reason_counts(crawl, "skipped")}):
         say(remark)
@@ -162,6 +162,11 @@ def _summarise_spider(session: Session, crawl: Any, faults: int) -> AnyRow:
         share = f"{failure.urls:,} of {faults:,}"
         say(f"The spider's commonest fault ({share}), first on {failure.url}:\n{failure.detail}")
     return items
+
+
+def _lost_session(session: Session, crawl: Any) -> str | None:
+    with session.database.transaction() as connection:
+        return status.lost_session(connection, crawl)
 
 
 def _breakdown(session: Session, name: str, faults: int, items: AnyRow) -> str | None:

@@ -1,4 +1,4 @@
-"""What a new path to a known URL changes: it may bring it nearer, reopen it, or close a loop of redirects."""
+"""What a new path to a known URL changes: it may bring it nearer, reopen or skip it, or close a loop of redirects."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from models.database import Connection
 from models.options import CrawlOptions
 from models.queries.frontier import updates
 from models.queries.scheduling import crawl_settings, roots
-from models.reasons import Reason
+from models.reasons import SCRIPTED_LINK, Reason
 from models.records import Kind
 from tasks.fetch.exchange import with_referrer
 from tasks.policy.identity import digest_of
@@ -48,7 +48,9 @@ def _changes(row: Any) -> dict[str, Any]:
             changes["hops"] = max(row.hops, 1)  # only the operator's own seeds have no depth and no hops
         if row.reason == Reason.MAX_DEPTH or (row.seen_depth == 0 and row.reason in _NOT_FOR_SEEDS):
             changes |= _REOPENED
-    if row.reason == Reason.NOFOLLOW and row.followed:
+    if row.unsafe and row.state != "done" and (row.depth or row.hops) and not row.callback:
+        return changes | {"state": "skipped", "reason": Reason.UNSAFE, "detail": row.unsafe}
+    if (row.reason == Reason.NOFOLLOW or row.detail == SCRIPTED_LINK) and row.followed:
         changes |= _REOPENED
     if row.is_asset and row.kind is None:
         is_cut = row.state == "done" and row.sha256 is None  # it was only checked

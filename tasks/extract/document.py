@@ -8,6 +8,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from tasks.extract import decoding
 from tasks.extract.assets import asset_references
 from tasks.extract.decoding import ASCII_AS_IT_IS, XML_TYPES, decode, sniff_charset
+from tasks.extract.link_labels import Labelled, Outline, labelled_links, nofollow_references, outline
 from tasks.extract.markup import parse
 from tasks.extract.relations import Target, target_of
 from tasks.extract.xhtml import as_html
@@ -31,10 +32,18 @@ class Document(NamedTuple):
     texts: list[str]  # on request: the pieces of visible text
     assets: list[str]  # on request
     sitemaps: list[str]  # and feeds
+    nofollow_references: list[str]  # on request
+    labelled: list[Labelled]  # on request, with the outline
+    outline: Outline | None
 
 
 def read_document(
-    body: bytes, content_type: str | None, with_content: bool = False, with_assets: bool = False
+    body: bytes,
+    content_type: str | None,
+    with_content: bool = False,
+    with_assets: bool = False,
+    with_rel: bool = False,
+    with_labels: bool = False,
 ) -> Document:
     charset = sniff_charset(body, content_type)
     essence = decoding.content_type(content_type).essence
@@ -58,8 +67,10 @@ def read_document(
     if title is not None:
         title = " ".join(title.split())[:_MAX_TITLE].replace("\0", "")
     assets = asset_references(tree) if with_assets else []
+    marked, labelled = nofollow_references(tree) if with_rel else [], labelled_links(tree) if with_labels else []
     images, texts = _content(tree) if with_content else ([], [])
-    return Document(charset, title, base, references, refreshes, nofollow, policy, images, texts, assets, sitemaps)
+    head = (charset, title, base, references, refreshes, nofollow, policy)
+    return Document(*head, images, texts, assets, sitemaps, marked, labelled, outline(tree) if with_labels else None)
 
 
 def _is_within(node: LexborNode, tag: str) -> bool:

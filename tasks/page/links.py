@@ -17,6 +17,9 @@ from tasks.spider.messages import DEFAULT_CALLBACK, RequestGroup, SpiderRequest
 
 _REMEMBERED = 2000
 _MAX_STORED_URL = 4 * MAX_URL_LENGTH
+_FOR_ONE_LINK = (Reason.NOFOLLOW, Reason.UNSAFE)  # another link to the URL may change its fate
+
+Refused = dict[str, tuple[Reason, str]]  # by URL, with the detail
 
 
 def page_resolver(url: Url, document: Document, *, routes: bool = False) -> Resolver:
@@ -58,15 +61,19 @@ class LinkMaker:
             self._committed, self._committed_assets = {}, set()
         self._committed_assets.update(link.url for link in links[:_REMEMBERED] if link.kind == Kind.ASSET)
         plain = (link for link in links[:_REMEMBERED] if link.method == "GET" and not (link.body or link.repeat))
-        self._committed.update((link.url, link.depth) for link in plain if link.reason is not Reason.NOFOLLOW)
+        self._committed.update((link.url, link.depth) for link in plain if link.reason not in _FOR_ONE_LINK)
 
-    def children(self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool) -> Iterator[Link]:
+    def children(
+        self, page: Lease, targets: list[Url], options: CrawlOptions, *, nofollow: bool, refused: Refused
+    ) -> Iterator[Link]:
         depth, committed = page.depth + 1, self._committed
         for target in targets if self._is_followed(page, options) else ():
-            if committed.get(target.href, depth + 1) > depth:
+            if committed.get(target.href, depth + 1) > depth or target.href in refused:
                 link = self._link(target, digest_of(target, options.ignore_params), depth, 0, page, options)
-                if nofollow:
-                    # Before any other reason, so that only a link from another page can reopen it.
+                # These go before any other reason, or a change of the scope or the depth would reopen it.
+                if refusal := refused.get(target.href):
+                    (link.reason, link.detail), link.needs_root = refusal, None
+                elif nofollow:
                     link.reason, link.needs_root = Reason.NOFOLLOW, None
                 yield link
 

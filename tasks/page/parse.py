@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from requests import Response
 
-from models.reasons import Reason
+from models.reasons import REL_NOFOLLOW, Reason
 from models.records import Fetch, Link, Result
 from models.settings import get_settings
 from tasks.extract import decoding, document, sitemap
@@ -17,7 +17,8 @@ from tasks.extract.relations import Target, header_links
 from tasks.fetch import codings
 from tasks.fetch.allowance import Allowance
 from tasks.fetch.exchange import LEAST_CONTENT, HttpRequest, as_sent, redirect_target, refresh_targets, with_referrer
-from tasks.page.links import LinkMaker, page_resolver, resolve_links
+from tasks.page.caution import Caution
+from tasks.page.links import LinkMaker, Refused, page_resolver, resolve_links
 from tasks.page.visit import Visit
 from tasks.policy.referrers import page_policy, referrer
 from tasks.policy.rendering import keeps_routes
@@ -66,8 +67,8 @@ class Watchdog:
 
 
 class Parser:
-    def __init__(self, links: LinkMaker, watchdog: Watchdog, traps: Traps) -> None:
-        self._links, self._watchdog, self._traps = links, watchdog, traps
+    def __init__(self, links: LinkMaker, watchdog: Watchdog, traps: Traps, caution: Caution) -> None:
+        self._links, self._watchdog, self._traps, self._caution = links, watchdog, traps, caution
 
     def links(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         """Also fills in the result and the fetch."""
@@ -97,7 +98,7 @@ class Parser:
         if fetch.content_type == "text/css":
             references = css_references(decoding.decode_text(response.content, response.headers["content-type"]))
         else:
-            references = self._document(visit, response).assets
+            references = self.document(visit, response).assets
         targets = self._resolve(visit, Resolver(visit.url), references, fetch)
         return self._links.assets(visit.lease, targets, visit.options)
 
@@ -157,13 +158,13 @@ class Parser:
         )
         return itertools.chain(
             self._links.sitemaps(visit.lease, [] if nofollow else sitemaps, visit.options, anywhere=False),
-            self._links.children(visit.lease, pages, visit.options, nofollow=nofollow),
+            self._links.children(visit.lease, pages, visit.options, nofollow=nofollow, refused={}),
             self._links.assets(visit.lease, assets, visit.options),
         )
 
     def _page(self, visit: Visit, response: Response, result: Result, fetch: Fetch) -> Iterator[Link]:
         lease, url, options, family = visit.lease, visit.url, visit.options, visit.family
-        page = self._document(visit, response)
+        page = visit.document or self.document(visit, response)
         fetch.charset, fetch.title = page.charset, page.title
         if page.referrer_policy:
             visit.referrer_policy = page_policy(visit.referrer_policy, page.referrer_policy)
@@ -183,7 +184,10 @@ class Parser:
             self._traps.observe(url, family, page.texts, page.images, targets)
         visit.is_nofollow = nofollow = page.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
         followed = [] if options.is_steered else targets
-        links = self._links.children(lease, followed, options, nofollow=nofollow and not options.ignore_robots)
+        refused = self._refused(visit, page, resolver, followed) if visit.is_logged_in or options.obey_nofollow else {}
+        links = self._links.children(
+            lease, followed, options, nofollow=nofollow and not options.ignore_robots, refused=refused
+        )
         if page.assets:
             assets = self._resolve(visit, page_resolver(url, page), page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)
@@ -197,10 +201,20 @@ class Parser:
             return links
         return itertools.chain(self._refresh(visit, onward, result, fetch), links)
 
-    def _document(self, visit: Visit, response: Response) -> document.Document:
+    def _refused(self, visit: Visit, page: document.Document, resolver: Resolver, targets: list[Url]) -> Refused:
+        refused: Refused = {}
+        if marked := set(page.nofollow_references):
+            plain = {url.href for url in resolve_links(resolver, (one for one in page.references if one not in marked))}
+            hrefs = {url.href for url in resolve_links(resolver, marked)} - plain
+            refused = dict.fromkeys(hrefs, (Reason.NOFOLLOW, REL_NOFOLLOW))
+        unsafe = self._caution.of_links(visit, resolver, page.labelled, targets)
+        return refused | {href: (Reason.UNSAFE, detail) for href, detail in unsafe.items()}
+
+    def document(self, visit: Visit, response: Response) -> document.Document:
         """A URL that was in hand when workers died is parsed in a process of its own."""
         body, is_isolated = response.content, visit.lease.crashes >= _CRASHES_BEFORE_ISOLATION
-        arguments = (body, response.headers.get("content-type"), visit.family is not None, visit.options.assets)
+        wanted = (visit.family is not None, visit.options.assets, visit.options.obey_nofollow, visit.is_logged_in)
+        arguments = (body, response.headers.get("content-type"), *wanted)
         with self._watchdog.watching(len(body), can_hang=not is_isolated):
             if is_isolated:
                 return subprocesses.call_once(document.read_document, *arguments, seconds=get_settings().parse_seconds)

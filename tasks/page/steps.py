@@ -13,11 +13,13 @@ from tasks.fetch.allowance import Hold, Larger
 from tasks.fetch.exchange import Exchange, prepare
 from tasks.fetch.failures import NO_HTTPS, reason_for
 from tasks.page.callbacks import Callbacks, printable, reason_of
+from tasks.page.caution import Caution
 from tasks.page.history import History, note_outcome
 from tasks.page.links import LinkMaker, resolve_links, under_referrer_policy
 from tasks.page.login import Login
 from tasks.page.parse import Parser, Watchdog
 from tasks.page.prepared import how_to_send, whole_request
+from tasks.page.session_watch import SessionWatch
 from tasks.page.visit import Visit
 from tasks.policy import freshness, traps, urls
 from tasks.policy.budget import DomainBudget
@@ -57,14 +59,18 @@ class PageSteps:
         self._budget = DomainBudget(state.pages, state.seconds)
         self._traps = traps.Traps(state.traps)
         self._links = LinkMaker(crawl, domain, self._scope)
-        self._parser = Parser(self._links, self.watchdog, self._traps)
+        has_login = bool(spider and spider.profile.login_domain)
+        self._caution = Caution(self.site.credentials, has_login=has_login)
+        self._parser = Parser(self._links, self.watchdog, self._traps, self._caution)
         self._history = History(crawl, domain, self.watchdog)
         self._callbacks = Callbacks(spider, self._links, self.site) if spider else None
         self._handles_http, self._run = bool(spider and spider.profile.handles_http), limiter.settings.run
-        self.login = Login(spider, self.site, state.session) if spider and spider.profile.login_domain else None
+        self.login = Login(spider, self.site, state.session) if spider and has_login else None
+        watch = SessionWatch(self.site, state.session, self._parser.document, self._may_request)
+        self._watch = None if has_login or self._handles_http else watch  # those spiders look after their session
         self._render_stats = auto.RenderStats(state.render_stats)
         session = (crawl, limiter.settings.began)
-        home = Home(self.site, session, self.login.headers_for if self.login else None)
+        home = Home(self.site, session, self.login.headers_for if self.login else None, self._caution.of_embedded)
         self._renderer = Renderer(home, session, self._render_stats, self.watchdog.is_changed_by_rendering)
 
     @property
@@ -87,6 +93,7 @@ class PageSteps:
             )
         except ValueError as error:
             return _alone(Result(lease, "skipped", Reason.INVALID_REQUEST, str(error)))
+        visit.is_logged_in = self._caution.is_logged_in(options)
         refusal = self._admit(visit)
         result, links = _alone(refusal) if refusal else self._within_budget(visit)
         result.is_revisit = is_revisit
@@ -99,6 +106,8 @@ class PageSteps:
 
     def _process(self, visit: Visit) -> Outcome:
         """The steps of an admitted URL."""
+        if visit.is_logged_in and self._watch and (ended := self._watch.refusal(visit)):
+            return _alone(ended)
         refusal = self.site.check_robots(visit.url)
         if refusal and refusal.reason is not Reason.ROBOTS_DISALLOWED:
             return self._try_http(visit, refusal) or _alone(visit.failure(refusal))
@@ -112,7 +121,8 @@ class PageSteps:
         if is_first_request and (fallback := self._try_http(visit, exchange)):
             return fallback
         visit.response = exchange.response
-        result, links = self._false_sitemap(visit) or self._conclude(visit, exchange)
+        refused = self._watch.judge(visit, exchange) if visit.is_logged_in and self._watch else None
+        result, links = _alone(refused) if refused else self._false_sitemap(visit) or self._conclude(visit, exchange)
         return result, itertools.chain(sitemaps, links) if sitemaps else links
 
     def _prepare(self, visit: Visit, callbacks: Callbacks) -> Outcome | None:
@@ -138,10 +148,12 @@ class PageSteps:
     # Admit
 
     def _admit(self, visit: Visit) -> Result | None:
-        """The refusal, if the URL is out of scope or part of a trap, or the domain's budget is spent."""
+        """The refusal, if the URL is unsafe, out of scope or part of a trap, or the domain's budget is spent."""
         lease, url, options, is_asset = visit.lease, visit.url, visit.options, visit.lease.kind == Kind.ASSET
         if self.spider and self.spider.news.close_reason is not None:
             return Result(lease, "skipped", Reason.SPIDER_CLOSED)
+        if visit.is_logged_in and (verdict := self._caution.of_visit(visit)):
+            return Result(lease, "skipped", Reason.UNSAFE, verdict)
         if visit.is_seed:
             # It may be newer than the roots that came with the claim.
             root = root_of(url, options.scope, trusted=lease.hops == 0)
@@ -158,6 +170,11 @@ class PageSteps:
         if not visit.is_revisit and (reason := self._budget.reserve(options)):
             return Result(lease, "skipped", reason)
         return None
+
+    def _may_request(self, url: urls.Url, visit: Visit) -> bool:
+        """For a redirect's target, which is only looked at."""
+        refusal = self._scope.refusal(url, visit.lease.depth, 1, visit.options, is_asset=True, as_leaf=True)
+        return not (refusal or self._caution.of_embedded(url, visit.options))
 
     def _within_budget(self, visit: Visit) -> Outcome:
         """Gives back the page that `_admit` reserved, unless it is stored."""
@@ -294,6 +311,7 @@ class PageSteps:
         """A spider's run starts from its seeds, so the pages behind one that fails would seem to be gone."""
         if (last := self._history.last_page(visit.lease, visit.hold)) is None or last.response.status_code >= 400:
             return iter(())
+        visit.document = None
         essence = decoding.content_type(last.response.headers.get("content-type")).essence
         return self._read(visit, last.response, Result(visit.lease, "done"), Fetch(0, 0, {}, content_type=essence))
 
@@ -315,7 +333,7 @@ class PageSteps:
         self._links.remember([refused])
 
     def handover(self) -> Handover:
-        session = self.login.to_save() if self.login else None
+        session = self.login.to_save() if self.login else self._watch.to_save() if self._watch else None
         return Handover(self._traps.to_save(), session, self._render_stats.to_save())
 
 

@@ -10,6 +10,7 @@ from models.options import CrawlOptions
 from models.reasons import ROBOTS_REFUSALS, Reason
 from models.records import Fetch, Kind, Lease, Result
 from tasks.extract import decoding
+from tasks.extract.document import Document
 from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest, with_referrer
 from tasks.policy import retries
@@ -52,7 +53,9 @@ class Visit:
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
     is_nofollow: bool = False  # by the page's own wish
     sent_headers: dict[str, str] = field(default_factory=dict)
+    is_logged_in: bool = False
     response: Response | None = None
+    document: Document | None = None  # if the page has been parsed already
     unchanged: LastPage | None = None  # the stored page, after a 304
     rendered: Rendered | None = None
     is_hopeless: bool = False  # another attempt would fail in the same way

@@ -12,12 +12,14 @@ _SECRET_NAME = rb"(?:pass(?:word|wd)?|pwd|secret|api[_-]?key|(?:access|refresh|a
 _SECRET_FIELD = re.compile(
     rb'(%b(?:%%5D)?=)[^&]*|(%b"\s*:\s*")(?:[^"\\]|\\.)*+' % (_SECRET_NAME, _SECRET_NAME), re.IGNORECASE
 )
+_CREDENTIAL = re.compile(r"auth|cookie|token|key|session|secret|pass|jwt|login|user", re.IGNORECASE)
 _HARMLESS = re.compile(r"accept(-.*)?|user-agent|from|referer|dnt|cache-control|pragma|content-type|sec-.*", re.I)
 
 
 class CrawlHeaders(NamedTuple):
     public: dict[str, str]
     private: dict[str, str]  # any header that is not known to be harmless may be a credential
+    has_credentials: bool  # one of those is named like one
 
 
 def complaint(method: str, headers: object) -> str | None:
@@ -44,7 +46,8 @@ def crawl_headers(lines: tuple[str, ...]) -> CrawlHeaders:
     pairs = (line.partition(":") for line in lines)
     headers = {name: value.strip() for name, _, value in pairs if not complaint("GET", {name: value})}
     public = harmless(headers)
-    return CrawlHeaders(public, {name: value for name, value in headers.items() if name not in public})
+    private = {name: value for name, value in headers.items() if name not in public}
+    return CrawlHeaders(public, private, any(map(_CREDENTIAL.search, private)))
 
 
 def without_cookie_values(headers: dict[str, str]) -> dict[str, str]:

@@ -94,7 +94,8 @@ class Site:
     ) -> Exchange:
         """A `patient` request keeps its turn however long it has to wait.
 
-        `limits` go to the adapter, except that `uses_cookies=False` keeps the crawl's cookies out of it.
+        `limits` go to the adapter, except that `uses_cookies=False` keeps the crawl's cookies out of it, and
+        `anonymous` all its credentials.
         """
         try:
             return self._send_when_allowed(request, patient, for_robots, limits)
@@ -182,11 +183,13 @@ class Site:
     def _exchange(self, request: PreparedRequest, url: urls.Url, limits: dict[str, Any]) -> Exchange:
         started, options, settings = clock.now(), self.limiter.options, get_settings()
         limits = {"timeout": options.timeout, **limits}
-        uses_cookies = limits.pop("uses_cookies", True)
+        is_anonymous = limits.pop("anonymous", False)
+        uses_cookies = limits.pop("uses_cookies", True) and not is_anonymous
         try:
             if "unresolved" in limits:
                 raise limits["unresolved"]
-            self.credentials.sign(request, url, options.headers, uses_cookies=uses_cookies)
+            if not is_anonymous:
+                self.credentials.sign(request, url, options.headers, uses_cookies=uses_cookies)
             verify = str(settings.ca_bundle) if settings.ca_bundle else True
             response = self._adapter.send(request, verify=verify, unverified_hosts=settings.unverified_hosts, **limits)
         except RequestException as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from requests import Response
 
 from models.database import DATABASE_ERRORS
+from models.options import CrawlOptions
 from models.reasons import Reason
 from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest, redirect_target
@@ -44,6 +45,7 @@ class Home:
     site: Site
     cache_key: Hashable | None
     session_headers: Callable[[Url], dict[str, str]] | None = None
+    why_unsafe: Callable[[Url, CrawlOptions], str | None] | None = None
     # For each path: None if it has ever worked, or else why it still failed on a page's last attempt.
     paths: dict[str, str | None] = field(default_factory=dict)
 
@@ -169,6 +171,9 @@ class SubRequests:
         for _ in range(_MOST_HOPS):
             if self._is_own(hop.url) and not self._is_own(request.page):
                 raise _Missing("a page of another site asked for it, and must not use the crawl's credentials")
+            # What a user's own actions set off is meant to happen.
+            if self._home.why_unsafe and not self._steps and self._home.why_unsafe(hop.url, self._options):
+                raise _Missing(Reason.UNSAFE)
             exchange = self._fetch(hop, request.kind, hold, is_wanted)
             self._slow_answers[_path(request.url)] += exchange.seconds > _LONG_POLL_SECONDS
             if (target := redirect_target(hop.url, response := _response_of(exchange))) is None:

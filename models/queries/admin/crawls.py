@@ -12,6 +12,7 @@ from models.queries import total
 from models.queries.frontier import requeue
 from models.queries.scheduling import crawl_settings
 from models.queries.storage import spider_logs
+from models.reasons import Reason
 from models.tables import Time
 from models.tables.jobs import jobs
 from models.tables.public import crawls, domains
@@ -74,12 +75,16 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
     """Resumes the crawl's unfinished run, or else starts its next one. It stands still until `release`."""
     connection.execute(insert(crawls).values(name=name).on_conflict_do_nothing())
     state, run = connection.execute(select(crawls.c.state, crawls.c.run).filter_by(name=name).with_for_update()).one()
-    counts = select(total(tallies.c.urls) > 0, total(tallies.c.urls, tallies.c.state == "pending") > 0)
-    has_urls, has_pending = connection.execute(counts.where(tallies.c.crawl == name)).one()
+    is_pending = tallies.c.state == "pending"
+    is_shut_out = (tallies.c.state == "failed") & (tallies.c.reason == Reason.SESSION_ENDED.value)
+    counts = select(
+        total(tallies.c.urls) > 0, total(tallies.c.urls, is_pending) > 0, total(tallies.c.urls, is_shut_out) > 0
+    )
+    has_urls, has_pending, lost_session = connection.execute(counts.where(tallies.c.crawl == name)).one()
     has_urls = has_urls or bool(connection.scalar(select(exists().where(spider_runs.c.crawl == name))))
     before = stored_options(connection, name)
     assert before is not None
-    resumed = has_urls and (state in ("running", "paused") or (state == "finished" and has_pending))
+    resumed = has_urls and (state in ("running", "paused") or (state == "finished" and (has_pending or lost_session)))
     run += has_urls and not resumed
     values = dataclasses.asdict(options) | ({} if resumed else {"started_at": func.now()})
     _change(connection, name, **values, state="running", detail=None, finished_at=None, run=run)
@@ -90,6 +95,8 @@ def start(connection: Connection, name: str, options: CrawlOptions, *, has_seeds
         if options.scope != before.scope:
             connection.execute(delete(roots).filter_by(crawl=name))
             requeue.seed_again(connection, name)
+    if resumed and lost_session:
+        requeue.reopen_after_session(connection, name)
     if resumed:
         _forget_sessions(connection, name)
     else:

@@ -12,7 +12,7 @@ from models.pipeline import Executor
 from models.queries.frontier import NEVER, ending, leasing, same_url
 from models.queries.scheduling import addresses, caps, crawl_settings, domain_state, roots, spider_runs
 from models.queries.storage import access
-from models.reasons import Reason
+from models.reasons import SCRIPTED_LINK, Reason
 from models.records import Clock, Kind, Link, ManyItems, Result, as_dict, items_digest
 from models.revisits import is_revisited, revisit_seconds
 from models.turn_messages import Claim, End, Message, Progress, Reply
@@ -71,13 +71,16 @@ def commit(
 # A URL that another commit inserts at this very moment could be in any state, so it is logged too.
 _ADD_LINKS = text(f"""
     WITH given AS MATERIALIZED (
-        SELECT l.*, f.depth AS known_depth, f.reason AS known_reason, f.kind AS known_kind
+        SELECT l.*, f.depth AS known_depth, f.reason AS known_reason, f.kind AS known_kind,
+               f.reason = 'unsafe' AND f.detail = '{SCRIPTED_LINK}' AS is_known_scripted,
+               CASE WHEN l.reason = 'unsafe' AND l.detail <> '{SCRIPTED_LINK}' THEN l.detail END AS unsafe,
+               f.state AS known_state
         FROM json_to_recordset(:links) AS l(
             crawl text, domain text, digest uuid, url text, depth int, seed text, parent text, reason text,
             needs_root text[], hops int, priority int, method text, headers jsonb, body text, callback text, meta text,
-            kind text, redirected boolean, errback text, repeat text)
+            kind text, redirected boolean, errback text, repeat text, detail text)
         LEFT JOIN LATERAL (
-            SELECT depth, reason, kind FROM frontier
+            SELECT depth, state, reason, detail, kind FROM frontier
             WHERE (crawl, domain, digest) = (l.crawl, l.domain, l.digest) OFFSET 0
         ) f ON true
     ), new AS MATERIALIZED (
@@ -90,26 +93,29 @@ _ADD_LINKS = text(f"""
         FROM given l WHERE known_depth IS NULL
     ), inserted AS (
         INSERT INTO frontier (id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
-                              body, callback, errback, meta, kind, repeat, admitted, state, reason, due_at)
+                              body, callback, errback, meta, kind, repeat, admitted, state, reason, detail, due_at)
         SELECT id, crawl, domain, digest, url, depth, seed, parent, hops, priority, method, headers,
                decode(body, 'hex'), callback, errback, meta::jsonb, kind, repeat, true,
-               CASE WHEN verdict IS NULL OR verdict = 'deferred' THEN 'pending' ELSE 'skipped' END, verdict,
+               CASE WHEN verdict IS NULL OR verdict = 'deferred' THEN 'pending' ELSE 'skipped' END, verdict, detail,
                CASE WHEN verdict = 'deferred' THEN {NEVER} END
         FROM new ORDER BY crawl COLLATE "C", domain COLLATE "C", digest
         ON CONFLICT DO NOTHING
         RETURNING id
     )
-    INSERT INTO engine.sightings (crawl, domain, digest, depth, parent, followed, redirected_to, kind)
-    SELECT crawl, domain, digest, depth, parent, true, CASE WHEN redirected THEN url END, kind FROM (
-        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM given
+    INSERT INTO engine.sightings (crawl, domain, digest, depth, parent, followed, redirected_to, kind, unsafe)
+    SELECT crawl, domain, digest, depth, parent, unsafe IS NULL, CASE WHEN redirected THEN url END, kind, unsafe FROM (
+        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind, unsafe FROM given
         WHERE known_depth IS NOT NULL
           AND (redirected OR known_reason = 'nofollow' OR (depth < known_depth AND crawl = ANY (:depth_capped))
-               OR (kind = 'asset' AND known_kind IS NULL AND known_depth > 0 AND reason IS NULL))
+               OR (kind = 'asset' AND known_kind IS NULL AND known_depth > 0 AND reason IS NULL)
+               OR is_known_scripted
+               OR (unsafe IS NOT NULL AND known_state <> 'done' AND known_reason IS DISTINCT FROM 'unsafe'))
         UNION ALL
-        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind FROM new
+        SELECT crawl, domain, digest, depth, parent, redirected, url, reason, kind, unsafe FROM new
         WHERE id NOT IN (TABLE inserted)
     ) seen
-    WHERE reason IS DISTINCT FROM 'nofollow' AND kind IS DISTINCT FROM 'sitemap'
+    WHERE (unsafe IS NOT NULL OR coalesce(reason NOT IN ('nofollow', 'unsafe'), true))
+      AND kind IS DISTINCT FROM 'sitemap'
 """)
 
 # Each run of a spider starts from its seeds, so a known request takes the callback and meta that it has this time.
@@ -280,8 +286,10 @@ def _read_access(connection: Executor, going_on: GoingOn) -> None:
         reply.access = found
 
 
-def _rank(link: Link) -> tuple[bool, bool, int]:
-    return link.reason is Reason.NOFOLLOW, link.kind != Kind.ASSET, link.depth
+def _rank(link: Link) -> tuple[int, bool, int]:
+    """A link that shows its URL to be unsafe wins, and one that is itself not to be followed loses."""
+    is_passed_over = link.reason is Reason.NOFOLLOW or link.detail == SCRIPTED_LINK
+    return 1 if is_passed_over else -(link.reason is Reason.UNSAFE), link.kind != Kind.ASSET, link.depth
 
 
 def _merge(first: Link, second: Link) -> Link:

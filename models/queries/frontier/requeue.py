@@ -7,7 +7,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from models.options import CrawlOptions
 from models.queries.frontier import IS_SEED, NEVER, same_url
-from models.reasons import Reason
+from models.reasons import REL_NOFOLLOW, Reason
 from models.tables.public import URL_TARGET, frontier
 from models.tables.scheduling import link_updates
 
@@ -49,7 +49,7 @@ _REMOVE_UNREACHED = text(f"""
             SELECT FROM engine.tallies WHERE crawl = :crawl AND reason IN (
                 'callback_error', 'callback_timeout', 'login_failed', 'crashed', 'store_refused', 'internal_error',
                 'max_pages', 'max_pages_per_domain', 'max_seconds_per_domain', 'cancelled', 'address_refused',
-                'crawl_delay_too_long')
+                'crawl_delay_too_long', 'session_ended', 'login_required')
             GROUP BY reason HAVING sum(urls) > 0)
           AND NOT EXISTS (SELECT FROM engine.spider_runs WHERE crawl = :crawl AND num_nonnulls(close_reason, fault) > 0)
           AND (SELECT sum(urls) FROM engine.tallies WHERE crawl = :crawl AND state = 'done') > 0
@@ -119,6 +119,21 @@ _REVIEW_ROOTS = text(f"""
     UPDATE frontier f SET state = 'pending', reason = NULL FROM tried WHERE is_free AND {same_url("f", "tried")}
 """)
 
+# A seed's redirect finds its target again, unless that was a login page which a fresh session does not lead to.
+_FORGET_LOGIN_PAGES = text("""
+    DELETE FROM frontier WHERE crawl = :crawl AND reason = 'session_ended' AND depth = 0 AND hops > 0
+      AND fetch_id IS NULL AND kind IS NULL
+""")
+# Redirects and refusals may be from after the session's end, and before it was noticed.
+_REOPEN_REFUSED = text("""
+    UPDATE frontier f
+    SET state = 'pending', reason = NULL, detail = NULL, attempts = 0, trials = 0, revisit_at = NULL, due_at = NULL
+    WHERE crawl = :crawl AND state <> 'leased' AND (reason IN ('session_ended', 'login_required') OR (
+        SELECT location IS NOT NULL OR status IN (401, 403) FROM engine.fetches
+        WHERE (crawl, domain, digest, id) = (f.crawl, f.domain, f.digest, f.fetch_id) AND f.state = 'done')
+        OR (reason = 'http_error' AND detail IN ('HTTP 401', 'HTTP 403')))
+""")
+
 
 def reopen_revisits(connection: Connection, crawl: str) -> None:
     connection.execute(_REOPEN_REVISITS, {"crawl": crawl})
@@ -149,6 +164,11 @@ def retry_failed(connection: Connection, crawl: str) -> int:
     return _change(connection, crawl, frontier.c.state == "failed", **_AFRESH)
 
 
+def reopen_after_session(connection: Connection, crawl: str) -> None:
+    for statement in (_FORGET_LOGIN_PAGES, _REOPEN_REFUSED):
+        connection.execute(statement, {"crawl": crawl})
+
+
 def uncancel(connection: Connection, crawl: str) -> None:
     _change(connection, crawl, frontier.c.reason == "cancelled", state="pending", reason=None)
 
@@ -166,10 +186,12 @@ def reopen(connection: Connection, crawl: str, options: CrawlOptions, states: li
     may_leave = options.check_links or options.external_links
     stays_skipped = {
         "out_of_scope": options.scope != "any" and not may_leave,  # each domain would need a turn to say so
-        "nofollow": not options.ignore_robots,  # only the page that has the link can tell
+        "unsafe": not options.follow_unsafe,  # only the page that has the link can tell
         "not_reached": options.is_steered,
     }
-    others = (frontier.c.reason.is_distinct_from(reason) for reason, stays in stays_skipped.items() if stays)
+    others = [frontier.c.reason.is_distinct_from(reason) for reason, stays in stays_skipped.items() if stays]
+    is_obeyed = case((frontier.c.detail == REL_NOFOLLOW, options.obey_nofollow), else_=not options.ignore_robots)
+    others.append(frontier.c.reason.is_distinct_from("nofollow") | ~is_obeyed)
     _change(connection, crawl, frontier.c.admitted, frontier.c.state.in_(states), *others, **_AFRESH, due_at=None)
 
 

@@ -22,7 +22,7 @@ _TAKE = text("""
         DELETE FROM engine.sightings WHERE id = ANY (ARRAY(SELECT id FROM taken UNION ALL SELECT id FROM orphaned))
     )
     SELECT s.crawl, s.domain, s.digest::text, s.depth AS seen_depth, s.parent AS seen_on, s.followed, s.redirected_to,
-           s.is_asset, p.sha256, f.repeat,
+           s.is_asset, s.unsafe, p.sha256, f.repeat, f.detail, f.callback,
            f.url, f.method, f.state, f.reason, f.kind, f.depth, f.hops, f.parent, f.headers, p.status, p.location,
            CASE WHEN s.depth < f.depth AND (SELECT max_depth FROM crawls WHERE name = s.crawl) IS NOT NULL
                 THEN p.links END AS links,
@@ -37,7 +37,7 @@ _TAKE = text("""
     FROM (
         SELECT DISTINCT ON (crawl, domain, digest) crawl, domain, digest, depth, parent,
                bool_or(followed) OVER same AS followed, max(redirected_to) OVER same AS redirected_to,
-               bool_or(kind = 'asset') OVER same AS is_asset
+               bool_or(kind = 'asset') OVER same AS is_asset, max(unsafe) OVER same AS unsafe
         FROM taken WINDOW same AS (PARTITION BY crawl, domain, digest) ORDER BY crawl, domain, digest, depth, id
     ) s
     CROSS JOIN LATERAL (SELECT * FROM frontier WHERE (crawl, domain, digest) = (s.crawl, s.domain, s.digest) OFFSET 0) f
@@ -49,9 +49,10 @@ _TAKE = text("""
 _CHANGE = text("""
     UPDATE frontier f
     SET (url, state, reason, kind, depth, hops, parent) = (r.url, r.state, r.reason, r.kind, r.depth, r.hops, r.parent),
-        detail = CASE WHEN r.state = f.state THEN f.detail END, headers = coalesce(r.headers, f.headers)
+        detail = coalesce(r.detail, CASE WHEN r.state = f.state THEN f.detail END),
+        headers = coalesce(r.headers, f.headers)
     FROM json_to_recordset(:rows) AS r(crawl text, domain text, digest uuid, url text, state text, reason text,
-                                       kind text, depth int, hops int, parent text, headers jsonb)
+                                       kind text, depth int, hops int, parent text, headers jsonb, detail text)
     WHERE (f.crawl, f.domain, f.digest) = (r.crawl, r.domain, r.digest)
 """)
 

@@ -1,6 +1,6 @@
 """A crawl's cookies and logins, which all its workers share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, text
 
@@ -32,6 +32,17 @@ _DROP_COOKIES = text(f"""
     WHERE (k.crawl, k.domain, k.digest) = (r.crawl, r.domain, r.digest)
 """)
 
+# One that the site has set meanwhile, with another path or reach, would be sent beside the new one.
+_DROP_NAMESAKES = text("""
+    DELETE FROM engine.cookies k USING json_to_recordset(:cookies) AS r(domain text, name text)
+    WHERE k.crawl = :crawl AND (k.domain, k.name) = (r.domain, r.name)
+""")
+
+_NOTE_DOMAINS = text("""
+    UPDATE engine.controls
+    SET cookie_domains = ARRAY(SELECT DISTINCT unnest(cookie_domains || CAST(:domains AS text[]))) WHERE crawl = :crawl
+""")
+
 _SAVE_LOGINS = text("""
     INSERT INTO engine.logins (crawl, domain, origin, header)
     SELECT * FROM json_to_recordset(:logins) AS r(crawl text, domain text, origin text, header text) ORDER BY 1, 2, 3
@@ -47,7 +58,8 @@ _READ = text("""
                 OFFSET 0
             ) k
             WHERE NOT k.host_only OR (r.own AND k.domain = r.domain)),
-           (SELECT json_object_agg(origin, header) FROM engine.logins l WHERE l.crawl = r.crawl AND l.domain = r.domain)
+           (SELECT json_object_agg(origin, header) FROM engine.logins WHERE crawl = r.crawl AND domain = r.domain),
+           (SELECT to_json(cookie_domains) FROM engine.controls WHERE crawl = r.crawl)
     FROM json_to_recordset(:turns) AS r(crawl text, domain text, own boolean)
 """)
 
@@ -59,6 +71,15 @@ def save_cookies(connection: Executor, cookies: Iterable[tuple[str, Cookie]]) ->
         connection.execute(_SAVE_COOKIES, {"cookies": to_json(list(latest.values()))})
     if dropped := [row for row in latest.values() if row["expires"] == 0]:
         connection.execute(_DROP_COOKIES, {"cookies": to_json(dropped)})
+
+
+def give_cookies(connection: Connection, crawl: str, cookies: Sequence[Cookie]) -> None:
+    """A user's, for a crawl that has been started. From then on it counts as logged in."""
+    if cookies:
+        names = [{"domain": cookie.domain, "name": cookie.name} for cookie in cookies]
+        connection.execute(_DROP_NAMESAKES, {"crawl": crawl, "cookies": to_json(names)})
+        save_cookies(connection, [(crawl, cookie) for cookie in cookies])
+        connection.execute(_NOTE_DOMAINS, {"crawl": crawl, "domains": list({cookie.domain for cookie in cookies})})
 
 
 def save_logins(connection: Connection, logins: dict[tuple[str, str, str], str]) -> None:
@@ -74,4 +95,7 @@ def read(connection: Executor, wanted: list[tuple[str, str, bool]]) -> list[Acce
         return []
     asked = [{"crawl": crawl, "domain": domain, "own": own} for crawl, domain, own in wanted]
     rows = connection.execute(_READ, {"turns": to_json(asked)}).all()
-    return [Access([Cookie(*row) for row in cookies or ()], logins or {}, own) for own, cookies, logins in rows]
+    return [
+        Access([Cookie(*row) for row in cookies or ()], logins or {}, own, given)
+        for own, cookies, logins, given in rows
+    ]
