@@ -1,6 +1,7 @@
 """What a response leads to: a redirect's target, a sitemap's entries, or a page's links."""
 
 import contextlib
+import dataclasses
 import itertools
 import threading
 from collections import Counter, defaultdict
@@ -76,6 +77,8 @@ class Parser:
             if visit.handles_http:
                 fetch.location = target.href
                 return iter(())
+            if visit.place:
+                self._traps.facets.observe_redirect(visit.place, target)
             return self._hop(visit, visit.request.redirected(response.status_code, target), result, fetch)
         visit.referrer_policy = page_policy(response.headers.get("referrer-policy", ""))
         links = self._body(visit, response, result, fetch)
@@ -92,6 +95,8 @@ class Parser:
             return self._assets_of_asset(visit, response, fetch)
         if decoding.is_html(fetch.content_type, response.content):
             return self._page(visit, response, result, fetch)
+        if visit.place and response.status_code < 300:  # such as a list's export
+            self._traps.facets.observe(visit.place, [fetch.sha256 or visit.url.href], [])
         return iter(())
 
     def _assets_of_asset(self, visit: Visit, response: Response, fetch: Fetch) -> Iterator[Link]:
@@ -181,13 +186,15 @@ class Parser:
                 references.append(visit.rendered.moves_to.href)
         targets = self._resolve(visit, resolver, page.references + references, fetch)
         if family:
-            self._traps.observe(url, family, page.texts, page.images, targets)
+            self._traps.observe(url, family, page.texts, page.images, targets, visit.place)
         visit.is_nofollow = nofollow = page.nofollow or forbids_following(response.headers.get("x-robots-tag", ""))
         followed = [] if options.is_steered else targets
         refused = self._refused(visit, page, resolver, followed) if visit.is_logged_in or options.obey_nofollow else {}
         links = self._links.children(
             lease, followed, options, nofollow=nofollow and not options.ignore_robots, refused=refused
         )
+        if visit.place and (priorities := self._traps.facets.observe(visit.place, page.texts, targets)):
+            links = (dataclasses.replace(link, priority=priorities.get(link.url, 0)) for link in links)
         if page.assets:
             assets = self._resolve(visit, page_resolver(url, page), page.assets, fetch)
             links = itertools.chain(self._links.assets(lease, assets, options), links)

@@ -14,6 +14,7 @@ from tasks.extract.document import Document
 from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest, with_referrer
 from tasks.policy import retries
+from tasks.policy.facets import Place
 from tasks.policy.referrers import DEFAULT_POLICY, referrer
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.requests import without_cookie_values
@@ -50,6 +51,7 @@ class Visit:
     handles_http: bool = False  # the spider follows redirects and keeps cookies itself
     prepared: Prepared | None = None  # by the spider, to be sent in place of the stored request
     family: Family | None = None  # set if the URL may be part of a trap
+    place: Place | None = None  # set if it may be part of a faceted list
     is_leaf: bool = False  # outside the crawl's bounds, so its links are not followed
     is_nofollow: bool = False  # by the page's own wish
     sent_headers: dict[str, str] = field(default_factory=dict)

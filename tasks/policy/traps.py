@@ -2,7 +2,8 @@
 
 A URL's form alone proves little, so most traps are known by what they yield. URLs that could be endless fall into
 families: a calendar, a counter, one path's queries, or ever deeper folders. A family is closed once many of its pages
-in a row have shown nothing that is new to the domain, and still lead on to more of the same.
+in a row have shown nothing that is new to the domain, and still lead on to more of the same. Faceted lists,
+whose pages all differ, are the job of `facets`.
 """
 
 import functools
@@ -15,6 +16,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
+from tasks.policy.facets import Facets, Place
 from tasks.policy.urls import Url
 from tasks.system.compression import compress, decompress
 
@@ -22,6 +24,7 @@ MAX_REPEATS = 5
 BARREN_PAGES = 100
 _FAMILIES_KEPT = 500
 _SEEN_BITS = 2**18
+_FACETS = "facets"  # stored among the families, where release 0.2.0 passes over it
 _DEEP_PATH = 4
 _FEW_PARAMETERS = 3
 _MANY_FIGURES = 4
@@ -116,6 +119,12 @@ def _is_entry(url: Url, family: Family, link: Url, other: Family | None) -> bool
     return is_listed and _BY_NUMBER.search(link.target) is not None
 
 
+class _State(NamedTuple):
+    seen: bytearray  # a bit for each piece of content
+    families: dict[str, list[int]]  # each one's barren pages in a row, and its URLs since
+    facets: Facets
+
+
 class Traps:
     """One crawl's knowledge of one domain, which each turn passes to the next."""
 
@@ -124,27 +133,39 @@ class Traps:
         self._lock = threading.Lock()
 
     @functools.cached_property
-    def _state(self) -> tuple[bytearray, dict[str, list[int]]]:
-        """A bit for each piece of content seen, and for each family its barren pages in a row and its URLs since."""
+    def _state(self) -> _State:
+        """Read under the lock, or two threads might each make their own."""
         if self._saved is None:
-            return bytearray(_SEEN_BITS // 8), {}
+            return _State(bytearray(_SEEN_BITS // 8), {}, Facets())
         data = decompress(self._saved)
-        return bytearray(data[: _SEEN_BITS // 8]), json.loads(data[_SEEN_BITS // 8 :])
+        families = json.loads(data[_SEEN_BITS // 8 :])
+        return _State(bytearray(data[: _SEEN_BITS // 8]), families, Facets(families.pop(_FACETS, None)))
+
+    @property
+    def facets(self) -> Facets:
+        with self._lock:
+            self._changed = True
+            return self._state.facets
 
     def to_save(self) -> bytes | None:
         with self._lock:
-            return compress(bytes(self._state[0]) + json.dumps(self._state[1]).encode()) if self._changed else None
+            if not self._changed:
+                return None
+            seen, families, facets = self._state
+            return compress(bytes(seen) + json.dumps(families | {_FACETS: facets.to_save()}).encode())
 
     def _counts(self, family: Family) -> list[int]:
-        families, key = self._state[1], f"{zlib.crc32(family.pattern.encode()):x}"
+        families, key = self._state.families, f"{zlib.crc32(family.pattern.encode()):x}"
         families[key] = counts = families.pop(key, [0, 0])
         if len(families) > _FAMILIES_KEPT:
             del families[next(iter(families))]
         self._changed = True
         return counts
 
-    def refusal(self, family: Family) -> str | None:
+    def refusal(self, family: Family, place: Place | None = None) -> str | None:
         """A closed family's 2nd, 4th, 8th URL and so on are still tried, and one with news opens it again."""
+        if place and (detail := self.facets.refusal(place)):
+            return detail
         with self._lock:
             counts = self._counts(family)
             if counts[0] < BARREN_PAGES:
@@ -154,10 +175,22 @@ class Traps:
                 return None
         return f"{BARREN_PAGES} pages in a row of the {family.kind} {family.pattern[:200]} had nothing new"
 
-    def observe(self, url: Url, family: Family, texts: list[str], images: list[str], links: list[Url]) -> None:
+    def observe(
+        self,
+        url: Url,
+        family: Family,
+        texts: list[str],
+        images: list[str],
+        links: list[Url],
+        place: Place | None = None,
+    ) -> None:
         kin = [(link, family_of(link, url.href)) for link in links if link.host == url.host and link != url]
         pieces = _pieces(url, family, texts) + images
         pieces += [link.href for link, other in kin if _is_entry(url, family, link, other)]
+        if place and family.kind == "counter" and place.is_next_page:
+            # A list goes on while it shows what it has not shown itself, even if a filter or a sitemap has.
+            own = str(sorted(place.query.choices))
+            pieces += [f"{url.path}{own}{piece}" for piece in pieces]
         with self._lock:
             counts = self._counts(family)
             if self._has_news(pieces):
@@ -166,7 +199,7 @@ class Traps:
                 counts[0] += 1
 
     def _has_news(self, pieces: Iterable[str]) -> bool:
-        seen, news = self._state[0], False
+        seen, news = self._state.seen, False
         for piece in pieces:
             index, bit = divmod(zlib.crc32(piece.encode(errors="replace")) % _SEEN_BITS, 8)
             if not seen[index] >> bit & 1:

@@ -254,8 +254,9 @@ def test_the_crawls_of_an_earlier_release_are_audited(folder, postgres):
         (["--rate-limit", "fast"], "is not a rate"),
     ],
 )
-def test_a_wrong_flag_is_refused_before_anything_starts(idle_laptop, arguments, message):
-    assert message in idle_laptop.pgcrawl("audit", "http://127.0.0.1:9/", *arguments, status=2).stderr
+def test_a_wrong_flag_is_refused_before_anything_starts(idle_laptop, serve, arguments, message):
+    web = serve(site({}))
+    assert message in idle_laptop.pgcrawl("audit", web.url(), *arguments, status=2).stderr and not web.paths
 
 
 def test_a_name_is_never_taken_for_a_site(idle_cluster):

@@ -1,0 +1,345 @@
+"""Learns which query parameters only filter or sort a list, so that their combinations need not all be fetched.
+
+A parameter is a filter once the links of a list are seen to set it independently of several others. It is closed once
+enough combinations with it have led to nothing new. Even then each of its values is fetched, and each list that was
+begun is paged to its end. Whatever is forgotten, or not yet known, costs requests and never pages.
+"""
+
+import base64
+import hashlib
+import re
+import struct
+import threading
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import unquote_plus
+
+from tasks.policy.urls import Url, split_routed
+
+BARREN_COMBINATIONS = 20
+_MOST_PATIENCE = 150  # for a list whose combinations do reveal pages
+_SAME_PAGES = 10
+_FEW_CONTROLS, _SOME_CONTROLS, _MANY_CONTROLS = 3, 4, 5
+_SELECTIONS = 4
+_PROSE = 100  # characters
+_LABEL = 30  # characters
+_MOST_PAIRS = 50
+_FACTS_KEPT = 20_000
+_SEEN_BITS = 2**20
+
+_PAGE_NUMBER = re.compile(
+    r"p|pg|pn|.*(?:page|offset).*(?<!size)(?<!perpage)(?<!per_page)|.*start|start_?(?:at|row|index)|skip|from|seite|pagina",
+    re.IGNORECASE,
+)
+_CURSOR = re.compile(r"_?(?:next|after|before|continue)|.*cursor|(?:page|next|continuation)_?token", re.IGNORECASE)
+_INDEX = re.compile(r"\[[0-9]*\]$")
+_SEVERAL = re.compile(r"[,|]")
+_WORD = re.compile(r"[^\W\d_]+")
+_NUMBERED = re.compile(r"[0-9][^/]*/?$")
+
+Pair = tuple[str, str]
+
+
+class Query(NamedTuple):
+    path: str  # with the origin
+    choices: frozenset[Pair]  # `f=a&f=b`, `f[0]=a&f[1]=b` and `f=a,b` all give the same two
+    pager: frozenset[Pair]  # empty for the first page
+
+
+def query_of(url: Url) -> Query:
+    path, _, query = url.href.partition("?")
+    choices, pager = set[Pair](), set[Pair]()
+    for written in query.split("&") if query else ():
+        name, has_value, value = written.partition("=")
+        name, value = _INDEX.sub("", unquote_plus(name)), unquote_plus(value)
+        if _CURSOR.fullmatch(name) or (value.isdigit() and _PAGE_NUMBER.fullmatch(name)):
+            pager.update([] if value in ("", "0", "1") else [(name, value)])
+        elif value or not has_value:
+            choices.update((name, part) for part in ([value] if "=" in value else _SEVERAL.split(value)))
+    return Query(path, frozenset(choices), frozenset(pager))
+
+
+class _Controls(NamedTuple):
+    """The parameters that a page's links change one at a time."""
+
+    optional: set[str]  # added or removed
+    switched: set[str]  # to one of several other values
+    number: int
+
+
+def _controls(page: Query, links: Iterable[Query]) -> _Controls:
+    optional, others, further = set[str](), defaultdict[str, set[Pair]](set), set[Pair]()
+    held = Counter(name for name, _ in page.choices)
+    for link in links:
+        if not link.choices & page.choices:
+            continue
+        added, dropped = link.choices - page.choices, page.choices - link.choices
+        if len(added) + len(dropped) == 1:
+            [(name, _)] = added | dropped
+            if not added or held[name] != 1:  # `Paris` and `Paris, Texas` are no selection
+                optional.add(name)
+            if held[name] > 1:
+                further |= added | dropped
+        elif len(added) == len(dropped) == 1 and not _is_neighbour(*added, *dropped):
+            [(name, _)] = dropped
+            others[name] |= added
+    switched = {name for name, pairs in others.items() if len(pairs) > 1}
+    return _Controls(optional, switched, len(optional | switched) + max(len(further) - 1, 0))
+
+
+def _is_neighbour(one: Pair, other: Pair) -> bool:
+    """Links to the previous and the next article are no menu."""
+    numbers = [int(value) for _, value in (one, other) if value.isdecimal() and len(value) < 19]
+    return len(numbers) == 2 and abs(numbers[0] - numbers[1]) == 1
+
+
+def _quoting(link: Query, page: Query) -> frozenset[Pair]:
+    """The link's pairs that repeat the page's query in another form, like `back=/shop?size=9`."""
+    quotes = {pair for pair in link.choices if "=" in pair[1] and any(name in pair[1] for name, _ in page.choices)}
+    values = {value for _, value in page.choices} if quotes else ()
+    return frozenset(quotes | {pair for pair in link.choices if pair[1] in values})
+
+
+def _entries(page: Query, links: list[Query], controls: _Controls) -> set[str]:
+    """What a page links to outside its own list, without the parameters that the links only carry along."""
+    entries, own = set(), controls.optional | controls.switched | {name for name, _ in page.choices}
+    for link in links:
+        rest = link.choices - page.choices - _quoting(link, page)
+        if link.path != page.path:
+            entries.add(
+                link.path if _NUMBERED.search(link.path) else f"{link.path}{sorted(rest | link.pager - page.pager)}"
+            )
+        elif rest := frozenset(pair for pair in rest if pair[0] not in own):
+            entries.add(f"{link.path}{sorted(rest)}")
+    return entries
+
+
+def _prose(url: Url, texts: list[str]) -> set[str]:
+    """The longer pieces of text, without numbers, and without the words that name the chosen filters."""
+    labels = " ".join([unquote_plus(url.href), *(text for text in texts if len(text) <= _LABEL)])
+    echoes = set(_WORD.findall(labels.lower()))
+    pieces = (dict.fromkeys(_WORD.findall(text.lower())) for text in texts if len(text) > _LABEL)
+    return {" ".join(word for word in words if word not in echoes) for words in pieces}
+
+
+def _hash(*parts: object) -> int:
+    """48 bits, the same in every process."""
+    text = repr([sorted(part) if isinstance(part, set | frozenset) else part for part in parts])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=6).digest())
+
+
+def _mark(*parts: object) -> int:
+    return _hash(*parts) % 0xFFFE + 2
+
+
+class _Facts:
+    """A number below 65,536 for each key. The least recently used are forgotten, and then read as 0."""
+
+    def __init__(self, saved: bytes) -> None:
+        self._numbers = OrderedDict(divmod(packed, 0x10000) for (packed,) in struct.iter_unpack(">Q", saved))
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers)
+
+    def __bytes__(self) -> bytes:
+        return b"".join((key << 16 | number).to_bytes(8) for key, number in self._numbers.items())
+
+    def __getitem__(self, parts: tuple[object, ...]) -> int:
+        if (key := _hash(*parts)) in self._numbers:
+            self._numbers.move_to_end(key)
+        return self._numbers.get(key, 0)
+
+    def __setitem__(self, parts: tuple[object, ...], number: int) -> None:
+        self._numbers.pop(key := _hash(*parts), None)
+        if number > 0:
+            self._numbers[key] = min(number, 0xFFFF)
+        if len(self._numbers) > _FACTS_KEPT:
+            self._numbers.popitem(last=False)
+
+
+class _Seen:
+    """A Bloom filter, since a catalogue has more entries than could be kept."""
+
+    def __init__(self, saved: bytes) -> None:
+        self.bits = bytearray(saved)
+
+    def add(self, pieces: Iterable[str]) -> list[str]:
+        """Returns those that are new."""
+        bits, new = self.bits or bytearray(_SEEN_BITS // 8), []
+        for piece in pieces:
+            places = [divmod(part % _SEEN_BITS, 8) for part in divmod(_hash(piece), _SEEN_BITS)]
+            if not all(bits[index] >> bit & 1 for index, bit in places):
+                new.append(piece)
+            for index, bit in places:
+                bits[index] |= 1 << bit
+        # As it fills, new entries would pass for old.
+        self.bits = bytearray() if new and bits[:4096].count(0) < 4096 // 10 else bits
+        return new
+
+
+class Place(NamedTuple):
+    """A URL with a query, and how the crawl came to it."""
+
+    url: Url
+    query: Query
+    parent: Query
+    depth: int
+    is_redirected: bool
+
+    @property
+    def is_next_page(self) -> bool:
+        """Of its parent's list. A pager's links may spell out defaults that the first page leaves unsaid."""
+        query, parent = self.query, self.parent
+        return bool(query.pager - parent.pager) and query.path == parent.path and query.choices >= parent.choices
+
+
+def place_of(url: Url, parent: str | None, depth: int, hops: int) -> Place | None:
+    if "?" not in url.href or len((query := query_of(url)).choices) > _MOST_PAIRS:
+        return None
+    return Place(url, query, query_of(split_routed(parent or "") or url), depth, hops > 0)
+
+
+class _Reading(NamedTuple):
+    """A URL as a page with filters laid over it."""
+
+    base: int  # what is left without them
+    filters: frozenset[Pair]
+    owner: str  # the path whose filters they are, or nothing if they were only carried here
+    rank: int  # lower for fewer filters, and then for fewer links from the seed
+
+
+class Facets:
+    """One crawl's knowledge of one domain's lists."""
+
+    def __init__(self, saved: list[str] | None = None) -> None:
+        facts, seen = map(base64.b64decode, saved or ["", ""])
+        self._facts, self._seen, self._lock = _Facts(facts), _Seen(seen), threading.Lock()
+
+    def to_save(self) -> list[str] | None:
+        with self._lock:
+            parts = (bytes(self._facts), bytes(self._seen.bits))
+        return [base64.b64encode(part).decode() for part in parts] if any(parts) else None
+
+    def _read(self, place: Place) -> _Reading:
+        query, parent, facts = place.query, place.parent, self._facts
+        filters, owner = frozenset(pair for pair in query.choices if facts["filter", query.path, pair[0]]), query.path
+        if not filters:
+            carried = frozenset(pair for pair in parent.choices if facts["filter", "", pair[0]])
+            filters, owner = carried & query.choices | _quoting(query, parent._replace(choices=carried)), ""
+        base = _hash(query.path, query.choices - filters)
+        return _Reading(base, filters, owner, len(filters) * 256 + min(place.depth, 255))
+
+    def refusal(self, place: Place) -> str | None:
+        with self._lock:
+            return self._refusal(place) if self._facts and not place.is_redirected else None
+
+    def _refusal(self, place: Place) -> str | None:
+        query, parent, facts = place.query, place.parent, self._facts
+        base, filters, owner, rank = self._read(place)
+        if not filters or (parent.path != query.path and owner and not parent.choices & query.choices):
+            return None  # a menu or a sitemap has picked it
+        names = sorted({name for name, _ in filters})
+        if spelling := facts["fetched", *_unordered(place.url)]:
+            is_twin = spelling != _mark(place.url.href)
+            return f"it was fetched with {_listed(names)} in another order" if is_twin else None
+        if facts["same", base, query.pager] == 1 and all(facts["ignored", name] >= _SAME_PAGES for name in names):
+            return f"it was fetched before, and {_listed(names)} made no difference to such pages"
+        if owner and (facts["begun", query.path, query.choices] or place.is_next_page):
+            return None
+        patience = min(BARREN_COMBINATIONS * (1 + facts["finds", owner]), _MOST_PATIENCE)
+        closed = [name for name, _ in filters if facts["barren", owner, name] >= patience]
+        pager = frozenset() if owner else query.pager
+        if len(closed) < 2 or not all(0 < facts["tried", base, pager, pair] <= rank for pair in filters):
+            return None
+        return f"it combines {_listed(sorted(set(closed)))}, whose last {patience} combinations led to no new URL"
+
+    def observe(self, place: Place, texts: list[str], targets: list[Url]) -> dict[str, int]:
+        """Learns from a page. Returns priorities for its links, by which the plainer views of a list come first."""
+        url, query = place.url, place.query
+        own_path = query.path + "?"
+        views = {link.href: query_of(link) for link in targets if link.href.startswith(own_path)}
+        controls = _controls(query, views.values())
+        has_controls = controls.number >= _FEW_CONTROLS
+        if not (has_controls or self._has_filters(place)):
+            return {}
+        links = [views.get(link.href) or query_of(link) for link in targets if link.host == url.host]
+        entries, prose = _entries(query, links, controls), _prose(url, texts)
+        with self._lock:
+            if has_controls:
+                self._learn_filters(query, controls, entries)
+            reading = self._read(place)
+            self._judge(query.path, reading, entries, prose)
+            if reading.filters:
+                self._note_fetched(place, reading)
+                if not has_controls:
+                    self._compare(reading, query, _mark(texts))
+        return {href: 1 - len(view.choices) for href, view in views.items() if has_controls and len(view.choices) > 1}
+
+    def observe_redirect(self, place: Place, target: Url) -> None:
+        """One that only sorts the parameters says nothing of the page, which is still to come."""
+        if _unordered(target) != _unordered(place.url):
+            self.observe(place, [target.href], [target])
+
+    def _has_filters(self, place: Place) -> bool:
+        with self._lock:
+            return bool(self._facts and self._read(place).filters)
+
+    def _learn_filters(self, page: Query, controls: _Controls, entries: set[str]) -> None:
+        """An article may have a few controls too, like a language and a print view. But it lists nothing."""
+        facts, path = self._facts, page.path
+        for name in controls.optional:
+            facts["optional", path, name] = 1
+        if facts["selections", path] < _SELECTIONS and not facts["selection", path, entries]:
+            facts["selection", path, entries] = 1
+            facts["selections", path] += 1
+        is_list = facts["selections", path] >= _SELECTIONS
+        for name, _ in page.choices if is_list or controls.number >= _MANY_CONTROLS else ():
+            is_menu = is_list and controls.number >= _SOME_CONTROLS and name in controls.switched
+            if is_menu or facts["optional", path, name]:
+                facts["filter", path, name] = facts["filter", "", name] = 1
+
+    def _judge(self, path: str, reading: _Reading, entries: set[str], prose: set[str]) -> None:
+        """A combination keeps the credit for an entry only until a simpler page shows it too."""
+        facts, owner = self._facts, reading.owner
+        found, has_prose = self._seen.add(entries), sum(map(len, self._seen.add(prose))) >= _PROSE
+        if len(reading.filters) > 1:
+            for name in {name for name, _ in reading.filters}:
+                facts["barren", owner, name] = 0 if found or has_prose else facts["barren", owner, name] + 1
+            for entry in found if owner else ():
+                facts["find", path, entry] = 1
+                facts["finds", path] += 1
+        elif facts["finds", path]:
+            for entry in entries:
+                if facts["find", path, entry]:
+                    facts["find", path, entry] = 0
+                    facts["finds", path] -= 1
+
+    def _note_fetched(self, place: Place, reading: _Reading) -> None:
+        facts, query = self._facts, place.query
+        facts["fetched", *_unordered(place.url)] = _mark(place.url.href)
+        if reading.owner:
+            facts["begun", query.path, query.choices] = 1
+        for pair in reading.filters:
+            key = ("tried", reading.base, frozenset() if reading.owner else query.pager, pair)
+            facts[key] = min(facts[key] or reading.rank, reading.rank)
+
+    def _compare(self, reading: _Reading, query: Query, text: int) -> None:
+        """Whether filters that a link has carried along make any difference to the page."""
+        facts, key = self._facts, (reading.base, query.pager)
+        if not (first := facts["text", *key]):
+            facts["text", *key] = text
+            return
+        facts["same", *key] = max(facts["same", *key], 1 if text == first else 2)
+        for name in {name for name, _ in reading.filters}:
+            facts["ignored", name] = facts["ignored", name] + 1 if text == first else 0
+
+
+def _unordered(url: Url) -> tuple[str, list[str]]:
+    path, _, query = url.href.partition("?")
+    return path, sorted(query.split("&"))
+
+
+def _listed(names: list[str]) -> str:
+    *others, last = [ascii(name[:40]) for name in names[:8]]
+    return f"the parameters {', '.join(others)} and {last}" if others else f"the parameter {last}"
