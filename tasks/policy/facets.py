@@ -1,8 +1,8 @@
 """Learns which query parameters only filter or sort a list, so that their combinations need not all be fetched.
 
 A parameter is a filter once the links of a list are seen to set it independently of several others. It is closed once
-enough combinations with it have led to nothing new. Even then each of its values is fetched, and each list that was
-begun is paged to its end. Whatever is forgotten, or not yet known, costs requests and never pages.
+enough combinations with it have led to nothing new. Even then the plain list, and the list for each value alone, are
+paged to their end. Whatever is forgotten, or not yet known, costs requests and never pages.
 """
 
 import base64
@@ -20,6 +20,7 @@ from tasks.policy.urls import Url, split_routed
 BARREN_COMBINATIONS = 20
 _MOST_PATIENCE = 150  # for a list whose combinations do reveal pages
 _SAME_PAGES = 10
+_WORDS_OF_EXPRESSION = 6
 _FEW_CONTROLS, _SOME_CONTROLS, _MANY_CONTROLS = 3, 4, 5
 _SELECTIONS = 4
 _PROSE = 100  # characters
@@ -101,6 +102,11 @@ def _quoting(link: Query, page: Query) -> frozenset[Pair]:
     return frozenset(quotes | {pair for pair in link.choices if pair[1] in values})
 
 
+def _has_expression(link: Query) -> bool:
+    """Such as the SQL behind a view. The name of an item is shorter."""
+    return any(len(_WORD.findall(value[:500])) >= _WORDS_OF_EXPRESSION for _, value in link.choices)
+
+
 def _entries(page: Query, links: list[Query], controls: _Controls) -> set[str]:
     """What a page links to outside its own list, without the parameters that the links only carry along."""
     entries, own = set(), controls.optional | controls.switched | {name for name, _ in page.choices}
@@ -137,7 +143,9 @@ class _Facts:
     """A number below 65,536 for each key. The least recently used are forgotten, and then read as 0."""
 
     def __init__(self, saved: bytes) -> None:
-        self._numbers = OrderedDict(divmod(packed, 0x10000) for (packed,) in struct.iter_unpack(">Q", saved))
+        self._numbers: OrderedDict[int, int] = OrderedDict(
+            divmod(packed, 0x10000) for (packed,) in struct.iter_unpack(">Q", saved)
+        )
 
     def __bool__(self) -> bool:
         return bool(self._numbers)
@@ -207,6 +215,8 @@ class _Reading(NamedTuple):
     filters: frozenset[Pair]
     owner: str  # the path whose filters they are, or nothing if they were only carried here
     rank: int  # lower for fewer filters, and then for fewer links from the seed
+    pager: frozenset[Pair]  # its own, unless it is a list
+    is_combined: bool  # it has several filters, or a link has carried a page number along with one
 
 
 class Facets:
@@ -224,11 +234,25 @@ class Facets:
     def _read(self, place: Place) -> _Reading:
         query, parent, facts = place.query, place.parent, self._facts
         filters, owner = frozenset(pair for pair in query.choices if facts["filter", query.path, pair[0]]), query.path
+        pager, is_combined = frozenset[Pair](), False
         if not filters:
             carried = frozenset(pair for pair in parent.choices if facts["filter", "", pair[0]])
             filters, owner = carried & query.choices | _quoting(query, parent._replace(choices=carried)), ""
-        base = _hash(query.path, query.choices - filters)
-        return _Reading(base, filters, owner, len(filters) * 256 + min(place.depth, 255))
+            pager, is_combined = query.pager - parent.pager, bool(query.pager & parent.pager)
+        base, rank = _hash(query.path, query.choices - filters), len(filters) * 256 + min(place.depth, 255)
+        return _Reading(base, filters, owner, rank, pager, is_combined or len(filters) > 1)
+
+    def _describes(self, view: Query, link: Query) -> bool:
+        """Whether it is the one link by which each view of a list shows itself in another way."""
+        return self._facts["links", view.path, link.path] == 1 and _has_expression(link)
+
+    def _is_of_filtered_view(self, place: Place) -> bool:
+        """An export or a description of it. Those of a view that had something new are not counted."""
+        view, link, facts = place.parent, place.query, self._facts
+        is_export = link.path.startswith(view.path + ".") and link.choices >= view.choices
+        if not (is_export or self._describes(view, link)) or facts["fruitful", view.path, view.choices]:
+            return False
+        return any(facts["filter", view.path, name] for name, _ in view.choices)
 
     def refusal(self, place: Place) -> str | None:
         with self._lock:
@@ -236,7 +260,9 @@ class Facets:
 
     def _refusal(self, place: Place) -> str | None:
         query, parent, facts = place.query, place.parent, self._facts
-        base, filters, owner, rank = self._read(place)
+        if self._is_of_filtered_view(place) and facts["descriptions", query.path] >= _SAME_PAGES:
+            return f"it shows a filtered list in another way, and the last {_SAME_PAGES} such pages led to no new URL"
+        base, filters, owner, rank, pager, is_combined = self._read(place)
         if not filters or (parent.path != query.path and owner and not parent.choices & query.choices):
             return None  # a menu or a sitemap has picked it
         names = sorted({name for name, _ in filters})
@@ -245,12 +271,13 @@ class Facets:
             return f"it was fetched with {_listed(names)} in another order" if is_twin else None
         if facts["same", base, query.pager] == 1 and all(facts["ignored", name] >= _SAME_PAGES for name in names):
             return f"it was fetched before, and {_listed(names)} made no difference to such pages"
-        if owner and (facts["begun", query.path, query.choices] or place.is_next_page):
+        if owner and facts["fruitful", query.path, parent.choices if place.is_next_page else query.choices]:
             return None
         patience = min(BARREN_COMBINATIONS * (1 + facts["finds", owner]), _MOST_PATIENCE)
         closed = [name for name, _ in filters if facts["barren", owner, name] >= patience]
-        pager = frozenset() if owner else query.pager
-        if len(closed) < 2 or not all(0 < facts["tried", base, pager, pair] <= rank for pair in filters):
+        if not is_combined or len(closed) < min(len(filters), 2):
+            return None
+        if not all(0 < facts["tried", base, pager, pair] <= rank for pair in filters):
             return None
         return f"it combines {_listed(sorted(set(closed)))}, whose last {patience} combinations led to no new URL"
 
@@ -264,12 +291,19 @@ class Facets:
         if not (has_controls or self._has_filters(place)):
             return {}
         links = [views.get(link.href) or query_of(link) for link in targets if link.host == url.host]
-        entries, prose = _entries(query, links, controls), _prose(url, texts)
+        prose = _prose(url, texts)
         with self._lock:
+            if has_controls:
+                self._count_links(query, links)
+            entries = _entries(query, [link for link in links if not self._describes(query, link)], controls)
             if has_controls:
                 self._learn_filters(query, controls, entries)
             reading = self._read(place)
-            self._judge(query.path, reading, entries, prose)
+            has_news = self._judge(query.path, reading, entries, prose)
+            if has_news and reading.owner:
+                self._facts["fruitful", query.path, query.choices] = 1
+            if self._is_of_filtered_view(place):
+                self._facts["descriptions", query.path] = 0 if has_news else self._facts["descriptions", query.path] + 1
             if reading.filters:
                 self._note_fetched(place, reading)
                 if not has_controls:
@@ -283,7 +317,13 @@ class Facets:
 
     def _has_filters(self, place: Place) -> bool:
         with self._lock:
-            return bool(self._facts and self._read(place).filters)
+            return bool(self._facts and (self._read(place).filters or self._is_of_filtered_view(place)))
+
+    def _count_links(self, view: Query, links: list[Query]) -> None:
+        """The most that a view has had to each other path where expressions occur."""
+        counts = Counter(link.path for link in set(links) if link.choices and link.path != view.path)
+        for path in {link.path for link in links if _has_expression(link)} & counts.keys():
+            self._facts["links", view.path, path] = max(self._facts["links", view.path, path], counts[path])
 
     def _learn_filters(self, page: Query, controls: _Controls, entries: set[str]) -> None:
         """An article may have a few controls too, like a language and a print view. But it lists nothing."""
@@ -299,11 +339,11 @@ class Facets:
             if is_menu or facts["optional", path, name]:
                 facts["filter", path, name] = facts["filter", "", name] = 1
 
-    def _judge(self, path: str, reading: _Reading, entries: set[str], prose: set[str]) -> None:
-        """A combination keeps the credit for an entry only until a simpler page shows it too."""
+    def _judge(self, path: str, reading: _Reading, entries: set[str], prose: set[str]) -> bool:
+        """Whether the page had news. A combination keeps the credit for an entry only until a simpler page shows it too."""
         facts, owner = self._facts, reading.owner
         found, has_prose = self._seen.add(entries), sum(map(len, self._seen.add(prose))) >= _PROSE
-        if len(reading.filters) > 1:
+        if reading.is_combined:
             for name in {name for name, _ in reading.filters}:
                 facts["barren", owner, name] = 0 if found or has_prose else facts["barren", owner, name] + 1
             for entry in found if owner else ():
@@ -314,14 +354,13 @@ class Facets:
                 if facts["find", path, entry]:
                     facts["find", path, entry] = 0
                     facts["finds", path] -= 1
+        return bool(found) or has_prose
 
     def _note_fetched(self, place: Place, reading: _Reading) -> None:
         facts, query = self._facts, place.query
         facts["fetched", *_unordered(place.url)] = _mark(place.url.href)
-        if reading.owner:
-            facts["begun", query.path, query.choices] = 1
         for pair in reading.filters:
-            key = ("tried", reading.base, frozenset() if reading.owner else query.pager, pair)
+            key = ("tried", reading.base, reading.pager, pair)
             facts[key] = min(facts[key] or reading.rank, reading.rank)
 
     def _compare(self, reading: _Reading, query: Query, text: int) -> None:

@@ -187,7 +187,7 @@ class Traps:
         kin = [(link, family_of(link, url.href)) for link in links if link.host == url.host and link != url]
         pieces = _pieces(url, family, texts) + images
         pieces += [link.href for link, other in kin if _is_entry(url, family, link, other)]
-        if place and family.kind == "counter" and place.is_next_page:
+        if place and family.kind != "calendar" and place.is_next_page:
             # A list goes on while it shows what it has not shown itself, even if a filter or a sitemap has.
             own = str(sorted(place.query.choices))
             pieces += [f"{url.path}{own}{piece}" for piece in pieces]

@@ -100,7 +100,7 @@ def test_a_shop_ends_with_every_product(name):
     shop = SHOPS[name]
     crawl = Crawl(shop.page, at_once=8).run()
     assert len(products(shop, crawl)) == len(shop.stock)
-    assert len(crawl.fetched) < (1200 if shop.echoes else 1000)
+    assert len(crawl.fetched) < 900
 
 
 @pytest.mark.slow
