@@ -17,6 +17,7 @@ from models.records import Result
 from tasks.extract import decoding
 from tasks.extract.document import Document
 from tasks.fetch.exchange import Exchange, prepare, redirect_target, refresh_targets
+from tasks.page.history import History
 from tasks.page.links import page_resolver
 from tasks.page.visit import Visit
 from tasks.policy import login_pages, retries, unsafe
@@ -82,11 +83,12 @@ class SessionWatch:
     def __init__(
         self,
         site: Site,
+        history: History,
         saved: Any,
         parse: Callable[[Visit, Response], Document],
         may_request: Callable[[Url, Visit], bool],
     ) -> None:
-        self._site, self._parse, self._may_request = site, parse, may_request
+        self._site, self._history, self._parse, self._may_request = site, history, parse, may_request
         self._origins = {
             origin: _Origin(**own | {"samples": {key: Sample(**one) for key, one in own["samples"].items()}})
             for origin, own in (saved or {}).get(SAVED_AS, {}).items()
@@ -135,7 +137,8 @@ class SessionWatch:
             if visit.is_seed and is_elsewhere and not had_page and self._has_credentials(look.onward, visit):
                 return None  # single sign-on may let it in, and that domain's turn will tell
             look = self._follow(visit, visit.url, look)
-        if not (look.demand or self._is_hint(own, look)):
+        has_lost_logout = had_page and self._has_lost_logout(visit, own, look)
+        if not (look.demand or has_lost_logout or self._is_hint(own, look)):
             if look.status == 200 and not look.onward and _can_be_repeated(visit):
                 with self._noting:
                     _note(own, visit, look)
@@ -144,6 +147,8 @@ class SessionWatch:
             raise TurnOver  # only the domain's own turn keeps what it learns
         with self._checking:
             is_proven = not own.ended and self._check(visit, own, look)
+            if has_lost_logout and not (is_proven or own.ended):
+                own.ended = f"{visit.url.href} had a link to log out, and now offers a login"
             if own.ended:
                 return self.refusal(visit)
             return self._refused(visit, own, look, is_proven, had_page) if look.demand else None
@@ -162,6 +167,15 @@ class SessionWatch:
             return False
         own.hints += 1
         return _is_round(own.hints)
+
+    def _has_lost_logout(self, visit: Visit, own: _Origin, look: Look) -> bool:
+        """If a run begins without the session, only a page's stored version can show what is missing."""
+        if look.has_logout or not look.has_login_link or visit.unchanged:
+            return False
+        if any(sample.shows_session for sample in list(own.samples.values())):
+            return False
+        last = self._history.last_page(visit.lease, visit.hold)
+        return last is not None and self._look(visit, visit.url, last.response).has_logout
 
     def _check(self, visit: Visit, own: _Origin, look: Look) -> bool:
         """Whether the session is shown to live. Sets `own.ended` if it is shown not to."""

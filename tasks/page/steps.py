@@ -66,7 +66,7 @@ class PageSteps:
         self._callbacks = Callbacks(spider, self._links, self.site) if spider else None
         self._handles_http, self._run = bool(spider and spider.profile.handles_http), limiter.settings.run
         self.login = Login(spider, self.site, state.session) if spider and has_login else None
-        watch = SessionWatch(self.site, state.session, self._parser.document, self._may_request)
+        watch = SessionWatch(self.site, self._history, state.session, self._parser.document, self._may_request)
         self._watch = None if has_login or self._handles_http else watch  # those spiders look after their session
         self._render_stats = auto.RenderStats(state.render_stats)
         session = (crawl, limiter.settings.began)

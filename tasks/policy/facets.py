@@ -340,7 +340,7 @@ class Facets:
                 facts["filter", path, name] = facts["filter", "", name] = 1
 
     def _judge(self, path: str, reading: _Reading, entries: set[str], prose: set[str]) -> bool:
-        """Whether the page had news. A combination keeps the credit for an entry only until a simpler page shows it too."""
+        """Whether the page had news. A combination is credited with an entry until a simpler page shows it too."""
         facts, owner = self._facts, reading.owner
         found, has_prose = self._seen.add(entries), sum(map(len, self._seen.add(prose))) >= _PROSE
         if reading.is_combined:
@@ -357,7 +357,7 @@ class Facets:
         return bool(found) or has_prose
 
     def _note_fetched(self, place: Place, reading: _Reading) -> None:
-        facts, query = self._facts, place.query
+        facts = self._facts
         facts["fetched", *_unordered(place.url)] = _mark(place.url.href)
         for pair in reading.filters:
             key = ("tried", reading.base, reading.pager, pair)
