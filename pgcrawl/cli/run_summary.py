@@ -16,7 +16,7 @@ T = TypeVar("T")
 _PATIENCE = 10.0  # for each count, so that a huge crawl's results are not kept waiting
 _STATUSES_NAMED, _SEEDS_NAMED = 6, 3
 # Nobody asked for these to be left out, and their codes do not say what to do.
-_EXPLAINED = (Reason.UNSAFE, Reason.LOGIN_REQUIRED)
+_EXPLAINED = (Reason.UNSAFE, Reason.LOGIN_REQUIRED, Reason.TRAP)
 
 
 class RunSummary:

@@ -107,9 +107,9 @@ def _has_expression(link: Query) -> bool:
     return any(len(_WORD.findall(value[:500])) >= _WORDS_OF_EXPRESSION for _, value in link.choices)
 
 
-def _entries(page: Query, links: list[Query], controls: _Controls) -> set[str]:
+def _entries(page: Query, links: list[Query], controls: set[str]) -> set[str]:
     """What a page links to outside its own list, without the parameters that the links only carry along."""
-    entries, own = set(), controls.optional | controls.switched | {name for name, _ in page.choices}
+    entries, own = set(), controls | {name for name, _ in page.choices}
     for link in links:
         rest = link.choices - page.choices - _quoting(link, page)
         if link.path != page.path:
@@ -295,7 +295,10 @@ class Facets:
         with self._lock:
             if has_controls:
                 self._count_links(query, links)
-            entries = _entries(query, [link for link in links if not self._describes(query, link)], controls)
+            names = {name for view in views.values() for name, _ in view.choices}
+            known = {name for name in names if self._facts["optional", query.path, name]}
+            others = [link for link in links if not self._describes(query, link)]
+            entries = _entries(query, others, known | controls.optional | controls.switched)
             if has_controls:
                 self._learn_filters(query, controls, entries)
             reading = self._read(place)
