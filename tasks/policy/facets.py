@@ -107,18 +107,18 @@ def _has_expression(link: Query) -> bool:
     return any(len(_WORD.findall(value[:500])) >= _WORDS_OF_EXPRESSION for _, value in link.choices)
 
 
-def _entries(page: Query, links: list[Query], controls: set[str]) -> set[str]:
+def _entries(page: Query, links: list[Query], controls: set[str]) -> list[str]:
     """What a page links to outside its own list, without the parameters that the links only carry along."""
-    entries, own = set(), controls | {name for name, _ in page.choices}
+    entries, own = [], controls | {name for name, _ in page.choices}
     for link in links:
         rest = link.choices - page.choices - _quoting(link, page)
         if link.path != page.path:
-            entries.add(
+            entries.append(
                 link.path if _NUMBERED.search(link.path) else f"{link.path}{sorted(rest | link.pager - page.pager)}"
             )
         elif rest := frozenset(pair for pair in rest if pair[0] not in own):
-            entries.add(f"{link.path}{sorted(rest)}")
-    return entries
+            entries.append(f"{link.path}{sorted(rest)}")
+    return list(dict.fromkeys(entries))
 
 
 def _prose(url: Url, texts: list[str]) -> set[str]:
@@ -328,8 +328,8 @@ class Facets:
         for path in {link.path for link in links if _has_expression(link)} & counts.keys():
             self._facts["links", view.path, path] = max(self._facts["links", view.path, path], counts[path])
 
-    def _learn_filters(self, page: Query, controls: _Controls, entries: set[str]) -> None:
-        """An article may have a few controls too, like a language and a print view. But it lists nothing."""
+    def _learn_filters(self, page: Query, controls: _Controls, entries: list[str]) -> None:
+        """An article may have a few controls too, like a language and a print view. But those reorder no links."""
         facts, path = self._facts, page.path
         for name in controls.optional:
             facts["optional", path, name] = 1
@@ -342,7 +342,7 @@ class Facets:
             if is_menu or facts["optional", path, name]:
                 facts["filter", path, name] = facts["filter", "", name] = 1
 
-    def _judge(self, path: str, reading: _Reading, entries: set[str], prose: set[str]) -> bool:
+    def _judge(self, path: str, reading: _Reading, entries: list[str], prose: set[str]) -> bool:
         """Whether the page had news. A combination is credited with an entry until a simpler page shows it too."""
         facts, owner = self._facts, reading.owner
         found, has_prose = self._seen.add(entries), sum(map(len, self._seen.add(prose))) >= _PROSE
