@@ -72,8 +72,10 @@ def lost_session(connection: Connection, crawl: Any) -> str | None:
     urls = sum(urls for _, reason, urls in crawl.tallies if reason == Reason.SESSION_ENDED)
     if not urls:
         return None
+    is_certain = Reason.SESSION_ENDED in reason_counts(crawl, "failed")
+    verdict = "the session has ended" if is_certain else "the session has ended, or this account may not see some pages"
     return (
-        f"the session has ended: {report.some_detail(connection, crawl.name, Reason.SESSION_ENDED)}.\n"
+        f"{verdict}: {report.some_detail(connection, crawl.name, Reason.SESSION_ENDED)}.\n"
         f"{urls:,} URL{' is' if urls == 1 else 's are'} left, and no stored page was replaced. "
         "Log in again, and go on with the new --cookies, --auth or --header, like this:\n"
         f"  {crawl_again(crawl.name)} --cookies cookies.txt"

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-_LONGEST_LABEL, _MOST_HEADINGS = 100, 5
+_LONGEST_LABEL, _MOST_HEADINGS, _LONGEST_SCRIPT = 100, 5, 300
+_MOVE = re.compile(r"""^\s*(?:\w+\.)*location(?:(?:\.href)? *=|\.(?:replace|assign)\() *["']([^"']+)""")
 _METHODS = ("data-method", "data-turbo-method", "data-ajax-method")
 _HTMX_METHODS = ("hx-post", "hx-put", "hx-patch", "hx-delete")
 _CONFIRMATIONS = ("data-confirm", "data-turbo-confirm", "hx-confirm")
@@ -27,7 +28,9 @@ class Labelled(NamedTuple):
 class Outline(NamedTuple):
     has_login_form: bool
     headings: list[str]  # the first ones of its content
-    text: str  # of its content, without links and forms
+    text: str  # of its content, without those, links and forms
+    has_form: bool  # of any kind, in its content
+    moves_to: str | None  # where a script sends the visitor, if the page has no text
 
 
 def nofollow_references(tree: LexborHTMLParser) -> list[str]:
@@ -73,8 +76,13 @@ def labelled_links(tree: LexborHTMLParser) -> list[Labelled]:
 def outline(tree: LexborHTMLParser) -> Outline:
     """It takes the tree apart. A form with several passwords changes one, or signs up."""
     has_login_form = any(len(form.css(_PASSWORD)) == 1 for form in tree.tags("form")) or len(tree.css(_PASSWORD)) == 1
+    moves = [move[1] for node in tree.tags("script")[:3] if (move := _MOVE.search(node.text()[:_LONGEST_SCRIPT]))]
     tree.strip_tags(_AROUND_CONTENT)
     headings = tree.tags("h1") or tree.tags("h2")[:1]
     lines = [_line(node.text(separator=" "))[:_LONGEST_LABEL] for node in headings[:_MOST_HEADINGS]]
-    tree.strip_tags(["a", "form"])
-    return Outline(has_login_form, lines, _line(tree.body.text(separator=" ")) if tree.body is not None else "")
+    has_form, has_links = bool(tree.css_first("form input")), bool(tree.css_first("a[href]"))
+    tree.strip_tags(["a", "form", "h1"])
+    text = _line(tree.body.text(separator=" ")) if tree.body is not None else ""
+    return Outline(
+        has_login_form, lines, text, has_form, None if text or lines or has_links else next(iter(moves), None)
+    )

@@ -29,7 +29,8 @@ from tasks.system.subprocesses import ProcessFailed
 SAVED_AS = "origins"  # its key in a stored session
 _MOST_HOPS, _MOST_SAMPLES, _MOST_TARGETS = 5, 8, 1000
 _LARGEST_SAMPLE = 10**6
-_REFUSING = (401, 403)
+_REFUSING = (401, 403, 419, 440)  # the last two are Laravel's and IIS's for a session that has timed out
+_ABSENT = (400, 404, 410)
 _REFUSALS_TO_REPORT = 3
 
 
@@ -42,6 +43,13 @@ class Look(NamedTuple):
     has_logout: bool = False
     has_login_form: bool = False
     has_login_link: bool = False
+
+    @property
+    def absence(self) -> str | None:
+        """Some sites hide a page from strangers in this way."""
+        if self.onward:
+            return f"redirects to {self.onward.origin}{self.onward.path}"
+        return f"answers HTTP {self.status}" if self.status in _ABSENT else None
 
 
 @dataclass
@@ -60,6 +68,8 @@ class Sample:
     def loss(self, now: Look) -> str | None:
         if now.demand or now.has_logout:
             return now.demand
+        if now.absence:
+            return now.absence
         has_new_form = now.has_login_form and not self.has_login_form
         return "offers a login" if has_new_form or (self.has_logout and now.has_login_link) else None
 
@@ -138,7 +148,8 @@ class SessionWatch:
                 return None  # single sign-on may let it in, and that domain's turn will tell
             look = self._follow(visit, visit.url, look)
         has_lost_logout = had_page and self._has_lost_logout(visit, own, look)
-        if not (look.demand or has_lost_logout or self._is_hint(own, look)):
+        is_gone = had_page and look.absence and not look.has_logout
+        if not (look.demand or has_lost_logout or is_gone or self._is_hint(own, look)):
             if look.status == 200 and not look.onward and _can_be_repeated(visit):
                 with self._noting:
                     _note(own, visit, look)
@@ -163,7 +174,9 @@ class SessionWatch:
     def _is_hint(self, own: _Origin, look: Look) -> bool:
         """A public page opens without the session too. Each false alarm makes the next check rarer."""
         samples = list(own.samples.values())
-        if look.demand or look.onward or not (samples and _best(samples, "").loss(look)):
+        if look.demand or look.onward or not samples:
+            return False
+        if not (look.has_login_link if look.absence else _best(samples, "").loss(look)):
             return False
         own.hints += 1
         return _is_round(own.hints)
@@ -213,7 +226,7 @@ class SessionWatch:
 
     def _follow(self, visit: Visit, url: Url, first: Look, anonymous: bool = False) -> Look:
         """Adds what the redirects end in, since a login page may let a known visitor straight back in."""
-        look = first
+        look, start = first, url.href
         for _ in range(_MOST_HOPS):
             if look.onward is None:
                 break
@@ -221,6 +234,8 @@ class SessionWatch:
             if url.domain != visit.url.domain or not self._may_request(url, visit) or self._site.check_robots(url):
                 break
             look = self._request(visit, url, anonymous)
+        if first.onward and url.href == start and not (look.onward or look.demand):
+            return look
         if first.onward and (look.demand or _is_login(url)):
             return first._replace(demand=f"redirects to a login at {first.onward.origin}{first.onward.path}")
         return first
@@ -246,17 +261,20 @@ class SessionWatch:
         if is_own:
             visit.document = page
         assert page.outline is not None
-        has_form, headings, text = page.outline
+        has_form, headings, text, has_any_form, moves_to = page.outline
         resolver = page_resolver(url, page)
         onward = refresh_targets(url, resolver, response, page.refreshes)[0]
         onward = onward or (visit.rendered.moves_to if is_own and visit.rendered else None)
+        onward = onward or (resolver.resolve(moves_to) if moves_to and not visit.may_be_rendered else None)
         has_logout = any(
             (any(map(unsafe.says_logout, link.labels)) or "logout" in link.reference.lower())
             and (own := resolver.resolve(link.reference))
             and (unsafe.is_logout(own) or any(unsafe.by_label(own, label) for label in link.labels))
             for link in page.labelled
         )
-        notice = login_pages.notice(url, page.title or "", headings, text, has_login_form=has_form)
+        notice = login_pages.notice(
+            url, page.title or "", headings, text, has_login_form=has_form, has_form=has_any_form
+        )
         demand = None if has_logout else demand or (notice and f"shows {notice}")
         has_login_link = has_form or any(login_pages.says_login(one) for link in page.labelled for one in link.labels)
         return Look(status, demand, onward, has_logout, has_form, has_login_link)

@@ -34,6 +34,8 @@ _PAGE_NUMBER = re.compile(
     re.IGNORECASE,
 )
 _CURSOR = re.compile(r"_?(?:next|after|before|continue)|.*cursor|(?:page|next|continuation)_?token", re.IGNORECASE)
+_URL_STARTS = ("/", "http:", "https:")  # so it is the way back from a login
+_BASE64 = re.compile(r"(?:aHR0c|L[w-z0-3])[A-Za-z0-9_-]{8,}")  # of such a URL
 _INDEX = re.compile(r"\[[0-9]*\]$")
 _SEVERAL = re.compile(r"[,|]")
 _WORD = re.compile(r"[^\W\d_]+")
@@ -54,7 +56,9 @@ def query_of(url: Url) -> Query:
     for written in query.split("&") if query else ():
         name, has_value, value = written.partition("=")
         name, value = _INDEX.sub("", unquote_plus(name)), unquote_plus(value)
-        if _CURSOR.fullmatch(name) or (value.isdigit() and _PAGE_NUMBER.fullmatch(name)):
+        if (_CURSOR.fullmatch(name) and not value.startswith(_URL_STARTS)) or (
+            value.isdigit() and _PAGE_NUMBER.fullmatch(name)
+        ):
             pager.update([] if value in ("", "0", "1") else [(name, value)])
         elif value or not has_value:
             choices.update((name, part) for part in ([value] if "=" in value else _SEVERAL.split(value)))
@@ -100,6 +104,13 @@ def _quoting(link: Query, page: Query) -> frozenset[Pair]:
     quotes = {pair for pair in link.choices if "=" in pair[1] and any(name in pair[1] for name, _ in page.choices)}
     values = {value for _, value in page.choices} if quotes else ()
     return frozenset(quotes | {pair for pair in link.choices if pair[1] in values})
+
+
+def _encodes(link: Url, page: Url) -> bool:
+    """Whether the link has the page's own query in Base64, as the way back."""
+    query = page.target.partition("?")[2][:40].encode()
+    tokens = (token[: len(token) - (len(token) % 4 == 1)] for token in _BASE64.findall(link.target))
+    return any(query in base64.urlsafe_b64decode(token + "==") for token in tokens)
 
 
 def _has_expression(link: Query) -> bool:
@@ -290,7 +301,11 @@ class Facets:
         has_controls = controls.number >= _FEW_CONTROLS
         if not (has_controls or self._has_filters(place)):
             return {}
-        links = [views.get(link.href) or query_of(link) for link in targets if link.host == url.host]
+        links = [
+            views.get(link.href) or query_of(link)
+            for link in targets
+            if link.host == url.host and not _encodes(link, url)
+        ]
         prose = _prose(url, texts)
         with self._lock:
             if has_controls:

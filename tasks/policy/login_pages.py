@@ -17,8 +17,10 @@ _DENIAL = re.compile(
     |(?:login|authentication|authori[sz]ation) required|please login|you (?:must|need to) (?:login|be logged in)
     |zugriff verweigert|zugang verweigert|keine berechtigung|sitzung abgelaufen|acces (?:refuse|interdit)
     |autorisation refusee|session expiree|(?:acceso|permiso) denegado|(?:accesso|permesso) negato|acesso negado
-    |permissao negada|toegang geweigerd|brak dostepu|доступ запрещен)\b""".replace("\n    ", "")
+    |permissao negada|toegang geweigerd|brak dostepu|доступ запрещен)
+    (?: (?:again|error|40[13]|first|to (?:continue|view|see|access)\b.*|please login.*))?""".replace("\n    ", "")
 )
+_SENTENCE_END = re.compile(r"[.!:] ?")
 _TITLE_PARTS = re.compile(r"\s[-–—|·:‹»]+\s|[\[\]|:]")  # noqa: RUF001
 
 
@@ -42,19 +44,19 @@ def says_login(label: str) -> bool:
     return words_of(label)[:1] == [LOGIN]
 
 
-def notice(url: Url, title: str, headings: list[str], text: str, *, has_login_form: bool) -> str | None:
+def notice(url: Url, title: str, headings: list[str], text: str, *, has_login_form: bool, has_form: bool) -> str | None:
     """What the page has in place of content. A login box beside content is none, and nor is an article on errors."""
     if len(text) > _LONGEST_NOTICE:
         return None
-    names = [*headings, *_TITLE_PARTS.split(title), *[text] * (len(text) <= _LONGEST_BARE_NOTICE)]
+    names = [*headings, *_TITLE_PARTS.split(title), *_SENTENCE_END.split(text) * (len(text) <= _LONGEST_BARE_NOTICE)]
     subject = " ".join(words_of(unquote(url.target)))
     for words in (" ".join(words_of(name)) for name in names):
-        denial = _DENIAL.match(words)
+        denial = _DENIAL.fullmatch(words)
         if denial and denial[0] not in subject and (has_login_form or len(text) <= 2 * _LONGEST_BARE_NOTICE):
             return repr(denial[0])
-    if not has_login_form:
-        return None
     # A box in the template may have a heading of its own, beside that of the content.
     is_titled = any(map(says_login, _TITLE_PARTS.split(title))) or (headings and all(map(says_login, headings)))
+    if not has_login_form:  # the first step of a login may ask only for a name
+        return "a login form" if is_titled and has_form and len(text) <= _LONGEST_BARE_NOTICE else None
     is_bare = len(text) < _NO_TEXT and not (title or headings)
     return "a login form" if is_titled or is_bare or is_login_url(url) else None

@@ -18,7 +18,8 @@ _PHRASES = {
         |iniciar sessao|accedi|inloggen|aanmelden|zaloguj(?: sie)?|logowanie|logg(?:a)? inn?|prihlasit(?: se)?
         |giris yap|воити|вход|ログイン|サインイン|登录|登入|로그인""",
     ACT: r"""add (?:\w+ ){0,6}?to (?:my )?(?:cart|basket|bag|wish ?list|favou?rites|compare|watch ?list)
-        |addto(?:cart|basket|wishlist)|(?:buy|order) (?:it )?now|place order|opt out|empty (?:the )?(?:cart|trash|bin)
+        |addto(?:cart|basket|wishlist)|(?:buy|order|build|run|send|sync) (?:it )?now
+        |place order|opt out|empty (?:the )?(?:cart|trash|bin)
         |mark (?:\w+ ){0,3}?(?:read|unread|done|spam|complete|completed|resolved|solved|paid)|mark(?:all)?(?:un)?read
         |move to (?:the )?(?:trash|bin)|stop (?:watching|following)|start watching|assign to me|switch user
         |in den (?:warenkorb|papierkorb)|als gelesen markieren|ajouter au panier|(?:se )?desabonner|se desinscrire
@@ -45,7 +46,7 @@ def word_set(text: str) -> frozenset[str]:
 
 # These destroy or edit whatever is named after them.
 HARMFUL = word_set("""
-    delete remove destroy erase purge trash discard edit revert rollback revoke unsubscribe unpublish deactivate
+    delete remove destroy erase wipe purge trash discard edit revert rollback revoke unsubscribe unpublish deactivate
     löschen loeschen entfernen bearbeiten editieren abbestellen zurücksetzen supprimer effacer retirer modifier éditer
     eliminar borrar quitar editar elimina cancella rimuovi modifica excluir apagar remover verwijderen verwijder
     bewerken bewerk wijzigen usuń edytuj radera redigera slet slett rediger poista muokkaa smazat odstranit upravit
@@ -56,7 +57,7 @@ VERBS = (
     HARMFUL
     | {LOGOUT, ACT}
     | word_set("""
-    del add create undo undelete restore rename subscribe approve unapprove reject publish disable enable activate ban
+    del rm add create undo undelete restore rename subscribe approve unapprove reject publish disable enable activate ban
     unban unblock unlock upvote downvote unvote unlike unfollow unwatch unstar unpin unflag toggle impersonate reopen
     resend reboot restart shutdown terminate abonnieren
 """)
@@ -67,11 +68,20 @@ MILD_VERBS = word_set("""
     block watch follow like vote star favorite favourite bookmark pin hide flag mark accept decline confirm dismiss send
     run retry start stop merge resolve assign join leave reply quote post upload import install uninstall upgrade buy
     protect unprotect spam refund suspend kill drop truncate set enrol unenrol stornieren annuler cancelar annulla
+    complete regenerate disconnect exit quit
 """)
+# Those of them that often have a record's number after them, as in /post/5.
+NOUNS = word_set(
+    "new post archive watch quote star start run set block bookmark pin flag mark buy update upload change"
+)
 # For scripts that put no space between words.
 UNSPACED_VERBS = ("削除", "編集", "删除", "刪除", "编辑", "編輯", "移除", "退订", "삭제", "편집", "수정")
 UNSPACED_TOPICS = ("方法", "如何", "怎", "について", "とは", "방법", "器", "者", "部")
 READING = word_set("view show list display read get search browse print viewtopic showthread topic thread node article")
+# A link to one of these has its title as text, which may well read like a command.
+RECORDS = word_set("""
+    t topics threads viewtopic showthread viewpage issue issues pull commit ticket tickets articles questions products
+""")
 # What an application acts on, and the small words around it.
 OBJECTS = word_set("""
     account address admin ajax all alert attachment auth basket board cache card cart comment confirm content cookie
@@ -96,11 +106,11 @@ PROSE = word_set("""
 # Beneath these folders, pages are named for their subject.
 MANUALS = word_set("""
     doc docs documentation manual manuals man reference ref guide guides tutorial tutorials howto help faq kb learn
-    handbook glossary dictionary spec hilfe aide ayuda
+    handbook runbook runbooks latest stable display glossary dictionary spec hilfe aide ayuda
 """)
 SECTIONS = MANUALS | word_set("wiki blog blogs news article articles post posts question questions support")
 SUBJECTS = word_set("""
     sql api cli command commands statement statements method methods function functions keyword keywords operator
-    operators http syntax language
+    operators http syntax language runbook runbooks display
 """)
 INDEXES = word_set("tag tags tagged category categories topics search define word")

@@ -22,6 +22,7 @@ REFUSALS = {
     "403": lambda _: Reply("<h1>Permission denied</h1>", 403),
     "form": lambda _: LOGIN_PAGE,
     "notice": lambda _: Reply("<h1>Permission denied</h1>"),
+    "script": lambda _: Reply('<script>location.href = "/login"</script>'),
 }
 
 
@@ -146,6 +147,18 @@ def test_the_end_of_a_session_is_told_and_loses_nothing(fleet, serve):
     webs = [serve(Members(refusal, lasts=4)) for refusal in REFUSALS.values()]
     with ThreadPoolExecutor(len(webs)) as pool:
         list(pool.map(play, REFUSALS, webs))
+
+
+@pytest.mark.parametrize("refusal", [NOT_FOUND, redirect("/")])
+def test_pages_that_vanish_with_the_session_are_not_removed_but_others_are(fleet, serve, refusal):
+    members, gone = Members(lambda _: refusal, lasts=16), {}
+    web = serve(site(gone, members))
+    crawl = fleet.crawl(web.url(), headers=COOKIE, concurrency=1).finish().run_again()
+    assert "session_ended" in crawl.outcomes().values() and not crawl.changes()
+
+    gone["/members/7"] = refusal
+    fleet.pgcrawl("crawl", web.url(), "--name", crawl.name, "--header", "Cookie: id=2", *FAST)
+    assert crawl.changes() == {web.url("/members/7"): "removed"}
 
 
 def test_closed_pages_and_a_login_box_are_no_end_of_the_session(fleet, serve):

@@ -87,6 +87,8 @@ SHOPS = {
     "carried filters": FacetedShop(carries="plainly", hidden=5),
     "carried and shown": FacetedShop(carries="plainly", echoes=True, item="/item?id={}", hidden=5),
     "carried on the list's path": FacetedShop(carries="plainly", item="/shop?id={}", hidden=5),
+    "a way back from the login": FacetedShop(way_back="quoted"),
+    "a way back in Base64": FacetedShop(way_back="base64"),
     "quoted filters": FacetedShop(carries="quoted", hidden=5),
 }
 

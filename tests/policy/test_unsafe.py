@@ -22,6 +22,9 @@ ACTIONS = """
     /abmelden /beitrag/5/l%C3%B6schen /compte/deconnexion /cerrar-sesion /uitloggen /x?csrfmiddlewaretoken=a
     /wiki/logout /blog/5/delete /blog/my-post/edit /blog/delete/5 /docs/12/delete /docs/intro/edit /wiki/edit/Tea
     /vote?id=1&how=up&action=upvote /item?op=del&id=4 /#/items/4/delete /logout;jsessionid=1
+    /delete_recipe/5 /deleteStudent/5 /student/5/delete_grade /remove_player?id=5 /cancel_booking/5 /bookings/cancel/5
+    /orders/2019/cancel /tasks/5/complete /like/5 /job/x/doWipeOutWorkspace /j_spring_security_logout /?mylogout=
+    /index.php?action=markpatrolled&rcid=5 /files/report.txt?rm=1 /rm.php?id=abc /mail?action=archive&id=5
 """
 PAGES = """
     / /blog/how-to-delete-a-file /wiki/Logout_procedure /docs/15/sql-delete.html /sql-delete.html /sql-update.html
@@ -34,6 +37,9 @@ PAGES = """
     /editor /editorial/5 /editions/2020 /credit /deleted-scenes /catalogue/logos /watch?v=abc /products/new
     /blog/2020/archive /archive /list?page=2&page_token=ab /list?edit=0 /reports/delete.pdf /a.pdf?token=ab
     /viewtopic.php?t=5 /admin/shop/order/ /admin/shop/order/5/history/ /cart /news/add-ons /address/5 /?mode=editor
+    /voir.php?id_annonce=12 /cars?mark=audi /users?transaction=new /?a=Mark+Twain /?do=start /?mode=archive /post/5
+    /?action=post&id=5 /t/delete-my-account/123 /docs/api/users/delete /en/latest/api/delete/ /runbooks/restart
+    /display/OPS/Restore /collections/the-edit /archive/2020
 """
 
 
@@ -65,6 +71,7 @@ def told(target, inside, attributes=""):
 def test_a_label_gives_an_opaque_url_away():
     labels = """Log out|Log Out (ada)|Sign out ada|Logout »|DELETE|Delete this page|Delete invoice 12|Delete invoice
         |Delete "A plan for the year"|Edit section: How to begin|Mark all as read|Add to cart|Add Blue Mug to basket
+        |Sign out of Acme Portal|Log out ada@example.com|Not Ada? Sign out|Click here to log out
         |Cancel order|Remove from cart|Unsubscribe|Abmelden|Diese Seite bearbeiten|Löschen|Se déconnecter|Supprimer
         |Cerrar sesión|Eliminar|Sair|Esci|Verwijderen|Wyloguj się|Usuń|Выйти|Удалить
         |Oturumu kapat|ログアウト|このページを編集
@@ -74,6 +81,8 @@ def test_a_label_gives_an_opaque_url_away():
         assert [label for label in labels.split("|") if not told(target, label.strip())] == []
     assert told("/x/1", "<i></i>", 'title="Delete Blue Coffee Mug"') and told("/x/1", "x", "aria-label=Remove")
     assert told("/bye.html", "Log out") and told("/docs/intro/delete", "Delete")
+    assert all(told(target, "Delete") for target in ("/kill.php?name=bob", "/x/a.pdf", "/blog/delete-post/my-post"))
+    assert told("/follow/bob", "Follow") and told("/settings/reset", "Reset to defaults") and told("/exit.php", "Exit")
 
 
 @pytest.mark.parametrize(
@@ -95,6 +104,13 @@ def test_a_label_gives_an_opaque_url_away():
         ("/sql/statements/delete-rows", "Delete rows"),
         ("/blog/delete-files", "Delete files"),
         ("/", "Log out"),
+        ("/doku.php?id=k8s:restart", "restart"),
+        ("/issues/42", "Remove Python 2"),
+        ("/org/repo/commit/ab12cd34", "Add files"),
+        ("/viewtopic.php?t=5", "Delete my account"),
+        ("/?p=123", "Remove background"),
+        ("/p?id=7", "How to log out"),
+        ("/docs/install", "Install"),
     ],
 )
 def test_a_title_is_no_command(target, label):
@@ -113,6 +129,10 @@ FORM = "<form><input name=u><input type=password name=p></form>"
         ("/a", FORM, True),
         ("/a", "<h1>Zugriff verweigert</h1>", True),
         ("/a", "Your session has expired.", True),
+        ("/a", "<h1>Acme</h1><p>Your session has expired. Please log in again.", True),
+        ("/a", "<title>Sign in - Acme</title><h1>Sign in</h1><form><input type=email></form>", True),
+        ("/kb/1", "<h1>Permission denied (publickey)</h1><p>Add your key to the agent.", False),
+        ("/kb/2", "<title>Forbidden Planet</title><h1>Forbidden Planet</h1><p>A film of 1956.", False),
         ("/a", f"<title>Tea</title><h1>Tea</h1><div><h1>Log in</h1>{FORM}</div>", False),
         ("/a", f"<title>Tea</title><p>Short.<aside><h2>Log in</h2>{FORM}</aside>", False),
         ("/a", "<title>Log in</title><h1>Log in</h1><p>Click the button at the top.", False),
@@ -122,8 +142,8 @@ FORM = "<form><input name=u><input type=password name=p></form>"
 )
 def test_a_notice_in_place_of_content_is_told_from_a_login_box_and_from_an_article(target, html, is_notice):
     page = read_document(html.encode(), None, with_labels=True)
-    has_form, headings, text = page.outline
-    assert bool(login_pages.notice(at(target), page.title or "", headings, text, has_login_form=has_form)) == is_notice
+    own, forms = page.outline, {"has_login_form": page.outline.has_login_form, "has_form": page.outline.has_form}
+    assert bool(login_pages.notice(at(target), page.title or "", own.headings, own.text, **forms)) == is_notice
 
 
 def test_a_login_url_is_told_from_an_article():

@@ -1,5 +1,6 @@
 """A shop whose list has five filters and a sort order. Each of its pages has a text of its own."""
 
+import base64
 import random
 import zlib
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class FacetedShop:
     keeps_page: bool = False  # whether a filter's link stays on the same page number
     defaults: bool = False  # whether links spell out every parameter
     carries: str | None = None  # how a product's link takes the filters along: "plainly" or "quoted"
+    way_back: str | None = None  # how a link to log in names the view: "quoted" or "base64"
     echoes: bool = False  # whether a product's page shows them
 
     @cached_property
@@ -61,6 +63,8 @@ class FacetedShop:
         """Its pieces of text, and its links."""
         if target == "/":
             return ["Welcome"], [self.home]
+        if target.startswith("/login"):
+            return ["Log in"], ["/"]
         if (number := self.product_at(target)) is not None:
             return [f"Product {number}", target * self.echoes], ["/", self.home]
         if not target.startswith(self.home):
@@ -82,6 +86,9 @@ class FacetedShop:
         own = self._link(chosen, page)
         carried = {"plainly": own.removeprefix(self.home)[1:], "quoted": urlencode({"back": own})}.get(self.carries)
         links += [_with_query(self.item.format(n), carried) for n in shown]
+        if self.way_back:
+            encoded = base64.urlsafe_b64encode(own.encode()).decode()
+            links.append(f"/login/{encoded}/" if self.way_back == "base64" else f"/login?{urlencode({'next': own})}")
         heading = f"{len(found)} products for {' and '.join(value for _, value in chosen)}"
         return [heading, f"Request {zlib.crc32(own.encode()):x}", *(f"Product {n}" for n in shown)], ["/", *links]
 

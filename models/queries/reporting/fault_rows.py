@@ -59,14 +59,21 @@ _BROKEN_LINK = f"""
     UNION ALL SELECT url, problem || '; it is a seed' FROM audit_dead WHERE is_seed
 """
 _BROKEN_CANONICAL = """
+    WITH RECURSIVE names AS MATERIALIZED (
+        SELECT p.id, e.id AS named FROM audit_urls p JOIN audit_urls c ON c.id = p.canonical_id
+        JOIN audit_urls e ON e.id = c.last_id WHERE e.twin_id <> p.twin_id
+    ), walks AS (
+        SELECT id, named, 1 AS steps FROM names
+        UNION ALL SELECT w.id, n.named, steps + 1 FROM walks w JOIN names n ON n.id = w.named
+        WHERE w.named <> w.id AND steps < 20
+    )
     SELECT DISTINCT ON (p.twin_id) p.url, 'its canonical URL is ' || c.url || ': ' || CASE
         WHEN d.id IS NOT NULL THEN d.problem
         WHEN c.loops OR e.reason = 'too_many_redirects' THEN 'its redirects never end'
-        ELSE 'that page names this one in turn' END
+        ELSE 'that leads back to this page' END
     FROM audit_urls p JOIN audit_urls c ON c.id = p.canonical_id JOIN audit_urls e ON e.id = c.last_id
-    LEFT JOIN audit_dead d ON d.id = c.id LEFT JOIN audit_urls back ON back.id = e.canonical_id
-    WHERE d.id IS NOT NULL OR c.loops OR e.reason = 'too_many_redirects'
-       OR (back.last_id = p.id AND e.twin_id <> p.twin_id)
+    LEFT JOIN audit_dead d ON d.id = c.id LEFT JOIN walks ring ON ring.id = p.id AND ring.named = p.id
+    WHERE d.id IS NOT NULL OR c.loops OR e.reason = 'too_many_redirects' OR ring.id IS NOT NULL
     ORDER BY p.twin_id, p.id <> p.twin_id
 """
 # Only where a page or the user leads into the redirects, and not at each of their steps.
