@@ -52,7 +52,9 @@ def audit(
     ignore_code: Annotated[
         list[str] | None, Option(metavar="CODE", help="Leave out these faults, like missing_description.")
     ] = None,
-    name: Annotated[str | None, Option(help="For the crawl. Default: derived from the URL and the scope.")] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="For the crawl. Default: derived from the URL and the scope.")
+    ] = None,
     no_sitemaps: Annotated[bool, Option("--no-sitemaps", help="Do not look for the site's sitemaps.")] = False,
     **crawl_flags: Any,
 ) -> int:

@@ -45,11 +45,15 @@ def crawl(
     ] = None,
     argument: flags.Arguments = None,
     setting: flags.Settings = None,
-    name: Annotated[str | None, Option(help="Default: derived from the seeds, the scope and the spider.")] = None,
+    name: Annotated[
+        str | None, Option("--name", metavar="NAME", help="Default: derived from the seeds, the scope and the spider.")
+    ] = None,
     detach: Annotated[bool, Option("--detach", help="Return at once, and leave the crawl running.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a URL fails, or no item is found.")] = False,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show what the spider prints or logs.")] = False,
-    scope: Annotated[str | None, Option(help="prefix, host, subdomains or any. Default: host.")] = None,
+    scope: Annotated[
+        str | None, Option("--scope", metavar="SCOPE", help="prefix, host, subdomains or any. Default: host.")
+    ] = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow only links that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow no link that matches.")] = None,
     sitemaps: Annotated[bool, Option("--sitemaps", help="Also read the seeds' sites' sitemaps.")] = False,

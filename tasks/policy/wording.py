@@ -71,9 +71,9 @@ MILD_VERBS = word_set("""
     complete regenerate disconnect exit quit
 """)
 # Those of them that often have a record's number after them, as in /post/5.
-NOUNS = word_set(
-    "new post archive watch quote star start run set block bookmark pin flag mark buy update upload change"
-)
+NOUNS = word_set("""
+    new post archive watch quote star start run set block bookmark pin flag mark buy update upload change
+""")
 # For scripts that put no space between words.
 UNSPACED_VERBS = ("削除", "編集", "删除", "刪除", "编辑", "編輯", "移除", "退订", "삭제", "편집", "수정")
 UNSPACED_TOPICS = ("方法", "如何", "怎", "について", "とは", "방법", "器", "者", "部")
