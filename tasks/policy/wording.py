@@ -57,9 +57,9 @@ VERBS = (
     HARMFUL
     | {LOGOUT, ACT}
     | word_set("""
-    del rm add create undo undelete restore rename subscribe approve unapprove reject publish disable enable activate ban
-    unban unblock unlock upvote downvote unvote unlike unfollow unwatch unstar unpin unflag toggle impersonate reopen
-    resend reboot restart shutdown terminate abonnieren
+    del rm add create undo undelete restore rename subscribe approve unapprove reject publish disable enable activate
+    ban unban unblock unlock upvote downvote unvote unlike unfollow unwatch unstar unpin unflag toggle impersonate
+    reopen resend reboot restart shutdown terminate abonnieren
 """)
 )
 # These also name pages, like /archive or /watch?v=1. They count beside a record, or as the value of `action`.
