@@ -132,7 +132,7 @@ def test_a_stored_crawl_gives_the_same_rows_and_a_summary_without_a_request(runn
     shown = running_cluster.pgcrawl("audit", "faulty", "-o", "faults.csv").stdout
     written = io.StringIO((running_cluster.folder / "faults.csv").read_text())
     assert list(map(tuple, csv.reader(written))) == [("code", "url", "detail"), *rows]
-    assert shown.startswith(f"{len(rows)} faults in 15 pages\n")
+    assert shown.startswith(f"{len(rows)} faults in 16 pages\n")
     assert f"broken_link: 5, to 4 URLs\n  {web.url('/gone')}\n" in shown and "\x1b" not in shown
     assert len(web.requests) == requests
 

@@ -160,7 +160,7 @@ def test_a_trap_ends_with_a_reason_across_turns_unless_traps_are_allowed(fleet, 
     until(lambda: not crawl.turns)
     fleet.sql("UPDATE crawls SET state = 'running' WHERE name = %s", crawl.name)
     [trap] = [row for row in crawl.finish().rows().values() if row.state == "skipped"]
-    assert (trap.reason, trap.url) == ("trap", web.url("/?page=102"))
+    assert (trap.reason, trap.url) == ("trap", web.url("/?page=103"))
     assert "had nothing new" in trap.detail
     assert fleet.crawl(web.url(), allow_traps=True, max_pages=150).finish().count("done") == 150
 

@@ -66,6 +66,7 @@ def test_a_tls_session_is_resumed(nginx, authority, protocols, tickets):
 
 def test_spare_connections_are_bounded_in_number_and_time(serve, monkeypatch):
     web = serve(lambda _: Reply(), 5)
+    monkeypatch.setattr(channels, "_spare", channels._Spare())  # earlier tests' connections would take the places
     monkeypatch.setattr(channels, "_MAX_SPARE", 2)
     monkeypatch.setattr(channels, "_MAX_IDLE_SECONDS", 600)
     for home in web.homes:

@@ -41,6 +41,8 @@ const WORDING = Object.entries({
   "PGCRAWL_MAX_CRAWL_DELAY": "this server",
   "PGCRAWL_CALLBACK_SECONDS": "its time limit",
   "; --allow-traps fetches it": "",
+  "; --follow-unsafe fetches it": "",
+  "new --cookies or credentials": "a new login",
   "; mend it and run `pgcrawl reextract`": "",
   "; see --address-rate-limit and --address-concurrency": "",
   "--allow-network permits one": "whoever runs this server can allow it",
