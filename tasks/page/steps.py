@@ -21,7 +21,7 @@ from tasks.page.parse import Parser, Watchdog
 from tasks.page.prepared import how_to_send, whole_request
 from tasks.page.session_watch import SessionWatch
 from tasks.page.visit import Visit
-from tasks.policy import facets, freshness, traps, urls
+from tasks.policy import freshness, list_views, traps, urls
 from tasks.policy.budget import DomainBudget
 from tasks.policy.rendering import render_options
 from tasks.policy.requests import harmless, without_secrets
@@ -165,7 +165,7 @@ class PageSteps:
             visit.is_leaf = True
         elif lease.depth > 0 and not (options.allow_traps or options.is_steered or visit.is_revisit or is_asset):
             visit.family = family = traps.family_of(url, lease.parent)
-            visit.place = facets.place_of(url, lease.parent, lease.depth, lease.hops)
+            visit.place = list_views.place_of(url, lease.parent, lease.depth, lease.hops)
             is_new = lease.previous is None  # a page that an earlier run has stored is kept up to date
             if detail := traps.repetition(url) or (is_new and family and self._traps.refusal(family, visit.place)):
                 return Result(lease, "skipped", Reason.TRAP, detail)

@@ -14,7 +14,7 @@ from tasks.extract.document import Document
 from tasks.fetch.allowance import Hold
 from tasks.fetch.exchange import Exchange, HttpRequest, with_referrer
 from tasks.policy import retries
-from tasks.policy.facets import Place
+from tasks.policy.list_views import Place
 from tasks.policy.referrers import DEFAULT_POLICY, referrer
 from tasks.policy.rendering import RenderOptions
 from tasks.policy.requests import without_cookie_values

@@ -7,137 +7,35 @@ paged to their end. Whatever is forgotten, or not yet known, costs requests and 
 
 import base64
 import hashlib
-import re
 import struct
 import threading
-from collections import Counter, OrderedDict, defaultdict
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
-from urllib.parse import unquote_plus
 
-from tasks.policy.urls import Url, split_routed
+from tasks.policy.list_views import (
+    Controls,
+    Pair,
+    Place,
+    Query,
+    controls_of,
+    encodes,
+    entries_of,
+    has_expression,
+    prose_of,
+    query_of,
+    quoting,
+)
+from tasks.policy.urls import Url
 
 BARREN_COMBINATIONS = 20
 _MOST_PATIENCE = 150  # for a list whose combinations do reveal pages
 _SAME_PAGES = 10
-_WORDS_OF_EXPRESSION = 6
 _FEW_CONTROLS, _SOME_CONTROLS, _MANY_CONTROLS = 3, 4, 5
 _SELECTIONS = 4
 _PROSE = 100  # characters
-_LABEL = 30  # characters
-_MOST_PAIRS = 50
 _FACTS_KEPT = 20_000
 _SEEN_BITS = 2**20
-
-_PAGE_NUMBER = re.compile(
-    r"p|pg|pn|.*(?:page|offset).*(?<!size)(?<!perpage)(?<!per_page)|.*start|start_?(?:at|row|index)|skip|from|seite|pagina",
-    re.IGNORECASE,
-)
-_CURSOR = re.compile(r"_?(?:next|after|before|continue)|.*cursor|(?:page|next|continuation)_?token", re.IGNORECASE)
-_URL_STARTS = ("/", "http:", "https:")  # so it is the way back from a login
-_BASE64 = re.compile(r"(?:aHR0c|L[w-z0-3])[A-Za-z0-9_-]{8,}")  # of such a URL
-_INDEX = re.compile(r"\[[0-9]*\]$")
-_SEVERAL = re.compile(r"[,|]")
-_WORD = re.compile(r"[^\W\d_]+")
-_NUMBERED = re.compile(r"[0-9][^/]*/?$")
-
-Pair = tuple[str, str]
-
-
-class Query(NamedTuple):
-    path: str  # with the origin
-    choices: frozenset[Pair]  # `f=a&f=b`, `f[0]=a&f[1]=b` and `f=a,b` all give the same two
-    pager: frozenset[Pair]  # empty for the first page
-
-
-def query_of(url: Url) -> Query:
-    path, _, query = url.href.partition("?")
-    choices, pager = set[Pair](), set[Pair]()
-    for written in query.split("&") if query else ():
-        name, has_value, value = written.partition("=")
-        name, value = _INDEX.sub("", unquote_plus(name)), unquote_plus(value)
-        if (_CURSOR.fullmatch(name) and not value.startswith(_URL_STARTS)) or (
-            value.isdigit() and _PAGE_NUMBER.fullmatch(name)
-        ):
-            pager.update([] if value in ("", "0", "1") else [(name, value)])
-        elif value or not has_value:
-            choices.update((name, part) for part in ([value] if "=" in value else _SEVERAL.split(value)))
-    return Query(path, frozenset(choices), frozenset(pager))
-
-
-class _Controls(NamedTuple):
-    """The parameters that a page's links change one at a time."""
-
-    optional: set[str]  # added or removed
-    switched: set[str]  # to one of several other values
-    number: int
-
-
-def _controls(page: Query, links: Iterable[Query]) -> _Controls:
-    optional, others, further = set[str](), defaultdict[str, set[Pair]](set), set[Pair]()
-    held = Counter(name for name, _ in page.choices)
-    for link in links:
-        if not link.choices & page.choices:
-            continue
-        added, dropped = link.choices - page.choices, page.choices - link.choices
-        if len(added) + len(dropped) == 1:
-            [(name, _)] = added | dropped
-            if not added or held[name] != 1:  # `Paris` and `Paris, Texas` are no selection
-                optional.add(name)
-            if held[name] > 1:
-                further |= added | dropped
-        elif len(added) == len(dropped) == 1 and not _is_neighbour(*added, *dropped):
-            [(name, _)] = dropped
-            others[name] |= added
-    switched = {name for name, pairs in others.items() if len(pairs) > 1}
-    return _Controls(optional, switched, len(optional | switched) + max(len(further) - 1, 0))
-
-
-def _is_neighbour(one: Pair, other: Pair) -> bool:
-    """Links to the previous and the next article are no menu."""
-    numbers = [int(value) for _, value in (one, other) if value.isdecimal() and len(value) < 19]
-    return len(numbers) == 2 and abs(numbers[0] - numbers[1]) == 1
-
-
-def _quoting(link: Query, page: Query) -> frozenset[Pair]:
-    """The link's pairs that repeat the page's query in another form, like `back=/shop?size=9`."""
-    quotes = {pair for pair in link.choices if "=" in pair[1] and any(name in pair[1] for name, _ in page.choices)}
-    values = {value for _, value in page.choices} if quotes else ()
-    return frozenset(quotes | {pair for pair in link.choices if pair[1] in values})
-
-
-def _encodes(link: Url, page: Url) -> bool:
-    """Whether the link has the page's own query in Base64, as the way back."""
-    query = page.target.partition("?")[2][:40].encode()
-    tokens = (token[: len(token) - (len(token) % 4 == 1)] for token in _BASE64.findall(link.target))
-    return any(query in base64.urlsafe_b64decode(token + "==") for token in tokens)
-
-
-def _has_expression(link: Query) -> bool:
-    """Such as the SQL behind a view. The name of an item is shorter."""
-    return any(len(_WORD.findall(value[:500])) >= _WORDS_OF_EXPRESSION for _, value in link.choices)
-
-
-def _entries(page: Query, links: list[Query], controls: set[str]) -> list[str]:
-    """What a page links to outside its own list, without the parameters that the links only carry along."""
-    entries, own = [], controls | {name for name, _ in page.choices}
-    for link in links:
-        rest = link.choices - page.choices - _quoting(link, page)
-        if link.path != page.path:
-            entries.append(
-                link.path if _NUMBERED.search(link.path) else f"{link.path}{sorted(rest | link.pager - page.pager)}"
-            )
-        elif rest := frozenset(pair for pair in rest if pair[0] not in own):
-            entries.append(f"{link.path}{sorted(rest)}")
-    return list(dict.fromkeys(entries))
-
-
-def _prose(url: Url, texts: list[str]) -> set[str]:
-    """The longer pieces of text, without numbers, and without the words that name the chosen filters."""
-    labels = " ".join([unquote_plus(url.href), *(text for text in texts if len(text) <= _LABEL)])
-    echoes = set(_WORD.findall(labels.lower()))
-    pieces = (dict.fromkeys(_WORD.findall(text.lower())) for text in texts if len(text) > _LABEL)
-    return {" ".join(word for word in words if word not in echoes) for words in pieces}
 
 
 def _hash(*parts: object) -> int:
@@ -197,28 +95,6 @@ class _Seen:
         return new
 
 
-class Place(NamedTuple):
-    """A URL with a query, and how the crawl came to it."""
-
-    url: Url
-    query: Query
-    parent: Query
-    depth: int
-    is_redirected: bool
-
-    @property
-    def is_next_page(self) -> bool:
-        """Of its parent's list. A pager's links may spell out defaults that the first page leaves unsaid."""
-        query, parent = self.query, self.parent
-        return bool(query.pager - parent.pager) and query.path == parent.path and query.choices >= parent.choices
-
-
-def place_of(url: Url, parent: str | None, depth: int, hops: int) -> Place | None:
-    if "?" not in url.href or len((query := query_of(url)).choices) > _MOST_PAIRS:
-        return None
-    return Place(url, query, query_of(split_routed(parent or "") or url), depth, hops > 0)
-
-
 class _Reading(NamedTuple):
     """A URL as a page with filters laid over it."""
 
@@ -248,14 +124,14 @@ class Facets:
         pager, is_combined = frozenset[Pair](), False
         if not filters:
             carried = frozenset(pair for pair in parent.choices if facts["filter", "", pair[0]])
-            filters, owner = carried & query.choices | _quoting(query, parent._replace(choices=carried)), ""
+            filters, owner = carried & query.choices | quoting(query, parent._replace(choices=carried)), ""
             pager, is_combined = query.pager - parent.pager, bool(query.pager & parent.pager)
         base, rank = _hash(query.path, query.choices - filters), len(filters) * 256 + min(place.depth, 255)
         return _Reading(base, filters, owner, rank, pager, is_combined or len(filters) > 1)
 
     def _describes(self, view: Query, link: Query) -> bool:
         """Whether it is the one link by which each view of a list shows itself in another way."""
-        return self._facts["links", view.path, link.path] == 1 and _has_expression(link)
+        return self._facts["links", view.path, link.path] == 1 and has_expression(link)
 
     def _is_of_filtered_view(self, place: Place) -> bool:
         """An export or a description of it. Those of a view that had something new are not counted."""
@@ -297,23 +173,23 @@ class Facets:
         url, query = place.url, place.query
         own_path = query.path + "?"
         views = {link.href: query_of(link) for link in targets if link.href.startswith(own_path)}
-        controls = _controls(query, views.values())
+        controls = controls_of(query, views.values())
         has_controls = controls.number >= _FEW_CONTROLS
         if not (has_controls or self._has_filters(place)):
             return {}
         links = [
             views.get(link.href) or query_of(link)
             for link in targets
-            if link.host == url.host and not _encodes(link, url)
+            if link.host == url.host and not encodes(link, url)
         ]
-        prose = _prose(url, texts)
+        prose = prose_of(url, texts)
         with self._lock:
             if has_controls:
                 self._count_links(query, links)
             names = {name for view in views.values() for name, _ in view.choices}
             known = {name for name in names if self._facts["optional", query.path, name]}
             others = [link for link in links if not self._describes(query, link)]
-            entries = _entries(query, others, known | controls.optional | controls.switched)
+            entries = entries_of(query, others, known | controls.optional | controls.switched)
             if has_controls:
                 self._learn_filters(query, controls, entries)
             reading = self._read(place)
@@ -340,10 +216,10 @@ class Facets:
     def _count_links(self, view: Query, links: list[Query]) -> None:
         """The most that a view has had to each other path where expressions occur."""
         counts = Counter(link.path for link in set(links) if link.choices and link.path != view.path)
-        for path in {link.path for link in links if _has_expression(link)} & counts.keys():
+        for path in {link.path for link in links if has_expression(link)} & counts.keys():
             self._facts["links", view.path, path] = max(self._facts["links", view.path, path], counts[path])
 
-    def _learn_filters(self, page: Query, controls: _Controls, entries: list[str]) -> None:
+    def _learn_filters(self, page: Query, controls: Controls, entries: list[str]) -> None:
         """An article may have a few controls too, like a language and a print view. But those reorder no links."""
         facts, path = self._facts, page.path
         for name in controls.optional:

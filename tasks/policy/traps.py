@@ -16,7 +16,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
-from tasks.policy.facets import Facets, Place
+from tasks.policy.facets import Facets
+from tasks.policy.list_views import Place
 from tasks.policy.urls import Url
 from tasks.system.compression import compress, decompress
 

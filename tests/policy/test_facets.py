@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode
 
 import pytest
 
-from tasks.policy.facets import place_of
+from tasks.policy.list_views import place_of
 from tasks.policy.traps import Family, Traps, family_of, repetition
 from tasks.policy.urls import normalise, resolver_for
 from tasks.system.compression import compress
