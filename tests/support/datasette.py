@@ -2,11 +2,10 @@
 
 import contextlib
 import random
-import socket
 import sqlite3
 
 from tests.support.faceted_shop import FILTERS
-from tests.support.processes import PROGRAMS, Processes, clean_environment, free_port, open_folder
+from tests.support.processes import PROGRAMS, Processes, clean_environment, free_port, is_listening, open_folder
 from tests.support.waiting import until
 
 
@@ -22,11 +21,5 @@ def running_datasette(rows, per_page=20):
                 database.execute(f"INSERT INTO products VALUES ({', '.join('?' * len(values))})", values)
         settings = ("--setting", "default_page_size", per_page)
         server = processes.spawn(PROGRAMS / "datasette", "shop.db", "--port", port, *settings)
-
-        def is_listening():
-            assert server.poll() is None, server.log.read_text()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", port)) == 0
-
-        until(is_listening)
+        until(lambda: is_listening(server, port))
         yield f"http://127.0.0.1:{port}/"

@@ -4,12 +4,11 @@ import contextlib
 import hashlib
 import http.cookiejar
 import shutil
-import socket
 import urllib.parse
 import urllib.request
 
 from tests.support import debian
-from tests.support.processes import Processes, clean_environment, free_port, open_folder
+from tests.support.processes import Processes, clean_environment, free_port, is_listening, open_folder
 from tests.support.waiting import until
 
 USER, PASSWORD = "ada", "correct-horse"
@@ -43,7 +42,7 @@ class DokuWiki:
         self._server = self._processes.spawn(
             *debian.php(), *settings, "-S", f"127.0.0.1:{self.port}", "-t", "www", "router.php"
         )
-        until(self._is_listening)
+        until(lambda: is_listening(self._server, self.port))
 
     def _copy_package(self):
         """Installing it would start a web server. So its parts are put together here, and their fixed paths changed."""
@@ -58,11 +57,6 @@ class DokuWiki:
         (www / "inc/preload.php").write_text(f"<?php define('DOKU_CONF', '{self._folder}/conf/');")
         loader = www / "vendor/composer/autoload_static.php"
         loader.write_text(loader.read_text().replace("/usr/share/php/phpseclib", str(library)))
-
-    def _is_listening(self):
-        assert self._server.poll() is None, self._server.log.read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def url(self, name="start"):
         return f"http://127.0.0.1:{self.port}/doku.php?id={name}"

@@ -2,12 +2,11 @@
 
 import contextlib
 import signal
-import socket
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import debian
-from tests.support.processes import Processes, clean_environment, free_port, open_folder
+from tests.support.processes import Processes, clean_environment, free_port, is_listening, open_folder
 from tests.support.waiting import until
 
 _CONFIGURATION = """
@@ -45,12 +44,7 @@ class Nginx:
         self._processes = Processes(folder, clean_environment())
         program = debian.packaged("nginx", "/usr/sbin/nginx")
         self._master = self._processes.spawn(program, "-p", folder, "-c", "nginx.conf", "-e", "stderr")
-        until(self._is_listening)
-
-    def _is_listening(self):
-        assert self._master.poll() is None, self._master.log.read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+        until(lambda: is_listening(self._master, self.port))
 
     def url(self, path="/", host="127.0.0.1"):
         return f"{self._scheme}://{host}:{self.port}{path}"

@@ -45,6 +45,13 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def is_listening(server, port):
+    """Fails with its log if it has ended."""
+    assert server.poll() is None, server.log.read_text()
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def kill(process):
     """With every process in its group."""
     if process.returncode is None:
