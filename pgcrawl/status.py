@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from models.database import DISK_FULL, Connection, row_dict
 from models.errors import UsageError
 from models.options import domain_limits, request_interval
-from models.queries.reporting import browsing, gauges, report, series
+from models.queries.reporting import browsing, gauges, report, run_counts, series
 from models.queries.scheduling import browsers, fleet
 from models.queries.storage import index
 from models.reasons import Reason
@@ -72,10 +72,11 @@ def lost_session(connection: Connection, crawl: Any) -> str | None:
     urls = sum(urls for _, reason, urls in crawl.tallies if reason == Reason.SESSION_ENDED)
     if not urls:
         return None
+    example = run_counts.example(connection, crawl.name, Reason.SESSION_ENDED.value)
     is_certain = Reason.SESSION_ENDED in reason_counts(crawl, "failed")
     verdict = "the session has ended" if is_certain else "the session has ended, or this account may not see some pages"
     return (
-        f"{verdict}: {report.some_detail(connection, crawl.name, Reason.SESSION_ENDED)}.\n"
+        f"{verdict}: {example and example.detail}.\n"
         f"{urls:,} URL{' is' if urls == 1 else 's are'} left, and no stored page was replaced. "
         "Log in again, and go on with the new --cookies, --auth or --header, like this:\n"
         f"  {crawl_again(crawl.name)} --cookies cookies.txt"

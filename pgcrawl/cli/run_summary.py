@@ -61,8 +61,8 @@ class RunSummary:
         return command("export", self._crawl.name, *flags)
 
     def _why(self, reason: str) -> str | None:
-        url = self._ask(lambda connection: run_counts.some_url(connection, self._crawl.name, reason))
-        return url and command("why", url)
+        found = self._ask(lambda connection: run_counts.example(connection, self._crawl.name, reason))
+        return command("why", found.url) if found else None
 
     def _moved_seeds(self) -> Iterator[str]:
         name, run = self._crawl.name, self._crawl.run

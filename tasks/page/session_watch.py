@@ -26,7 +26,7 @@ from tasks.politeness.limiter import TurnOver
 from tasks.politeness.site import Site
 from tasks.system.subprocesses import ProcessFailed
 
-SAVED_AS = "origins"  # its key in a stored session
+_SAVED_AS = "origins"  # its key in a stored session
 _MOST_HOPS, _MOST_SAMPLES, _MOST_TARGETS = 5, 8, 1000
 _LARGEST_SAMPLE = 10**6
 _REFUSING = (401, 403, 419, 440)  # the last two are Laravel's and IIS's for a session that has timed out
@@ -101,7 +101,7 @@ class SessionWatch:
         self._site, self._history, self._parse, self._may_request = site, history, parse, may_request
         self._origins = {
             origin: _Origin(**own | {"samples": {key: Sample(**one) for key, one in own["samples"].items()}})
-            for origin, own in (saved or {}).get(SAVED_AS, {}).items()
+            for origin, own in (saved or {}).get(_SAVED_AS, {}).items()
         }
         self._targets: Counter[str] = Counter()  # of redirects
         self._checking, self._noting = threading.Lock(), threading.Lock()
@@ -109,7 +109,7 @@ class SessionWatch:
     def to_save(self) -> dict[str, Any] | None:
         with self._noting:
             origins = {origin: dataclasses.asdict(own) for origin, own in self._origins.copy().items()}
-        return {SAVED_AS: origins} if origins else None
+        return {_SAVED_AS: origins} if origins else None
 
     def refusal(self, visit: Visit) -> Result | None:
         """Once the session has ended, its site gets no further request."""

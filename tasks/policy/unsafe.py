@@ -34,6 +34,7 @@ _OFF = ("0", "false", "no", "off")
 _QUOTED = re.compile(r"""\s["'“„«(].*|:\s.*""")
 _MOST_UNSPACED = 12
 _MILD_ACTIONS = MILD_VERBS - wording.NOUNS
+_MILD_WITH_OBJECT = MILD_VERBS - {"new", "post"}
 
 
 def _words(name: str) -> list[str]:
@@ -180,7 +181,7 @@ def _is_acting_parameter(name: str, value: str, *, is_alone: bool) -> bool:
     key = name.lower().partition("[")[0].lstrip("_")
     if _ACTION_PARAMETER.fullmatch(key):
         words = _words(name[len(key) :] + " " + value)  # a button may be named like do[save]
-        mild = () if " " in value else _MILD_ACTIONS if is_alone else MILD_VERBS - {"new", "post"}
+        mild = () if " " in value else _MILD_ACTIONS if is_alone else _MILD_WITH_OBJECT
         is_acting = any(word in VERBS or word in mild or _GLUED.fullmatch(word) for word in words)
         return is_acting and words[0] not in wording.READING
     if _is_special_action(value):
@@ -248,11 +249,9 @@ def _command(label: str, is_button: bool) -> tuple[tuple[str, ...], bool]:
     words = words_of(_QUOTED.sub("", label))
     if not words:
         return (), False
-    verb = _verb(words, VERBS) or (_verb(words, MILD_VERBS - {"new", "post"}) if len(words) > 1 else None)
+    verb = _verb(words, VERBS) or (_verb(words, _MILD_WITH_OBJECT) if len(words) > 1 else None)
     is_command = verb == words[0] or (verb == words[-1] and (verb in HARMFUL or verb == LOGOUT))
-    if is_command or _is_unspaced_command(" ".join(words)):
-        return tuple(words), True
-    if _is_logout_phrase(words, label):
+    if is_command or _is_unspaced_command(" ".join(words)) or _is_logout_phrase(words, label):
         return tuple(words), True
     if words[0] in HARMFUL or words[0] in (LOGOUT, wording.ACT):
         rest = words[1:]

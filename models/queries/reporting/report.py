@@ -230,12 +230,6 @@ def commonest_spider_failure(connection: Connection, crawl: str) -> AnyRow | Non
     return connection.execute(example.where(url.crawl == crawl, url.state == "failed")).first()
 
 
-def some_detail(connection: Connection, crawl: str, reason: str) -> str | None:
-    query = select(frontier.c.detail).filter_by(crawl=crawl, reason=str(reason))
-    detail: str | None = connection.scalar(query.limit(1))
-    return detail
-
-
 def url_rows(connection: Connection, domain: str, digests: dict[str, str], spellings: list[str]) -> Sequence[AnyRow]:
     """A URL's row in every crawl, by its digest there. Seeds that were not admitted are found by their spelling.
 

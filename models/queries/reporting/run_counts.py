@@ -50,7 +50,7 @@ def moved_seeds(connection: Connection, crawl: str, run: int, limit: int) -> Seq
     return connection.execute(query.order_by(last.seed).limit(limit)).all()
 
 
-def some_url(connection: Connection, crawl: str, reason: str) -> str | None:
-    own = select(_url.url).filter_by(crawl=crawl, reason=reason).where(_url.kind.is_distinct_from("lifecycle"))
-    url: str | None = connection.scalar(own.limit(1))
-    return url
+def example(connection: Connection, crawl: str, reason: str) -> AnyRow | None:
+    """The `url` and `detail` of some URL that has the reason."""
+    own = select(_url.url, _url.detail).filter_by(crawl=crawl, reason=reason)
+    return connection.execute(own.where(_url.kind.is_distinct_from("lifecycle")).limit(1)).first()
