@@ -22,7 +22,8 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve):
     flower = cluster.celery("flower", f"--port={port}", "--basic-auth=operator:secret")
     [listener] = until(lambda: [c for c in psutil.Process(flower.pid).net_connections() if c.status == "LISTEN"])
     assert listener.laddr.ip == "127.0.0.1"
-    [(name, worker)] = until(lambda: api("GET", "workers", refresh=1)).items()
+    # Flower asks several questions of a worker, and one that is starting answers only the later ones.
+    [(name, worker)] = until(lambda: [w for w in api("GET", "workers", refresh=1).items() if "stats" in w[1]])
     assert (worker["stats"]["autoscaler"]["max"], worker["stats"]["pool"]["threads"]) == (20, 0)
     until(lambda: api("GET", "workers", status=1).get(name))
 
