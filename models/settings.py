@@ -107,9 +107,10 @@ class Settings(BaseSettings):
 
     @field_validator("broker_url")
     @classmethod
-    def _is_redis(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("redis://", "rediss://", "redis+socket://")):
-            raise ValueError("it must look like redis://host:6379/0 or redis+socket:///path")
+    def _is_a_broker(cls, url: str | None) -> str | None:
+        schemes = ("redis", "rediss", "redis+socket", "amqp", "amqps", "pyamqp")
+        if url is not None and not url.startswith(tuple(f"{scheme}://" for scheme in schemes)):
+            raise ValueError("it must look like redis://host:6379/0, redis+socket:///path or amqp://user:password@host")
         return url
 
     @field_validator("ca_bundle")

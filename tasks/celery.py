@@ -2,7 +2,9 @@
 
 import os
 import sys
+from typing import Any
 
+import click
 from celery import Celery
 
 from tasks import names
@@ -13,28 +15,44 @@ try:
 except ImportError:
     sys.exit("pgcrawl: a `models` in the current folder hides pgcrawl's own: run celery from another folder")
 
-from tasks.worker.bootsteps import Runtime, Subscriptions
+from tasks.broker import celery_settings
+from tasks.worker.bootsteps import Runtime
+from tasks.worker.queues import Subscriptions
+
+
+class App(Celery):
+    """Ignores CELERY_BROKER_URL and CELERY_RESULT_BACKEND. They stay set, for a spider that sends tasks of its own."""
+
+    backend_cls = "disabled"
+
+    def connection_for_read(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_read(broker_url, **options)
+
+    def connection_for_write(self, url: str | None = None, **options: Any) -> Any:
+        return super().connection_for_write(broker_url, **options)
+
+
+def _broker_flag() -> str | None:
+    """The value of `celery --broker`, which Celery itself passes on only as CELERY_BROKER_URL."""
+    command = click.get_current_context(silent=True)
+    if command and command.get_parameter_source("broker") == click.core.ParameterSource.COMMANDLINE:
+        return str(command.params["broker"])
+    return None
+
 
 try:
     settings = get_settings()
-    app = Celery("pgcrawl", broker=settings.broker)
+    broker_url = _broker_flag() or settings.broker
+    app = App("pgcrawl", broker=broker_url)
 except PgcrawlError as error:
     print(f"pgcrawl: {error}", file=sys.stderr)
     sys.exit(error.exit_status)
 
 app.conf.update(
+    celery_settings(broker_url),
     broker_connection_max_retries=None,
     broker_connection_retry_on_startup=True,
     broker_channel_error_retry=True,
-    broker_transport_options={
-        # Leases recover work. Celery's own redelivery would only make a worker die with its broker.
-        "ack_emulation": False,
-        "priority_steps": [0],
-        "queue_order_strategy": "tasks.worker.bootsteps:SteadyRoundRobin",
-        "polling_interval": 0.1,  # until `Subscriptions` sets it
-        "socket_connect_timeout": 5,
-        "socket_timeout": 10,
-    },
     task_queues=[names.queue(name) for name in names.SHARED_QUEUES],
     task_default_queue=names.SHARED_QUEUES[0],
     task_annotations={names.TURN_TASK: {"rate_limit": settings.turn_rate_limit}},

@@ -15,6 +15,7 @@ from tests.support.forward_proxy import ForwardProxy
 from tests.support.local import LocalUser
 from tests.support.postgres import Postgres
 from tests.support.processes import Processes, clean_environment, open_folder
+from tests.support.rabbitmq import RabbitMQ
 from tests.support.web import Web
 
 # A test is `quick` unless it is marked `slow` or uses one of these, directly or through another fixture.
@@ -162,6 +163,14 @@ def manual():
 def chromium():
     with open_folder() as path:
         yield debian.chromium(path)
+
+
+@pytest.fixture
+def rabbitmq(cluster, authority):
+    """The broker of `cluster`."""
+    with contextlib.closing(RabbitMQ(cluster.folder, authority)) as server:
+        cluster.use_broker(server.url)
+        yield server
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from models.queries.frontier import ending, leasing
 from models.queries.frontier.leasing import NewTurn
 from models.queries.scheduling import caps, fleet
 from models.settings import get_settings
-from tasks import names
+from tasks import broker, names
 from tasks.spider import registry
 from tasks.system import clock
 
@@ -89,10 +89,12 @@ class Dispatcher:
         self._own_queues = {domain: used_at for domain, used_at in self._own_queues.items() if used_at > oldest}
 
     def _queue_for(self, domain: str, *, is_shared: bool) -> str:
-        if domain not in self._own_queues and (is_shared or len(self._own_queues) >= _MOST_DOMAIN_QUEUES):
+        own = names.DOMAIN_QUEUE_PREFIX + domain
+        is_shared |= len(self._own_queues) >= _MOST_DOMAIN_QUEUES or len(own.encode()) > broker.LONGEST_QUEUE_NAME
+        if is_shared and domain not in self._own_queues:
             return names.shared_queue(domain)
         self._own_queues[domain] = clock.now()
-        return names.DOMAIN_QUEUE_PREFIX + domain
+        return own
 
 
 def _workers_with_spider(crawl: Any, queue: str | None) -> list[bool]:
@@ -129,18 +131,10 @@ def _messages(turns: list[NewTurn]) -> list[list[NewTurn]]:
     return messages
 
 
-_LOAD = {
-    "memory_bytes": "used_memory",
-    "memory_limit_bytes": "maxmemory",
-    "clients": "connected_clients",
-    "clients_limit": "maxclients",
-}
-
-
 class Publisher:
     def __init__(self, app: Any) -> None:
         self._app = app
-        self._broker = app.connection_for_write()
+        self._connect()
         self.errors = (OperationalError, *self._broker.connection_errors, *self._broker.channel_errors)
 
     def publish(self, started: list[NewTurn]) -> None:
@@ -178,21 +172,22 @@ class Publisher:
             ignore_result=True,
         )
         message.headers[names.MORE_TURNS] = [(one.domain, one.token) for one in more]
-        producer.publish(message.body, turn.queue, headers=message.headers, serializer="json", **message.properties)
+        self._declarer.declare(turn.queue)
+        producer.publish(
+            message.body, turn.queue, "transient", headers=message.headers, serializer="json", **message.properties
+        )
+
+    def _connect(self) -> None:
+        self._broker = self._app.connection_for_write()
+        self._declarer = broker.QueueDeclarer(self._broker)
 
     def _reconnect(self) -> None:
         self._broker.collect()
-        self._broker = self._app.connection_for_write()
+        self._connect()
 
     def broker_load(self) -> dict[str, float]:
         try:
-            client = self._broker.ensure_connection(max_retries=0).default_channel.client
-            client.ping()
+            return {"up": 1, **broker.load(self._broker.ensure_connection(max_retries=0))}
         except self.errors:
             self._reconnect()
             return {"up": 0}
-        try:
-            info = client.info()
-        except self.errors:  # some hosted brokers forbid it
-            info = {}
-        return {"up": 1} | {ours: info[theirs] for ours, theirs in _LOAD.items() if theirs in info}

@@ -28,6 +28,18 @@ def test_the_broker_killed_and_restarted_empty(cluster, begin_trial):
     assert [process.poll() for process in (cluster.beat, *cluster.workers)] == [None] * 3
 
 
+def test_rabbitmq_killed_and_restarted(cluster, rabbitmq, begin_trial):
+    trial = begin_trial(cluster.start())
+    trial.progress()
+    rabbitmq.kill()
+    pause_and_resume(trial)
+    until(lambda: cluster.value("SELECT broker->>'up' FROM engine.beats") == "0")
+    assert trial.crawl.count("done") < trial.total
+    rabbitmq.start()
+    assert trial.ends_well() == 0
+    assert [process.poll() for process in (cluster.beat, *cluster.workers)] == [None] * 3
+
+
 def test_messages_dropped(cluster, begin_trial):
     [worker] = cluster.start(workers=1).workers
     worker.send_signal(signal.SIGSTOP)

@@ -88,6 +88,12 @@ class Cluster(Processes):
         self.broker = self.spawn(servers.broker_program(Settings()), *flags)
         until(self.broker_socket.exists)
 
+    def use_broker(self, url):
+        """Instead of the Redis that `start` would run."""
+        self.broker_url = self.environment["PGCRAWL_BROKER_URL"] = url
+        self.start_broker = lambda: None
+        return self
+
     def celery(self, *arguments, **options):
         return self.spawn(PROGRAMS / "celery", "-A", "tasks", *arguments, may_fork=True, **options)
 

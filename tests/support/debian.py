@@ -1,6 +1,7 @@
 """Files from Debian packages, fetched without root when the package is not installed."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import tempfile
@@ -63,6 +64,13 @@ def php():
     extensions = [f"-dextension={next(root.glob(f'usr/lib/php/*/{name}.so'))}" for name in ("ctype", "iconv")]
     libraries = [] if root == Path("/") else ["env", f"LD_LIBRARY_PATH={_libraries(root)}"]
     return [*libraries, program, "-n", *extensions]
+
+
+def rabbitmq():
+    """The program to run, and what its environment needs to find Erlang."""
+    program = packaged("rabbitmq-server", "/usr/lib/rabbitmq/bin/rabbitmq-server", with_dependencies=True)
+    erlang = packaged("rabbitmq-server", "/usr/lib/erlang", with_dependencies=True)
+    return program, {"ERL_ROOTDIR": str(erlang), "PATH": f"{erlang}/bin:{os.environ['PATH']}"}
 
 
 def alertmanager(folder):

@@ -4,8 +4,8 @@ import pytest
 
 from models.settings import Settings
 from tasks.system.meter import Cgroup, Load, LoadMeter
-from tasks.worker.bootsteps import SteadyRoundRobin
 from tasks.worker.controller import Controller
+from tasks.worker.queues import SteadyRoundRobin
 
 CALM, TICKS = Load(0.1, 0.1, 0.0), itertools.count()
 

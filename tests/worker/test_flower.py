@@ -1,6 +1,7 @@
 import threading
 
 import psutil
+import pytest
 import requests
 
 from tests.support.processes import free_port
@@ -9,7 +10,9 @@ from tests.support.waiting import until
 from tests.support.web import Reply
 
 
-def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve):
+@pytest.mark.parametrize("broker", ["cluster", "rabbitmq"], ids=["redis", "rabbitmq"])
+def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve, request, broker):
+    request.getfixturevalue(broker)
     port, browser = free_port(), requests.Session()
     browser.auth, browser.trust_env = ("operator", "secret"), False
 
@@ -27,6 +30,10 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve):
     assert (worker["stats"]["autoscaler"]["max"], worker["stats"]["pool"]["threads"]) == (20, 0)
     until(lambda: api("GET", "workers", status=1).get(name))
 
+    with pytest.raises(requests.HTTPError) as refusal:
+        api("POST", f"worker/pool/autoscale/{name}", min=30, max=3)
+    assert "must be between 0 and the maximum" in refusal.value.response.text
+    assert cluster.value("SELECT max_slots FROM engine.workers") == 20
     api("POST", f"worker/pool/autoscale/{name}", min=1, max=3)
     until(lambda: cluster.sql("SELECT slots <= 3, max_slots FROM engine.workers") == [(True, 3)])
 

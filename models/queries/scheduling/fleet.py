@@ -39,6 +39,7 @@ class Demand(NamedTuple):
     overdue: int  # not started although there was time to
     fleet_max_slots: int
     busy: int = 0  # with which another worker could help
+    waiting_queues: Sequence[str] = ()
 
 
 # Whether a worker with these queues and spiders would get the turn's message.
@@ -50,7 +51,7 @@ _DEMAND = text(f"""
            count(*) FILTER (WHERE claim IS NULL AND dispatched_at < now() - interval '1 second'),
            (SELECT coalesce(sum(max_slots), 0) FROM engine.workers w
             WHERE {IS_ALIVE} AND w.queues IS NOT DISTINCT FROM CAST(:queues AS text[])),
-           count(*) FILTER (WHERE busy)
+           count(*) FILTER (WHERE busy), coalesce(array_agg(DISTINCT queue) FILTER (WHERE claim IS NULL), '{{}}')
     FROM engine.turns WHERE {IS_SERVED}
 """)
 
