@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean
 
 from tasks.extract.reading import Source, Wanted, read
-from tasks.system import tuning
+from tasks.system import platforms, tuning
 from training.labels import score, words
 from training.pages import load
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--set-aside", action="store_true", help="score the pages that were not trained on")
     arguments = parser.parse_args()
-    tuning.tune_allocator()  # as in a reader's process. Both tools get the same
+    platforms.tune_allocator()  # as in a reader's process. Both tools get the same
     tuning.tune_collector()
     rows, ours, theirs = defaultdict(list), 0.0, 0.0
     for page in load(arguments.folder):

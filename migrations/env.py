@@ -6,6 +6,7 @@ from alembic import context
 from sqlalchemy import text
 
 from models.database import connect
+from models.queries.admin.roles import close_to_the_web
 from models.schema import PRIVATE_SCHEMA, VERSION_TABLE
 from models.tables import jobs, metadata, processes, public, scheduling, storage  # noqa: F401
 
@@ -28,3 +29,4 @@ with contextlib.ExitStack() as own:
         include_name=is_ours,
     )
     context.run_migrations()
+    close_to_the_web(connection)

@@ -67,6 +67,7 @@ class Settings(BaseSettings):
 
     chromium: FilePath | None = None
     local_browser: bool = True
+    browser_sandbox: bool = True
     api_key: str | None = Field(default=None, repr=False)
     webhook_secret: str | None = Field(default=None, repr=False)
 

@@ -55,6 +55,7 @@ _INSTEAD = {
 def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
+            importlib.import_module("tasks.system.platforms")  # on Windows it says what to do
             return getattr(importlib.import_module(module), name)
     advice = f": use {_INSTEAD[name]}" if name in _INSTEAD else ""
     raise AttributeError(f"module 'pgcrawl' has no attribute {name!r}{advice}")

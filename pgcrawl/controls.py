@@ -77,14 +77,28 @@ def run_again(connection: Connection, crawl: Any, changes: dict[str, Any]) -> st
     return f"{'Resumed' if start.resumed else 'Started'} run {start.run} of {crawl.name}"
 
 
-def erase(connection: Connection, name: str) -> None:
-    """Objects go first, so that a store which cannot be reached leaves the rows that point at them."""
+def erase(connection: Connection, name: str) -> bool:
+    """Does nothing, and returns false, while some of the crawl's bodies are in a body store."""
     index.lock(connection, name)
-    for location in retention.locations(connection, name):
-        bodystore.remove(location)
+    if retention.has_moved_bodies(connection, name):
+        return False
     crawls.delete_crawl(connection, name)
     if get_settings().is_local:
         registry.forget(name)
+    return True
+
+
+def erase_with_bodies(database: Database, name: str) -> None:
+    """No transaction is open while the store is asked. If it cannot be reached, the rows that point at it stay."""
+    while True:
+        with database.transaction() as connection:
+            if erase(connection, name):
+                return
+        for moved in retention.moved_bodies(database, name):
+            bodystore.remove(body.location for body in moved)
+            with database.transaction() as connection:
+                retention.delete_bodies(connection, name, moved)
+        time.sleep(0.1)  # a row that is locked was left for the next round
 
 
 def delete(database: Database, name: str) -> str:
@@ -93,9 +107,10 @@ def delete(database: Database, name: str) -> str:
         crawls.cancel(connection, name)
     # A turn that ends in order passes the site's pacing on to other crawls.
     deadline = time.monotonic() + _DELETE_PATIENCE
-    while True:
+    while time.monotonic() < deadline:
         with database.transaction() as connection:
-            if not crawls.has_live_turn(connection, name) or time.monotonic() > deadline:
-                erase(connection, name)
-                return f"Deleted {name}"
+            if not crawls.has_live_turn(connection, name):
+                break
         time.sleep(0.1)
+    erase_with_bodies(database, name)
+    return f"Deleted {name}"

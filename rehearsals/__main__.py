@@ -4,7 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 
-from rehearsals import failover, pitr, upgrade
+from rehearsals import failover, logs, pitr, upgrade, wheels
 from rehearsals.report import Failure, Report
 from rehearsals.stage import Stage, open_stage
 
@@ -12,6 +12,8 @@ REHEARSALS: dict[str, Callable[[Stage, Report], None]] = {
     "pitr": pitr.rehearse,
     "failover": failover.rehearse,
     "upgrade": upgrade.rehearse,
+    "logs": logs.rehearse,
+    "wheels": wheels.rehearse,
 }
 
 

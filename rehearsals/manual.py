@@ -5,12 +5,13 @@ from pathlib import Path
 
 from rehearsals.report import Failure
 
-PAGE = Path(__file__).parents[1] / "docs" / "recovery.md"
+PAGES = Path(__file__).parents[1] / "docs" / "operations"
 
 
-def commands(heading: str) -> str:
+def commands(heading: str, page: str = "recovery.md") -> str:
     """The shell blocks under a heading."""
-    section = re.search(rf"^##+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", PAGE.read_text(), re.MULTILINE | re.DOTALL)
+    text = (PAGES / page).read_text()
+    section = re.search(rf"^##+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", text, re.MULTILINE | re.DOTALL)
     if not section or not (blocks := re.findall(r"```sh\n(.*?)```", section[1], re.DOTALL)):
-        raise Failure(f"{PAGE.name} has no commands under {heading!r}")
+        raise Failure(f"{page} has no commands under {heading!r}")
     return "".join(blocks)

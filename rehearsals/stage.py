@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from benchmarks.command import scratch_folder
 from models.settings import Settings
@@ -26,7 +27,7 @@ class Stage:
         """A place for a Postgres server. `variables` are for the manual's commands."""
         return self.cleanup.enter_context(contextlib.closing(Server(self.folder, name, variables)))
 
-    def spawn(self, name: str, *command: object) -> subprocess.Popen[bytes]:
+    def spawn(self, name: str, *command: object, **options: Any) -> subprocess.Popen[bytes]:
         with (self.folder / f"{name}.log").open("a") as log:
             process = subprocess.Popen(
                 list(map(str, command)),
@@ -36,6 +37,7 @@ class Stage:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                **options,
             )
         self.cleanup.callback(process.wait)
         self.cleanup.callback(process.kill)

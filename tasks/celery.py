@@ -1,5 +1,7 @@
 """The app that `celery -A tasks` finds."""
 
+import tasks.system.platforms  # noqa: F401, I001 (on Windows it says what to do, before another import fails)
+
 import os
 import sys
 from typing import Any

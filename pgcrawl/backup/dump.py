@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from models import schema
-from models.database import Database, connection_options, is_pooled
+from models.database import Connection, Database, connection_options, driver_connection, is_pooled
 from models.errors import PgcrawlError, UsageError
 from models.queries.admin import console, pg_catalog
 from models.queries.storage import retention
@@ -40,11 +40,20 @@ def check_writable(path: Path) -> None:
         raise UsageError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def back_up(database: Database, path: Path) -> Written:
+def _is_neons_direct_endpoint(connection: Connection) -> bool:
+    """Its proxy greets a client as a pooler does, but gives it a session of its own."""
+    own = driver_connection(connection).info
+    return own.host.lower().rstrip(".").endswith(".neon.tech") and "-pooler" not in f"{own.host} {own.options}".lower()
+
+
+def back_up(database: Database, path: Path, *, allow_pooler: bool = False) -> Written:
     with database.transaction() as connection:
-        if is_pooled(connection):
+        if is_pooled(connection) and not (allow_pooler or _is_neons_direct_endpoint(connection)):
             # It empties its session's search path, and the pooler would pass that session on to a worker.
-            raise UsageError("pg_dump cannot go through a pooler: set PGCRAWL_DATABASE_URL to Postgres itself")
+            raise UsageError(
+                "pg_dump cannot go through a pooler: set PGCRAWL_DATABASE_URL to Postgres itself. If this is a plain "
+                "proxy, or a pooler in session mode, add --allow-pooler"
+            )
         if not schema.current_revision(connection):
             raise PgcrawlError("the database has no pgcrawl tables to back up: check PGCRAWL_DATABASE_URL")
         if path.exists() and path.stat().st_size and not pg_catalog.some_data(connection):

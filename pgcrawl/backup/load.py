@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from models import schema
 from models.database import DATABASE_ERRORS, Connection, Database, describe, is_disk_full
 from models.errors import PgcrawlError, UsageError
-from models.queries.admin import pg_catalog, restore
+from models.queries.admin import pg_catalog, restore, roles
 from models.settings import get_settings
 from pgcrawl.backup.archive import Archive
 
@@ -74,6 +74,7 @@ def _replace_all(
     if is_migrated:
         restore.apply_pacing(connection)
     restore.grant_again(connection, grants)
+    roles.close_to_the_web(connection)
 
 
 def _watched(rows: Iterator[bytes], report: Callable[[], None]) -> Iterator[bytes]:

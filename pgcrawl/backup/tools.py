@@ -4,13 +4,12 @@ import contextlib
 import os
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from models.errors import PgcrawlError
-from pgcrawl.stack.children import die_with_parent
+from tasks.system.platforms import die_with_parent, file_in_memory
 
 
 class ToolError(PgcrawlError):
@@ -28,7 +27,7 @@ def running(
     """Leaving the block waits for the program, and raises if it failed."""
     name, parent = Path(command[0]).name, os.getpid()
     # Not on a disk, which may be the very thing that is full.
-    with os.fdopen(os.memfd_create(name), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile() as log:
+    with file_in_memory(name) as log:
         try:
             process = subprocess.Popen(
                 command,

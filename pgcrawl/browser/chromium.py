@@ -5,6 +5,7 @@ import fcntl
 import json
 import os
 import secrets
+import shlex
 import shutil
 import signal
 import subprocess
@@ -16,10 +17,12 @@ import psutil
 from playwright._impl._driver import compute_driver_executable
 
 from models.errors import PgcrawlError
-from pgcrawl.stack.children import die_with_parent
+from models.settings import get_settings
+from tasks.system.platforms import apparmor_forbids_sandboxes, die_with_parent, memory_share
 
 _START_SECONDS, _STOP_SECONDS = 60.0, 5.0
 _PREFIX, _SUFFIX = "pgcrawl-", ".browser"
+_PROFILE = "/etc/apparmor.d/pgcrawl-chromium"
 _FEATURES_OFF = (
     # A window's own controls, and a new frame and process for each navigation, cost a third of a simple page's time.
     *("InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
@@ -46,7 +49,7 @@ def launch_options(program: Path, host: str, port: int, secret: str) -> dict[str
     return {
         "executablePath": str(program),
         "headless": True,
-        "chromiumSandbox": os.geteuid() != 0,  # Chromium refuses to start one as root
+        "chromiumSandbox": get_settings().browser_sandbox and os.geteuid() != 0,  # Chromium refuses one as root
         "args": _FLAGS,
         "host": host,
         "port": port,
@@ -59,7 +62,7 @@ class Chromium:
 
     def __init__(self, program: Path, host: str, port: int, address: str) -> None:
         self.port, self.endpoint, self.started_at = port, "", time.monotonic()
-        self._address, self._secret = address, secrets.token_urlsafe(32)
+        self._program, self._address, self._secret = program, address, secrets.token_urlsafe(32)
         self._folder, self._lock = _claim_folder()
         self._family: list[psutil.Process] = []
         # In a private file, since anyone can read a command line.
@@ -95,7 +98,7 @@ class Chromium:
             self._family = self._processes()
             return True
         if has_ended or self.age > _START_SECONDS:
-            raise PgcrawlError(f"Chromium does not start: {_complaint(output)}")
+            raise PgcrawlError(f"Chromium does not start: {_complaint(output, self._program)}")
         return False
 
     def is_running(self) -> bool:
@@ -113,11 +116,7 @@ class Chromium:
         total = 0
         for process in self._processes():
             with contextlib.suppress(psutil.Error):
-                try:
-                    total += process.memory_full_info().pss
-                except psutil.AccessDenied:  # it is in the sandbox
-                    used = process.memory_info()
-                    total += used.rss - used.shared
+                total += memory_share(process)
         return total
 
     def stop(self) -> None:
@@ -159,9 +158,20 @@ def _is_working(process: psutil.Process) -> bool:
     return False
 
 
-def _complaint(output: str) -> str:
+def _why_no_sandbox(program: Path) -> str:
+    last_resort = "PGCRAWL_BROWSER_SANDBOX=false goes without, which is safe only for sites that you trust"
+    if not apparmor_forbids_sandboxes():
+        return f"it has no sandbox: install Debian's chromium-sandbox, or allow user namespaces. {last_resort}"
+    profile = f'abi <abi/4.0>, profile pgcrawl-chromium "{program.resolve()}" flags=(unconfined) {{ userns, }}'
+    return (
+        "AppArmor forbids the user namespaces that its sandbox needs, as on Ubuntu 24.04 and later. To allow them, run "
+        f"`echo {shlex.quote(profile)} | sudo tee {_PROFILE} && sudo apparmor_parser -r {_PROFILE}`. {last_resort}"
+    )
+
+
+def _complaint(output: str, program: Path) -> str:
     if "sandboxing failed" in output or "No usable sandbox" in output:
-        return "it has no sandbox; install Debian's chromium-sandbox, or allow user namespaces"
+        return _why_no_sandbox(program)
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     telling = [line for line in lines if "[err]" in line and "unexpected operator" not in line][-1:]
     return (telling or [line for line in lines if "Error" in line] or lines or ["no answer in time"])[0][:300]

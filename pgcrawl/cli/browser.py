@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from models.errors import UsageError
+from models.errors import PgcrawlError, UsageError
 from models.options import duration
 from pgcrawl.cli.terminal import say
 from pgcrawl.session import open_session
@@ -45,6 +45,10 @@ def browser(
     ] = None,
 ) -> None:
     """Run a browser that workers render pages in."""
+    from tasks.render.machine import why_no_playwright
+
+    if problem := why_no_playwright():
+        raise PgcrawlError(problem)
     from pgcrawl.browser import node, remote
 
     if endpoint is not None:

@@ -175,8 +175,7 @@ def demo(output: flags.Output = None, format_name: flags.Format = None, fields: 
         from pgcrawl import controls
         from pgcrawl.cli import foreground
 
-        with session.database.transaction() as connection:
-            controls.erase(connection, DEMO_CRAWL)  # the last demo's site was on another port
+        controls.erase_with_bodies(session.database, DEMO_CRAWL)  # the last demo's site was on another port
         say(f"Serving the demo site at {home}")
         seeds.add(parse_seed(home))
         status = foreground.run(session, Job(seeds, DEMO_CRAWL, {"rate_limit": "10/s"}), wanted, strict=True)

@@ -26,13 +26,18 @@ def _path(file: str) -> Path:
     return Path(os.path.expanduser(file))  # noqa: PTH111 (that one raises)
 
 
-def backup(file: Annotated[str, Argument(metavar="FILE", help="It is replaced once the new one is whole.")]) -> None:
+def backup(
+    file: Annotated[str, Argument(metavar="FILE", help="It is replaced once the new one is whole.")],
+    allow_pooler: Annotated[
+        bool, Option("--allow-pooler", help="The connection goes through a proxy, or a pooler in session mode.")
+    ] = False,
+) -> None:
     """Save every crawl to a file. They may go on running."""
     from pgcrawl.backup import dump
 
     dump.check_writable(path := _path(file))
     with open_session(any_schema=True) as session:
-        written = dump.back_up(session.database, path)
+        written = dump.back_up(session.database, path, allow_pooler=allow_pooler)
     say(f"Wrote {path}, of {written.size / 10**6:,.1f} MB. Keep it private: it has the crawls' credentials.")
     if written.moved_bodies:
         say(f"It lacks the bodies in the body store ({written.moved_bodies:,}), so copy the store too.")

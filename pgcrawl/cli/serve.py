@@ -56,11 +56,11 @@ def _serving() -> Iterator["ProcessPool"]:
     with open_session(Request.SERVE) as session:
         from pgcrawl.scraping.parsing import start_parsers
         from tasks.maintain.sweep import forgetting_hosts
-        from tasks.system import tuning
+        from tasks.system import platforms, tuning
 
         session.database.close()
         tuning.raise_open_file_limit()
-        tuning.tune_allocator()
+        platforms.tune_allocator()
         with (
             contextlib.closing(start_parsers(_PARSER_BYTES)) as parsers,
             contextlib.suppress(KeyboardInterrupt),

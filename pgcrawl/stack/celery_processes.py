@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from models.settings import get_settings
-from pgcrawl.stack.children import Child, die_with_parent
+from pgcrawl.stack.children import Child
 from tasks.system import cores
+from tasks.system.platforms import die_with_parent
 
 DEFAULT_AUTOSCALE = "256,8"
 STOP_SECONDS = 15.0

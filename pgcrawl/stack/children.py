@@ -1,7 +1,6 @@
 """Child processes that are restarted when they die or freeze, and that never outlive their supervisor."""
 
 import contextlib
-import ctypes
 import os
 import select
 import signal
@@ -15,20 +14,11 @@ from typing import NoReturn
 from models.errors import PgcrawlError
 from tasks.telemetry.outlet import flush_output
 
-_PR_SET_PDEATHSIG = 1
 _RESTART_PAUSE = 0.5
 _EARLY_EXIT_SECONDS = 5.0
 _MOST_EARLY_EXITS = 5
 _STARTUP_GRACE = 30.0
 _LARGEST_LOG = 10 * 10**6
-
-
-def die_with_parent(parent: int, signal_number: int) -> None:
-    """Call it after any change of user, which clears it."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal_number)
-    if os.getppid() != parent:
-        os._exit(1)
 
 
 def _tell(message: str) -> None:

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from models.errors import PgcrawlError
 from models.settings import LOCAL_USER, Settings
-from pgcrawl.stack.children import Child, die_with_parent
+from pgcrawl.stack.children import Child
+from tasks.system.platforms import die_with_parent
 
 _SETTINGS = {
     "listen_addresses": "",

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from models.settings import Settings
 from pgcrawl.stack import celery_processes, folders
-from pgcrawl.stack.children import Child, die_with_parent, stop_all
+from pgcrawl.stack.children import Child, stop_all
 from pgcrawl.stack.postgres import Postgres
+from tasks.system.platforms import die_with_parent
 
 _SERVER_STOP_SECONDS = 120.0  # a last checkpoint can be slow
 

@@ -18,6 +18,7 @@ from tasks.extract.reading import Reading, Source, Wanted, html_of, read, with_c
 from tasks.extract.sniffing import DOCUMENTS, Kind
 from tasks.extract.template import Outline
 from tasks.system import clock, cores, tuning
+from tasks.system.platforms import MemoryLimit
 from tasks.system.subprocesses import Call, ProcessFailed, ProcessPool, ProcessTimeout
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ _IDLE_SECONDS = 5.0
 _JOBS_AHEAD, _BYTES_AHEAD = 32, 4 * 10**6  # for each process
 _WORTH_A_PROCESS = 0.5  # seconds that the caller has waited, which is more than a start takes
 
+_memory_limit: list[MemoryLimit] = []  # one, in a reader's process
+
 
 def start_readers(most: int, most_bytes: int, idle_seconds: float | None = None) -> ProcessPool:
     """It starts with one process, and adds another while those that it has are held up."""
@@ -40,9 +43,7 @@ def start_readers(most: int, most_bytes: int, idle_seconds: float | None = None)
 
 def _set_up(most_bytes: int) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the caller says why a reader died
-    if (allowed := resource.getrlimit(resource.RLIMIT_DATA)[1]) != resource.RLIM_INFINITY:
-        most_bytes = min(most_bytes, allowed)
-    resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+    _memory_limit.append(MemoryLimit(most_bytes))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     tuning.tune_collector()
     os.environ["RAYON_NUM_THREADS"] = "1"  # or each converter of PDFs starts a thread, with its stack, for each core
@@ -50,9 +51,8 @@ def _set_up(most_bytes: int) -> None:
 
 def limit_memory(size: int) -> None:
     """In a reader's process. A small body does not get all that a large one may need."""
-    most = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    if most != resource.RLIM_INFINITY:
-        resource.setrlimit(resource.RLIMIT_DATA, (min(most, max(_BYTES_FOR_ANY_BODY, _BYTES_PER_BYTE * size)), most))
+    for limit in _memory_limit:
+        limit.set(max(_BYTES_FOR_ANY_BODY, _BYTES_PER_BYTE * size))
 
 
 # A site's pages share a template of thousands of numbers, which is pickled and unpickled only once.

@@ -35,11 +35,12 @@ def reserve_descriptors() -> None:
 def open_socket(ip: str) -> socket.socket:
     """The kernel gives out the lowest descriptor that is free, so its number says how many are in use."""
     global _short_at
-    opened = socket.socket(_family(ip), socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    opened = socket.socket(_family(ip), socket.SOCK_STREAM)
     if _keeps_reserve and opened.fileno() >= (limit := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) * _SOCKET_SHARE:
         opened.close()
         _short_at = clock.now()
         raise LocalOutage(f"the limit of {limit:,} open files leaves no room for a connection; raise `ulimit -n`")
+    opened.setblocking(False)
     return opened
 
 

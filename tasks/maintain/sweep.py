@@ -64,8 +64,7 @@ def _expire(database: Database, crawl: str, seconds: float, done: Counter[str]) 
         with database.short_transaction() as connection:
             locations = retention.delete_bodies(connection, crawl, keys)
         # After the commit, so that no row ever points at an object that is gone.
-        for location in filter(None, locations):
-            bodystore.remove(location)
+        bodystore.remove(filter(None, locations))
         done["bodies deleted"] += len(locations)
         yield
     with database.transaction() as connection:

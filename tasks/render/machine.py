@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import hashlib
-import os
 import shutil
 import socket
+from importlib.util import find_spec
 from pathlib import Path
 
 from models.settings import get_settings
+from tasks.system import platforms
 
 _PROGRAMS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
-_DOWNLOADS = ("chromium_headless_shell-*/*/chrome-headless-shell", "chromium-*/*/chrome")
 
 HOW_TO_INSTALL = "install it with `apt install chromium` or `playwright install chromium`, or set PGCRAWL_CHROMIUM"
 _START_A_NODE = "run `pgcrawl browser` on a machine that has Chromium"
@@ -31,13 +31,21 @@ def find_chromium() -> Path | None:
         return given.absolute()
     if installed := next(filter(None, map(shutil.which, _PROGRAMS)), None):
         return Path(installed)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    downloads = Path(os.environ.get("PLAYWRIGHT_BROWSERS_PATH") or cache / "ms-playwright")
-    return next((found for pattern in _DOWNLOADS for found in sorted(downloads.glob(pattern), reverse=True)), None)
+    return next(filter(Path.is_file, platforms.chromium_candidates()), None)
+
+
+@functools.cache
+def why_no_playwright() -> str | None:
+    """An install that never renders may leave it out, for its size."""
+    if find_spec("playwright") is None:
+        return "rendering needs the package playwright, which is not installed: install pgcrawl again"
+    return None
 
 
 def why_no_local_browser() -> str | None:
     """For when no node is registered."""
+    if problem := why_no_playwright():
+        return problem
     if not get_settings().local_browser:
         return f"no browser is registered, and PGCRAWL_LOCAL_BROWSER is off: {_START_A_NODE}"
     if find_chromium() is None:

@@ -13,7 +13,7 @@ from models.database import DATABASE_ERRORS, AnyRow, Connection, shared_transact
 from models.queries.scheduling import browsers
 from models.settings import get_settings
 from tasks.render.interface import NoBrowser
-from tasks.render.machine import machine_id, why_no_local_browser
+from tasks.render.machine import machine_id, why_no_local_browser, why_no_playwright
 from tasks.system import clock, cores
 
 logger = logging.getLogger(__name__)
@@ -39,6 +39,8 @@ class Roster:
 
     def usable(self, connection: Connection) -> list[AnyRow]:
         """With those that are starting or recovering, which are worth a short wait."""
+        if why_no_playwright():
+            return []
         near = [one for one in browsers.alive(connection) if one.machine in (None, machine_id())]
         local = [one for one in near if one.kind == browsers.LOCAL]
         remote = [one for one in near if one not in local and self._shunned_until.get(one.name, 0) < clock.now()]
@@ -75,7 +77,7 @@ class Roster:
             status = process.wait()
         self._owns_local = False
         if status > 0:
-            self._failed_start = (last_words[:500], clock.now())
+            self._failed_start = (last_words[:1000], clock.now())
         if status:
             with contextlib.suppress(*DATABASE_ERRORS), shared_transaction() as connection:
                 browsers.withdraw(connection, local_node().name)

@@ -1,10 +1,11 @@
 """Bodies that have moved out of Postgres, to a folder or an S3 store. A location is a path or an s3:// URL."""
 
+import base64
 import contextlib
 import functools
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,28 @@ def _s3() -> Any:
         from botocore.config import Config
     except ImportError:
         raise BodyStoreError("an S3 store needs boto3: run `pip install 'pgcrawl[s3]'`") from None
-    return boto3.client("s3", config=Config(connect_timeout=10, read_timeout=30, retries={"total_max_attempts": 3}))
+    config = Config(
+        connect_timeout=10,
+        read_timeout=30,
+        retries={"total_max_attempts": 3},
+        # Many compatible stores refuse the CRC checksums that boto3 adds by default. All of them know Content-MD5.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    client = boto3.client("s3", config=config)
+    client.meta.events.register("before-sign.s3.DeleteObjects", _replace_checksum)
+    return client
+
+
+def _md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+
+
+def _replace_checksum(request: Any, **_: Any) -> None:
+    """A batch delete must have a checksum, and boto3 has no setting for which."""
+    for name in ("x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm", "Content-MD5"):
+        del request.headers[name]
+    request.headers["Content-MD5"] = _md5(request.body)
 
 
 def _object(location: str) -> dict[str, str]:
@@ -60,7 +82,7 @@ def put(location: str, data: bytes) -> None:
     """It is durable on return, since Postgres then drops its copy."""
     with _explained("write", location):
         if location.startswith(_S3):
-            _s3().put_object(Body=data, **_object(location))
+            _s3().put_object(Body=data, ContentMD5=_md5(data), **_object(location))
             return
         file = Path(location)
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -90,9 +112,30 @@ def read_body(data: bytes | None, location: str | None) -> bytes:
         )
 
 
-def remove(location: str) -> None:
-    with _explained("delete", location):
+def remove(locations: Iterable[str]) -> None:
+    """At most 1,000, which is what S3 takes in one request."""
+    buckets: dict[str, list[str]] = {}
+    for location in locations:
         if location.startswith(_S3):
-            _s3().delete_object(**_object(location))
-        else:
+            buckets.setdefault(_object(location)["Bucket"], []).append(_object(location)["Key"])
+            continue
+        with _explained("delete", location):
             Path(location).unlink(missing_ok=True)
+    for bucket, keys in buckets.items():
+        with _explained("delete", f"{_S3}{bucket}/{keys[0]}"):
+            _remove_objects(bucket, keys)
+
+
+def _remove_objects(bucket: str, keys: list[str]) -> None:
+    client = _s3()
+    try:
+        answer = client.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": key} for key in keys], "Quiet": True})
+    except client.exceptions.ClientError as error:
+        if error.response["Error"]["Code"] != "NotImplemented":
+            raise
+        for key in keys:  # the store has no batch delete
+            client.delete_object(Bucket=bucket, Key=key)
+        return
+    # The request succeeds even when single objects stay.
+    if kept := next((error for error in answer.get("Errors", ()) if error.get("Code") != "NoSuchKey"), None):
+        raise BodyStoreError(f"cannot delete the body at {_S3}{bucket}/{kept.get('Key')} ({kept.get('Code')})")

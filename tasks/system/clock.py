@@ -2,9 +2,9 @@
 
 import time
 
-# CLOCK_MONOTONIC stands still while a laptop sleeps, and a lease does not.
-_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+from tasks.system.platforms import CLOCK_THROUGH_SLEEP
 
 
 def now() -> float:
-    return time.clock_gettime(_CLOCK)
+    """It goes on while a laptop sleeps, as a lease does."""
+    return time.clock_gettime(CLOCK_THROUGH_SLEEP)

@@ -4,12 +4,14 @@ import contextlib
 import os
 from collections.abc import Iterator
 
+from tasks.system import platforms
+
 _all_cores: set[int] = set()  # those from before, once the process is pinned
 
 
 def available() -> list[int]:
     """Empty where the system does not say."""
-    return sorted(_all_cores or os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+    return sorted(_all_cores or platforms.usable_cpus())
 
 
 def _run_on(cores: set[int], policy: int) -> None:

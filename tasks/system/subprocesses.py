@@ -5,7 +5,6 @@ Spiders' callbacks, the reading of content, and pages that are suspected of cras
 
 import contextlib
 import faulthandler
-import fcntl
 import importlib
 import math
 import os
@@ -24,7 +23,7 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from tasks.system import clock, cores, liveness, tuning
+from tasks.system import clock, cores, liveness, platforms
 
 T = TypeVar("T")
 
@@ -375,19 +374,11 @@ class LastingProcess(ProcessPool):
         raise failure
 
 
-def _end_with_parent(lifeline: int) -> None:
-    """The kernel signals the hang-up, so this also ends a runaway regex, which lets no Python code run."""
-    if sys.platform != "linux":  # elsewhere, the signal is ignored by default
-        signal.signal(signal.SIGIO, lambda *_: os._exit(0))
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-    if select.select([lifeline], [], [], 0)[0]:
-        os._exit(0)
-
-
 def _serve(channel: Connection, lifeline: int, dump: int) -> None:
-    _end_with_parent(lifeline)
-    tuning.tune_allocator()
+    platforms.die_on_hangup(lifeline)
+    if select.select([lifeline], [], [], 0)[0]:
+        return  # the parent had gone already
+    platforms.tune_allocator()
     importlib.import_module("tasks.system.subprocesses")._own_dump.append(dump)  # this copy is `__main__`
     faulthandler.enable(dump, all_threads=False)
     faulthandler.register(_DUMP_AND_EXIT, dump, chain=True)

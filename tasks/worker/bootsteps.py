@@ -7,7 +7,7 @@ from celery.worker.control import control_command
 
 from tasks import names
 from tasks.fetch import network
-from tasks.system import tuning
+from tasks.system import platforms, tuning
 from tasks.system.service import exit_on_error, exit_unless_database_is_ready
 from tasks.telemetry.outlet import unblock_output
 from tasks.worker import runtime
@@ -28,7 +28,7 @@ class Runtime(bootsteps.StartStopStep):
         exit_unless_database_is_ready()
         tuning.raise_open_file_limit()
         network.reserve_descriptors()
-        tuning.tune_allocator()
+        platforms.tune_allocator()
         tuning.tune_collector()
         tuning.tune_switching()
         chosen = worker.app.amqp.queues._consume_from

@@ -12,6 +12,7 @@ import psutil
 import pytest
 import requests
 
+from models.settings import get_settings
 from pgcrawl.browser.chromium import launch_options
 from pgcrawl.browser.node import tabs_for
 from tests.support.cluster import Cluster
@@ -223,8 +224,9 @@ def test_a_crawl_that_needs_chromium_says_how_to_get_it(laptop, serve):
         assert "apt install chromium" in laptop.pgcrawl(*command, status=1, environment=bare).stderr
 
 
-@pytest.mark.parametrize(("user", "sandboxed"), [(0, False), (1000, True)])
-def test_the_sandbox_is_off_only_for_root(monkeypatch, user, sandboxed):
+@pytest.mark.parametrize(("user", "wanted", "sandboxed"), [(0, True, False), (1000, True, True), (1000, False, False)])
+def test_the_sandbox_is_off_only_for_root_or_on_request(monkeypatch, user, wanted, sandboxed):
+    monkeypatch.setattr(get_settings(), "browser_sandbox", wanted)
     monkeypatch.setattr(os, "geteuid", lambda: user)
     assert launch_options(Path("chromium"), "127.0.0.1", 0, "secret")["chromiumSandbox"] is sandboxed
 

@@ -57,6 +57,16 @@ _WAY_IN = text("""
     WHERE NOT has_schema_privilege(CAST(:role AS name), current_schema(), 'USAGE')
 """)
 
+# Supabase gives these two roles every new table in `public`, and its REST API lets anyone act as the first.
+_OPEN_TO_THE_WEB = text(f"""
+    SELECT DISTINCT format('REVOKE ALL ON %s FROM %I', c.oid::regclass, rolname)
+    FROM pg_class c, aclexplode(relacl) acl JOIN pg_roles r ON r.oid = acl.grantee
+    WHERE rolname IN ('anon', 'authenticated') AND relnamespace IN {SCHEMAS} AND (
+        relnamespace = to_regnamespace('{PRIVATE_SCHEMA}') OR relname = ANY (:public) OR relkind = 'S' AND EXISTS (
+            SELECT FROM pg_depend JOIN pg_class owner ON owner.oid = refobjid
+            WHERE (classid, objid) = (c.tableoid, c.oid) AND owner.relname = ANY (:public)))
+""")
+
 
 def _lists(connection: Connection) -> dict[str, list[str]]:
     return {"public": public_relations(connection), "secrets": list(_SECRETS), "seeds": list(SEED_COLUMNS)}
@@ -101,3 +111,9 @@ def excess(connection: Connection, role: str) -> str | None:
 
 def revoke(connection: Connection, role: str) -> None:
     run_script(connection, f"REVOKE ALL ON {', '.join(public_relations(connection))} FROM {_quoted(role)}")
+
+
+def close_to_the_web(connection: Connection) -> None:
+    """In the transaction that creates the tables, so that they are never open."""
+    for statement in connection.scalars(_OPEN_TO_THE_WEB, {"public": public_relations(connection)}).all():
+        run_script(connection, statement)

@@ -79,9 +79,13 @@ def mark_moved(connection: Connection, crawl: str, rows: list[tuple[str, bytes, 
     return connection.execute(change.values(data=None, location=moved.c.location)).rowcount
 
 
-def locations(connection: Connection, crawl: str) -> Iterator[str]:
-    moved = select(bodies.c.location).filter_by(crawl=crawl).where(bodies.c.location.is_not(None))
-    return iter(connection.scalars(moved.execution_options(yield_per=1000)))
+def has_moved_bodies(connection: Connection, crawl: str) -> bool:
+    return bool(connection.scalar(select(exists().where(bodies.c.crawl == crawl, bodies.c.location.is_not(None)))))
+
+
+def moved_bodies(database: Database, crawl: str) -> Iterator[Sequence[AnyRow]]:
+    own = select(*bodies.c["domain", "sha256", "stored_at", "location"]).filter_by(crawl=crawl)
+    return listing.batches(database, own.where(bodies.c.location.is_not(None)))
 
 
 def count_moved(connection: Connection) -> int:

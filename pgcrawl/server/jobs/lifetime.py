@@ -219,6 +219,7 @@ def expire(database: Database) -> bool:
     """Deletes one old job. Returns whether there was one."""
     with database.transaction() as connection:
         old = job_rows.take_expired(connection, KEEP_SECONDS, KEEP_SECONDS_WITH_EVENTS)
-        if old and not old.is_adopted:
-            controls.erase(connection, old.crawl)
-    return old is not None
+        if old is None or old.is_adopted or controls.erase(connection, old.crawl):
+            return old is not None
+    controls.erase_with_bodies(database, old.crawl)
+    return True
