@@ -1,4 +1,4 @@
-# docs/cluster.md explains how to use this. Set POSTGRES_PASSWORD and FLOWER_PASSWORD first, in .env for example.
+# docs/operations/containers.md explains how to use this. Set POSTGRES_PASSWORD and FLOWER_PASSWORD first, in .env for example.
 name: pgcrawl
 
 x-environment: &environment

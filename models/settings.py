@@ -1,4 +1,4 @@
-"""Every PGCRAWL_* variable. docs/settings.md describes them."""
+"""Every PGCRAWL_* variable. docs/generate.py makes the manual's tables from the headings and texts here."""
 
 import functools
 import hashlib
@@ -44,57 +44,113 @@ Duration = Annotated[float, BeforeValidator(_seconds), Field(le=100 * 365 * 8640
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="PGCRAWL_", env_ignore_empty=True, allow_inf_nan=False)
 
+    # Servers and folders
     database_url: str | None = None
+    """A libpq URL for Postgres 15 or later, like `postgresql://user:password@host/database`. Default: the local
+    stack."""
     broker_url: str | None = None
+    """The Redis or RabbitMQ for beat, workers and Flower. They need it when the database is set. Default: the local
+    stack."""
     data_dir: Path = Field(default_factory=lambda: _default_folder("/var/lib", "XDG_DATA_HOME", ".local/share"))
+    """The local stack's data and logs. Default: `~/.local/share/pgcrawl`, or as root `/var/lib/pgcrawl`."""
     cache_dir: Path = Field(default_factory=lambda: _default_folder("/var/cache", "XDG_CACHE_HOME", ".cache"))
+    """Where fetched servers are kept. Default: `~/.cache/pgcrawl`, or as root `/var/cache/pgcrawl`."""
     download_servers: bool = False
+    """Whether the local stack uses conda-forge's servers even if some are installed."""
     min_free_disk_mb: int = Field(default=200, ge=0)
+    """With less free disk than this, the local stack pauses its crawls."""
 
+    # Time limits and workers' health
     lease_seconds: float = Field(default=30, ge=2)
+    """How long a dead worker's domains wait for another. A frozen process is restarted after 1.5 times this."""
     outage_seconds: float = Field(default=600, ge=0)
+    """How long a site may be down before its URLs fail, and how long `pgcrawl crawl` waits out a fault on our side."""
     max_retry_after: float = Field(default=600, ge=0)
+    """The longest `Retry-After` that is obeyed, in seconds."""
     max_crawl_delay: float = Field(default=60, ge=0)
+    """The longest `Crawl-delay` that is waited for, in seconds. A site that asks for more is skipped."""
     parse_seconds: float = Field(default=60, gt=0)
+    """After this long on one page, a parser counts as hung."""
     turn_rate_limit: str | None = Field(default=None, pattern=r"^[0-9]+(\.[0-9]+)?(/[smh])?$")
+    """Celery's own `rate_limit` on the turns that each worker starts, like `2/s`. Sites' limits do not depend on it."""
     heartbeat_file: Path | None = None
+    """A file that beat or a worker touches while it is healthy, for a supervisor to watch."""
+
+    # Certificates
     ca_bundle: FilePath | None = None
+    """A PEM file of further authorities to trust, for sites, proxies and the broker."""
     unverified_hosts: Annotated[frozenset[str], NoDecode] = frozenset()
+    """Sites whose certificates are not checked, as exact names or addresses with commas between."""
 
+    # Spiders
     spiders: str | None = None
+    """The files, folders and modules that hold a worker's spiders, with commas between."""
     spider_processes: int = Field(default=4, ge=1)
+    """The most processes in which one worker runs one crawl's callbacks."""
     callback_seconds: float = Field(default=30, gt=0, le=86400)
+    """After this long, a callback counts as hung."""
 
+    # Browsers and the API
     chromium: FilePath | None = None
+    """The browser's program. Default: one that is installed, or Playwright's download."""
     local_browser: bool = True
+    """Whether to start a browser on this machine when no browser node is registered."""
     browser_sandbox: bool = True
+    """Whether Chromium runs in its sandbox. Under root it never does."""
     api_key: str | None = Field(default=None, repr=False)
+    """The bearer token that `pgcrawl serve` asks for."""
     webhook_secret: str | None = Field(default=None, repr=False)
+    """The key with which the webhooks of jobs are signed."""
 
+    # Storage
     keep_fetches: Duration | None = None
+    """How long old fetches are kept, like `90d`. Default: for good."""
     body_store: str | None = None
+    """Where old bodies move to: a folder's absolute path, or `s3://bucket/prefix`."""
     move_bodies_after: Duration = 30 * 86400
+    """The age at which bodies move there. Default: `30d`."""
 
+    # Monitoring
     build: str | None = None
+    """A label that is added to the version, to tell two builds of one release apart."""
     metrics: bool = True
+    """Whether this process counts what it does, for the charts, the objectives and the canary gate."""
     event_log: Path | None = None
+    """A file for a line of JSON on each failed attempt and a sample of the others, or `-` for standard output."""
     otlp_endpoint: str | None = None
+    """Where traces go, by OTLP over HTTP, like `http://collector:4318`."""
     sample: Share = Field(default=0.01, ge=0, le=1)
+    """The share of successes that are logged and traced, like `5%` or `0.05`."""
     objective_availability: Share = Field(default=0.995, gt=0, lt=1)
+    """The share of attempts that are to succeed."""
     objective_latency_ms: float = Field(default=500, gt=0, le=60_000)
+    """The time within which 95% of URLs are to be fetched and stored."""
     objective_fresh_share: Share = Field(default=0.9, gt=0, lt=1)
+    """The share of pages that are to be fresh."""
     objective_fresh_age: Duration = Field(default=7 * 86400, gt=0)
+    """The age up to which a page is fresh. Default: `7d`."""
 
+    # Sizing a worker
     memory_mb: int | None = Field(default=None, ge=128)
+    """The memory budget of one worker or browser node. Default: the machine's or container's."""
     pin_workers: bool = True
+    """Whether each worker keeps to one core, when `pgcrawl worker` or the local stack runs one for every core."""
     autoscale_start: int = Field(default=128, ge=1)
+    """The size of a worker's pool at its start, and its size without `--autoscale`."""
     autoscale_interval: float = Field(default=0.25, ge=0.05)
+    """Seconds between two decisions about the pool's size."""
     autoscale_grow: float = Field(default=2, gt=1)
+    """The factor by which the pool grows in one step."""
     autoscale_shrink: float = Field(default=0.9, gt=0, lt=1)
+    """The factor by which the pool shrinks in one step."""
     autoscale_cpu_target: float = Field(default=0.95, gt=0, le=1)
+    """The share of its one core near which a worker's pool stops growing."""
     autoscale_lag_target: float = Field(default=0.25, gt=0)
+    """Seconds that a worker's threads may wait for a core, on average."""
     autoscale_memory_target: float = Field(default=0.85, gt=0, le=1)
+    """The share of memory that may be used: of the machine, the container or the budget, whichever is fullest."""
     autoscale_backlog_target: float = Field(default=2, gt=0)
+    """Seconds that a commit may take before the pool shrinks."""
 
     @field_validator("database_url")
     @classmethod

@@ -1,4 +1,4 @@
-"""The public tables. docs/sql.md describes their columns."""
+"""The public tables. docs/reference/sql.md describes their columns."""
 
 from sqlalchemy import CheckConstraint, Column, Identity, Index, PrimaryKeyConstraint, Table, func, text
 from sqlalchemy.dialects.postgresql import ARRAY, CIDR

@@ -43,7 +43,7 @@ def _with_flags_of_crawl(command: Callable[..., int]) -> Callable[..., int]:
 def audit(
     target: Annotated[str, Argument(metavar="URL|NAME", help="A site to crawl now, or a stored crawl.")],
     output: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="For all rows; - is standard output.")
+        str | None, Option("--output", "-o", metavar="FILE", help="A file for every fault. - is standard output.")
     ] = None,
     format_name: Annotated[
         str | None, Option("--format", metavar="F", help="csv, jsonl, json or parquet. Default: by the name.")
@@ -53,7 +53,8 @@ def audit(
         list[str] | None, Option(metavar="CODE", help="Leave out these faults, like missing_description.")
     ] = None,
     name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="For the crawl. Default: derived from the URL and the scope.")
+        str | None,
+        Option("--name", metavar="NAME", help="The crawl's name. Default: derived from the URL and the scope."),
     ] = None,
     no_sitemaps: Annotated[bool, Option("--no-sitemaps", help="Do not look for the site's sitemaps.")] = False,
     **crawl_flags: Any,

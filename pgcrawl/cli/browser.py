@@ -28,15 +28,30 @@ def _advertised(host: str) -> str:
 
 
 def browser(
-    host: Annotated[str | None, Option(metavar="ADDRESS", help="To listen on. Default: 127.0.0.1.")] = None,
+    host: Annotated[str | None, Option(metavar="ADDRESS", help="The address to listen on. Default: 127.0.0.1.")] = None,
     port: Annotated[
-        int | None, Option(metavar="N", min=1, max=65534, help="It uses the next too. Default: any.")
+        int | None,
+        Option(
+            metavar="N",
+            min=1,
+            max=65534,
+            help="The port to listen on. It uses the next one too. Default: any that is free.",
+        ),
     ] = None,
-    advertise: Annotated[str | None, Option(metavar="HOST", help="Where workers reach it. Default: found.")] = None,
-    tabs: Annotated[int | None, Option(metavar="N", min=1, max=1000, help="Default: by memory and cores.")] = None,
-    max_age: Annotated[str | None, Option(metavar="AGE", help="Before it is replaced. Default: 30m.")] = None,
-    max_pages: Annotated[int | None, Option(metavar="N", min=1, help="Before it is replaced. Default: 2000.")] = None,
-    max_memory: Annotated[int | None, Option(metavar="MB", min=1, help="Before it is replaced.")] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="HOST", help="Where workers reach it. Default: the address that Postgres sees.")
+    ] = None,
+    tabs: Annotated[
+        int | None, Option(metavar="N", min=1, max=1000, help="Pages to render at once. Default: by memory and cores.")
+    ] = None,
+    max_age: Annotated[str | None, Option(metavar="AGE", help="Replace the browser at this age. Default: 30m.")] = None,
+    max_pages: Annotated[
+        int | None, Option(metavar="N", min=1, help="Replace the browser after this many pages. Default: 2000.")
+    ] = None,
+    max_memory: Annotated[
+        int | None,
+        Option(metavar="MB", min=1, help="Replace the browser when it uses this much. Default: by its tabs."),
+    ] = None,
     endpoint: Annotated[
         str | None,
         Option(

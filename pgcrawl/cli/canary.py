@@ -15,10 +15,16 @@ ROLL_BACK, UNDECIDED = 3, 4
 
 def canary(
     version: Annotated[str, Argument(metavar="VERSION", help="The new workers', as `status` shows it.")],
-    against: Annotated[str | None, Option(metavar="VERSION", help="Default: all the others.")] = None,
+    against: Annotated[
+        str | None, Option(metavar="VERSION", help="The version to compare with. Default: all the others.")
+    ] = None,
     window: Annotated[str, Option(metavar="AGE", help="How far to look back, up to 1h.")] = "15m",
-    min_attempts: Annotated[int, Option(metavar="N", min=1, help="The fewest that each side must have made.")] = 200,
-    more_errors: Annotated[float, Option(metavar="POINTS", min=0, help="Percentage points that may be added.")] = 2,
+    min_attempts: Annotated[
+        int, Option(metavar="N", min=1, help="The fewest attempts that each side must have made.")
+    ] = 200,
+    more_errors: Annotated[
+        float, Option(metavar="POINTS", min=0, help="The percentage points by which its error rate may be higher.")
+    ] = 2,
     slowdown: Annotated[float, Option(metavar="RATIO", min=1, help="How much longer a URL may take.")] = 1.5,
 ) -> int:
     """Compare a version's workers with the rest. It exits with 0 only if they are as good."""

@@ -1,6 +1,7 @@
 """`crawl` and `demo`."""
 
 import contextlib
+import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -37,52 +38,103 @@ def _is_in_scrapy_project() -> bool:
 def crawl(
     context: Context,
     urls: Annotated[list[str] | None, Argument(metavar="[URL]...", help="Where to start.")] = None,
-    seeds: Annotated[list[str] | None, Option(metavar="FILE", help="Text, CSV, JSON Lines or xlsx; or -.")] = None,
-    url_column: Annotated[str | None, Option(metavar="NAME|N", help="Where the seeds are. Default: found.")] = None,
-    seeds_encoding: Annotated[str | None, Option(metavar="NAME", help="Like cp1252. Default: found.")] = None,
+    seeds: Annotated[
+        list[str] | None,
+        Option(
+            metavar="FILE", help="A file of URLs to start from: text, CSV, JSON Lines or xlsx. - is standard input."
+        ),
+    ] = None,
+    url_column: Annotated[
+        str | None, Option(metavar="NAME|N", help="The seed file's column of URLs. Default: detected.")
+    ] = None,
+    seeds_encoding: Annotated[
+        str | None, Option(metavar="NAME", help="The seed file's encoding, like cp1252. Default: detected.")
+    ] = None,
     spider: Annotated[
         str | None, Option(metavar="NAME|FILE", help="A Scrapy project's spider, a file or a module.")
     ] = None,
     argument: flags.Arguments = None,
     setting: flags.Settings = None,
     name: Annotated[
-        str | None, Option("--name", metavar="NAME", help="Default: derived from the seeds, the scope and the spider.")
+        str | None,
+        Option(
+            "--name",
+            metavar="NAME",
+            help="The crawl's name. Default: derived from the seeds, the scope and the spider.",
+        ),
     ] = None,
     detach: Annotated[bool, Option("--detach", help="Return at once, and leave the crawl running.")] = False,
     strict: Annotated[bool, Option("--strict", help="Exit with 3 if a URL fails, or no item is found.")] = False,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Show what the spider prints or logs.")] = False,
     scope: Annotated[
-        str | None, Option("--scope", metavar="SCOPE", help="prefix, host, subdomains or any. Default: host.")
+        str | None,
+        Option(
+            "--scope", metavar="SCOPE", help="How far links may lead: prefix, host, subdomains or any. Default: host."
+        ),
     ] = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow only links that match.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Follow no link that matches.")] = None,
-    sitemaps: Annotated[bool, Option("--sitemaps", help="Also read the seeds' sites' sitemaps.")] = False,
-    check_links: Annotated[bool, Option("--check-links", help="Also request links that lead outside.")] = False,
-    assets: Annotated[bool, Option("--assets", help="Also fetch images, styles and scripts.")] = False,
+    sitemaps: Annotated[bool, Option("--sitemaps", help="Also read the sitemaps of the seeds' sites.")] = False,
+    check_links: Annotated[
+        bool,
+        Option(
+            "--check-links", help="Also request links that lead out of scope, keeping only their status and headers."
+        ),
+    ] = False,
+    assets: Annotated[
+        bool,
+        Option("--assets", help="Also fetch the images, styles, scripts and fonts that pages need, from any host."),
+    ] = False,
     recrawl: Annotated[str | None, Option(metavar="AGE", help="Keep every page fresher than this, like 7d.")] = None,
-    ignore_param: Annotated[list[str] | None, Option(metavar="NAME", help="It does not make a URL distinct.")] = None,
-    ignore_tracking: Annotated[bool, Option("--ignore-tracking", help="Ignore tracking and session ones.")] = False,
-    allow_traps: Annotated[bool, Option("--allow-traps", help="Fetch what looks like an endless space.")] = False,
+    ignore_param: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Treat URLs that differ only in this parameter as one.")
+    ] = None,
+    ignore_tracking: Annotated[
+        bool, Option("--ignore-tracking", help="Ignore the usual tracking and session parameters.")
+    ] = False,
+    allow_traps: Annotated[
+        bool, Option("--allow-traps", help="Also fetch URLs that look endless, like a calendar's.")
+    ] = False,
     follow_unsafe: Annotated[
         bool, Option("--follow-unsafe", help="With a login, also follow links that log out, delete or edit.")
     ] = False,
     obey_nofollow: Annotated[bool, Option("--obey-nofollow", help="Follow no link marked rel=nofollow.")] = False,
     ignore_robots: flags.IgnoreRobots = False,
-    max_depth: Annotated[int | None, _number("Links to follow from a seed.")] = None,
-    max_pages: Annotated[int | None, _number("Pages in all.")] = None,
-    max_pages_per_domain: Annotated[int | None, _number("Pages from each domain.")] = None,
-    max_seconds_per_domain: Annotated[float | None, Option(metavar="S", help="Time spent on each domain.")] = None,
+    max_depth: Annotated[
+        int | None, _number("The most links to follow in a row from a seed. Redirects do not count.")
+    ] = None,
+    max_pages: Annotated[
+        int | None, _number("The most pages to store in a run. Redirects and 404s count, and failures do not.")
+    ] = None,
+    max_pages_per_domain: Annotated[int | None, _number("The most pages to store from each domain in a run.")] = None,
+    max_seconds_per_domain: Annotated[
+        float | None, Option(metavar="S", help="The most time to spend on each domain in a run, pauses included.")
+    ] = None,
     rate_limit: flags.RateLimit = None,
-    delay: Annotated[float | None, Option(metavar="S", help="Between the starts of two requests to a domain.")] = None,
+    delay: Annotated[
+        float | None,
+        Option(metavar="S", help="Seconds between the starts of two requests to a domain, instead of --rate-limit."),
+    ] = None,
     concurrency: Annotated[int | None, _number("Requests at once per domain. Default: 2.")] = None,
-    total_rate_limit: Annotated[str | None, Option(metavar="R", help="For all domains together.")] = None,
+    total_rate_limit: Annotated[
+        str | None, Option(metavar="R", help="The rate of requests to all domains together.")
+    ] = None,
     total_concurrency: Annotated[int | None, _number("Requests at once for all domains together.")] = None,
-    address_rate_limit: Annotated[str | None, Option(metavar="R", help="For each IP address. Default: 50/s.")] = None,
+    address_rate_limit: Annotated[
+        str | None, Option(metavar="R", help="The rate for all domains on one IP address. Default: 50/s.")
+    ] = None,
     address_concurrency: Annotated[int | None, _number("Requests at once per IP address. Default: 16.")] = None,
-    retries: Annotated[int | None, _number("Further attempts after a failure. Default: 3.")] = None,
-    timeout: Annotated[float | None, Option(metavar="S", help="For a whole response. Default: 30.")] = None,
-    max_bytes: Annotated[int | None, _number("The largest body. Default: 20000000.")] = None,
-    render: Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: never.")] = None,
+    retries: Annotated[
+        int | None, _number("Further attempts after a network error, 408, 429 or 5xx. Default: 3.")
+    ] = None,
+    timeout: Annotated[float | None, Option(metavar="S", help="Seconds for a whole response. Default: 30.")] = None,
+    max_bytes: Annotated[
+        int | None, _number("The largest body, before and after decompression. Default: 20000000.")
+    ] = None,
+    render: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="When to run a page's scripts in Chromium: never, auto or always. Default: never."),
+    ] = None,
     wait_for: flags.WaitFor = None,
     scroll: flags.Scroll = None,
     screenshot: Annotated[bool, Option("--screenshot", help="Render, and keep a picture of each page.")] = False,
@@ -90,7 +142,10 @@ def crawl(
     load_media: flags.LoadMedia = False,
     allow_network: flags.AllowNetwork = None,
     user_agent: flags.UserAgent = None,
-    header: Annotated[list[str] | None, Option(metavar="'NAME: VALUE'", help="For the seeds' sites.")] = None,
+    header: Annotated[
+        list[str] | None,
+        Option(metavar="'NAME: VALUE'", help="A request header. One that may be secret goes only to the seeds' sites."),
+    ] = None,
     auth: Annotated[str | None, Option(metavar="USER[:PASSWORD]", help="Basic auth for the seeds' sites.")] = None,
     cookies: Annotated[str | None, Option(metavar="FILE", help="A cookies.txt from a browser.")] = None,
     proxy: flags.Proxy = None,
@@ -98,7 +153,8 @@ def crawl(
         list[str] | None, Option("--output", "-o", metavar="FILE", help="A file, a folder/, or - for standard output.")
     ] = None,
     overwritten: Annotated[
-        list[str] | None, Option("--overwrite-output", "-O", metavar="FILE", help="The same.")
+        list[str] | None,
+        Option("--overwrite-output", "-O", metavar="FILE", help="The same as -o, as Scrapy spells it."),
     ] = None,
     format_name: flags.Format = None,
     rows: flags.Rows = None,
@@ -163,11 +219,25 @@ def crawl(
             )
 
 
-def demo(output: flags.Output = None, format_name: flags.Format = None, fields: flags.Fields = None) -> int:
+def demo(
+    output: flags.Output = None,
+    format_name: flags.Format = None,
+    fields: flags.Fields = None,
+    serve: Annotated[
+        int | None, Option(metavar="PORT", min=0, max=65535, help="Only serve the site, for you to practise on.")
+    ] = None,
+) -> int:
     """Serve a small site on this machine and crawl it. It needs no internet."""
     from models.settings import get_settings
     from pgcrawl.demo import demo_site
 
+    if serve is not None:
+        if output or format_name or fields:
+            raise UsageError("--serve crawls nothing, so there is no output to choose")
+        with demo_site(serve) as home, contextlib.suppress(KeyboardInterrupt):
+            say(f"Serving the demo site at {home} until you press Ctrl-C.")
+            threading.Event().wait()
+        return 0
     wanted = Output.optional(output, format_name, Selection.of("pages" if fields else None, fields))
     if not get_settings().is_local:
         raise UsageError("the demo site is out of reach of other machines' workers: unset PGCRAWL_DATABASE_URL")

@@ -121,7 +121,7 @@ def reextract(
 
 def search(
     words: Annotated[list[str], Argument(metavar="WORDS...", help='Also "a phrase", OR, and -excluded.')],
-    crawl: Annotated[str | None, Option(metavar="NAME", help="Default: every crawl.")] = None,
+    crawl: Annotated[str | None, Option(metavar="NAME", help="Search only this crawl.")] = None,
     limit: Annotated[int, Option(metavar="N", min=1, max=1000, help="The most results.")] = 10,
     as_json: Annotated[bool, Option("--json", help="Print them as JSON Lines.")] = False,
 ) -> int:

@@ -37,10 +37,18 @@ def _checked_render(when: str | None) -> str | None:
 Url = Annotated[str, Argument(metavar="URL")]
 Crawl = Annotated[str | None, Option(metavar="NAME", help="Take the page that this crawl stored, with no request.")]
 Render = Annotated[
-    str | None, Option(metavar="WHEN", callback=_checked_render, help="never, auto or always. Default: never.")
+    str | None,
+    Option(
+        metavar="WHEN",
+        callback=_checked_render,
+        help="When to run a page's scripts in Chromium: never, auto or always. Default: never.",
+    ),
 ]
-Header = Annotated[list[str] | None, Option(metavar="'NAME: VALUE'", help="For the URL's site.")]
-Timeout = Annotated[float | None, Option(metavar="S", help="For each response.")]
+Header = Annotated[
+    list[str] | None,
+    Option(metavar="'NAME: VALUE'", help="A request header. One that may be secret goes only to the URL's site."),
+]
+Timeout = Annotated[float | None, Option(metavar="S", help="Seconds for each response.")]
 
 
 def _network_options(context: Context) -> dict[str, Any]:
@@ -176,14 +184,17 @@ def parse(
     url: Url,
     spider: Annotated[str, Option(metavar="NAME|FILE", help="A Scrapy project's spider, a file or a module.")],
     callback: Annotated[
-        str | None, Option("--callback", "-c", metavar="NAME", help="Default: the stored one, a rule's, or parse.")
+        str | None,
+        Option(
+            "--callback", "-c", metavar="NAME", help="The callback to run. Default: the stored one, a rule's, or parse."
+        ),
     ] = None,
     crawl: Crawl = None,
     argument: flags.Arguments = None,
     setting: flags.Settings = None,
-    meta: Annotated[str | None, Option("--meta", "-m", metavar="JSON", help="For the request.")] = None,
+    meta: Annotated[str | None, Option("--meta", "-m", metavar="JSON", help="The request's meta.")] = None,
     cb_kwargs: Annotated[
-        str | None, Option("--cb-kwargs", "--cbkwargs", metavar="JSON", help="For the callback.")
+        str | None, Option("--cb-kwargs", "--cbkwargs", metavar="JSON", help="Keyword arguments for the callback.")
     ] = None,
     pipelines: flags.Pipelines = False,
     render: Render = None,

@@ -35,7 +35,9 @@ def read_actions(given: list[str] | None) -> list[Any] | None:
 
 
 CrawlName = Annotated[str, Argument(metavar="NAME", help="The crawl, as `pgcrawl status` lists it.")]
-Arguments = Annotated[list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="For the spider.")]
+Arguments = Annotated[
+    list[str] | None, Option("--argument", "-a", metavar="NAME=VALUE", help="An argument for the spider.")
+]
 Settings = Annotated[list[str] | None, Option("--set", "-s", metavar="NAME=VALUE", help="A Scrapy setting.")]
 Pipelines = Annotated[bool, Option("--pipelines", help="Run a Scrapy project's pipelines, whatever they write.")]
 Output = Annotated[
@@ -81,11 +83,19 @@ Actions = Annotated[
     ),
 ]
 LoadMedia = Annotated[bool, Option("--load-media", help="Let rendered pages load images, fonts and media.")]
-RateLimit = Annotated[str | None, Option(metavar="R", help="Per domain; 0 is no limit. Default: 5/s.")]
-IgnoreRobots = Annotated[bool, Option("--ignore-robots", help="For a site of your own.")]
-AllowNetwork = Annotated[list[str] | None, Option(metavar="CIDR", help="A private network to allow.")]
-UserAgent = Annotated[str | None, Option(metavar="UA", help="Default: pgcrawl/VERSION.")]
-Proxy = Annotated[list[str] | None, Option(metavar="URL", help="http, https or socks5. Several rotate.")]
+RateLimit = Annotated[
+    str | None, Option(metavar="R", help="Requests to each domain, like 30/m or 100/h. 0 is no limit. Default: 5/s.")
+]
+IgnoreRobots = Annotated[
+    bool, Option("--ignore-robots", help="Do not obey robots.txt, Crawl-delay or nofollow. For a site of your own.")
+]
+AllowNetwork = Annotated[
+    list[str] | None, Option(metavar="CIDR", help="A private network that may be fetched from, like 10.0.0.0/8.")
+]
+UserAgent = Annotated[str | None, Option(metavar="UA", help="The User-Agent header. Default: pgcrawl/VERSION.")]
+Proxy = Annotated[
+    list[str] | None, Option(metavar="URL", help="An http, https or socks5 proxy. Requests rotate among several.")
+]
 
 
 def check_encoding(name: str | None) -> None:

@@ -53,19 +53,28 @@ def _opening(command: Any, context: Any, takes: str) -> Iterator[list[str]]:
     yield lines
 
 
-def _parameters(command: Any, context: Any) -> dict[str, list[Row]]:
-    groups: dict[str, list[Row]] = {"Arguments": []}
-    flags: dict[str, Row] = {}
-    for parameter in command.get_params(context):
-        if parameter.param_type_name == "argument":
-            groups["Arguments"] += [(parameter.metavar, parameter.help)] if parameter.help else []
-        elif row := parameter.get_help_record(context):
-            flags[max(parameter.opts, key=len)] = row
+def usage(command: Any) -> str:
+    arguments = [one.metavar or f"{one.name}".upper() for one in command.params if one.param_type_name == "argument"]
+    return " ".join([*arguments, "[OPTIONS]"])
+
+
+def flag_groups(parameters: Sequence[Any]) -> dict[str, list[Any]]:
+    flags = {max(one.opts, key=len): one for one in parameters if one.param_type_name != "argument"}
     if len(flags) <= _MOST_UNGROUPED:
-        return groups | {"Options": list(flags.values())}
-    for heading, names in FLAG_GROUPS.items():
-        groups[heading] = [flags.pop(name) for name in names.split() if name in flags]
-    return groups | {"Other options": list(flags.values())}
+        return {"Options": list(flags.values())}
+    groups = {
+        title: [flags.pop(name) for name in names.split() if name in flags] for title, names in FLAG_GROUPS.items()
+    }
+    return {title: group for title, group in (groups | {"Other options": list(flags.values())}).items() if group}
+
+
+def _parameters(command: Any, context: Any) -> dict[str, list[Row]]:
+    parameters = command.get_params(context)
+    arguments = [(one.metavar, one.help) for one in parameters if one.param_type_name == "argument" and one.help]
+    groups = flag_groups(parameters).items()
+    return {"Arguments": arguments} | {
+        title: [one.get_help_record(context) for one in flags] for title, flags in groups
+    }
 
 
 def _page(paragraphs: Sequence[list[str]]) -> str:
@@ -74,8 +83,7 @@ def _page(paragraphs: Sequence[list[str]]) -> str:
 
 class Command(TyperCommand):
     def get_help(self, ctx: Any) -> str:
-        arguments = [one.metavar or f"{one.name}".upper() for one in self.params if one.param_type_name == "argument"]
-        return _page([*_opening(self, ctx, " ".join([*arguments, "[OPTIONS]"])), *_tables(_parameters(self, ctx))])
+        return _page([*_opening(self, ctx, usage(self)), *_tables(_parameters(self, ctx))])
 
 
 class Overview(TyperGroup):

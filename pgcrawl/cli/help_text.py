@@ -16,7 +16,10 @@ EXAMPLES = {
         "Only the URLs in a list": "pgcrawl crawl --seeds urls.csv --max-depth 0 -o pages.csv",
         "A spider's items": "pgcrawl crawl --spider shop.py -o products.csv",
     },
-    "demo": {"Crawl it, and save the pages": "pgcrawl demo -o pages.csv"},
+    "demo": {
+        "Crawl it, and save the pages": "pgcrawl demo -o pages.csv",
+        "Serve it for the tutorial": "pgcrawl demo --serve 8000",
+    },
     "scrape": {
         "A page's main content, as Markdown": "pgcrawl scrape https://example.com/",
         "Its links, once its scripts have run": "pgcrawl scrape https://example.com/ --render always --format links",

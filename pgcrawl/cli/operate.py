@@ -64,8 +64,13 @@ def migrate() -> None:
 
 
 def worker(
-    processes: Annotated[int | None, Option(metavar="N", min=1, max=1024, help="Default: one for each core.")] = None,
-    autoscale: Annotated[str | None, Option(metavar="MAX,MIN", help="Turns at once in each. Default: 256,8.")] = None,
+    processes: Annotated[
+        int | None, Option(metavar="N", min=1, max=1024, help="How many workers to run. Default: one for each core.")
+    ] = None,
+    autoscale: Annotated[
+        str | None,
+        Option(metavar="MAX,MIN", help="Bounds on the domains that each worker serves at once. Default: 256,8."),
+    ] = None,
     queues: Annotated[str | None, Option("--queues", "-Q", metavar="A,B", help="Serve only these queues.")] = None,
     spider: Annotated[list[str] | None, Option(metavar="FILE", help="A file, folder or module of spiders.")] = None,
 ) -> None:

@@ -10,7 +10,10 @@ from pgcrawl.cli import flags
 from pgcrawl.cli.terminal import say, show_data
 
 _FORMATS = ("markdown", "html", "links", "metadata", "actions", "json")
-Render = Annotated[str | None, Option(metavar="WHEN", help="never, auto or always. Default: auto.")]
+Render = Annotated[
+    str | None,
+    Option(metavar="WHEN", help="When to run a page's scripts in Chromium: never, auto or always. Default: auto."),
+]
 
 
 def scrape(
@@ -26,13 +29,18 @@ def scrape(
     screenshot: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Render, and save a PNG.")] = None,
     actions: flags.Actions = None,
     load_media: flags.LoadMedia = False,
-    timeout: Annotated[float | None, Option(metavar="S", help="For the whole scrape. Default: 30.")] = None,
-    max_bytes: Annotated[int | None, Option(metavar="N", help="The largest body. Default: 20000000.")] = None,
+    timeout: Annotated[float | None, Option(metavar="S", help="Seconds for the whole scrape. Default: 30.")] = None,
+    max_bytes: Annotated[
+        int | None, Option(metavar="N", help="The largest body, before and after decompression. Default: 20000000.")
+    ] = None,
     rate_limit: flags.RateLimit = None,
     ignore_robots: flags.IgnoreRobots = False,
     allow_network: flags.AllowNetwork = None,
     user_agent: flags.UserAgent = None,
-    header: Annotated[list[str] | None, Option(metavar="'NAME: VALUE'", help="For the URL's site.")] = None,
+    header: Annotated[
+        list[str] | None,
+        Option(metavar="'NAME: VALUE'", help="A request header. One that may be secret goes only to the URL's site."),
+    ] = None,
     auth: Annotated[str | None, Option(metavar="USER[:PASSWORD]", help="Basic auth for the URL's site.")] = None,
     proxy: flags.Proxy = None,
 ) -> int:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 _PARSER_BYTES = 500 * 10**6
 _SHUTDOWN_SECONDS = 30
 
-MaxBytes = Annotated[int, Option(metavar="N", help="The largest body. Crawls: 20000000.")]
+MaxBytes = Annotated[int, Option(metavar="N", help="The largest body. Unless you give this, crawls allow 20000000.")]
 Concurrency = Annotated[int | None, Option(metavar="N", help="Requests at once per domain. Default: 2.")]
 
 
@@ -71,8 +71,12 @@ def _serving() -> Iterator["ProcessPool"]:
 
 def serve(
     context: Context,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Beyond loopback, it needs PGCRAWL_API_KEY.")] = "127.0.0.1",
-    port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes any that is free.")] = 3002,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="The address to listen on. Beyond loopback, it needs PGCRAWL_API_KEY.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(metavar="N", min=0, max=65535, help="The port to listen on. 0 takes any that is free.")
+    ] = 3002,
     slots: Annotated[int, Option(metavar="N", min=1, max=1024, help="Scrapes and maps at once. More get 503.")] = 16,
     render: Render = None,
     load_media: flags.LoadMedia = False,

@@ -1,4 +1,4 @@
-"""The class that users' spiders extend. docs/spiders.md describes it."""
+"""The class that users' spiders extend. docs/reference/spiders.md describes it."""
 
 import logging
 import re

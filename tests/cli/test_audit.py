@@ -268,5 +268,5 @@ def test_a_name_is_never_taken_for_a_site(idle_cluster):
 
 
 def test_every_code_is_described():
-    page = (CHECKOUT / "docs/audit.md").read_text()
+    page = (CHECKOUT / "docs/reference/audit.md").read_text()
     assert [code for code in Fault if f"| `{code}` |" not in page] == []

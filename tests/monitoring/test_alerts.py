@@ -78,7 +78,9 @@ def test_a_site_that_breaks_pages_someone_and_every_panel_shows_it(fleet, serve)
 def test_every_alert_has_a_runbook_that_opens_with_something_that_runs(fleet, serve):
     fleet.crawl(serve(site({"/": Reply("busy", 503)})).url(), retries=0).finish()
     fleet.crawl(serve(tree(3)).url()).finish()
-    sections = re.findall(r"^## (.+)\n\n(?:```(\w+)\n([^`]+))?", (CHECKOUT / "docs" / "runbooks.md").read_text(), re.M)
+    sections = re.findall(
+        r"^## (.+)\n\n(?:```(\w+)\n([^`]+))?", (CHECKOUT / "docs/operations/runbooks.md").read_text(), re.M
+    )
     anchors = {f"runbooks.md#{title.lower().replace(' ', '-')}" for title, *_ in sections}
     assert anchors == {rule["annotations"]["runbook"] for rule in ALERTS}
     shown = {}

@@ -84,5 +84,7 @@ def test_a_role_with_more_rights_is_not_called_limited_and_rights_can_be_revoked
 def test_the_lists_are_those_of_the_schema_and_the_manual(database):
     relations = "SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'v')"
     assert {row.relname for row in sql(database, relations)} == ours(database)
-    rows = [line.split("|") for line in (CHECKOUT / "docs" / "sql.md").read_text().splitlines() if "| yes |" in line]
+    rows = [
+        line.split("|") for line in (CHECKOUT / "docs/reference/sql.md").read_text().splitlines() if "| yes |" in line
+    ]
     assert {column.strip(" `") for row in rows for column in row[1].split(",")} == set(SEED_COLUMNS)

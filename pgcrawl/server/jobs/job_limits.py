@@ -1,4 +1,4 @@
-"""The limits that docs/firecrawl.md states."""
+"""The limits that docs/reference/firecrawl.md states."""
 
 MOST_URLS = 50_000  # in a batch, or as a crawl's limit
 MOST_ACTIVE_JOBS = 50
