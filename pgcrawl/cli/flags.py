@@ -54,7 +54,10 @@ Format = Annotated[
 ]
 Rows = Annotated[
     str | None,
-    Option(metavar="KIND", help="pages, chunks, items, history, seeds or broken. Default: items with a spider."),
+    Option(
+        metavar="KIND",
+        help="One row for each of: pages, chunks, items, history, seeds or broken. Default: pages, or items with a spider.",
+    ),
 ]
 Fields = Annotated[
     str | None,
