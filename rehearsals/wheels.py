@@ -16,7 +16,7 @@ _ONLY_ON = {"3.14": _PLATFORMS[:1]}  # elsewhere chardetng-py has to be compiled
 def rehearse(_: Stage, report: Report) -> None:
     project = CHECKOUT / "pyproject.toml"
     classifiers = tomllib.loads(project.read_text())["project"]["classifiers"]
-    command = [PROGRAMS / "uv", "pip", "compile", "--quiet", project, "--only-binary=:all:"]
+    command = [str(PROGRAMS / "uv"), "pip", "compile", "--quiet", str(project), "--only-binary=:all:"]
     command += [f"--extra={extra}" for extra in _EXTRAS]
     for version in (line.split()[-1] for line in classifiers if "Python :: 3." in line):
         for platform in _ONLY_ON.get(version, _PLATFORMS):

@@ -56,7 +56,7 @@ Rows = Annotated[
     str | None,
     Option(
         metavar="KIND",
-        help="One row for each of: pages, chunks, items, history, seeds or broken. Default: pages, or items with a spider.",
+        help="What to list: pages, chunks, items, history, seeds or broken. Default: pages, or a spider's items.",
     ),
 ]
 Fields = Annotated[

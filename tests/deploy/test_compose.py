@@ -1,7 +1,9 @@
 """No container is started: Compose checks the file, and the services' commands run natively."""
 
 import json
+import re
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -76,3 +78,12 @@ def test_the_services_commands_crawl_and_pass_their_health_checks(services, clus
         start(name)
     until(lambda: all(map(is_healthy, lasting)))
     assert cluster.crawl(serve(tree(20)).url()).finish().count("done") == 20
+
+
+def test_the_image_has_every_extra_for_users_and_a_pg_dump_for_its_postgres(services):
+    image = (CHECKOUT / "Dockerfile").read_text()
+    extras = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    installed = re.search(r"/source\[(.*)\]", image)[1].split(",")
+    assert set(installed) == set(extras) - {"test", "lint", "training", "benchmark"}
+    assert {"chromium", "postgresql-client"} <= set(image.split())
+    assert ("-trixie" in image, services["postgres"]["image"]) == (True, "postgres:17"), "Debian 13 has version 17"

@@ -35,7 +35,7 @@ def test_a_backup_goes_through_neons_direct_endpoint_or_a_proxy_that_is_vouched_
         # With `hostaddr`, the name is never looked up.
         url = f"postgresql://pgcrawl@{host}:{port}/{name}?hostaddr=127.0.0.1"
         done = idle_cluster.pgcrawl(
-            "backup", "a.dump", *flags, status=status, environment={"PGCRAWL_DATABASE_URL": url}
+            "backup", f"{host}.dump", *flags, status=status, environment={"PGCRAWL_DATABASE_URL": url}
         )
         return done.stderr
 
