@@ -171,8 +171,9 @@ class SubRequests:
         for _ in range(_MOST_HOPS):
             if self._is_own(hop.url) and not self._is_own(request.page):
                 raise _Missing("a page of another site asked for it, and must not use the crawl's credentials")
-            # What a user's own actions set off is meant to happen.
-            if self._home.why_unsafe and not self._steps and self._home.why_unsafe(hop.url, self._options):
+            # What a user's own actions set off is meant to happen. --scroll and --wait-for are steps without a number.
+            has_actions = any(step.number for step in self._steps)
+            if self._home.why_unsafe and not has_actions and self._home.why_unsafe(hop.url, self._options):
                 raise _Missing(Reason.UNSAFE)
             exchange = self._fetch(hop, request.kind, hold, is_wanted)
             self._slow_answers[_path(request.url)] += exchange.seconds > _LONG_POLL_SECONDS
