@@ -66,11 +66,13 @@ def php():
     return [*libraries, program, "-n", *extensions]
 
 
-def rabbitmq():
-    """The program to run, and what its environment needs to find Erlang."""
+def rabbitmq(folder):
+    """The program to run, and a PATH with Erlang. Its `erl` has its place written in, so the folder gets a copy."""
     program = packaged("rabbitmq-server", "/usr/lib/rabbitmq/bin/rabbitmq-server", with_dependencies=True)
-    erlang = packaged("rabbitmq-server", "/usr/lib/erlang", with_dependencies=True)
-    return program, {"ERL_ROOTDIR": str(erlang), "PATH": f"{erlang}/bin:{os.environ['PATH']}"}
+    erlang = program.parents[2] / "erlang"
+    (folder / "erl").write_text((erlang / "bin" / "erl").read_text().replace("=/usr/lib/erlang", f"={erlang}"))
+    (folder / "erl").chmod(0o755)
+    return program, {"PATH": f"{folder}:{erlang}/bin:{os.environ['PATH']}"}
 
 
 def alertmanager(folder):

@@ -12,7 +12,7 @@ class RabbitMQ(Processes):
     def __init__(self, folder, authority):
         folder /= "rabbitmq"
         folder.mkdir()
-        self._program, erlang = debian.rabbitmq()
+        self._program, erlang = debian.rabbitmq(folder)
         self.port, self.tls_port, mapper_port = free_port(), free_port(), free_port()
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
         authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pem := folder / "server.pem")

@@ -1,5 +1,6 @@
 """Which broker a worker uses, and whom it believes. tests/faults kills brokers."""
 
+import contextlib
 import threading
 
 import pytest
@@ -7,6 +8,9 @@ from kombu import Connection
 
 from models.settings import Settings
 from pgcrawl.stack import servers
+from tasks import names
+from tests.support.beat import Beat
+from tests.support.postgres import sql
 from tests.support.processes import free_port, is_listening
 from tests.support.sites import page, site, tree
 from tests.support.waiting import until
@@ -36,6 +40,15 @@ def test_rabbitmq_has_a_queue_for_each_domain_and_a_full_worker_takes_no_message
     europe = cluster.start_worker("-Q", "europe")
     assert cluster.crawl(pinned.url()).finish().count("done") == 1
     assert cluster.fetches_by(europe) >= 1
+
+
+def test_a_domain_too_long_to_name_a_queue_gets_a_shared_one(database):
+    longest = ".".join(["a" * 61] * 4) + ".test"
+    with contextlib.closing((beat := Beat(database)).database):
+        beat.seed(f"http://{longest}/", "http://a.test/")
+        beat.dispatch()
+    queues = dict(sql(database, "SELECT domain, queue FROM engine.turns"))
+    assert queues == {"a.test": "domain.a.test", longest: names.shared_queue(longest)}
 
 
 @pytest.fixture
