@@ -72,8 +72,11 @@ def upgrade(url: str | None = None, connection: Connection | None = None) -> Non
 
 def migrate(url: str | None = None) -> bool:
     """Returns whether there was anything to do."""
-    with _reach(url) as connection:
+    from models.queries.admin.roles import close_to_the_web
+
+    with _reach(url) as connection, connection.begin():
         if current_revision(connection) >= REVISION:
+            close_to_the_web(connection)  # after a migration, migrations/env.py does it
             return False
         require_fit_server(connection)
     try:

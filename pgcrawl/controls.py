@@ -88,16 +88,20 @@ def erase(connection: Connection, name: str) -> bool:
     return True
 
 
-def erase_with_bodies(database: Database, name: str) -> None:
+def remove_moved_bodies(database: Database, name: str) -> None:
     """No transaction is open while the store is asked. If it cannot be reached, the rows that point at it stay."""
+    for moved in retention.moved_bodies(database, name):
+        bodystore.remove(body.location for body in moved)
+        with database.transaction() as connection:
+            retention.delete_bodies(connection, name, moved)
+
+
+def erase_with_bodies(database: Database, name: str) -> None:
     while True:
         with database.transaction() as connection:
             if erase(connection, name):
                 return
-        for moved in retention.moved_bodies(database, name):
-            bodystore.remove(body.location for body in moved)
-            with database.transaction() as connection:
-                retention.delete_bodies(connection, name, moved)
+        remove_moved_bodies(database, name)
         time.sleep(0.1)  # a row that is locked was left for the next round
 
 

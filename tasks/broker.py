@@ -1,8 +1,9 @@
 """What differs between the brokers: Redis or Valkey, and RabbitMQ."""
 
+import re
 import ssl
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 from cachetools import TTLCache
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
@@ -22,6 +23,14 @@ _REDIS_LOAD = {
     "clients": "connected_clients",
     "clients_limit": "maxclients",
 }
+
+
+def with_private_ca(url: str) -> str:
+    """Any `ssl_` parameter in a Redis URL makes kombu drop all other TLS settings, so the authority joins them."""
+    private_ca = get_settings().ca_bundle
+    if private_ca and url.startswith("rediss://") and re.search("[?&]ssl_", url) and "ssl_ca_certs=" not in url:
+        return f"{url}&{urlencode({'ssl_ca_certs': private_ca})}"
+    return url
 
 
 def celery_settings(url: str) -> dict[str, Any]:

@@ -17,7 +17,7 @@ try:
 except ImportError:
     sys.exit("pgcrawl: a `models` in the current folder hides pgcrawl's own: run celery from another folder")
 
-from tasks.broker import celery_settings
+from tasks.broker import celery_settings, with_private_ca
 from tasks.worker.bootsteps import Runtime
 from tasks.worker.queues import Subscriptions
 
@@ -44,7 +44,7 @@ def _broker_flag() -> str | None:
 
 try:
     settings = get_settings()
-    broker_url = _broker_flag() or settings.broker
+    broker_url = with_private_ca(_broker_flag() or settings.broker)
     app = App("pgcrawl", broker=broker_url)
 except PgcrawlError as error:
     print(f"pgcrawl: {error}", file=sys.stderr)

@@ -127,8 +127,9 @@ class Visit:
             result.fetch = fetch
             return result, None
         status = response.status_code
-        # A site that turns us away has not said that the page is gone.
-        is_shut_out = previous and previous.is_present and status in (401, 403) and status not in handled_statuses
+        # A site that turns us away, or whose server is at fault, has not said that the page is gone.
+        is_refused = status in (401, 403) or status >= 500
+        is_shut_out = previous and previous.is_present and is_refused and status not in handled_statuses
         if result.state == "done" and is_shut_out:
             result = Result(lease, "failed", Reason.HTTP_ERROR, f"HTTP {status}", charged=True)
         result.fetch, result.times.received = fetch, clock.now()

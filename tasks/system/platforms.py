@@ -22,11 +22,13 @@ if TYPE_CHECKING:
 
 _PR_SET_PDEATHSIG = 1
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-# It asks for the child's parent, since a dead parent that nobody has reaped still has its id.
-_GUARD = """parent_of() { echo $(ps -o ppid= -p "$1"); }
-while [ "$(parent_of "$1")" = "$2" ]; do sleep 1; done
-[ "$(parent_of $$)" = "$1" ] && kill "-$3" "$1"
-exit 0"""
+# It takes the child, its parent and the signal. It asks who the child's parent is, since a dead one that nobody has
+# reaped still has its id. No answer from ps, as after a failed fork, kills nothing.
+_GUARD = """has_left() { parent=$(ps -o ppid= -p "$1") && [ "$parent" -ne "$2" ]; }
+while kill -0 "$1" && ! has_left $$ "$1"; do
+    if has_left "$1" "$2"; then kill "-$3" "$1"; break; fi
+    sleep 1
+done"""
 _MEMORY_WATCH_SECONDS = 0.05
 _USERNS_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 

@@ -42,6 +42,7 @@ _IDLE_AFTER = 5.0  # seconds without a turn in the whole fleet. Beat then has to
 _ANNOUNCE_SECONDS = _HELP_SECONDS = 1.0
 _SHUTDOWN_GRACE = 2.0  # for requests in flight
 _SPIDERS_GRACE = 6.0  # for spiders to write out what they hold
+_LONGEST_SHUTDOWN = 25.0  # Celery waits for good to say goodbye to a broker that is frozen
 _SLOW_COMMIT = 1.0
 _MOST_BYTES_IN_FLIGHT = 128 * 10**6
 
@@ -159,6 +160,8 @@ class WorkerRuntime:
             self._spiders.retire_idle([steps.spider for turn in turns if (steps := turn.lease.steps) and steps.spider])
             if self._wants_restart and not turns:
                 raise RuntimeError("a thread is stuck, and only a restart ends it")
+            if self._winding_down_since is not None and now - self._winding_down_since > _LONGEST_SHUTDOWN:
+                raise RuntimeError("the shutdown hangs")
             touch_heartbeat()
             self._meter.sleep(_IDLE_WATCH_SECONDS if self.is_idle else _WATCH_SECONDS)
 

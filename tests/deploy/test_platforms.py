@@ -55,13 +55,10 @@ def test_as_on_macos_a_crawl_works_and_no_server_outlives_the_supervisor(laptop,
     assert "links" in laptop.pgcrawl("scrape", web.url(), "--render", "never", "--format", "json").stdout
     laptop.pgcrawl("backup", "all.dump")
 
-    ours = laptop.stack_processes()
-    supervisor = min(
-        (one for one in ours if "supervisor" in " ".join(one.cmdline())), key=lambda one: len(one.parents())
-    )
-    names = {one.name() for one in supervisor.children()}
-    assert "postgres" in names and "sh" in {one.name() for one in ours}, "each child has a guard"
-    supervisor.kill()
+    worker = psutil.Process(int(laptop.sql("SELECT name FROM engine.workers")[0].name.rpartition("/")[2]))
+    guard = {"ppid": worker.pid, "name": "sh"}
+    assert guard in [process.info for process in psutil.process_iter(list(guard))]
+    worker.parent().kill()
     until(lambda: not laptop.stack_processes())
 
 

@@ -40,6 +40,14 @@ def test_rabbitmq_killed_and_restarted(cluster, rabbitmq, begin_trial):
     assert [process.poll() for process in (cluster.beat, *cluster.workers)] == [None] * 3
 
 
+def test_a_frozen_broker_does_not_keep_a_worker_from_stopping(cluster):
+    [worker] = cluster.start(workers=1).workers
+    cluster.broker.send_signal(signal.SIGSTOP)
+    worker.terminate()
+    worker.wait(45)
+    assert not cluster.sql("SELECT FROM engine.workers WHERE seen_at > now() - interval '5 s'")
+
+
 def test_messages_dropped(cluster, begin_trial):
     [worker] = cluster.start(workers=1).workers
     worker.send_signal(signal.SIGSTOP)

@@ -8,6 +8,7 @@ from pgcrawl import controls
 from pgcrawl.server.jobs import lifetime
 from pgcrawl.server.jobs.job_requests import CrawlRequest
 from pgcrawl.server.policy import Policy
+from tasks.system.bodystore import BodyStoreError
 from tests.support.postgres import sql
 
 POLICY, URL = Policy({"render": "never"}), "https://a.test/"
@@ -53,3 +54,20 @@ def test_only_old_jobs_expire_and_only_their_own_crawls_with_them(own, database)
     with own.transaction() as connection:
         controls.erase(connection, with_event)
     assert sql(database, "SELECT FROM engine.webhook_events") == []
+
+
+def test_a_job_stays_until_its_bodies_have_left_the_store(own, database, tmp_path):
+    name = start(own)
+    (body := tmp_path / "body").mkdir()  # so that it cannot be unlinked
+    sql(
+        database, "INSERT INTO engine.bodies (crawl, domain, sha256, location) VALUES (%s, '', '', %s)", name, str(body)
+    )
+    sql(database, "UPDATE crawls SET finished_at = finished_at - interval '25 h'")
+    sql(database, "UPDATE engine.jobs SET changed_at = changed_at - interval '25 h'")
+    with pytest.raises(BodyStoreError):
+        lifetime.expire(own)
+    body.rmdir()
+    body.touch()
+    while lifetime.expire(own):
+        pass
+    assert (body.exists(), sql(database, "SELECT name FROM crawls")) == (False, [("default",)])

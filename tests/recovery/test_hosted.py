@@ -26,6 +26,9 @@ def test_supabases_web_roles_get_none_of_our_tables(postgres, folder):
             for role in ("anon", "authenticated"):
                 assert sorted(sql(url, GRANTED, role)) == [("mine",), ("mine_id_seq",)], command
             assert ("pages",) in sql(url, GRANTED, "analyst")
+        sql(url, "GRANT SELECT ON crawls TO anon")
+        assert "already" in cluster.pgcrawl("migrate").stderr
+        assert ("crawls",) not in sql(url, GRANTED, "anon")
 
 
 def test_a_backup_goes_through_neons_direct_endpoint_or_a_proxy_that_is_vouched_for(postgres, idle_cluster):

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.sites import in_turn, page, site
 from tests.support.waiting import until
 from tests.support.web import Reply
@@ -44,13 +46,14 @@ def test_a_new_url_that_fails_removes_nothing_that_may_lie_behind_it(fleet, serv
     assert crawl.run_again().changes() == {web.url("/monday"): "removed", web.url("/tuesday"): "added"}
 
 
-def test_a_site_that_shuts_us_out_keeps_its_items(fleet, serve):
+@pytest.mark.parametrize("status", [403, 501])
+def test_a_site_that_shuts_us_out_keeps_its_items(fleet, serve, status):
     replies = {"/": page("/a", title="home"), "/a": page(title="a")}
     web = serve(site(replies))
     crawl = fleet.crawl(web.url(), spider="Titles").finish()
-    replies |= dict.fromkeys(replies, Reply(status=403))
+    replies |= dict.fromkeys(replies, Reply(status=status))
     assert (crawl.run_again().changes(), crawl.titles()) == ({}, ["a", "home"])
-    assert [(row.reason, row.detail) for row in crawl.rows().values()] == [("http_error", "HTTP 403")] * 2
+    assert [(row.reason, row.detail) for row in crawl.rows().values()] == [("http_error", f"HTTP {status}")] * 2
 
 
 def test_an_errbacks_items_are_a_change(fleet, serve):

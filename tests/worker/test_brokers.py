@@ -4,6 +4,7 @@ import contextlib
 import threading
 
 import pytest
+from amqp import NotFound
 from kombu import Connection
 
 from models.settings import Settings
@@ -16,10 +17,12 @@ from tests.support.sites import page, site, tree
 from tests.support.waiting import until
 from tests.support.web import Reply
 
+SPIDER = "import pgcrawl\nclass Own(pgcrawl.Spider):\n def parse(_, response): yield {'status': response.status}"
+
 
 def test_rabbitmq_has_a_queue_for_each_domain_and_a_full_worker_takes_no_message(cluster, rabbitmq, serve):
     def waiting(host):
-        with Connection(rabbitmq.url) as connection:
+        with Connection(rabbitmq.url) as connection, contextlib.suppress(NotFound):
             return connection.default_channel.queue_declare(f"domain.{host}", passive=True).message_count
 
     web = serve(site({"/": Reply(until=(release := threading.Event()))}), 2)
@@ -40,6 +43,10 @@ def test_rabbitmq_has_a_queue_for_each_domain_and_a_full_worker_takes_no_message
     europe = cluster.start_worker("-Q", "europe")
     assert cluster.crawl(pinned.url()).finish().count("done") == 1
     assert cluster.fetches_by(europe) >= 1
+
+    (cluster.folder / "own.py").write_text(SPIDER)
+    cluster.start_worker(environment={"PGCRAWL_SPIDERS": "own.py"})
+    assert cluster.crawl(serve(tree(1)).url(), spider="Own").finish().items() == [{"status": 200}]
 
 
 def test_a_domain_too_long_to_name_a_queue_gets_a_shared_one(database):
@@ -82,6 +89,9 @@ def test_a_brokers_certificate_is_verified(cluster, authority, serve, request, s
     cluster.environment |= trusting
     web = serve(tree(10))
     assert cluster.start(workers=1).crawl(web.url()).finish().count("done") == 10
+    if scheme == "rediss":
+        cluster.start_worker(environment={"PGCRAWL_BROKER_URL": f"{url}?ssl_cert_reqs=required"})
+        until(lambda: cluster.value("SELECT count(*) FROM engine.workers") == 2)
 
 
 def test_celerys_own_variables_are_for_another_app_but_its_flag_counts(cluster, serve):

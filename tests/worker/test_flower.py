@@ -33,7 +33,8 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve, requ
     with pytest.raises(requests.HTTPError) as refusal:
         api("POST", f"worker/pool/autoscale/{name}", min=30, max=3)
     assert "must be between 0 and the maximum" in refusal.value.response.text
-    assert cluster.value("SELECT max_slots FROM engine.workers") == 20
+    bounds = api("GET", "workers", refresh=1)[name]["stats"]["autoscaler"]
+    assert (bounds["max"], bounds["min"]) == (20, 4)
     api("POST", f"worker/pool/autoscale/{name}", min=1, max=3)
     until(lambda: cluster.sql("SELECT slots <= 3, max_slots FROM engine.workers") == [(True, 3)])
 

@@ -216,10 +216,11 @@ def fail_stalled(database: Database) -> None:
 
 
 def expire(database: Database) -> bool:
-    """Deletes one old job. Returns whether there was one."""
-    with database.transaction() as connection:
+    """Deletes one old job, or first the bodies that it has in a body store. Returns whether there was one."""
+    with database.transaction() as connection, connection.begin_nested() as attempt:
         old = job_rows.take_expired(connection, KEEP_SECONDS, KEEP_SECONDS_WITH_EVENTS)
         if old is None or old.is_adopted or controls.erase(connection, old.crawl):
             return old is not None
-    controls.erase_with_bodies(database, old.crawl)
+        attempt.rollback()  # the job stays until its crawl can go with it
+    controls.remove_moved_bodies(database, old.crawl)
     return True
