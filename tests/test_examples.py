@@ -41,7 +41,7 @@ def test_the_sql_commands_are_the_same_after_a_kill_half_way(laptop, serve, manu
     command = ["crawl", web.url("/sql-commands.html"), "--spider", EXAMPLES / "sql_commands.py", "--rate-limit", 0]
     first = laptop.start_pgcrawl(*command, "-o", "resumed.csv")
     until(lambda: len(web.pages) > 90 and laptop.sql("SELECT count(*) FROM items")[0][0] > 50)
-    workers = {int(row.worker.rpartition("/")[2]) for row in laptop.sql("SELECT worker FROM engine.turns")}
+    workers = {int(row.worker.rpartition("/")[2]) for row in laptop.sql("SELECT worker FROM engine.fetches")}
     for process in laptop.stack_processes():
         if process.pid in workers:
             process.kill()
