@@ -111,9 +111,8 @@ def test_status_shows_a_detached_crawls_limits_and_what_holds_it_back(fleet, ser
     web = serve(tree(10_000))
     fleet.pgcrawl("crawl", web.url(), "--name", "slow", "--delay", 0.5, "--detach")
     until(lambda: web.pages)
-    shown = fleet.pgcrawl("status", "slow").stdout
-    for words in ("slow: running", "2/s (crawl slow)", "the sites' limits", "Beat is running; 2 workers"):
-        assert words in shown
+    wanted = ("slow: running", "2/s (crawl slow)", "the sites' limits", "Beat is running; 2 workers")
+    until(lambda: (shown := fleet.pgcrawl("status", "slow").stdout) and all(words in shown for words in wanted))
 
 
 def test_a_title_cannot_drive_the_terminal(fleet, serve):

@@ -57,9 +57,8 @@ def test_a_change_is_judged_by_content_and_a_failure_is_no_removal(fleet, serve)
 def test_a_recrawl_goes_on_for_good_and_favours_the_pages_that_change(fleet, serve):
     web = serve(site({"/": page("/news"), "/news": lambda _: Reply(f"story {len(web.pages)}")}))
     crawl = fleet.crawl(web.url(), recrawl_seconds=3, max_pages_per_domain=2)
-    until(lambda: web.paths.count("/") >= 3)
-    assert web.paths.count("/news") > web.paths.count("/")
-    assert crawl.status()["freshness"]["share"] > 0
+    until(lambda: 3 <= web.paths.count("/") < web.paths.count("/news") - 2)
+    until(lambda: crawl.status()["freshness"]["share"] > 0)
     fleet.sql("UPDATE crawls SET state = 'paused' WHERE name = %s", crawl.name)
     until(lambda: crawl.status()["freshness"] == {"target_seconds": 3, "share": 0})
     assert "0.0% of its pages are fresher than 3s" in fleet.pgcrawl("status", crawl.name).stdout

@@ -72,7 +72,7 @@ def test_an_event_is_given_up_at_last_and_a_cancel_is_announced(api, running_clu
     until(lambda: "/held" in web.paths)
     api.call("DELETE", job)
     held.until.set()
-    hurry = "UPDATE engine.webhook_events SET due_at = now() WHERE crawl = %s AND due_at > now() + interval '15 s'"
+    hurry = "UPDATE engine.webhook_events SET due_at = now() WHERE crawl = %s AND due_at > now() + interval '25 s'"
     skip = "UPDATE engine.webhook_events SET attempts = %s WHERE crawl = %s AND type = 'started'"
 
     def is_over():

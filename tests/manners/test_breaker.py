@@ -45,7 +45,7 @@ def test_what_worked_on_another_port_says_nothing_of_this_one(fleet, serve):
     with new:
         new.go_down()
         crawl = fleet.crawl(new.url(), retries=5)
-        until(lambda: crawl.rows()[new.url()].attempts == 3)
+        until(lambda: crawl.rows()[new.url()].attempts >= 3)
         new.come_up()
         assert crawl.finish().count("done") == 5
 

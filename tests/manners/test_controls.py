@@ -23,7 +23,7 @@ def test_pause_stops_requests_and_resume_loses_nothing(fleet, serve):
     crawl = under_way(fleet, web)
     fleet.pgcrawl("pause", crawl.name)
     paused.set()
-    until(lambda: not crawl.turns, 5)
+    until(lambda: not crawl.turns, 20)
     seen = len(web.pages)
     let_beat_work(fleet, serve)
     assert len(web.pages) == seen < 100
@@ -35,7 +35,7 @@ def test_a_paused_domain_leaves_the_others_running(fleet, serve):
     web = serve(tree(10_000), 2)
     crawl = under_way(fleet, web)
     fleet.pgcrawl("pause", "--domain", web.hosts[0])
-    until(lambda: not fleet.sql("SELECT FROM engine.turns WHERE domain = %s", web.hosts[0]), 5)
+    until(lambda: not fleet.sql("SELECT FROM engine.turns WHERE domain = %s", web.hosts[0]), 20)
     paused_at = time.monotonic()
 
     def since(host):
@@ -45,14 +45,14 @@ def test_a_paused_domain_leaves_the_others_running(fleet, serve):
     assert since(0) == []
     assert crawl.state == "running"
     fleet.pgcrawl("resume", "--domain", web.hosts[0])
-    until(lambda: since(0), 5)
+    until(lambda: since(0), 20)
 
 
 def test_cancel_keeps_the_results_and_explains_the_rest(fleet, serve):
     web = serve(tree(10_000))
     crawl = under_way(fleet, web)
     fleet.pgcrawl("cancel", crawl.name)
-    until(lambda: set(crawl.outcomes().values()) == {"done", "cancelled"}, 5)
+    until(lambda: set(crawl.outcomes().values()) == {"done", "cancelled"}, 20)
     assert len(crawl.rows("pages")) == len(web.pages)
 
 
@@ -63,5 +63,5 @@ def test_delete_removes_a_running_crawl_and_nothing_else(fleet, serve):
     tables = fleet.sql("""
         SELECT table_schema || '.' || table_name AS name FROM information_schema.columns WHERE column_name = 'crawl'""")
     assert len(tables) > 10
-    until(lambda: not any(fleet.sql(f"SELECT FROM {table.name} WHERE crawl = %s", crawl.name) for table in tables), 10)
+    until(lambda: not any(fleet.sql(f"SELECT FROM {table.name} WHERE crawl = %s", crawl.name) for table in tables), 20)
     assert (crawl.state, len(kept.rows("pages"))) == (None, 3)

@@ -1,4 +1,5 @@
 import email.utils
+import threading
 import time
 
 import pytest
@@ -45,19 +46,21 @@ def test_a_domains_row_wins_and_changes_live(fleet, serve):
 
 
 def test_a_slow_rate_holds_from_one_turn_to_the_next(fleet, serve):
-    web = serve(tree(2))
+    web, began = serve(tree(2)), time.monotonic()
     fleet.crawl(web.url(), rate_limit="24/m").finish()
-    assert len(web.requests) == 3
-    assert min(gaps(web.requests)) > 2.3
+    _, second, third = (request.start - began for request in web.requests)  # a late arrival would shorten a gap
+    assert second > 2.4 and third > 4.9
 
 
 def test_crawl_delay_only_slows(fleet, serve):
     web = serve(site({"/robots.txt": robots("User-agent: *\nCrawl-delay: 0.4")}, tree(4)), 2)
+    began = time.monotonic()
     crawls = [fleet.crawl(web.url("/", 0), rate_limit="100/s"), fleet.crawl(web.url("/", 1), rate_limit="1/s")]
     for crawl, host, least in zip(crawls, web.hosts, (0.4, 1), strict=True):
         crawl.finish()
         requests = on_host(web.requests, host)
-        assert requests[-1].start - requests[0].start > 4 * least - 0.2
+        assert requests[-1].start - began > 4 * least - 0.1
+        assert requests[-1].start - requests[0].start > 3 * least - 0.1  # robots.txt may have arrived late
 
 
 @pytest.mark.parametrize(
@@ -78,14 +81,15 @@ def test_a_host_that_says_429_is_slowed_and_recovers_up_to_its_limit(fleet, serv
     web = serve(lambda request: Reply(status=429) if 5 <= len(web.pages) < 8 else tree(60)(request))
     assert fleet.crawl(web.url(), rate_limit="20/s", concurrency=1).finish().count("done") == 60
     between = gaps(web.pages)
-    assert between[6] > 0.3
+    assert sum(between[4:7]) > 0.55  # 0.1, 0.2 and 0.4, of which a late arrival can take only the first
     assert sorted(between[-21:])[10] < 0.15
     assert most_within(web.requests, 1) <= 23
 
 
 def test_a_host_whose_answers_grow_slow_is_asked_less(fleet, serve):
-    web = serve(site({"/": page(*(f"/{n}" for n in range(14)))}, lambda _: page(delay=1.5 * (len(web.pages) > 3))))
-    crawl = fleet.crawl(web.url(), concurrency=4)
+    replies = {"/": page(*(f"/{n}" for n in range(15))), "/14": Reply(until=threading.Event())}  # so it never ends
+    web = serve(site(replies, lambda _: page(delay=1.5 * (len(web.pages) > 3))))
+    crawl = fleet.crawl(web.url(), concurrency=4, timeout=600)
     until(lambda: crawl.status()["domains"][0]["rate_source"] == "slowed by errors or latency" if web.pages else None)
 
 

@@ -73,6 +73,30 @@ def have_ended(processes):
     return all(map(has_ended, processes))
 
 
+def listening(processes):
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):  # as a closed tab's
+            found += [one.laddr for one in process.net_connections() if one.status == "LISTEN"]
+    return found
+
+
+@contextlib.contextmanager
+def port_before_a_taken_one():
+    """A server can listen on it, but no outgoing connection is given it."""
+    while True:
+        with socket.socket() as kept, socket.socket() as taken:
+            kept.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            kept.bind(("127.0.0.1", 0))
+            try:
+                taken.bind(("127.0.0.1", (port := kept.getsockname()[1]) + 1))
+            except OSError:
+                continue
+            taken.listen()
+            yield port
+            return
+
+
 def in_two_halves(pages, second_half):
     """The later pages wait for the event, so that no machine is fast enough to finish before the last fault."""
     whole = app(pages, delay=0.3)
@@ -139,8 +163,8 @@ def test_age_and_memory_wear_a_browser_out(fleet, start_node, serve, flags, caus
 
 
 def test_a_browser_whose_successor_cannot_start_goes_on(fleet, start_node, serve):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        node = start_node("--port", taken.getsockname()[1] - 1, "--max-age", "1s")
+    with port_before_a_taken_one() as port:
+        node = start_node("--port", port, "--max-age", "1s")
         until(lambda: "The old browser goes on" in node.log.read_text())
     assert fleet.crawl(serve(app(1)).url(), render="always").finish().count("done") == 1
 
@@ -168,9 +192,8 @@ def test_without_a_browser_pages_wait_and_say_why_until_a_guarded_node_comes(fle
     node = start_node()
     assert_whole(crawl.finish(), web, 1)
 
-    endpoint = urlsplit(fleet.endpoint_of(node))
-    listening = [one.laddr for process in family(node) for one in process.net_connections() if one.status == "LISTEN"]
-    assert listening == [("127.0.0.1", endpoint.port)]
+    endpoint = urlsplit(until(lambda: fleet.endpoint_of(node)))
+    assert listening(family(node)) == [("127.0.0.1", endpoint.port)]
     answers = {
         path: requests.get(f"http://{endpoint.netloc}{path}", headers=HANDSHAKE, stream=True)
         for path in ("/", "/guess", endpoint.path)

@@ -300,9 +300,10 @@ def test_a_crowd_of_scrapes_does_not_stop_a_crawl_and_their_429_slows_it(fleet, 
         list(threads.map(post, [web.url("/scraped")] * 25))
     scraped = [number for number, path in enumerate(web.paths) if path == "/scraped"]
     assert scraped[-1] - scraped[0] >= len(scraped) + 2
+    fleet.sql("UPDATE domains SET rate_limit = '2/s' WHERE name = %s", web.hosts[0])  # half of it is easy to tell apart
     post(web.url("/strained"))
     until(lambda: web.paths[-1] != "/strained")
-    assert gaps(web.pages)[web.paths.index("/strained")] > 0.08
+    assert gaps(web.pages)[web.paths.index("/strained")] > 0.6
 
 
 def test_retry_after_also_holds_the_scrapes_that_were_already_waiting(fleet, post, serve):
@@ -315,8 +316,9 @@ def test_retry_after_also_holds_the_scrapes_that_were_already_waiting(fleet, pos
 
 def test_a_domain_without_room_gives_503_and_the_time_to_come_back(fleet, post, serve):
     slow = serve(site({"/robots.txt": robots("User-agent: *\nCrawl-delay: 1")}, tree(1)))
+    began = time.monotonic()  # a late arrival would shorten a gap
     assert [post(slow.url()).status_code for _ in range(2)] == [200, 200]
-    assert min(gaps(slow.requests)) > 0.9
+    assert all(request.start - began > number - 0.1 for number, request in enumerate(slow.requests))
 
     strained = serve(site({"/": in_turn(Reply(status=429, headers={"Retry-After": "120"}), page())}))
     assert post(strained.url()).json()["data"]["metadata"]["statusCode"] == 429

@@ -20,7 +20,7 @@ FINISHED = "closed: finished"
 
 @pytest.fixture(scope="module")
 def running_cluster(postgres):
-    settings = {"spiders": CHECKOUT / "tests" / "support" / "protocol_spider.py", "lease_seconds": 3}
+    settings = {"spiders": CHECKOUT / "tests" / "support" / "protocol_spider.py", "lease_seconds": 10}
     with open_folder() as path, contextlib.closing(Cluster(path, postgres.create_database(), **settings)) as shared:
         yield shared.start()
 
@@ -268,8 +268,9 @@ def test_a_page_that_comes_again_loses_no_item_to_a_spider_that_drops_duplicates
         fleet, {"requests": [web.url()]}, idle=[{"gate": str(idling)}], closing={"note": str(folder / "closed")}
     )
     until(gate.exists)
-    fleet.sql("UPDATE engine.turns SET expires_at = now() - interval '1 hour' WHERE crawl = %s", crawl.name)
-    until(lambda: not fleet.value("SELECT count(claim) FROM engine.turns WHERE crawl = %s", crawl.name))
+    claim = fleet.value("SELECT claim FROM engine.turns WHERE crawl = %s AND claim IS NOT NULL", crawl.name)
+    expire = "UPDATE engine.turns SET expires_at = now() - interval '1 hour' WHERE claim = %s RETURNING claim"
+    until(lambda: not fleet.sql(expire, claim))
     gate.unlink()
     until(idling.exists)
     assert (crawl.titles(), web.paths, len(processes(web))) == (["once"], ["/", "/"], 1)
