@@ -38,6 +38,7 @@ def test_a_page_that_breaks_its_worker_fails_alone_and_the_worker_is_restarted(c
 
 
 def test_a_result_that_postgres_refuses_fails_alone(cluster, serve):
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
     web = serve(site_with(page(title="unwelcome")))
     cluster.sql("ALTER TABLE engine.fetches ADD CONSTRAINT is_welcome CHECK (title <> 'unwelcome')")
     crawl = cluster.start(workers=1).crawl(web.url(), concurrency=8).finish()

@@ -5,9 +5,17 @@ from celery import Celery
 from redis import Redis
 
 from models.queries.frontier.leasing import NewTurn
+from models.queries.scheduling.fleet import _LEAD_LOCK
 from tasks.beat.dispatch import Publisher
 from tests.support.processes import kill
 from tests.support.waiting import until
+
+
+@pytest.fixture
+def cluster(cluster):
+    """No worker dies here, and one that is held up past a short lease would fetch its pages again."""
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
+    return cluster
 
 
 def pause_and_resume(trial):
@@ -60,7 +68,7 @@ def test_messages_dropped(cluster, begin_trial):
 
 
 def test_messages_doubled(cluster, begin_trial):
-    trial = begin_trial(cluster.start())
+    trial = begin_trial(cluster.start(), pages=60)
     with Celery(broker=cluster.broker_url, set_as_current=False) as app:
         publisher, doubled = Publisher(app), []
 
@@ -68,10 +76,9 @@ def test_messages_doubled(cluster, begin_trial):
             rows = cluster.sql("SELECT crawl, domain, token::text, queue FROM engine.turns")
             doubled.extend(rows)
             publisher.publish([NewTurn(*row) for row in rows])
-            return len(trial.web.pages) > 100
+            return len(trial.web.pages) > 100 and len(doubled) > 20
 
         until(double_every_turn)
-    assert len(doubled) > 20
     assert trial.ends_well() == 0
 
 
@@ -88,10 +95,13 @@ def test_beat_killed_and_started_again(cluster, begin_trial):
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_second_beat_stands_by_and_takes_over(cluster, begin_trial, fate):
     def leader():
-        return cluster.sql("""SELECT pid FROM pg_locks JOIN pg_database d ON d.oid = database
-                              WHERE locktype = 'advisory' AND datname = current_database()""")
+        return cluster.sql(f"""SELECT pid FROM pg_locks JOIN pg_database d ON d.oid = database
+                               WHERE locktype = 'advisory' AND objid = {_LEAD_LOCK} AND datname = current_database()""")
 
-    cluster.start()
+    cluster.start_broker()
+    cluster.beat = cluster.start_beat(environment={"PGCRAWL_LEASE_SECONDS": "4"})  # for how long it may freeze
+    cluster.start_worker(), cluster.start_worker()
+    until(lambda: cluster.value("SELECT count(*) FROM engine.workers") == 2)
     first = until(leader)
     cluster.start_beat()
     trial = begin_trial(cluster, pages=60)

@@ -57,6 +57,7 @@ def test_a_process_that_starts_while_postgres_restarts_waits_for_it(folder, monk
 
 
 def test_commits_whose_outcome_is_unknown(cluster, postgres, begin_trial):
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
     with contextlib.closing(CommitCutter(cluster.folder, postgres.sockets, every=4)) as proxy:
         through_proxy = cluster.database.replace(str(postgres.sockets), str(cluster.folder))
         cluster.start(workers=0).start_worker(environment={"PGCRAWL_DATABASE_URL": through_proxy})

@@ -28,7 +28,7 @@ def test_a_crawl_waits_for_its_proxy_and_stops_ready_to_resume_if_that_takes_too
     resumed = fleet.start_pgcrawl(*command, "--detach")
     assert resumed.wait(60) == 0
     until(lambda: crawl.held_back_by() == "local_outage")
-    assert "Connection refused" in json.loads(fleet.pgcrawl("status", "--json").stdout)["problems"][0]["explanation"]
+    until(lambda: "Connection refused" in str(json.loads(fleet.pgcrawl("status", "--json").stdout)["problems"]))
     proxy.come_up()
     assert crawl.finish().outcomes() == dict.fromkeys(seeds, "done")
 

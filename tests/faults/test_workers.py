@@ -75,6 +75,7 @@ def test_sigterm_hands_leases_back_without_waiting_for_a_slow_page(cluster, serv
 def test_a_worker_that_starts_late_does_its_share(cluster, serve):
     """The pages are few until the second worker is there, as they would be in a crawl that runs for longer."""
     web = serve(tree(40), 50)
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
     crawl = cluster.start(workers=0).crawl(*web.homes, rate_limit="1/s")
     early = cluster.start_worker("--autoscale=64,8")
     until(lambda: cluster.turns_of(early) == 50)
@@ -86,7 +87,8 @@ def test_a_worker_that_starts_late_does_its_share(cluster, serve):
 
 
 def test_workers_leave_and_join_without_a_page_fetched_twice(cluster, begin_trial):
-    trial = begin_trial(cluster.start(), pages=60)
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
+    trial = begin_trial(cluster.start(), pages=120)  # it goes on while the first one leaves
     for leaver in cluster.workers:
         trial.progress()
         leaver.terminate()
@@ -97,6 +99,7 @@ def test_workers_leave_and_join_without_a_page_fetched_twice(cluster, begin_tria
 
 def test_a_worker_that_cannot_reach_postgres_stops_asking_before_its_lease_runs_out(cluster, serve):
     web = serve(site({"/": page(*(f"/{n}" for n in range(5))), "/0": Reply(until=threading.Event())}))
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "15"  # the worker has a tenth of it to spare
     cluster.start(workers=1).crawl(web.url(), concurrency=1, timeout=600)
     until(lambda: "/0" in web.paths)
     with psycopg.connect(cluster.database) as blocker:

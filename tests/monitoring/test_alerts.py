@@ -3,6 +3,7 @@ import math
 import re
 import shlex
 import subprocess
+from functools import partial
 
 import pytest
 import requests
@@ -66,12 +67,17 @@ def test_a_site_that_breaks_pages_someone_and_every_panel_shows_it(fleet, serve)
     recorded = re.findall(r"record: (\S+)", RULES["recording"])
     assert queries
     until(lambda: len(monitoring.query("pgcrawl_objective_actual_ratio")) == 3)  # the server keeps them for a while
-    for query in [*queries, *recorded]:
+
+    def has_numbers(query):
         values = monitoring.query(query.replace("$__rate_interval", "5m"))
-        assert values and not any(map(math.isnan, values)), query
+        return values and not any(map(math.isnan, values))
+
+    # A scrape that takes over a second fails, and every series is then stale until the next.
+    for query in [*queries, *recorded]:
+        until(partial(has_numbers, query))
     # A rule on a name that nothing exports would be silent for good.
     for name in set(re.findall(r"pgcrawl[_:][\w:]+", RULES["alerts"])):
-        assert monitoring.query(name), name
+        until(partial(monitoring.query, name))
     run("promtool", "check", "metrics", input=scrape(fleet.server).text)
 
 

@@ -82,10 +82,11 @@ def test_the_log_follows_a_rotation_and_the_crawl_outlives_its_folder(cluster, s
     cluster.start(workers=1)
     logs.rename(cluster.folder / "old")
     assert cluster.crawl(serve(tree(5)).url()).finish().count("done") == 5
-    assert "Writing the event log failed" in cluster.workers[0].log.read_text()
+    until(lambda: "Writing the event log failed" in cluster.workers[0].log.read_text())
     logs.mkdir()
-    cluster.crawl(serve(tree(2)).url()).finish()
-    until(lambda: len(events_in((logs / "events").read_text())) == 2)
+    later = cluster.crawl(serve(tree(2)).url()).finish()
+    until((logs / "events").exists)
+    until(lambda: [event["crawl"] for event in events_in((logs / "events").read_text())].count(later.name) == 2)
 
 
 @pytest.mark.parametrize(

@@ -68,8 +68,8 @@ def occupied(cluster):
 
 def test_a_backup_from_the_middle_of_a_crawl_finishes_under_running_workers(cluster, serve):
     web = serve(thin_tree(100, delay=0.05))
-    crawl = cluster.start(workers=1).crawl(web.url(), rate_limit="20/s")
     cluster.sql("INSERT INTO domains (name, rate_limit) VALUES (%s, '2/s')", web.hosts[0])
+    crawl = cluster.start(workers=1).crawl(web.url(), rate_limit="20/s")
     until(lambda: crawl.count("done") >= 2)
     cluster.pgcrawl("backup", "all.dump")
     assert (cluster.folder / "all.dump").stat().st_mode & 0o777 == 0o600

@@ -88,7 +88,7 @@ def test_only_one_process_sweeps(pooled):
 
 def test_workers_and_commands_work_through_it(pooled, cluster, serve):
     web, direct = serve(tree(30), 2), {"PGCRAWL_DATABASE_URL": cluster.database}
-    cluster.environment["PGCRAWL_DATABASE_URL"] = pooled
+    cluster.environment |= {"PGCRAWL_DATABASE_URL": pooled, "PGCRAWL_LEASE_SECONDS": "30"}
     cluster.start_broker()
     beat, worker = cluster.start_beat(environment=direct), cluster.start_worker()
     crawl = cluster.crawl(*web.homes).finish().run_again()

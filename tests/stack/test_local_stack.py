@@ -74,7 +74,11 @@ def test_up_serves_sql_seeds_and_restarts_what_dies_or_freezes_until_down(laptop
         victims.add(victim.pid)
         victim.send_signal(fate)
         until(lambda victim=victim: not victim.is_running())
-    [broker] = [process for process in laptop.stack_processes() if process.name().endswith("-server")]
+    brokers = []
+    for process in laptop.stack_processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # like a session of the worker that has just died
+            brokers += [process] if process.name().endswith("-server") else []
+    [broker] = brokers
     broker.kill()
     laptop.sql("INSERT INTO frontier (url) VALUES (%s)", web.url())
     until(lambda: len(laptop.sql("SELECT FROM pages")) == 3)

@@ -26,6 +26,7 @@ def test_rabbitmq_has_a_queue_for_each_domain_and_a_full_worker_takes_no_message
             return connection.default_channel.queue_declare(f"domain.{host}", passive=True).message_count
 
     web = serve(site({"/": Reply(until=(release := threading.Event()))}), 2)
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
     full = cluster.start(workers=0).start_worker("--autoscale=1,1")
     crawl = cluster.crawl(*web.homes, timeout=600)
     until(lambda: web.pages and cluster.turns_of(full) == 1 and crawl.turns == 2)

@@ -21,6 +21,14 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve, requ
         response.raise_for_status()
         return response.json()
 
+    def autoscale(**bounds):
+        """Flower gives the worker a second to answer, and then says "Unknown reason"."""
+        try:
+            return api("POST", f"worker/pool/autoscale/{name}", **bounds)["message"]
+        except requests.HTTPError as refusal:
+            return refusal.response.text
+
+    cluster.environment["PGCRAWL_LEASE_SECONDS"] = "30"
     cluster.start(workers=0).start_worker("--autoscale=20,4", "--task-events")
     flower = cluster.celery("flower", f"--port={port}", "--basic-auth=operator:secret")
     [listener] = until(lambda: [c for c in psutil.Process(flower.pid).net_connections() if c.status == "LISTEN"])
@@ -30,12 +38,10 @@ def test_flower_shows_turns_by_domain_and_its_controls_work(cluster, serve, requ
     assert (worker["stats"]["autoscaler"]["max"], worker["stats"]["pool"]["threads"]) == (20, 0)
     until(lambda: api("GET", "workers", status=1).get(name))
 
-    with pytest.raises(requests.HTTPError) as refusal:
-        api("POST", f"worker/pool/autoscale/{name}", min=30, max=3)
-    assert "must be between 0 and the maximum" in refusal.value.response.text
+    until(lambda: "must be between 0 and the maximum" in autoscale(min=30, max=3))
     bounds = api("GET", "workers", refresh=1)[name]["stats"]["autoscaler"]
     assert (bounds["max"], bounds["min"]) == (20, 4)
-    api("POST", f"worker/pool/autoscale/{name}", min=1, max=3)
+    until(lambda: autoscale(min=1, max=3).startswith("Autoscaling"))
     until(lambda: cluster.sql("SELECT slots <= 3, max_slots FROM engine.workers") == [(True, 3)])
 
     web = serve(site({"/": in_turn(Reply(until=threading.Event()), page())}))

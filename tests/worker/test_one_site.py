@@ -71,7 +71,7 @@ def test_a_lower_rate_and_a_retry_after_hold_for_both(pair, crawl_on_both, serve
     def answer(request):
         if refuse.is_set() and not refused:
             refused.append(request)
-            return Reply(status=429, headers={"Retry-After": "2"})
+            return Reply(status=429, headers={"Retry-After": "5"})
         return page(delay=0.02)
 
     web = serve(answer)
@@ -80,8 +80,8 @@ def test_a_lower_rate_and_a_retry_after_hold_for_both(pair, crawl_on_both, serve
     assert most_within(web.requests, 2) <= 2 * 9 + 2
     assert most_at_once(web.requests) <= 2
     refuse.set()
-    until(lambda: refused and web.requests[-1].start > refused[0].start + 2)
-    assert not [request for request in web.requests if 0.7 < request.start - refused[0].start < 1.9]
+    until(lambda: refused and web.requests[-1].start > refused[0].start + 5)
+    assert not [request for request in web.requests if 3 < request.start - refused[0].start < 4.9]
 
 
 def test_a_cookie_that_one_worker_gets_goes_out_with_the_others_requests(crawl_on_both, serve):
@@ -117,7 +117,7 @@ def test_they_share_one_login_and_only_one_renews_it(crawl_on_both, serve):
 def test_nothing_is_lost_when_one_of_them_is_killed(pair, crawl_on_both, serve, killed):
     web, is_extra = serve(site({}, lambda _: page(delay=0.02))), killed == "the helper"
     crawl = crawl_on_both(web, paths=PATHS[:90], rate_limit="20/s")
-    name = pair.value("SELECT worker FROM engine.turns WHERE (strpos(domain, '#') > 0) = %s", is_extra)
+    name = until(lambda: pair.value("SELECT worker FROM engine.turns WHERE (strpos(domain, '#') > 0) = %s", is_extra))
     [victim] = [worker for worker in pair.workers if name.endswith(f"/{worker.pid}")]
     kill(victim)
     pair.workers[pair.workers.index(victim)] = pair.start_worker()

@@ -12,12 +12,12 @@ from tests.support.waiting import until
 LINES = 20_000
 PROGRAM = f"""
 import pathlib, subprocess, sys
+from tasks.telemetry import outlet
 from tasks.telemetry.counts import recorder
-from tasks.telemetry.outlet import unblock_output
-unblock_output()
+outlet.unblock_output()
 subprocess.run(["seq", "-f", "%0999.0f", "{LINES}"], check=True)
 pathlib.Path(sys.argv[1]).touch()
-sys.stdin.read()
+outlet._FLUSH_SECONDS = float(sys.stdin.read() or outlet._FLUSH_SECONDS)
 sys.stderr.write("%d in the metrics\\n" % recorder().take(with_sites=False).counts["dropped_lines"])
 """
 
@@ -35,7 +35,7 @@ def chatty(tmp_path):
 
 
 def test_a_late_reader_gets_whole_lines_in_order_and_the_number_of_the_others(chatty):
-    output, errors = chatty.communicate(timeout=30)
+    output, errors = chatty.communicate(b"20", timeout=30)  # the seconds that it waits for its reader
     lines = output.splitlines()
     assert {len(line) for line in lines} == {999} and lines == sorted(lines) and int(lines[0]) == 1
     assert LINES - len(lines) == sum(map(int, re.findall(rb"(\d+) lines of standard output were dropped", errors))) > 0

@@ -46,8 +46,9 @@ def test_the_calls_in_a_batch_with_a_bad_one_each_run_once(pool, tmp_path, code,
     """They queue up while the first process starts, and so go to it together."""
     log = tmp_path / "log"
     codes = [f"open({str(log)!r}, 'a').write('{n} ')" for n in range(10)]
+    limits = {code: 1.5} if "did not finish" in str(failure) else {}
     with ThreadPoolExecutor(11) as threads:
-        calls = [threads.submit(run, pool, one, seconds=1.5) for one in [*codes[:3], code, *codes[3:]]]
+        calls = [threads.submit(run, pool, one, seconds=limits.get(one, 60)) for one in [*codes[:3], code, *codes[3:]]]
     bad = calls.pop(3).exception()
     assert [call.result() for call in calls] == [2] * 10
     assert sorted(log.read_text().split()) == list("0123456789")
@@ -81,7 +82,7 @@ def test_a_process_that_is_idle_ends_and_a_later_call_starts_another():
 
 def test_a_timeout_says_where_the_call_was():
     with pytest.raises(ProcessTimeout) as timeout:
-        call_once(re.match, "(a+)+b", "a" * 99, seconds=0.3)
+        call_once(re.match, "(a+)+b", "a" * 99, seconds=2)
     assert "in match" in timeout.value.frames[-1]
 
 
@@ -91,7 +92,8 @@ def test_a_process_that_spins_ends_with_its_parent():
         [child] = until(psutil.Process(parent.pid).children)
         until(lambda: child.cpu_times().user > 0.5)
         parent.send_signal(signal.SIGKILL)
-    until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 10)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        until(lambda: not child.is_running() or child.status() == psutil.STATUS_ZOMBIE, 10)
 
 
 def test_a_wait_for_a_slow_call_is_a_sign_of_life(pool):

@@ -27,10 +27,10 @@ def test_the_pool_grows_to_its_bound_while_work_waits_and_shrinks_after(cluster,
     cluster.start(workers=0).start_worker("--autoscale=12,2", environment=environment)
     assert until(slots) == 2
     crawl = cluster.crawl(*web.homes, concurrency=1)
-    until(lambda: slots() == 12 and len(web.pages) > 50)
+    until(lambda: slots() == 12 and len(web.pages) > 50 and most_at_once(web.requests) >= 12)
     assert most_at_once(web.requests) == 12
-    until(lambda: crawl.held_back_by() == "workers")
-    assert crawl.status()["bottleneck"]["another_worker_helps"]
+    bottleneck = until(lambda: (found := crawl.status()["bottleneck"])["code"] == "workers" and found)
+    assert bottleneck["another_worker_helps"]
     cluster.pgcrawl("cancel", crawl.name)
     until(lambda: slots() == 2)
 
@@ -53,9 +53,9 @@ def test_when_postgres_is_slow_fetching_stops_and_status_says_why(cluster, serve
     with psycopg.connect(cluster.database) as blocker:
         blocker.execute("LOCK engine.bodies IN EXCLUSIVE MODE")
         until(lambda: crawl.held_back_by() == "database")
+        until(lambda: (end := web.pages[-1].end) and end < time.monotonic() - 1)
         leased = crawl.count("leased")
         assert len(web.pages) <= crawl.count("done") + leased < 2000
-        assert web.pages[-1].end < time.monotonic() - 1
     assert crawl.finish().count("done") == len(web.pages) == 2001
 
 
