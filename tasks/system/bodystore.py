@@ -30,7 +30,7 @@ def _s3() -> Any:
         connect_timeout=10,
         read_timeout=30,
         retries={"total_max_attempts": 3},
-        # Many compatible stores refuse the CRC checksums that boto3 adds by default. All of them know Content-MD5.
+        # Many compatible stores refuse the CRC checksums that boto3 adds by default. Content-MD5 is much older.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
     )
