@@ -134,12 +134,19 @@ def test_a_stream_that_is_reset_in_its_body_is_no_page(behind_nginx, failure):
     assert len(web.requests) == 1
 
 
+def as_a_site_does(get, url):
+    """A request may go out before the server's GOAWAY has been read, and is then sent once more."""
+    with contextlib.suppress(Dropped):
+        return get(url)
+    return get(url, fresh=True)
+
+
 def test_streams_that_goaway_spares_are_read_to_their_end(behind_nginx, get, threads):
     go = threading.Event()
     server, web = behind_nginx(lambda request: Reply("hello", until=go), "keepalive_requests 3;")
     answers = []
     for n in range(1, 5):
-        answers.append(threads.submit(get, server.url(f"/{n}")))
+        answers.append(threads.submit(as_a_site_does, get, server.url(f"/{n}")))
         until(lambda n=n: len(web.requests) == n)
     go.set()
     assert [answer.result().text for answer in answers] == ["hello"] * 4
@@ -151,12 +158,7 @@ def test_requests_that_the_server_turns_away_are_each_processed_once(behind_ngin
     server, web = behind_nginx(lambda request: Reply(request.path), limit)
     paths = [f"/{n}" for n in range(100)]
 
-    def get_as_a_site_does(url):
-        with contextlib.suppress(Dropped):
-            return get(url)
-        return get(url, fresh=True)
-
-    assert [one.text for one in threads.map(get_as_a_site_does, map(server.url, paths))] == paths
+    assert [one.text for one in threads.map(lambda path: as_a_site_does(get, server.url(path)), paths)] == paths
     assert sorted(web.paths) == sorted(paths)
 
 
